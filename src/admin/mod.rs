@@ -1,0 +1,1 @@
+//! Operator commands and their fronts.

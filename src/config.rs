@@ -1,0 +1,1 @@
+//! The settings of every module, composed.

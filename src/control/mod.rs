@@ -1,0 +1,1 @@
+//! The control schema on the target.

@@ -1,0 +1,1 @@
+//! What a statement reads, with PostgreSQL as the oracle.

@@ -1,0 +1,1 @@
+//! Clients at the proxy port: protocol, login, drivers.

@@ -1,0 +1,7 @@
+//! Every test that needs real PostgreSQL servers, in one binary so that it links once.
+
+mod analysis;
+mod clients;
+mod engine;
+mod program;
+mod support;

@@ -1,0 +1,1 @@
+//! Real clusters and a running `freshgate` for the tests.
