@@ -1,1 +1,3 @@
-//! The program as an operator meets it.
+//! What an operator touches: flags, the config file, the console, HTTP, logs and the demo.
+
+mod servers;

@@ -1,1 +1,28 @@
-//! Real clusters and a running `freshgate` for the tests.
+//! What the tests stand on: real PostgreSQL servers and the real `freshgate` binary.
+//!
+//! ```ignore
+//! let pair = Pair::start().await;
+//! let source = pair.source.connect().await;
+//! source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+//! let freshgate = pair.freshgate().tables("public.*").start().await;
+//! freshgate.wait_until_active().await;
+//! source.run("INSERT INTO t VALUES (1)").await;
+//! assert_eq!(freshgate.waiting_client(30).await.value("SELECT count(*) FROM t").await, "1");
+//! ```
+//!
+//! Everything here panics with the cause instead of returning an error, and cleans up on drop.
+
+#![allow(dead_code, unused_imports)]
+
+mod cluster;
+mod eventually;
+mod program;
+mod relay;
+mod sql;
+
+pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
+pub use eventually::{PATIENCE, eventually, eventually_within, in_time};
+pub use program::{Freshgate, FreshgateBuilder, Response, binary};
+pub use relay::Relay;
+pub use rustix::process::Signal;
+pub use sql::{Output, Sql, connect, psql, run_command, try_connect};

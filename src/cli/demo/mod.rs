@@ -1,0 +1,3 @@
+//! `freshgate demo`.
+
+pub mod server;

@@ -1,0 +1,68 @@
+//! A TCP relay on loopback that can cut the connections through it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+
+pub struct Relay {
+    port: u16,
+    /// The open connections; `None` while new ones are turned away.
+    links: Arc<Mutex<Option<JoinSet<()>>>>,
+    acceptor: JoinHandle<()>,
+}
+
+impl Relay {
+    /// Relays to a port of 127.0.0.1.
+    pub async fn to(upstream: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let links = Arc::new(Mutex::new(Some(JoinSet::new())));
+        let open = Arc::clone(&links);
+        let acceptor = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                if let Some(links) = open.lock().as_mut() {
+                    links.spawn(async move { drop(link(client, upstream).await) });
+                }
+            }
+        });
+        Self { port, links, acceptor }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The superuser's URL for the database `app`, through the relay.
+    pub fn url(&self) -> String {
+        format!("postgresql://postgres@127.0.0.1:{}/app", self.port)
+    }
+
+    /// Closes every open connection. New ones are let through.
+    pub fn cut(&self) {
+        *self.links.lock() = Some(JoinSet::new());
+    }
+
+    /// Closes every open connection, and each new one until `restore`.
+    pub fn block(&self) {
+        *self.links.lock() = None;
+    }
+
+    pub fn restore(&self) {
+        self.links.lock().get_or_insert_default();
+    }
+}
+
+async fn link(mut client: TcpStream, upstream: u16) -> std::io::Result<(u64, u64)> {
+    let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.acceptor.abort();
+    }
+}
