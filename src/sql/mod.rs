@@ -1,1 +1,24 @@
-//! SQL text in, facts out. No I/O.
+//! SQL text in, facts out. Nothing here does I/O.
+//!
+//! [`statements`] splits and classifies the text of every Query and Parse. A statement that may
+//! read data is reduced to its [`Shape`], from which the catalog finds the tables.
+
+mod classify;
+mod cursor;
+mod lexer;
+mod period;
+mod register;
+mod setting;
+mod shape;
+mod split;
+mod statement;
+mod syntax;
+mod transaction;
+mod wrapper;
+
+pub use period::Period;
+pub use register::{Checked, REGISTER_SETTING, RegisterValue};
+pub use shape::{Shape, Unreadable};
+pub use split::statements;
+pub use statement::{Isolation, Kind, Statement, Traits, Transaction};
+pub use syntax::{Encoding, Syntax};
