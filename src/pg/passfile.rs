@@ -1,0 +1,48 @@
+//! Passwords from a `.pgpass` file.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+/// Looks up `[host, port, database, user]`. Like libpq, ignores a file that others can read.
+pub fn lookup(path: &Path, wanted: [&str; 4]) -> Option<String> {
+    if std::fs::metadata(path).ok()?.permissions().mode() & 0o077 != 0 {
+        tracing::warn!(file = ?path, "ignoring a password file that others can read; chmod 600 it");
+        return None;
+    }
+    find(&String::from_utf8_lossy(&std::fs::read(path).ok()?), wanted)
+}
+
+fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    lines.filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
+        let fits = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
+        fields.into_iter().nth(4).filter(|_| fits)
+    })
+}
+
+fn fields(line: &str) -> Vec<String> {
+    let (mut fields, mut field) = (Vec::new(), String::new());
+    let mut chars = line.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => field.push(chars.next().unwrap_or('\\')),
+            ':' => fields.push(std::mem::take(&mut field)),
+            c => field.push(c),
+        }
+    }
+    fields.push(field);
+    fields
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_matching_line_wins_in_a_file_saved_on_windows() {
+        let text = "\u{feff}db:5432:app:ann:a\\:b\r\n# note\r\n*:*:*:ann:other\r\n";
+        assert_eq!(find(text, ["db", "5432", "app", "ann"]).unwrap(), "a:b");
+        assert_eq!(find(text, ["db", "5433", "app", "ann"]).unwrap(), "other");
+        assert_eq!(find(text, ["db", "5432", "app", "bob"]), None);
+    }
+}

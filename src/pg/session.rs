@@ -1,0 +1,142 @@
+//! Freshgate's own SQL connections.
+
+use std::error::Error as _;
+use std::io;
+use std::ops::Deref;
+
+use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{ConnectError, Diagnostic, Endpoint, Stream};
+
+/// What our sessions need whatever the server, database or role says: values that survive a trip
+/// through text, names that no user can shadow, and no time limits but our own.
+const SETTINGS: &[&str] = &[
+    "DateStyle=ISO,YMD",
+    "IntervalStyle=postgres",
+    "TimeZone=UTC",
+    "array_nulls=on",
+    "bytea_output=hex",
+    "client_min_messages=warning",
+    "default_transaction_isolation=read\\ committed",
+    "default_transaction_read_only=off",
+    "extra_float_digits=3",
+    "idle_in_transaction_session_timeout=0",
+    "idle_session_timeout=0",
+    "jit=off",
+    "lc_monetary=C",
+    "lock_timeout=0",
+    "quote_all_identifiers=off",
+    "search_path=pg_catalog,pg_temp",
+    "standard_conforming_strings=on",
+    "statement_timeout=0",
+    "xmloption=content",
+];
+
+/// Settings that some versions and platforms lack. The second ends a backend that we have left,
+/// even while it waits for a lock.
+const OPTIONAL_SETTINGS: &str = "
+    SELECT set_config('transaction_timeout', '0', false)
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+    SELECT set_config('client_connection_check_interval', '500', false)
+    WHERE version() !~* 'windows|msvc|mingw|visual c'";
+
+/// A SQL connection. Dropping it closes the socket at once, even in the middle of a statement.
+pub struct Session {
+    client: Client,
+    closed: CancellationToken,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    fn new(client: Client, connection: impl Future<Output: Send> + Send + 'static) -> Self {
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        let driver = tokio::spawn(async move {
+            // The statements in flight report the cause.
+            let _ = connection.await;
+            drop(guard);
+        });
+        Self { client, closed, _driver: AbortOnDropHandle::new(driver) }
+    }
+
+    /// Returns once the connection is gone.
+    pub fn closed(&self) -> WaitForCancellationFutureOwned {
+        self.closed.clone().cancelled_owned()
+    }
+}
+
+impl Deref for Session {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Endpoint {
+    /// Opens a session whose `application_name` is `freshgate <purpose>`.
+    pub async fn connect(&self, purpose: &str) -> Result<Session, ConnectError> {
+        self.in_time(async {
+            let socket = self.dial().await?;
+            self.log_in(socket, purpose).await.map_err(|error| match error.as_db_error() {
+                Some(db) => ConnectError::Refused(Box::new(Diagnostic {
+                    code: db.code().clone(),
+                    message: db.message().to_owned(),
+                    detail: db.detail().map(str::to_owned),
+                    hint: db.hint().map(str::to_owned),
+                })),
+                None => io::Error::other(describe_error(&error)).into(),
+            })
+        })
+        .await
+    }
+
+    /// The `options` start-up parameter of our own sessions.
+    pub fn session_options(&self) -> String {
+        format!("{} -c {}", self.options, SETTINGS.join(" -c "))
+    }
+
+    async fn log_in(
+        &self,
+        socket: Stream,
+        purpose: &str,
+    ) -> Result<Session, tokio_postgres::Error> {
+        let mut config = Config::new();
+        config
+            .user(self.user())
+            .dbname(self.dbname())
+            .options(self.session_options())
+            .application_name(format!("freshgate {purpose}"))
+            .channel_binding(self.channel_binding);
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        let session = if let Some(tls) = &self.tls {
+            config.ssl_mode(if tls.required { SslMode::Require } else { SslMode::Prefer });
+            let mut maker = MakeRustlsConnect::new((*tls.config).clone());
+            let Ok(tls) = MakeTlsConnect::<Stream>::make_tls_connect(&mut maker, &self.host);
+            let (client, connection) = config.connect_raw(socket, tls).await?;
+            Session::new(client, connection)
+        } else {
+            let (client, connection) =
+                config.ssl_mode(SslMode::Disable).connect_raw(socket, NoTls).await?;
+            Session::new(client, connection)
+        };
+        session.batch_execute(OPTIONAL_SETTINGS).await?;
+        Ok(session)
+    }
+}
+
+/// A driver error in one line. Leaves out the server's DETAIL, which can hold row values.
+pub fn describe_error(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(db), _) => db.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
