@@ -1,0 +1,318 @@
+//! Watermarks, fences and who waits for which: the gate's state, free of I/O and locks.
+//!
+//! Each waiter is parked at the one spot that holds it up. An event looks only at the spots that it
+//! frees and moves those waiters on, so a waiting task is woken once, with its verdict.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio::sync::oneshot;
+
+use super::refusal::{Obstacle, Refusal};
+use super::{Hold, Progress, Reader, Scope, TableEntry, TableId, TableState};
+use crate::pg::Lsn;
+
+pub type WaiterId = u64;
+
+/// A probe's answer. It is valid for reads that arrived before probe number `probe` was sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Fence {
+    pub probe: u64,
+    pub position: Lsn,
+}
+
+/// What a waiter waits for.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// These tables; one that cannot advance ends the wait.
+    Read(Scope),
+    /// Every table that can advance.
+    Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Spot {
+    Probe(u64),
+    Capture(Lsn),
+    Table(TableId, Lsn),
+}
+
+/// How a wait ended. There is no fence if there was no table to wait for.
+pub type Verdict = Result<Option<Fence>, Refusal>;
+
+pub struct Waiter {
+    pub goal: Goal,
+    /// The first probe that may serve this read.
+    pub ticket: u64,
+    pub fence: Option<Fence>,
+    pub reader: Arc<Reader>,
+    pub since: Instant,
+    pub period: Duration,
+    pub verdict: oneshot::Sender<Verdict>,
+}
+
+pub struct Table {
+    pub entry: TableEntry,
+    /// The generation in which the table was added or last enabled.
+    pub enabled_in: u64,
+    hold: Option<Hold>,
+}
+
+pub struct Board {
+    pub running: bool,
+    pub tables: BTreeMap<TableId, Table>,
+    /// Why and since when the watermarks are withdrawn.
+    pub withdrawn: Option<(String, Instant)>,
+    pub captured: Lsn,
+    capture_lag: Duration,
+    /// The tables that can advance and whose watermark is capped, lowest first.
+    behind: BTreeSet<(Lsn, TableId)>,
+    /// The enabled tables that cannot advance.
+    stuck: BTreeSet<TableId>,
+    enabled: usize,
+    probes_sent: u64,
+    /// Earlier probes went to a server that may have lost WAL since.
+    first_valid_probe: u64,
+    waiters: HashMap<WaiterId, (Spot, Waiter)>,
+    parked: BTreeSet<(Spot, WaiterId)>,
+    next_waiter: WaiterId,
+}
+
+impl Table {
+    fn cap(&self) -> Option<Lsn> {
+        let loading = self.entry.state == TableState::Loading;
+        if loading { Some(Lsn::ZERO) } else { self.hold.map(|hold| hold.position) }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.entry.state != TableState::Disabled
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.entry.state == TableState::Error || self.entry.stopped_set.is_some()
+    }
+}
+
+impl Board {
+    pub fn new() -> Self {
+        Self {
+            running: true,
+            tables: BTreeMap::new(),
+            withdrawn: Some(("synchronization is starting".into(), Instant::now())),
+            captured: Lsn::ZERO,
+            capture_lag: Duration::ZERO,
+            behind: BTreeSet::new(),
+            stuck: BTreeSet::new(),
+            enabled: 0,
+            probes_sent: 0,
+            first_valid_probe: 0,
+            waiters: HashMap::default(),
+            parked: BTreeSet::new(),
+            next_waiter: 0,
+        }
+    }
+
+    /// Adds, changes or removes a table and returns its old entry. Call [`Self::review_all`] after.
+    pub fn set_entry(
+        &mut self,
+        id: TableId,
+        entry: Option<TableEntry>,
+        generation: u64,
+    ) -> Option<TableEntry> {
+        self.index(id, false);
+        let old = self.tables.remove(&id);
+        if let Some(entry) = entry {
+            let kept = old.as_ref().filter(|old| old.is_enabled());
+            let enabled_in = kept.map_or(generation, |old| old.enabled_in);
+            let hold = old.as_ref().and_then(|old| old.hold);
+            self.tables.insert(id, Table { entry, enabled_in, hold });
+            self.index(id, true);
+        }
+        old.map(|old| old.entry)
+    }
+
+    pub fn set_hold(&mut self, id: TableId, hold: Option<Hold>) {
+        self.index(id, false);
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        table.hold = hold;
+        let reached = table.cap().unwrap_or(Lsn::MAX);
+        self.index(id, true);
+        self.review(Spot::Table(id, Lsn::ZERO)..=Spot::Table(id, reached), None);
+    }
+
+    pub fn set_captured(&mut self, position: Lsn, lag: Duration) {
+        (self.captured, self.capture_lag, self.withdrawn) = (position, lag, None);
+        self.review(Spot::Capture(Lsn::ZERO)..=Spot::Capture(position), None);
+    }
+
+    pub fn withdraw(&mut self, cause: String) {
+        let since = self.withdrawn.take().map_or_else(Instant::now, |(_, since)| since);
+        (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
+        self.forget_fences();
+    }
+
+    pub fn forget_fences(&mut self) {
+        self.first_valid_probe = self.ticket();
+        self.review_all();
+    }
+
+    /// The number of the next probe.
+    pub fn ticket(&self) -> u64 {
+        self.probes_sent + 1
+    }
+
+    /// Counts a probe as sent, if a read needs one.
+    pub fn send_probe(&mut self) -> Option<u64> {
+        self.wants_probe().then(|| {
+            self.probes_sent += 1;
+            self.probes_sent
+        })
+    }
+
+    pub fn answer_probe(&mut self, fence: Fence) {
+        self.review(Spot::Probe(0)..=Spot::Probe(fence.probe), Some(fence));
+    }
+
+    pub fn wants_probe(&self) -> bool {
+        matches!(self.parked.first(), Some((Spot::Probe(_), _)))
+    }
+
+    /// The lowest fence that the capture position keeps a read from passing.
+    pub fn wanted_capture(&self) -> Option<Lsn> {
+        match self.parked.range((Spot::Capture(Lsn::ZERO), 0)..).next() {
+            Some((Spot::Capture(position), _)) => Some(*position),
+            _ => None,
+        }
+    }
+
+    pub fn enter(&mut self, waiter: Waiter) -> WaiterId {
+        self.next_waiter += 1;
+        self.place(self.next_waiter, waiter);
+        self.next_waiter
+    }
+
+    pub fn leave(&mut self, id: WaiterId) -> Option<Waiter> {
+        let (spot, waiter) = self.waiters.remove(&id)?;
+        self.parked.remove(&(spot, id));
+        Some(waiter)
+    }
+
+    pub fn waiters(&self) -> impl ExactSizeIterator<Item = (WaiterId, &Waiter)> {
+        self.waiters.iter().map(|(id, (_, waiter))| (*id, waiter))
+    }
+
+    pub fn review_all(&mut self) {
+        self.review(Spot::Probe(0)..=Spot::Table(TableId(i32::MAX), Lsn::MAX), None);
+    }
+
+    pub fn progress(&self, id: TableId) -> Option<Progress> {
+        let table = self.tables.get(&id)?;
+        let unseen = self.withdrawn.as_ref().map_or(self.capture_lag, |(_, since)| since.elapsed());
+        Some(Progress {
+            watermark: table.cap().map_or(self.captured, |cap| cap.min(self.captured)),
+            lag: table.hold.map_or(unseen, |hold| hold.since.elapsed().max(unseen)),
+        })
+    }
+
+    /// The tables of `goal` that are not current at `fence`, and why.
+    pub fn obstacles(&self, goal: &Goal, fence: Option<Fence>) -> Vec<(TableId, Obstacle)> {
+        let fence = self.valid(fence).map(|fence| fence.position);
+        let captured = fence.filter(|fence| *fence <= self.captured && self.running);
+        let suspects: Vec<TableId> = match (goal, captured) {
+            (Goal::Read(Scope::Tables(ids)), _) => ids.to_vec(),
+            (_, Some(fence)) => {
+                let behind = self.behind.range(..(fence, TableId(i32::MIN)));
+                behind.map(|(_, id)| *id).chain(self.stuck.iter().copied()).collect()
+            }
+            (_, None) => self.tables.keys().copied().collect(),
+        };
+        let obstacle = |id: TableId| {
+            let table = self.tables.get(&id).filter(|table| table.is_enabled())?;
+            if !self.running || table.entry.stopped_set.is_some() {
+                Some((id, Obstacle::Stopped))
+            } else if table.entry.state == TableState::Error {
+                Some((id, Obstacle::Invalid))
+            } else {
+                let current = captured.is_some_and(|at| table.cap().is_none_or(|cap| cap >= at));
+                (!current).then_some((id, Obstacle::Behind))
+            }
+        };
+        suspects.into_iter().filter_map(obstacle).collect()
+    }
+
+    fn valid(&self, fence: Option<Fence>) -> Option<Fence> {
+        fence.filter(|fence| fence.probe >= self.first_valid_probe)
+    }
+
+    fn index(&mut self, id: TableId, present: bool) {
+        fn set<T: Ord>(set: &mut BTreeSet<T>, key: T, present: bool) {
+            let _changed = if present { set.insert(key) } else { set.remove(&key) };
+        }
+        let Some(table) = self.tables.get(&id).filter(|table| table.is_enabled()) else { return };
+        self.enabled = if present { self.enabled + 1 } else { self.enabled - 1 };
+        if table.is_stuck() {
+            set(&mut self.stuck, id, present);
+        } else if let Some(cap) = table.cap() {
+            set(&mut self.behind, (cap, id), present);
+        }
+    }
+
+    fn review(&mut self, spots: RangeInclusive<Spot>, fence: Option<Fence>) {
+        let freed = self.parked.range((*spots.start(), 0)..=(*spots.end(), WaiterId::MAX));
+        for id in freed.map(|(_, id)| *id).collect::<Vec<_>>() {
+            let mut waiter = self.leave(id).expect("a parked waiter is listed");
+            waiter.fence = fence.or(waiter.fence);
+            self.place(id, waiter);
+        }
+    }
+
+    fn place(&mut self, id: WaiterId, mut waiter: Waiter) {
+        waiter.fence = self.valid(waiter.fence);
+        let verdict = match self.holdup(&waiter) {
+            Ok(Some(spot)) => {
+                self.parked.insert((spot, id));
+                self.waiters.insert(id, (spot, waiter));
+                return;
+            }
+            Ok(None) => Ok(waiter.fence),
+            Err(refusal) => Err(refusal),
+        };
+        // The reader may have gone; then nobody needs the verdict.
+        let _ = waiter.verdict.send(verdict);
+    }
+
+    /// What the waiter has to wait for next, if anything.
+    fn holdup(&self, waiter: &Waiter) -> Result<Option<Spot>, Refusal> {
+        let (any, stuck, lowest) = match &waiter.goal {
+            Goal::Read(Scope::Tables(ids)) => {
+                let known = ids.iter().filter_map(|id| Some((*id, self.tables.get(id)?)));
+                let mut tables = known.filter(|(_, table)| table.is_enabled());
+                let lowest = tables.clone().filter_map(|(id, t)| Some((t.cap()?, id))).min();
+                (tables.clone().next().is_some(), tables.any(|(_, t)| t.is_stuck()), lowest)
+            }
+            Goal::Read(Scope::All) => {
+                (self.enabled > 0, !self.stuck.is_empty(), self.behind.first().copied())
+            }
+            Goal::Snapshot => {
+                let any = self.running && self.enabled > self.stuck.len();
+                (any, false, self.behind.first().copied())
+            }
+        };
+        if !any {
+            return Ok(None);
+        }
+        if stuck || !self.running {
+            return Err(Refusal::Obstacles(self.obstacles(&waiter.goal, waiter.fence)));
+        }
+        Ok(match waiter.fence.map(|fence| fence.position) {
+            None => Some(Spot::Probe(waiter.ticket.max(self.first_valid_probe))),
+            Some(fence) if self.captured < fence => Some(Spot::Capture(fence)),
+            Some(fence) => {
+                lowest.filter(|(cap, _)| *cap < fence).map(|(_, id)| Spot::Table(id, fence))
+            }
+        })
+    }
+}

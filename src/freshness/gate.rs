@@ -1,0 +1,197 @@
+//! The one object that readers and the sync engine share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::board::Board;
+use super::wait::WaitMetrics;
+use super::{Hold, Progress, Reader, Stall, TableEntry, TableId, TableState, Wait, deadlock};
+use crate::pg::{Lsn, TableName};
+
+/// The registry of synchronized tables, their watermarks, and the reads that wait for them.
+pub struct Gate {
+    by_name: DashMap<TableName, TableId>,
+    by_oid: DashMap<u32, TableId>,
+    generation: AtomicU64,
+    board: Mutex<Board>,
+    probe_wanted: Notify,
+    capture_wanted: Notify,
+    pub(super) metrics: WaitMetrics,
+}
+
+/// A read that is waiting.
+#[derive(Clone, Debug)]
+pub struct WaiterStatus {
+    pub reader: Arc<Reader>,
+    pub waited: Duration,
+    pub period: Duration,
+    /// `None` until the source has answered.
+    pub fence: Option<Lsn>,
+    /// The target names of the tables that it still waits for.
+    pub tables: Vec<TableName>,
+}
+
+/// For readers.
+impl Gate {
+    /// Install the metrics recorder first: the gate keeps its handles.
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            by_name: DashMap::new(),
+            by_oid: DashMap::new(),
+            generation: AtomicU64::new(0),
+            board: Mutex::new(Board::new()),
+            probe_wanted: Notify::new(),
+            capture_wanted: Notify::new(),
+            metrics: WaitMetrics::new(),
+        })
+    }
+
+    /// The synchronized table, in any state, that has this OID or else this name on the target.
+    pub fn table_at(&self, oid: u32, name: &TableName) -> Option<TableId> {
+        self.by_oid.get(&oid).map(|id| *id).or_else(|| self.by_name.get(name).map(|id| *id))
+    }
+
+    /// Moves whenever [`Self::table_at`] or the target's catalog may have changed by the engine's
+    /// doing. Read it before resolving names, and resolve again if it differs after a wait.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
+    /// Starts one statement's wait: one deadline and one fence, however often it is resumed.
+    pub fn begin(self: &Arc<Self>, period: Duration, reader: Arc<Reader>) -> Wait {
+        Wait::new(Arc::clone(self), period, reader)
+    }
+
+    /// The waiting reads, oldest first.
+    pub fn waiters(&self) -> Vec<WaiterStatus> {
+        let board = self.board.lock();
+        let statuses = board.waiters().map(|(_, waiter)| WaiterStatus {
+            reader: Arc::clone(&waiter.reader),
+            waited: waiter.since.elapsed(),
+            period: waiter.period,
+            fence: waiter.fence.map(|fence| fence.position),
+            tables: (board.obstacles(&waiter.goal, waiter.fence).iter())
+                .map(|(id, _)| board.tables[id].entry.target.clone())
+                .collect(),
+        });
+        let mut statuses: Vec<_> = statuses.collect();
+        statuses.sort_by_key(|status| std::cmp::Reverse(status.waited));
+        statuses
+    }
+
+    pub fn progress(&self, id: TableId) -> Option<Progress> {
+        self.board.lock().progress(id)
+    }
+
+    /// Runs `change` on the board, then wakes whoever the waiters now depend on.
+    pub(super) fn with_board<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        let mut board = self.board.lock();
+        let waiters_before = board.waiters().len();
+        let result = change(&mut board);
+        if board.waiters().len() != waiters_before {
+            self.metrics.waiters.set(board.waiters().len() as f64);
+        }
+        if board.wants_probe() {
+            self.probe_wanted.notify_one();
+        }
+        if board.wanted_capture().is_some() {
+            self.capture_wanted.notify_one();
+        }
+        result
+    }
+}
+
+/// For whoever publishes watermarks.
+impl Gate {
+    /// Adds, changes or (with `None`) removes tables, all at once.
+    pub fn set_tables(&self, changes: impl IntoIterator<Item = (TableId, Option<TableEntry>)>) {
+        self.with_board(|board| {
+            let next_generation = self.generation() + 1;
+            let mut registry_changed = false;
+            for (id, new) in changes {
+                let old = board.set_entry(id, new.clone(), next_generation);
+                let identity = |entry: &TableEntry| {
+                    (entry.target.clone(), entry.target_oid, entry.state == TableState::Disabled)
+                };
+                if old.as_ref().map(identity) != new.as_ref().map(identity) {
+                    self.rename(id, old, new);
+                    registry_changed = true;
+                }
+            }
+            if registry_changed {
+                self.catalog_changed();
+            }
+            board.review_all();
+        });
+    }
+
+    /// Call after DDL on the target has committed, before the hold that covers it is lifted.
+    pub fn catalog_changed(&self) {
+        self.generation.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn set_running(&self, running: bool) {
+        self.with_board(|board| {
+            board.running = running;
+            board.review_all();
+        });
+    }
+
+    /// Places, moves or lifts holds.
+    pub fn set_holds(&self, holds: impl IntoIterator<Item = (TableId, Option<Hold>)>) {
+        self.with_board(|board| holds.into_iter().for_each(|(id, hold)| board.set_hold(id, hold)));
+    }
+
+    /// Says that every commit below `position` is applied or covered by a hold. `lag` is how long
+    /// ago the source was at that position.
+    pub fn set_captured(&self, position: Lsn, lag: Duration) {
+        self.with_board(|board| board.set_captured(position, lag));
+    }
+
+    /// Takes back all watermarks and fences until the next [`Self::set_captured`].
+    pub fn withdraw(&self, cause: impl Into<String>) {
+        self.with_board(|board| board.withdraw(cause.into()));
+    }
+
+    /// Returns once a read is waiting for the capture position. For one caller at a time.
+    pub async fn capture_wanted(&self) {
+        while self.board.lock().wanted_capture().is_none() {
+            self.capture_wanted.notified().await;
+        }
+    }
+
+    /// Fails reads that wait for changes which their own locks keep from being applied.
+    pub fn break_deadlocks(&self, stalls: &[Stall]) {
+        self.with_board(|board| deadlock::break_all(board, stalls));
+    }
+
+    /// Waits until a read needs a probe, and returns that probe's number. Send it afterwards.
+    pub(super) async fn next_probe(&self) -> u64 {
+        loop {
+            if let Some(probe) = self.board.lock().send_probe() {
+                return probe;
+            }
+            self.probe_wanted.notified().await;
+        }
+    }
+
+    fn rename(&self, id: TableId, old: Option<TableEntry>, new: Option<TableEntry>) {
+        // The new keys go in first, so that a reader never finds the table missing.
+        if let Some(new) = &new {
+            self.by_name.insert(new.target.clone(), id);
+            self.by_oid.insert(new.target_oid, id);
+        }
+        let Some(old) = old else { return };
+        if new.as_ref().is_none_or(|new| new.target != old.target) {
+            self.by_name.remove_if(&old.target, |_, owner| *owner == id);
+        }
+        if new.is_none_or(|new| new.target_oid != old.target_oid) {
+            self.by_oid.remove_if(&old.target_oid, |_, owner| *owner == id);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The errors that end a wait.
+
+use tokio_postgres::error::SqlState;
+
+use super::board::Board;
+use super::wait::Outcome;
+use super::{TableEntry, TableId, TableState};
+use crate::pg::Diagnostic;
+
+/// An error names at most this many tables.
+const MAX_TABLES_NAMED: usize = 10;
+
+/// Why a table is not current, in order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    Stopped,
+    Invalid,
+    Behind,
+}
+
+#[derive(Debug)]
+pub enum Refusal {
+    Obstacles(Vec<(TableId, Obstacle)>),
+    /// The reader's own locks keep changes from being applied to these tables.
+    Deadlock(Vec<TableId>),
+}
+
+impl Refusal {
+    pub fn outcome(&self) -> Outcome {
+        match self.foremost() {
+            None => Outcome::Deadlock,
+            Some(Obstacle::Stopped) => Outcome::NotRunning,
+            Some(Obstacle::Invalid) => Outcome::InvalidState,
+            Some(Obstacle::Behind) => Outcome::Timeout,
+        }
+    }
+
+    /// `in_snapshot` says that the obstacles are those of the transaction's snapshot, not of now.
+    pub fn explain(&self, board: &Board, in_snapshot: bool) -> Diagnostic {
+        let foremost = self.foremost();
+        let ids: Vec<TableId> = match self {
+            Self::Deadlock(ids) => ids.clone(),
+            Self::Obstacles(all) => {
+                all.iter().filter(|(_, o)| Some(*o) == foremost).map(|(id, _)| *id).collect()
+            }
+        };
+        let known = ids.iter().filter_map(|id| Some((*id, &board.tables.get(id)?.entry)));
+        let named: Vec<_> = known.take(MAX_TABLES_NAMED).collect();
+        let (code, message, hint) = heading(foremost, board, named.first().map(|(_, e)| *e));
+
+        let line = |(id, entry): &(TableId, &TableEntry)| {
+            let lag = board.progress(*id).map_or(0.0, |progress| progress.lag.as_secs_f64());
+            let cause = match foremost {
+                None => "this transaction holds a lock that its pending changes need".into(),
+                Some(_) if in_snapshot => {
+                    "it was not current when this transaction took its snapshot".into()
+                }
+                Some(obstacle) => cause(obstacle, board, entry),
+            };
+            format!("Table {} (lag {lag:.3} s): {cause}.", entry.target)
+        };
+        let mut lines: Vec<String> = named.iter().map(line).collect();
+        if ids.len() > MAX_TABLES_NAMED {
+            lines.push(format!("The same holds for {} more tables.", ids.len() - MAX_TABLES_NAMED));
+        }
+        let hint =
+            if in_snapshot { format!("{hint} Start a new transaction for it.") } else { hint };
+        Diagnostic::new(SqlState::from_code(code), message)
+            .with_detail(lines.join("\n"))
+            .with_hint(hint)
+    }
+
+    fn foremost(&self) -> Option<Obstacle> {
+        let Self::Obstacles(all) = self else { return None };
+        Some(all.iter().map(|(_, obstacle)| *obstacle).min().unwrap_or(Obstacle::Behind))
+    }
+}
+
+/// The code, the primary message and the hint.
+fn heading(
+    obstacle: Option<Obstacle>,
+    board: &Board,
+    first: Option<&TableEntry>,
+) -> (&'static str, &'static str, String) {
+    let console = |command: String| {
+        format!("Run {command} in the console (database freshgate), then run the query again.")
+    };
+    match obstacle {
+        Some(Obstacle::Stopped) => {
+            let set = first.and_then(|entry| entry.stopped_set.as_ref()).filter(|_| board.running);
+            let set = set.map(|set| format!(" {}", crate::pg::as_typed(set))).unwrap_or_default();
+            let message = "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.";
+            ("55W01", message, console(format!("START SYNC{set}")))
+        }
+        Some(Obstacle::Invalid) => {
+            let table = first.map(|entry| format!(" {}", entry.source)).unwrap_or_default();
+            let message = "INVALID_TABLE_STATE: Tables are in an invalid state.";
+            ("55W02", message, console(format!("RELOAD TABLE{table}")))
+        }
+        Some(Obstacle::Behind) => (
+            "57W01",
+            "TIMEOUT: Timeout for WAITFORDATA reached.",
+            "Run the query again, with a longer WAITFORDATA period if need be.".into(),
+        ),
+        None => (
+            "40P01",
+            "deadlock detected",
+            "Read before you lock or write synchronized tables, or in another transaction.".into(),
+        ),
+    }
+}
+
+fn cause(obstacle: Obstacle, board: &Board, entry: &TableEntry) -> String {
+    match (obstacle, &entry.stopped_set, &board.withdrawn, &entry.cause) {
+        (Obstacle::Stopped, Some(set), ..) if board.running => format!("its set {set} is stopped"),
+        (Obstacle::Stopped, ..) => "synchronization is stopped".into(),
+        (Obstacle::Invalid, _, _, Some(cause)) => format!("it is in the Error state: {cause}"),
+        (Obstacle::Invalid, ..) => "it is in the Error state".into(),
+        (Obstacle::Behind, _, Some((cause, _)), _) => cause.clone(),
+        (Obstacle::Behind, _, _, cause) => match (entry.state, cause) {
+            (TableState::Loading, Some(cause)) => format!("it is loading: {cause}"),
+            (TableState::Loading, None) => "it is loading".into(),
+            (_, Some(cause)) => cause.clone(),
+            (_, None) => "the source's latest commits are not applied yet".into(),
+        },
+    }
+}

@@ -1,0 +1,81 @@
+//! What the gate knows of a synchronized table.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::pg::{Lsn, TableName};
+
+/// A synchronized table's id. It survives renames and restarts, and is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId(pub i32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableState {
+    /// Being copied. Reads wait.
+    Loading,
+    Active,
+    /// Not kept in step, by the operator's choice. Reads ignore it.
+    Disabled,
+    /// Cannot be kept in step until it is reloaded. Reads fail.
+    Error,
+}
+
+impl TableState {
+    pub const ALL: [Self; 4] = [Self::Loading, Self::Active, Self::Disabled, Self::Error];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Loading => "Loading",
+            Self::Active => "Active",
+            Self::Disabled => "Disabled",
+            Self::Error => "Error",
+        }
+    }
+}
+
+impl fmt::Display for TableState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A table as it is published to the gate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableEntry {
+    /// The name on the source, which console commands take.
+    pub source: TableName,
+    /// The name on the target, which reads use.
+    pub target: TableName,
+    /// The table's OID on the target, so that it is still known if a user renames it there.
+    pub target_oid: u32,
+    pub state: TableState,
+    /// The table's set, if that set is stopped.
+    pub stopped_set: Option<String>,
+    /// Why the table is in Error, or what keeps it from advancing.
+    pub cause: Option<String>,
+}
+
+/// Caps a table's watermark at its oldest commit that is not yet applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub position: Lsn,
+    /// When the source made that commit.
+    pub since: Instant,
+}
+
+/// How far a table has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// `Lsn::ZERO` while the table is loading or the watermarks are withdrawn.
+    pub watermark: Lsn,
+    /// The age of the oldest commit that the table may lack.
+    pub lag: Duration,
+}
+
+/// The synchronized tables that a statement may read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Tables(Arc<[TableId]>),
+    All,
+}

@@ -1,0 +1,194 @@
+//! One statement's wait.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use metrics::{Gauge, Histogram};
+use tokio::sync::oneshot;
+
+use super::board::{Fence, Goal, Verdict, Waiter, WaiterId};
+use super::refusal::{Obstacle, Refusal};
+use super::{Gate, Scope, TableId};
+use crate::pg::Diagnostic;
+
+/// Who is reading.
+#[derive(Debug)]
+pub struct Reader {
+    /// The client's backend on the target.
+    pub backend_pid: i32,
+    pub role: String,
+    /// The client's address.
+    pub client: String,
+}
+
+/// A statement's claim to freshness. Dropping it, also in mid-wait, frees the waiter and records
+/// the outcome in `freshgate_wait_seconds`.
+pub struct Wait {
+    gate: Arc<Gate>,
+    reader: Arc<Reader>,
+    since: Instant,
+    period: Duration,
+    /// The first probe sent after the statement arrived.
+    ticket: u64,
+    fence: Option<Fence>,
+    /// `None` while there has been nothing to wait for.
+    ended: Option<(Outcome, Option<Duration>)>,
+}
+
+/// Which tables were current when a REPEATABLE READ or SERIALIZABLE transaction took its snapshot.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    generation: u64,
+    not_current: BTreeMap<TableId, Obstacle>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    Fresh,
+    Slept,
+    Timeout,
+    NotRunning,
+    InvalidState,
+    Deadlock,
+    Cancelled,
+}
+
+/// The `outcome` labels, in the order of [`Outcome`].
+const OUTCOMES: [&str; 7] =
+    ["fresh", "slept", "timeout", "not_running", "invalid_state", "deadlock", "cancelled"];
+
+pub(super) struct WaitMetrics {
+    seconds: [Histogram; OUTCOMES.len()],
+    pub waiters: Gauge,
+}
+
+impl WaitMetrics {
+    pub fn new() -> Self {
+        metrics::describe_histogram!(
+            "freshgate_wait_seconds",
+            "How long reads waited, by outcome."
+        );
+        metrics::describe_gauge!("freshgate_waiters", "Reads that are waiting for data now.");
+        Self {
+            seconds: OUTCOMES
+                .map(|o| metrics::histogram!("freshgate_wait_seconds", "outcome" => o)),
+            waiters: metrics::gauge!("freshgate_waiters"),
+        }
+    }
+}
+
+impl Wait {
+    pub(super) fn new(gate: Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
+        let ticket = gate.with_board(|board| board.ticket());
+        Self { gate, reader, since: Instant::now(), period, ticket, fence: None, ended: None }
+    }
+
+    /// Waits until the tables of `scope` are current. May be called again with another scope.
+    pub async fn until_fresh(&mut self, scope: &Scope) -> Result<(), Diagnostic> {
+        self.reach(Goal::Read(scope.clone())).await.map_err(|refusal| self.refuse(&refusal, false))
+    }
+
+    /// Waits, at most until the deadline, for every table that can advance. Let the backend take
+    /// its snapshot afterwards, and pass each read of that transaction through [`Self::check`].
+    pub async fn until_snapshot(&mut self) -> Result<Snapshot, Diagnostic> {
+        if let Err(refusal @ Refusal::Deadlock(_)) = self.reach(Goal::Snapshot).await {
+            return Err(self.refuse(&refusal, false));
+        }
+        Ok(self.gate.with_board(|board| Snapshot {
+            generation: self.gate.generation(),
+            not_current: board.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
+        }))
+    }
+
+    /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
+    pub fn check(&mut self, snapshot: &Snapshot, scope: &Scope) -> Result<(), Diagnostic> {
+        let obstacles: Vec<_> = self.gate.with_board(|board| {
+            let obstacle = |id: &TableId| {
+                let table = board.tables.get(id).filter(|table| table.is_enabled())?;
+                let newer = (table.enabled_in > snapshot.generation).then_some(Obstacle::Behind);
+                Some((*id, snapshot.not_current.get(id).copied().or(newer)?))
+            };
+            match scope {
+                Scope::Tables(ids) => ids.iter().filter_map(obstacle).collect(),
+                Scope::All => board.tables.keys().filter_map(obstacle).collect(),
+            }
+        });
+        if obstacles.is_empty() {
+            return Ok(());
+        }
+        Err(self.refuse(&Refusal::Obstacles(obstacles), true))
+    }
+
+    /// Sleeps until the deadline, as a read of no table does.
+    pub async fn sleep(&mut self) {
+        self.ended = Some((Outcome::Cancelled, None));
+        tokio::time::sleep_until((self.since + self.period).into()).await;
+        self.end(Outcome::Slept);
+    }
+
+    async fn reach(&mut self, goal: Goal) -> Result<(), Refusal> {
+        let before = self.ended.replace((Outcome::Cancelled, None));
+        let verdict = self.verdict(goal).await;
+        self.ended = before;
+        let outcome = verdict.as_ref().map_or_else(Refusal::outcome, |_| Outcome::Fresh);
+        if !matches!(verdict, Ok(None)) {
+            self.end(outcome);
+        }
+        self.fence = verdict?;
+        Ok(())
+    }
+
+    async fn verdict(&mut self, goal: Goal) -> Verdict {
+        let (verdict, mut delivered) = oneshot::channel();
+        let Self { since, period, ticket, fence, .. } = *self;
+        let reader = Arc::clone(&self.reader);
+        let waiter = Waiter { goal, ticket, fence, reader, since, period, verdict };
+        let id = self.gate.with_board(|board| board.enter(waiter));
+        let mut place = Place { gate: &self.gate, id: Some(id) };
+        let in_time = tokio::time::timeout_at((since + period).into(), &mut delivered).await;
+        place.id = None;
+        if let Ok(Ok(verdict)) = in_time {
+            return verdict;
+        }
+        self.gate.with_board(|board| match board.leave(id) {
+            Some(waiter) => {
+                self.fence = waiter.fence;
+                Err(Refusal::Obstacles(board.obstacles(&waiter.goal, waiter.fence)))
+            }
+            None => delivered.try_recv().expect("a waiter leaves the board with a verdict"),
+        })
+    }
+
+    fn refuse(&mut self, refusal: &Refusal, in_snapshot: bool) -> Diagnostic {
+        self.end(refusal.outcome());
+        self.gate.with_board(|board| refusal.explain(board, in_snapshot))
+    }
+
+    fn end(&mut self, outcome: Outcome) {
+        self.ended = Some((outcome, Some(self.since.elapsed())));
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if let Some((outcome, waited)) = self.ended {
+            let waited = waited.unwrap_or_else(|| self.since.elapsed());
+            self.gate.metrics.seconds[outcome as usize].record(waited);
+        }
+    }
+}
+
+/// Takes a waiter off the board if its task is cancelled.
+struct Place<'a> {
+    gate: &'a Gate,
+    id: Option<WaiterId>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            self.gate.with_board(|board| board.leave(id));
+        }
+    }
+}
