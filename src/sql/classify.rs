@@ -48,7 +48,7 @@ impl Survey {
             }
             9 if depth == 0 && word.is("returning") => self.returning |= is_keyword(),
             10 | 12 => self.sets_config |= word.is("set_config") || word.text == b"\"set_config\"",
-            11 if word.is("pg_settings") => self.sets_config |= !previous.is("from"),
+            11 if word.is("pg_settings") => self.sets_config |= self.modifies != Some(false),
             _ => {}
         }
     }
@@ -78,7 +78,7 @@ pub fn classify(text: &[u8], start: usize, code: usize, survey: Survey, syntax: 
             let core = wrapper::unwrap(&mut cursor, survey.no_data_ends_at == text.len());
             if first.is("declare") && hint.is_none() {
                 // Drivers that fetch through a cursor put its declaration before the user's text.
-                hint = register::hint(text, cursor.position()..text.len(), syntax);
+                hint = register::hint(text, cursor.offset()..text.len(), syntax);
             }
             traits = traits_of(&first, core, survey);
             traits.is_health_check = first.is("select") && is_select_one(cursor.clone());
@@ -140,7 +140,7 @@ fn names_register(cursor: &mut Cursor) -> bool {
 fn prepare(cursor: &mut Cursor) -> Option<Kind> {
     let name = cursor.name()?;
     cursor.skip_group();
-    cursor.eat("as").then(|| Kind::Prepare { name, body: cursor.position()..cursor.position() })
+    cursor.eat("as").then(|| Kind::Prepare { name, body: cursor.offset()..cursor.offset() })
 }
 
 fn deallocate(cursor: &mut Cursor) -> Option<Kind> {

@@ -36,7 +36,7 @@ impl<'a> Cursor<'a> {
         self.ahead
     }
 
-    pub fn position(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.position
     }
 
