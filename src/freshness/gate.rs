@@ -15,7 +15,8 @@ use crate::pg::{Lsn, TableName};
 
 /// The registry of synchronized tables, their watermarks, and the reads that wait for them.
 pub struct Gate {
-    by_name: DashMap<TableName, TableId>,
+    /// By the name without its schema.
+    by_name: DashMap<String, Vec<(TableName, TableId)>>,
     by_oid: DashMap<u32, TableId>,
     generation: AtomicU64,
     board: Mutex<Board>,
@@ -53,7 +54,15 @@ impl Gate {
 
     /// The synchronized table, in any state, that has this OID or else this name on the target.
     pub fn table_at(&self, oid: u32, name: &TableName) -> Option<TableId> {
-        self.by_oid.get(&oid).map(|id| *id).or_else(|| self.by_name.get(name).map(|id| *id))
+        self.by_oid.get(&oid).map(|id| *id).or_else(|| {
+            let namesakes = self.by_name.get(&name.name)?;
+            namesakes.iter().find(|(known, _)| known == name).map(|(_, id)| *id)
+        })
+    }
+
+    /// The synchronized tables that have this name on the target, in any schema.
+    pub fn tables_named(&self, name: &str) -> Vec<(TableName, TableId)> {
+        self.by_name.get(name).map(|namesakes| namesakes.clone()).unwrap_or_default()
     }
 
     /// Moves whenever [`Self::table_at`] or the target's catalog may have changed by the engine's
@@ -183,12 +192,18 @@ impl Gate {
     fn rename(&self, id: TableId, old: Option<TableEntry>, new: Option<TableEntry>) {
         // The new keys go in first, so that a reader never finds the table missing.
         if let Some(new) = &new {
-            self.by_name.insert(new.target.clone(), id);
+            if old.as_ref().is_none_or(|old| old.target != new.target) {
+                let mut namesakes = self.by_name.entry(new.target.name.clone()).or_default();
+                namesakes.push((new.target.clone(), id));
+            }
             self.by_oid.insert(new.target_oid, id);
         }
         let Some(old) = old else { return };
         if new.as_ref().is_none_or(|new| new.target != old.target) {
-            self.by_name.remove_if(&old.target, |_, owner| *owner == id);
+            self.by_name.remove_if_mut(&old.target.name, |_, namesakes| {
+                namesakes.retain(|(name, owner)| (name, *owner) != (&old.target, id));
+                namesakes.is_empty()
+            });
         }
         if new.is_none_or(|new| new.target_oid != old.target_oid) {
             self.by_oid.remove_if(&old.target_oid, |_, owner| *owner == id);
