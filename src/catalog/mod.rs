@@ -1,4 +1,190 @@
-//! From names to table ids on the target.
+//! From a statement to the synchronized tables that it may read.
+//!
+//! [`crate::sql::Reads`] says what a statement names. The [`walk`] follows those names through the
+//! target's catalog: to children, the queries of views, policies, and for a write also rules,
+//! triggers and foreign keys. A name that leads nowhere, or a function that is not known to read no
+//! table, makes the statement wait for all tables; so does any failure to read the catalog.
+//!
+//! Facts are fetched by name when a read needs them, and believed for a second at most, or until we
+//! are told of DDL ([`store`]). So an idle Freshgate asks nothing, and no cost grows with the number
+//! of tables. A copy of the whole catalog would need a scan to find out whether it had changed.
 
+mod cache;
+mod connection;
+mod facts;
+mod hazard;
+mod loader;
+mod node_tree;
+mod search_path;
+mod settings;
+mod store;
 #[cfg(feature = "test-support")]
-pub mod testing {}
+pub mod testing;
+mod trust;
+mod verdict;
+mod walk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quick_cache::Equivalent;
+pub use search_path::SearchPath;
+pub use settings::Settings;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+pub use verdict::{Reason, Resolution, Verdict};
+
+use self::cache::Bounded;
+use self::loader::{Loader, Request};
+use self::store::Store;
+use self::walk::{Context, Walk};
+use crate::freshness::{Gate, Scope};
+use crate::pg::{Endpoint, TablePattern};
+use crate::sql::{Reads, Shape};
+
+/// The target's catalog, as far as reads have needed it.
+pub struct Catalog {
+    gate: Arc<Gate>,
+    store: Arc<Store>,
+    /// What shapes name. This does not depend on the catalog, and never expires.
+    analyses: Bounded<Shape, Result<Arc<Reads>, Reason>>,
+    resolutions: Bounded<(Shape, Option<SearchPath>), Resolution>,
+    requests: mpsc::Sender<Request>,
+    tableless_functions: Vec<TablePattern>,
+    lookup_timeout: Duration,
+}
+
+/// A key of `Catalog::resolutions` that borrows its parts.
+#[derive(Hash)]
+struct ResolutionKey<'a>(&'a Shape, Option<&'a SearchPath>);
+
+impl Equivalent<(Shape, Option<SearchPath>)> for ResolutionKey<'_> {
+    fn equivalent(&self, (shape, path): &(Shape, Option<SearchPath>)) -> bool {
+        self.0 == shape && self.1 == path.as_ref()
+    }
+}
+
+impl Catalog {
+    /// Starts the task that reads the catalog. It ends on `stop`.
+    pub fn start(
+        settings: Settings,
+        target: Endpoint,
+        gate: Arc<Gate>,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        verdict::describe_metrics();
+        let share = ((settings.cache_megabytes.get() as usize) << 20) / 3;
+        let lookup_timeout = Duration::from_millis(settings.lookup_timeout_ms.get().into());
+        let store = Arc::new(Store::new(Arc::clone(&gate), share));
+        let (requests, queue) = mpsc::channel(loader::QUEUE_LENGTH);
+        let loader = Loader { target, store: Arc::clone(&store), timeout: lookup_timeout };
+        tokio::spawn(stop.run_until_cancelled_owned(loader.run(queue)));
+        Arc::new(Self {
+            gate,
+            store,
+            analyses: Bounded::new(share),
+            resolutions: Bounded::new(share),
+            requests,
+            tableless_functions: settings.tableless_functions,
+            lookup_timeout,
+        })
+    }
+
+    /// The resolution, if a current one is at hand. Allocates nothing.
+    pub fn cached(&self, shape: &Shape, path: Option<&SearchPath>) -> Option<Resolution> {
+        let found = self.resolutions.get(&ResolutionKey(shape, path));
+        found.filter(|found| found.stamp.is_some_and(|stamp| self.store.is_current(stamp)))
+    }
+
+    /// What the statement must wait for. Without the session's `path`, the answer holds for any.
+    pub async fn resolve(&self, shape: &Shape, path: Option<&SearchPath>) -> Resolution {
+        if let Some(resolution) = self.cached(shape, path) {
+            return resolution;
+        }
+        let reads = match self.analyse(shape).await {
+            Ok(reads) => reads,
+            Err(reason) => return Resolution::all(reason),
+        };
+        let resolution = self.finish(self.walk(&reads, path)).await;
+        let tables = match &resolution.verdict {
+            Verdict::Tables(Scope::Tables(tables)) => size_of_val(&**tables),
+            _ => 0,
+        };
+        let bytes = shape.size() + tables + path.map_or(0, SearchPath::size);
+        self.resolutions.insert((shape.clone(), path.cloned()), resolution.clone(), bytes);
+        resolution
+    }
+
+    /// What a FunctionCall message must wait for.
+    pub async fn resolve_function(&self, oid: u32) -> Resolution {
+        let reads = Reads { has_errand: true, ..Reads::default() };
+        let mut walk = self.walk(&reads, None);
+        walk.add_function(oid);
+        self.finish(walk).await
+    }
+
+    /// Whether `resolution` still holds. If it does not after a wait, resolve and wait again.
+    pub fn is_current(&self, resolution: &Resolution) -> bool {
+        matches!(resolution.verdict, Verdict::All(_))
+            || resolution.stamp.is_none_or(|stamp| self.store.is_current(stamp))
+    }
+
+    /// Forgets the catalog. Call it when DDL has committed, before its client is told so.
+    pub fn invalidate(&self) {
+        self.store.invalidate();
+    }
+
+    async fn analyse(&self, shape: &Shape) -> Result<Arc<Reads>, Reason> {
+        let bytes = shape.text()?;
+        if let Some(analysis) = self.analyses.get(shape) {
+            return analysis;
+        }
+        let text = if bytes.is_ascii() {
+            String::from_utf8(bytes.to_vec()).ok()
+        } else {
+            let (text, encoding) = (bytes.to_vec(), shape.encoding().name());
+            self.in_time(self.ask(|reply| Request::Decode { text, encoding, reply })).await?
+        };
+        let analysis = match text {
+            // Parsing a large statement must not hold up a thread that relays traffic.
+            Some(text) => match tokio::task::spawn_blocking(move || Reads::of(&text)).await {
+                Ok(reads) => reads.map(Arc::new).map_err(Reason::from),
+                Err(_panic) => Err(Reason::Unparsed),
+            },
+            None => Err(Reason::Encoding),
+        };
+        let size = shape.size() + analysis.as_ref().map_or(0, |reads| reads.size());
+        self.analyses.insert(shape.clone(), analysis.clone(), size);
+        analysis
+    }
+
+    fn walk<'a>(&'a self, reads: &'a Reads, path: Option<&'a SearchPath>) -> Walk<'a> {
+        let Self { gate, store, tableless_functions, .. } = self;
+        Walk::new(Context { reads, path, gate, store, tableless_functions })
+    }
+
+    async fn finish(&self, mut walk: Walk<'_>) -> Resolution {
+        let walking = async {
+            loop {
+                match walk.advance() {
+                    Ok(resolution) => return Some(resolution),
+                    Err(keys) => {
+                        walk.learn(self.ask(|reply| Request::Facts { keys, reply }).await?)
+                    }
+                }
+            }
+        };
+        self.in_time(walking).await.unwrap_or_else(Resolution::all)
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(request(reply)).await.ok()?;
+        answer.await.ok()
+    }
+
+    async fn in_time<T>(&self, lookup: impl Future<Output = Option<T>>) -> Result<T, Reason> {
+        let outcome = tokio::time::timeout(self.lookup_timeout, lookup).await;
+        outcome.ok().flatten().ok_or(Reason::CatalogUnavailable)
+    }
+}

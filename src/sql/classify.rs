@@ -63,7 +63,13 @@ fn modifies(word: &Token) -> Option<bool> {
 }
 
 /// Classifies the statement that `text` ends with. Its comments begin at `start`, its code at `code`.
-pub fn classify(text: &[u8], start: usize, code: usize, survey: Survey, syntax: Syntax) -> Statement {
+pub fn classify(
+    text: &[u8],
+    start: usize,
+    code: usize,
+    survey: Survey,
+    syntax: Syntax,
+) -> Statement {
     let mut cursor = Cursor::new(text, code, syntax);
     let mut traits = Traits::default();
     let mut hint = (start < code).then(|| register::hint(text, start..code, syntax)).flatten();

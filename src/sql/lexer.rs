@@ -73,7 +73,7 @@ impl<'a> Iterator for Lexer<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Token<'a>> {
-        let start = self.skip(self.at, is_space);
+        let start = self.run_end(self.at, is_space);
         let (kind, end) = self.token_at(start, *self.text.get(start)?);
         let (kind, end) = end.map_or((TokenKind::Unterminated, self.text.len()), |end| (kind, end));
         self.at = end;
@@ -110,7 +110,7 @@ impl<'a> Lexer<'a> {
             (b'\'', _) => (String, self.string_end(at + 1, !self.syntax.standard_strings)),
             (b'"', _) => (QuotedName, self.quoted_name_end(at + 1)),
             (b'0'..=b'9', _) | (b'.', b'0'..=b'9') => (Number, Some(self.number_end(at))),
-            (b'$', b'0'..=b'9') => (Parameter, Some(self.skip(at + 1, |b| b.is_ascii_digit()))),
+            (b'$', b'0'..=b'9') => (Parameter, Some(self.run_end(at + 1, |b| b.is_ascii_digit()))),
             (b'$', _) => self.dollar_token(at),
             (b'-', b'-') => (Comment, Some(self.line_end(at))),
             (b'/', b'*') => (Comment, self.comment_end(at + 2)),
@@ -127,7 +127,7 @@ impl<'a> Lexer<'a> {
     }
 
     #[inline]
-    fn skip(&self, mut at: usize, over: impl Fn(u8) -> bool) -> usize {
+    fn run_end(&self, mut at: usize, over: impl Fn(u8) -> bool) -> usize {
         while over(self.byte(at)) {
             at += 1;
         }
@@ -149,16 +149,16 @@ impl<'a> Lexer<'a> {
     /// Letters directly after a number are part of it (`0x1F`, `1e5`) or else a syntax error.
     fn number_end(&self, start: usize) -> usize {
         let digit = |byte: u8| byte.is_ascii_digit() || byte == b'_';
-        let mut at = self.skip(start, digit);
+        let mut at = self.run_end(start, digit);
         if self.byte(at) == b'.' {
-            at = self.skip(at + 1, digit);
+            at = self.run_end(at + 1, digit);
         }
         if let (b'e' | b'E', b'+' | b'-', b'0'..=b'9') =
             (self.byte(at), self.byte(at + 1), self.byte(at + 2))
         {
             at += 2;
         }
-        self.skip(at, |byte| digit(byte) || byte.is_ascii_alphabetic())
+        self.run_end(at, |byte| digit(byte) || byte.is_ascii_alphabetic())
     }
 
     fn operators_end(&self, mut at: usize) -> usize {

@@ -7,6 +7,7 @@ mod classify;
 mod cursor;
 mod lexer;
 mod period;
+mod reads;
 mod register;
 mod setting;
 mod shape;
@@ -16,7 +17,10 @@ mod syntax;
 mod transaction;
 mod wrapper;
 
+pub use cursor::Cursor;
+pub use lexer::{Token, TokenKind};
 pub use period::Period;
+pub use reads::{Access, Call, Name, Notation, Reads};
 pub use register::{Checked, REGISTER_SETTING, RegisterValue};
 pub use shape::{Shape, Unreadable};
 pub use split::statements;

@@ -30,13 +30,19 @@ pub struct Shape {
 impl Shape {
     /// The shape of one statement.
     pub fn of(statement: &[u8], syntax: Syntax) -> Self {
-        let text = Writer::with_room_for(statement).write(Cursor::new(statement, 0, syntax), syntax);
+        let text =
+            Writer::with_room_for(statement).write(Cursor::new(statement, 0, syntax), syntax);
         let is_ascii = text.as_ref().map_or(true, |text| text.is_ascii());
         Self { text, encoding: if is_ascii { Encoding::default() } else { syntax.encoding } }
     }
 
     pub fn text(&self) -> Result<&[u8], Unreadable> {
         self.text.as_deref().map_err(|why| *why)
+    }
+
+    /// The bytes that a copy holds on the heap.
+    pub fn size(&self) -> usize {
+        self.text().map_or(0, <[u8]>::len)
     }
 
     /// The encoding of [`Self::text`].

@@ -18,7 +18,10 @@ pub struct Statement {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Any SET or RESET of the register.
-    SetRegister { local: bool, value: Checked<RegisterValue> },
+    SetRegister {
+        local: bool,
+        value: Checked<RegisterValue>,
+    },
     /// `SHOW freshgate.waitfordata`
     ShowRegister,
     /// `VALUES CURRENT QUERY WAITFORDATA`
@@ -27,12 +30,19 @@ pub enum Kind {
     DiscardAll,
     Transaction(Transaction),
     /// `PREPARE name AS body`. The body is a range of the message's text.
-    Prepare { name: Vec<u8>, body: Range<usize> },
+    Prepare {
+        name: Vec<u8>,
+        body: Range<usize>,
+    },
     /// `EXECUTE`, also under `EXPLAIN ANALYZE` or `CREATE TABLE AS`. It reads what the prepared
     /// statement reads, and what its own arguments do. The name is `None` if we cannot spell it.
-    Execute { name: Option<Vec<u8>> },
+    Execute {
+        name: Option<Vec<u8>>,
+    },
     /// `DEALLOCATE name`, or with `None`, `DEALLOCATE ALL`.
-    Deallocate { name: Option<Vec<u8>> },
+    Deallocate {
+        name: Option<Vec<u8>>,
+    },
     /// May read tables: the catalog knows which.
     Data,
     /// Reads no table and never waits: DDL, SET, SHOW, FETCH and their like.
@@ -42,9 +52,15 @@ pub enum Kind {
 /// Statements that begin or end a transaction, or bear on its snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transaction {
-    Begin { isolation: Option<Isolation> },
-    Commit { chain: bool },
-    Rollback { chain: bool },
+    Begin {
+        isolation: Option<Isolation>,
+    },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
     Savepoint(Vec<u8>),
     Release(Vec<u8>),
     RollbackTo(Vec<u8>),
@@ -53,7 +69,10 @@ pub enum Transaction {
     /// Sets the level of this transaction; `None` is DEFAULT, a RESET or a value we cannot read.
     SetIsolation(Option<Isolation>),
     /// Sets the level of later transactions; `None` as above.
-    SetDefaultIsolation { local: bool, isolation: Option<Isolation> },
+    SetDefaultIsolation {
+        local: bool,
+        isolation: Option<Isolation>,
+    },
     /// `SET TRANSACTION SNAPSHOT`
     ImportSnapshot,
 }

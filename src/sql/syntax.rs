@@ -28,9 +28,9 @@ impl Encoding {
         Self { converted: position.map(|index| index as u8) }
     }
 
-    /// The server's name for this encoding, unless it is UTF-8.
-    pub fn foreign_name(self) -> Option<&'static str> {
-        self.converted.map(|index| CONVERTED[usize::from(index)])
+    /// The server's name for this encoding.
+    pub fn name(self) -> &'static str {
+        self.converted.map_or("UTF8", |index| CONVERTED[usize::from(index)])
     }
 
     /// How many bytes to step over at `byte`, so as never to take part of a character for ASCII.

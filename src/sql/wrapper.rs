@@ -20,7 +20,9 @@ pub const QUERY_WORDS: [&str; 8] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Core {
     /// At its first token. `stored` says that the rows go to a new relation.
-    Query { stored: bool },
+    Query {
+        stored: bool,
+    },
     /// At the prepared statement's name.
     Execute,
     /// After COPY.

@@ -1,0 +1,130 @@
+//! What we ask of the target's catalog, and what it answers.
+
+use std::collections::HashSet;
+
+use crate::pg::TableName;
+use crate::sql::{Access, Name};
+
+pub type Oid = u32;
+
+/// Objects from this OID on were made after initdb.
+pub const FIRST_USER_OID: Oid = 16384;
+
+/// A question that takes a few index look-ups, however large the catalog is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    /// The relations of this name: in its schema, or without one, in all.
+    RelationsNamed(Name),
+    Relation(Oid),
+    /// A relation's children, rules and policies.
+    ReadEdges(Oid),
+    /// A relation's triggers, foreign keys, defaults and checks.
+    WriteEdges(Oid),
+    /// The functions of this name, in all schemas.
+    FunctionsNamed(String),
+    Function(Oid),
+    Hazards,
+    /// Whatever can yield or take a value of this type.
+    Carriers(Oid),
+}
+
+/// The answer to a [`Key`]. It fills the one field that the key asks for.
+#[derive(Debug, Default)]
+pub struct Fact {
+    pub relations: Vec<Relation>,
+    pub edges: Vec<Edge>,
+    pub functions: Vec<Function>,
+    pub hazards: Vec<Hazard>,
+    pub carriers: HashSet<Carrier>,
+}
+
+impl Fact {
+    /// Roughly the bytes that it holds.
+    pub fn weight(&self) -> usize {
+        let named = self.relations.len() + self.functions.len();
+        let others = self.hazards.len() + self.carriers.len();
+        size_of::<Self>() + 256 * named + 128 * others + size_of::<Edge>() * self.edges.capacity()
+    }
+}
+
+#[derive(Debug)]
+pub struct Relation {
+    pub oid: Oid,
+    pub name: TableName,
+    pub is_partitioned: bool,
+    pub has_read_edges: bool,
+}
+
+/// Says that some uses of a relation bring in another object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Edge {
+    pub when: Access,
+    pub role: Role,
+    pub to: Object,
+}
+
+/// How a relation at the far end of an edge is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// A partition or an inheritance child: as its parent is.
+    Child,
+    /// Under a view: read, and written as the view is.
+    Base,
+    Read,
+    /// In a rule's action, or at the end of a cascade: in any way.
+    Changed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Object {
+    Relation(Oid),
+    Function(Oid),
+    /// A type that a value is converted to.
+    Type(Oid),
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub oid: Oid,
+    pub name: TableName,
+    /// An aggregate always is, whatever its parts are.
+    pub is_immutable: bool,
+    pub extension: Option<String>,
+    /// It can be called with one argument.
+    pub takes_one: bool,
+    /// That argument can be a table's row.
+    pub takes_row: bool,
+    /// What its default arguments and, for an aggregate, its steps call.
+    pub parts: Vec<Object>,
+}
+
+/// A function that is not IMMUTABLE, and that a statement can call without naming it.
+#[derive(Debug)]
+pub struct Hazard {
+    pub function: Oid,
+    pub cause: Cause,
+    /// It cannot be called unless a value of this user-defined type is involved.
+    pub needs_type: Option<Oid>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Cause {
+    Operator(String),
+    /// A cast that PostgreSQL applies unasked.
+    ImplicitCast,
+    /// An explicit cast, or a domain's check.
+    Conversion,
+}
+
+/// A way for a value of some type to get into a statement.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Carrier {
+    Object(Object),
+    /// The name of a type or a function.
+    Word(String),
+    /// `is_common` says that a built-in operator has the same name.
+    Operator {
+        name: String,
+        is_common: bool,
+    },
+}

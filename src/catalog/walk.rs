@@ -1,0 +1,293 @@
+//! Follows a statement's names through the catalog to every table that it can reach.
+//!
+//! The walk does no I/O. Where it lacks a fact it notes the key and goes on elsewhere, so that one
+//! round trip fetches all that one level of views needs; then it resumes.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::facts::{Edge, FIRST_USER_OID, Fact, Function, Key, Object, Oid, Relation, Role};
+use super::store::{Known, Store};
+use super::verdict::Stamp;
+use super::{Reason, Resolution, SearchPath, Verdict, hazard, trust};
+use crate::freshness::{Gate, Scope, TableId};
+use crate::pg::{TableName, TablePattern};
+use crate::sql::{Access, Call, Name, Notation, Reads};
+
+/// What a walk works from.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub reads: &'a Reads,
+    pub path: Option<&'a SearchPath>,
+    pub gate: &'a Gate,
+    pub store: &'a Store,
+    pub tableless_functions: &'a [TablePattern],
+}
+
+/// Something still to be looked into.
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Name(&'a Name, Access),
+    Call(&'a Call),
+    Relation(Oid, Access),
+    Edges { of: Oid, access: Access, for_writing: bool },
+    Function(Oid),
+}
+
+/// Why a step was not completed.
+enum Stop {
+    /// The fact that it needs has been noted as missing.
+    Pending,
+    Unknowable(Reason),
+}
+
+pub struct Walk<'a> {
+    context: Context<'a>,
+    known: Known,
+    missing: HashSet<Key>,
+    stamp: Stamp,
+    steps: Vec<Step<'a>>,
+    /// Every relation reached, with all the ways in which it is used.
+    relations: HashMap<Oid, Access>,
+    /// Every function and type reached.
+    objects: HashSet<Object>,
+    tables: BTreeSet<TableId>,
+    depends_on_path: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(context: Context<'a>) -> Self {
+        let names = context.reads.relations.iter().map(|(name, access)| Step::Name(name, *access));
+        Self {
+            context,
+            known: Known::default(),
+            missing: HashSet::new(),
+            stamp: context.store.stamp(),
+            steps: names.chain(context.reads.calls.iter().map(Step::Call)).collect(),
+            relations: HashMap::new(),
+            objects: HashSet::new(),
+            tables: BTreeSet::new(),
+            depends_on_path: false,
+        }
+    }
+
+    pub fn add_function(&mut self, oid: Oid) {
+        self.reach(Object::Function(oid), Access::READ);
+    }
+
+    pub fn learn(&mut self, facts: Known) {
+        self.known.extend(facts);
+    }
+
+    /// Goes as far as the facts at hand allow. An error holds the keys to [`Self::learn`] next.
+    pub fn advance(&mut self) -> Result<Resolution, Vec<Key>> {
+        let verdict = match self.take_steps().and_then(|()| self.check_hazards()) {
+            Err(Stop::Pending) => return Err(self.missing.drain().collect()),
+            Err(Stop::Unknowable(reason)) => Verdict::All(reason),
+            Ok(()) if !self.tables.is_empty() => {
+                Verdict::Tables(Scope::Tables(self.tables.iter().copied().collect()))
+            }
+            Ok(()) if self.context.reads.has_errand || !self.relations.is_empty() => {
+                Verdict::NoWait
+            }
+            Ok(()) => Verdict::NoTable,
+        };
+        let depends_on_path = self.depends_on_path && verdict.scope().is_some();
+        Ok(Resolution { verdict, depends_on_path, stamp: Some(self.stamp) })
+    }
+
+    fn take_steps(&mut self) -> Result<(), Stop> {
+        // Asked for now, it shares the first round trip.
+        let hazards = self.fact(Key::Hazards);
+        let mut pending = Vec::new();
+        while let Some(step) = self.steps.pop() {
+            match self.take(step) {
+                Err(Stop::Pending) => pending.push(step),
+                outcome => outcome?,
+            }
+        }
+        self.steps = pending;
+        if self.steps.is_empty() { hazards.map(drop) } else { Err(Stop::Pending) }
+    }
+
+    fn take(&mut self, step: Step<'a>) -> Result<(), Stop> {
+        match step {
+            Step::Name(name, access) => self.name(name, access),
+            Step::Call(call) => self.call(call),
+            Step::Relation(oid, access) => {
+                let fact = self.fact(Key::Relation(oid))?;
+                let dropped = Stop::Unknowable(Reason::UnresolvedName);
+                self.relation(fact.relations.first().ok_or(dropped)?, access);
+                Ok(())
+            }
+            Step::Edges { of, access, for_writing } => {
+                let key = if for_writing { Key::WriteEdges(of) } else { Key::ReadEdges(of) };
+                self.fact(key)?.edges.iter().for_each(|edge| self.follow(edge, access));
+                Ok(())
+            }
+            Step::Function(oid) => {
+                let fact = self.fact(Key::Function(oid))?;
+                self.function(fact.functions.first().ok_or(Stop::Unknowable(Reason::Function))?)
+            }
+        }
+    }
+
+    fn fact(&mut self, key: Key) -> Result<Arc<Fact>, Stop> {
+        let Some(entry) = self.known.get(&key).cloned().or_else(|| self.context.store.get(&key))
+        else {
+            self.missing.insert(key);
+            return Err(Stop::Pending);
+        };
+        self.stamp = self.stamp.older(entry.1);
+        Ok(Arc::clone(&self.known.entry(key).or_insert(entry).0))
+    }
+
+    fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
+        let found = match (name.schema.as_ref(), self.context.path) {
+            (Some(schema), _) if schema != "pg_temp" => {
+                self.first_in(std::slice::from_ref(schema), &name.name, access)?
+            }
+            (None, Some(path)) => self.first_in(path.schemas(), &name.name, access)?,
+            _ => self.all_named(name, access)?,
+        };
+        if found { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
+    }
+
+    fn first_in(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
+        let key = |schema: &String| {
+            Key::RelationsNamed(Name { schema: Some(schema.clone()), name: name.to_owned() })
+        };
+        let facts: Vec<_> = schemas.iter().map(|schema| self.fact(key(schema))).collect();
+        for (schema, fact) in schemas.iter().zip(facts) {
+            if let Some(relation) = fact?.relations.first() {
+                self.relation(relation, access);
+                return Ok(true);
+            }
+            // The engine may be about to create it.
+            if let Some(table) = self.context.gate.table_at(Oid::MAX, &TableName::new(schema, name))
+            {
+                self.tables.insert(table);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Without the session's path, a name may mean any relation that has it.
+    fn all_named(&mut self, name: &Name, access: Access) -> Result<bool, Stop> {
+        let fact =
+            self.fact(Key::RelationsNamed(Name { schema: None, name: name.name.clone() }))?;
+        let fits =
+            |found: &&Relation| name.schema.is_none() || found.name.schema.starts_with("pg_temp_");
+        let mut meanings: HashSet<&TableName> = HashSet::new();
+        for found in fact.relations.iter().filter(fits) {
+            meanings.insert(&found.name);
+            self.relation(found, access);
+        }
+        let registered = self.context.gate.tables_named(&name.name);
+        for (target, table) in registered.iter().filter(|_| name.schema.is_none()) {
+            if meanings.insert(target) {
+                self.tables.insert(*table);
+            }
+        }
+        self.depends_on_path |= name.schema.is_none() && meanings.len() > 1;
+        Ok(!meanings.is_empty())
+    }
+
+    fn relation(&mut self, relation: &Relation, mut access: Access) {
+        let Relation { oid, is_partitioned, has_read_edges, .. } = *relation;
+        if is_partitioned && access.has_any(Access::INSERT.and(Access::UPDATE)) {
+            // New rows go to a partition, and an update can move a row from one to another.
+            let moves = if access.has_any(Access::UPDATE) { Access::WRITE } else { Access::INSERT };
+            access = access.and(Access::DESCEND).and(moves);
+        }
+        let before = self.relations.get(&oid).copied();
+        let access = before.map_or(access, |before| before.and(access));
+        self.relations.insert(oid, access);
+        if before == Some(access) || oid < FIRST_USER_OID {
+            return;
+        }
+        if access.has_any(Access::SCAN) {
+            self.tables.extend(self.context.gate.table_at(oid, &relation.name));
+        }
+        if has_read_edges {
+            self.steps.push(Step::Edges { of: oid, access, for_writing: false });
+        }
+        if access.has_any(Access::WRITE) {
+            self.steps.push(Step::Edges { of: oid, access, for_writing: true });
+        }
+    }
+
+    fn follow(&mut self, edge: &Edge, access: Access) {
+        if access.has_any(edge.when) {
+            let onward = match edge.role {
+                Role::Child => access,
+                Role::Base => access.and(Access::READ),
+                Role::Read => Access::READ,
+                Role::Changed => Access::READ.and(Access::WRITE),
+            };
+            self.reach(edge.to, onward);
+        }
+    }
+
+    fn reach(&mut self, object: Object, access: Access) {
+        match object {
+            Object::Relation(oid) => self.steps.push(Step::Relation(oid, access)),
+            Object::Function(oid) if self.objects.insert(object) => {
+                self.steps.push(Step::Function(oid));
+            }
+            _ => _ = self.objects.insert(object),
+        }
+    }
+
+    /// We do not know the types of the arguments, so every function of the name counts.
+    fn call(&mut self, call: &Call) -> Result<(), Stop> {
+        let fact = self.fact(Key::FunctionsNamed(call.name.name.clone()))?;
+        let path = self.context.path;
+        let is_visible = |schema: &String| match &call.name.schema {
+            Some(named) => {
+                schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
+            }
+            None => path.is_none_or(|path| path.schemas().contains(schema)),
+        };
+        let fits = |function: &&Function| match call.notation {
+            Notation::Function => true,
+            Notation::Column => function.takes_one && function.takes_row,
+            Notation::Field => function.takes_one,
+        };
+        let mut candidates =
+            fact.functions.iter().filter(|f| is_visible(&f.name.schema)).filter(fits);
+        let outcome = candidates.try_for_each(|function| self.function(function));
+        // Off the path, the culprit may give way to a namesake, or to a column.
+        let has_rival = fact.functions.len() > 1 || call.notation != Notation::Function;
+        self.depends_on_path |=
+            outcome.is_err() && has_rival && path.is_none() && call.name.schema.is_none();
+        outcome
+    }
+
+    fn function(&mut self, function: &Function) -> Result<(), Stop> {
+        if trust::is_listed(function, self.context.tableless_functions) {
+            return Ok(());
+        }
+        function.parts.iter().for_each(|part| self.reach(*part, Access::READ));
+        if trust::is_harmless(function) { Ok(()) } else { Err(Stop::Unknowable(Reason::Function)) }
+    }
+
+    /// Comes last, when all that the statement touches is known.
+    fn check_hazards(&mut self) -> Result<(), Stop> {
+        let hazards = self.fact(Key::Hazards)?;
+        let reads = self.context.reads;
+        let possible = hazards.hazards.iter().filter(|hazard| hazard::is_possible(hazard, reads));
+        let carriers = |hazard: &'_ super::facts::Hazard| hazard.needs_type.map(Key::Carriers);
+        let possible: Vec<_> =
+            possible.map(|h| (h, carriers(h).map(|key| self.fact(key)))).collect();
+        for (hazard, carriers) in possible {
+            let touched =
+                hazard::Touched { reads, relations: &self.relations, objects: &self.objects };
+            if touched.sets_off(hazard, carriers.transpose()?.as_deref()) {
+                self.add_function(hazard.function);
+            }
+        }
+        self.take_steps()
+    }
+}
