@@ -9,6 +9,7 @@ mod lsn;
 mod name;
 mod passfile;
 mod pattern;
+pub mod scram;
 mod session;
 mod stream;
 mod tls;

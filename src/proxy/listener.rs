@@ -1,0 +1,223 @@
+//! Accepting connections, and taking each from its first byte to its last.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_postgres::error::SqlState;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::login::startup::{self, Opening, Startup};
+use super::login::{self, Backend, LoginError, Peer};
+use super::relay::Relay;
+use super::session::Session;
+use super::{CONSOLE_DATABASE, Proxy, wire};
+use crate::pg::Diagnostic;
+use crate::sql::Period;
+
+/// Sockets beyond `max_connections`, for logins, cancel requests and the console.
+const SPARE_SOCKETS: usize = 256;
+/// The pause after a failure to accept, such as for lack of file descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A client that is silent for this long is probed, so that a vanished one frees its backend.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+/// How long a client gets to take the error that ends its connection.
+pub const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What a connection turned out to be.
+enum Admitted<'a> {
+    Cancel,
+    Console {
+        role: String,
+    },
+    Client {
+        backend: Box<Backend>,
+        role: String,
+        register: Option<Period>,
+        seat: SemaphorePermit<'a>,
+    },
+}
+
+impl Proxy {
+    /// Serves clients until `stop`, and then until they are done or `drain_seconds` have passed.
+    pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
+        let proxy = Arc::new(self);
+        let connections = TaskTracker::new();
+        let drained = async {
+            stop.cancelled().await;
+            connections.close();
+            let grace = Duration::from_secs(proxy.settings.drain_seconds.into());
+            timeout(grace + FAREWELL, connections.wait()).await.ok();
+        };
+        // Accepting goes on during the drain, for cancel requests.
+        tokio::select! {
+            () = drained => {}
+            () = proxy.accept(listener, &connections, &stop) => {}
+        }
+    }
+
+    async fn accept(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        connections: &TaskTracker,
+        stop: &CancellationToken,
+    ) {
+        let is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
+        let needs_password = !is_local && !self.settings.allow_passwordless;
+        let sockets = self.settings.max_connections as usize + SPARE_SOCKETS;
+        let sockets = Arc::new(Semaphore::new(sockets));
+        while let Ok(place) = Arc::clone(&sockets).acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let (proxy, stop) = (Arc::clone(self), stop.child_token());
+                    connections.spawn(async move {
+                        proxy.serve(socket, needs_password, stop).await;
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+
+    async fn serve(&self, socket: TcpStream, needs_password: bool, stop: CancellationToken) {
+        let Ok(address) = socket.peer_addr() else { return };
+        // Boxed, so that an idle client does not carry the state of its login.
+        let greeted = Box::pin(self.greet(socket, address, needs_password, &stop)).await;
+        match greeted {
+            None | Some((_, Admitted::Cancel)) => {}
+            Some((mut client, Admitted::Console { role })) => {
+                if client.flush().await.is_ok() {
+                    let serving = self.console.serve(Box::new(client.stream), role);
+                    stop.run_until_cancelled(serving).await;
+                }
+            }
+            Some((client, Admitted::Client { backend, role, register, seat: _seat })) => {
+                let session = Session::new(self.register, register, &self.settings);
+                let clients = metrics::gauge!("freshgate_clients");
+                clients.increment(1);
+                Relay::new(self, client, *backend, session, (role, address.to_string()), stop)
+                    .run()
+                    .await;
+                clients.decrement(1);
+            }
+        }
+    }
+
+    /// Takes a connection through its login, or tells it why not.
+    async fn greet(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+        needs_password: bool,
+        stop: &CancellationToken,
+    ) -> Option<(Peer, Admitted<'_>)> {
+        let seconds = self.settings.login_timeout_seconds;
+        let deadline = Instant::now() + Duration::from_secs(seconds.into());
+        socket.set_nodelay(true).ok()?;
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
+        SockRef::from(&socket).set_tcp_keepalive(&keepalive).ok()?;
+
+        let negotiated = timeout_at(deadline, startup::negotiate(socket, self.tls.as_ref())).await;
+        let (stream, head) = negotiated
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .inspect_err(|error| tracing::debug!(%address, %error, "no start-up packet"))
+            .ok()?;
+        let mut client = Peer::new(stream);
+        let admitted = timeout_at(deadline, self.admit(&mut client, head, needs_password, stop));
+        let error = match admitted.await {
+            Ok(Ok(admitted)) => return Some((client, admitted)),
+            Ok(Err(error)) => error,
+            Err(_) => Diagnostic::new(SqlState::QUERY_CANCELED, "canceling login due to timeout")
+                .with_detail(format!("proxy.login_timeout_seconds is {seconds}."))
+                .into(),
+        };
+        match &error {
+            LoginError::Client(_) => return None,
+            LoginError::Target(frame) => client.put(frame),
+            LoginError::Refused(why) => wire::put_fatal(&mut client.output, why),
+        }
+        tracing::info!(%address, cause = ?error.to_string(), "login refused");
+        metrics::counter!("freshgate_logins_refused_total").increment(1);
+        timeout(FAREWELL, client.flush()).await.ok();
+        None
+    }
+
+    async fn admit(
+        &self,
+        client: &mut Peer,
+        head: [u8; 8],
+        needs_password: bool,
+        stop: &CancellationToken,
+    ) -> Result<Admitted<'_>, LoginError> {
+        let opening = startup::read(&mut client.stream, head, self.settings.max_startup_bytes);
+        let startup = match opening.await? {
+            Opening::Startup(startup) => startup,
+            Opening::Cancel { key } => {
+                self.cancels.cancel(&key).await;
+                client.stream.shutdown().await?;
+                return Ok(Admitted::Cancel);
+            }
+        };
+        self.vet(&startup, client.is_tls(), stop)?;
+        if startup.database() == CONSOLE_DATABASE {
+            let startup = startup.for_database(self.target.dbname());
+            let mut backend = login::log_in(self, client, &startup, needs_password).await?;
+            postgres_protocol::message::frontend::terminate(&mut backend.peer.output);
+            backend.peer.flush().await.ok();
+            return Ok(Admitted::Console { role: startup.user() });
+        }
+        let register = startup.register()?;
+        let seat = self.seats.try_acquire().map_err(|_| {
+            let limit = self.settings.max_connections;
+            Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+                .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
+                .with_hint("Close idle connections, or raise the setting.")
+        })?;
+        let backend = login::log_in(self, client, &startup, needs_password).await?;
+        Ok(Admitted::Client { backend: Box::new(backend), role: startup.user(), register, seat })
+    }
+
+    /// The refusals that need no word with the target.
+    fn vet(
+        &self,
+        startup: &Startup,
+        tls: bool,
+        stop: &CancellationToken,
+    ) -> Result<(), Diagnostic> {
+        let (database, served) = (startup.database(), self.target.dbname());
+        let (code, message, hint) = if stop.is_cancelled() {
+            (SqlState::CANNOT_CONNECT_NOW, "Freshgate is shutting down".into(), "Try again.".into())
+        } else if self.settings.require_tls && !tls {
+            (
+                SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
+                "TLS is required by Freshgate's proxy.require_tls".into(),
+                "Connect with sslmode=require or stricter.".into(),
+            )
+        } else if startup.is_replication() {
+            (
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "Freshgate does not relay replication connections".into(),
+                "Connect to the target server itself.".into(),
+            )
+        } else if database != served && database != CONSOLE_DATABASE {
+            (
+                SqlState::INVALID_CATALOG_NAME,
+                format!("database \"{database}\" is not served by Freshgate"),
+                format!("Connect to \"{served}\", or to \"{CONSOLE_DATABASE}\" for the console."),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Diagnostic::new(code, message).with_hint(hint))
+    }
+}

@@ -1,0 +1,281 @@
+//! Logging a client in. The target decides who gets in, and by which method.
+//!
+//! Its challenges are relayed, with two exceptions. SCRAM over TLS is bound to the certificate
+//! that the client sees, which is ours: there we check the client against the role's stored
+//! verifier, and log in with the key that its proof reveals. And the target sees our address, not
+//! the client's, so on a non-loopback address we ask for a password even if the target does not.
+
+mod peer;
+pub mod startup;
+mod verifiers;
+
+use std::io;
+
+use bytes::Bytes;
+use pgwire::api::auth::sasl::scram::ScramServerAuth;
+use pgwire::messages::startup::Authentication;
+use postgres_protocol::authentication::sasl::{
+    SCRAM_SHA_256 as SCRAM, SCRAM_SHA_256_PLUS as SCRAM_PLUS,
+};
+use postgres_protocol::message::frontend;
+use tokio_postgres::error::SqlState;
+
+use self::peer::Challenge;
+pub use self::peer::Peer;
+use self::startup::Startup;
+use self::verifiers::LookupError;
+pub use self::verifiers::Verifiers;
+use super::Proxy;
+use crate::pg::frame::{Fields, Frame};
+use crate::pg::scram::{ClientExchange, Credential, Verifier};
+use crate::pg::{Diagnostic, quote_ident};
+
+/// Why a client did not get in.
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    /// Our own refusal, for the client to read.
+    #[error("{}", .0.message)]
+    Refused(Box<Diagnostic>),
+    /// The target's ErrorResponse, to be passed on.
+    #[error("{}", .0.diagnostic().message)]
+    Target(Frame),
+    /// The client left, as psql does before it prompts for a password.
+    #[error("{0}")]
+    Client(#[from] io::Error),
+}
+
+impl From<Diagnostic> for LoginError {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Refused(Box::new(diagnostic))
+    }
+}
+
+/// A backend that is ready for the client's first statement.
+pub struct Backend {
+    pub peer: Peer,
+    /// Its messages between AuthenticationOk and ReadyForQuery, and the latter.
+    pub greeting: Vec<Frame>,
+}
+
+/// Logs `client` in to the target. AuthenticationOk is left in the client's pending output.
+pub async fn log_in(
+    proxy: &Proxy,
+    client: &mut Peer,
+    startup: &Startup,
+    needs_password: bool,
+) -> Result<Backend, LoginError> {
+    let mut server = Peer::new(proxy.target.open().await.map_err(unreachable_target)?);
+    server.output.extend_from_slice(startup.packet());
+    let mut login = Login { proxy, client, server, role: startup.user() };
+    login.authenticate(needs_password).await?;
+    login.client.put_message(Authentication::Ok);
+
+    // A role that may not log in or connect is refused only now.
+    let mut greeting: Vec<Frame> = Vec::new();
+    while greeting.last().is_none_or(|frame| frame.tag != b'Z') {
+        greeting.push(login.next_from_target().await?);
+    }
+    Ok(Backend { peer: login.server, greeting })
+}
+
+struct Login<'a> {
+    proxy: &'a Proxy,
+    client: &'a mut Peer,
+    server: Peer,
+    role: String,
+}
+
+impl Login<'_> {
+    async fn authenticate(&mut self, needs_password: bool) -> Result<(), LoginError> {
+        let request = self.next_challenge().await?;
+        match Challenge::of(&request) {
+            Challenge::Ok if needs_password => match self.verifier().await? {
+                Some(verifier) => self.verify_client(verifier).await.map(drop),
+                None => Err(self.passwordless().into()),
+            },
+            Challenge::Ok => Ok(()),
+            Challenge::Password => {
+                self.client.put(&request);
+                let response = self.next_from_client().await?;
+                self.relay(response).await
+            }
+            Challenge::Scram { offers_binding } => self.scram(offers_binding).await,
+            _ => Err(unsupported_method().into()),
+        }
+    }
+
+    async fn scram(&mut self, offers_binding: bool) -> Result<(), LoginError> {
+        if self.client.is_tls() {
+            if let Some(verifier) = self.verifier().await? {
+                let credential = self.verify_client(verifier).await?;
+                return self.prove(credential, offers_binding).await;
+            }
+            if offers_binding && self.proxy.settings.ask_password_over_tls {
+                self.client.put_message(Authentication::CleartextPassword);
+                let response = self.next_from_client().await?;
+                let password = Fields(&response.body).text().ok_or_else(malformed)?;
+                let password = String::from_utf8_lossy(password).into_owned();
+                return self.prove(Credential::Password(password), true).await;
+            }
+        }
+        self.client.put_message(Authentication::SASL(vec![SCRAM.to_owned()]));
+        let response = self.next_from_client().await?;
+        // "y" says that the client could have bound the channel: the target would see an attack.
+        if offers_binding && client_first(&response)?.starts_with(b"y") {
+            return Err(self.cannot_bind().into());
+        }
+        self.relay(response).await
+    }
+
+    /// Passes the client's response on, and then the rest of the exchange.
+    async fn relay(&mut self, response: Frame) -> Result<(), LoginError> {
+        self.server.put(&response);
+        loop {
+            let request = self.next_challenge().await?;
+            let challenge = Challenge::of(&request);
+            if matches!(challenge, Challenge::Ok) {
+                return Ok(());
+            }
+            self.client.put(&request);
+            if !matches!(challenge, Challenge::ScramFinal(_)) {
+                let response = self.next_from_client().await?;
+                self.server.put(&response);
+            }
+        }
+    }
+
+    /// Runs SCRAM with the client, as its server.
+    async fn verify_client(&mut self, verifier: Verifier) -> Result<Credential, LoginError> {
+        let (scram, mechanisms) = match self.proxy.tls.as_ref().filter(|_| self.client.is_tls()) {
+            Some(tls) => (tls.scram.clone(), vec![SCRAM_PLUS.to_owned(), SCRAM.to_owned()]),
+            None => (ScramServerAuth::new(), vec![SCRAM.to_owned()]),
+        };
+        self.client.put_message(Authentication::SASL(mechanisms));
+        let response = self.next_from_client().await?;
+        let first = client_first(&response)?;
+        let (challenge, exchange) = scram
+            .on_client_first_message_with_secret(first, verifier.secret())
+            .map_err(|error| malformed().with_detail(error.to_string()))?;
+        self.client.put_message(Authentication::SASLContinue(challenge.clone().into()));
+
+        let last = self.next_from_client().await?.body;
+        let signature = exchange.on_client_final_message(&last).ok();
+        let credential = verifier.recover(first, &challenge, &last);
+        let (signature, credential) = signature.zip(credential).ok_or_else(|| {
+            let message = format!("password authentication failed for user \"{}\"", self.role);
+            Diagnostic::new(SqlState::INVALID_PASSWORD, message)
+        })?;
+        self.client.put_message(Authentication::SASLFinal(signature.into()));
+        Ok(credential)
+    }
+
+    /// Runs SCRAM with the target, as its client.
+    async fn prove(&mut self, credential: Credential, bind: bool) -> Result<(), LoginError> {
+        let binding = self.server.stream.peer_channel_binding().filter(|_| bind);
+        let mechanism = if binding.is_some() { SCRAM_PLUS } else { SCRAM };
+        let mut exchange = ClientExchange::new(credential, binding);
+        let first = exchange.first_message();
+        frontend::sasl_initial_response(mechanism, first.as_bytes(), &mut self.server.output)?;
+        let mut target_is_proven = false;
+        loop {
+            match Challenge::of(&self.next_challenge().await?) {
+                Challenge::ScramContinue(challenge) => {
+                    let proof = exchange.answer(&challenge).ok_or_else(unproven_target)?;
+                    frontend::sasl_response(proof.as_bytes(), &mut self.server.output)?;
+                }
+                Challenge::ScramFinal(last) => target_is_proven = exchange.accepts(&last),
+                Challenge::Ok if target_is_proven => return Ok(()),
+                _ => return Err(unproven_target().into()),
+            }
+        }
+    }
+
+    /// `None` if we lack the privilege.
+    async fn verifier(&self) -> Result<Option<Verifier>, LoginError> {
+        match self.proxy.verifiers.of(&self.role).await {
+            Ok(verifier) => Ok(Some(verifier)),
+            Err(LookupError::Forbidden) => Ok(None),
+            Err(error) => Err(unreachable_target(error)),
+        }
+    }
+
+    /// The target's next Authentication message. A NegotiateProtocolVersion is passed on.
+    async fn next_challenge(&mut self) -> Result<Frame, LoginError> {
+        loop {
+            match self.next_from_target().await? {
+                frame if frame.tag == b'R' => return Ok(frame),
+                frame => self.client.put(&frame),
+            }
+        }
+    }
+
+    async fn next_from_target(&mut self) -> Result<Frame, LoginError> {
+        let frame = self.server.next().await.map_err(unreachable_target)?;
+        if frame.tag == b'E' { Err(LoginError::Target(frame)) } else { Ok(frame) }
+    }
+
+    async fn next_from_client(&mut self) -> Result<Frame, LoginError> {
+        let frame = self.client.next().await?;
+        match frame.tag {
+            b'p' => Ok(frame),
+            b'X' => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+            _ => Err(malformed().into()),
+        }
+    }
+
+    fn grant(&self) -> String {
+        let role = quote_ident(self.proxy.target.user());
+        format!("GRANT SELECT ON pg_catalog.pg_authid TO {role}")
+    }
+
+    fn passwordless(&self) -> Diagnostic {
+        let message = format!("login without a password refused for user \"{}\"", self.role);
+        Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+            .with_detail("Freshgate listens on a non-loopback address, the target asks it for no password, and it may not read verifiers to check one itself.")
+            .with_hint(format!("Use scram-sha-256 in the target's pg_hba.conf, or run {} there, or set proxy.allow_passwordless = true.", self.grant()))
+    }
+
+    fn cannot_bind(&self) -> Diagnostic {
+        let message = "SCRAM channel binding cannot be relayed to the target";
+        Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+            .with_detail("Both legs use TLS, and Freshgate may not read verifiers to check the password itself.")
+            .with_hint(format!("Run {} on the target, or set proxy.ask_password_over_tls = true, or connect with channel_binding=disable.", self.grant()))
+    }
+}
+
+/// The SCRAM message inside a SASLInitialResponse.
+fn client_first(response: &Frame) -> Result<&[u8], LoginError> {
+    let mut fields = Fields(&response.body);
+    let first = fields.text().and_then(|_mechanism| fields.value()?);
+    first.ok_or_else(|| malformed().into())
+}
+
+fn malformed() -> Diagnostic {
+    Diagnostic::new(SqlState::PROTOCOL_VIOLATION, "malformed authentication message")
+}
+
+fn unsupported_method() -> Diagnostic {
+    let message = "the target asks for a login method that Freshgate cannot relay";
+    Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+        .with_hint("Use scram-sha-256, md5, password or ldap in the target's pg_hba.conf.")
+}
+
+fn unproven_target() -> Diagnostic {
+    let message = "the target did not prove that it knows the role's password";
+    Diagnostic::new(SqlState::CONNECTION_FAILURE, message)
+}
+
+fn unreachable_target(cause: impl std::fmt::Display) -> LoginError {
+    Diagnostic::new(SqlState::CONNECTION_FAILURE, "Freshgate cannot reach the target database")
+        .with_detail(format!("The cause: {cause}."))
+        .with_hint("Check that the server in --target is running.")
+        .into()
+}
+
+impl Backend {
+    /// The body of its BackendKeyData: the PID, then the secret.
+    pub fn key(&self) -> Bytes {
+        let frame = self.greeting.iter().find(|frame| frame.tag == b'K');
+        frame.map(|frame| Bytes::copy_from_slice(&frame.body)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,230 @@
+//! One direction of a relay: bytes come in, and each message is passed on, dropped or replaced.
+//!
+//! A decision about a message needs only its header, so a message of any size flows through in
+//! constant memory. Bytes that are passed on stay where they were read: the two buffers swap.
+
+use bytes::BytesMut;
+
+use crate::pg::frame::{Header, InvalidLength};
+
+/// The size of a buffer at rest.
+const SMALL_BYTES: usize = 4 * 1024;
+/// The size of a buffer under a stream, and how far reading may run ahead of writing.
+const LARGE_BYTES: usize = 64 * 1024;
+
+#[derive(Default)]
+pub struct Pipe {
+    /// Before `start` it is spent, before `cursor` it is to be passed on, after that undecided.
+    input: BytesMut,
+    start: usize,
+    cursor: usize,
+    /// How many bytes have been decided on since the beginning.
+    position: u64,
+    /// What is still to arrive of the last message decided on, and whether it is passed on.
+    remainder: usize,
+    passing: bool,
+    /// How many undecided bytes it takes to decide.
+    needed: usize,
+    /// Whether a read has filled its buffer since the connection was last at rest.
+    streaming: bool,
+    output: BytesMut,
+    written: usize,
+    /// Our own messages, waiting for the end of one that is half passed on.
+    deferred: BytesMut,
+}
+
+impl Pipe {
+    /// The header of the next message, once all of the last one has come.
+    pub fn header(&mut self) -> Result<Option<Header>, InvalidLength> {
+        self.streaming |= self.input.len() >= SMALL_BYTES;
+        if self.remainder > 0 {
+            self.consume(self.remainder, self.passing);
+            if self.remainder > 0 {
+                return Ok(None);
+            }
+            let deferred = std::mem::take(&mut self.deferred);
+            if !deferred.is_empty() {
+                self.inject().extend_from_slice(&deferred);
+            }
+        }
+        Header::peek(self.undecided())
+    }
+
+    /// What has arrived of the next message and those after it.
+    pub fn undecided(&self) -> &[u8] {
+        &self.input[self.cursor..]
+    }
+
+    /// Whether the next `count` bytes are here. If not, room is made for them.
+    pub fn has(&mut self, count: usize) -> bool {
+        self.needed = count;
+        self.undecided().len() >= count
+    }
+
+    /// The place of the next message in the stream.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Passes on the next `count` bytes, now or as they come.
+    pub fn pass(&mut self, count: usize) {
+        self.consume(count, true);
+    }
+
+    /// Drops the next `count` bytes, now or as they come.
+    pub fn discard(&mut self, count: usize) {
+        self.consume(count, false);
+    }
+
+    fn consume(&mut self, count: usize, passing: bool) {
+        let here = count.min(self.undecided().len());
+        if !passing {
+            self.commit();
+            self.start += here;
+        }
+        self.cursor += here;
+        self.position += here as u64;
+        (self.remainder, self.passing, self.needed) = (count - here, passing, 0);
+    }
+
+    /// Where to put whole messages of our own.
+    pub fn inject(&mut self) -> &mut BytesMut {
+        self.commit();
+        if self.remainder > 0 && self.passing { &mut self.deferred } else { &mut self.output }
+    }
+
+    /// Moves what is to be passed on to the output.
+    fn commit(&mut self) {
+        let passed = self.cursor - self.start;
+        if passed == 0 {
+            return;
+        }
+        if self.output.is_empty() && self.undecided().len() <= passed {
+            std::mem::swap(&mut self.input, &mut self.output);
+            self.input.extend_from_slice(&self.output[self.cursor..]);
+            self.output.truncate(self.cursor);
+            (self.written, self.cursor) = (self.start, 0);
+        } else {
+            self.output.extend_from_slice(&self.input[self.start..self.cursor]);
+        }
+        self.start = self.cursor;
+    }
+
+    /// Where to append what is read, unless the reader must hold off.
+    pub fn room(&mut self) -> Option<&mut BytesMut> {
+        self.commit();
+        let undecided = self.undecided().len();
+        if self.output.len() >= LARGE_BYTES || undecided >= self.needed.max(LARGE_BYTES) {
+            return None;
+        }
+        if self.start > 0 {
+            self.input.copy_within(self.start.., 0);
+            self.input.truncate(undecided);
+            (self.start, self.cursor) = (0, 0);
+        }
+        let size = if self.streaming { LARGE_BYTES } else { SMALL_BYTES };
+        self.input.reserve(size.checked_sub(undecided).filter(|n| *n > 0).unwrap_or(LARGE_BYTES));
+        Some(&mut self.input)
+    }
+
+    /// What there is to write.
+    pub fn outgoing(&mut self) -> &[u8] {
+        self.commit();
+        &self.output[self.written..]
+    }
+
+    pub fn wrote(&mut self, count: usize) {
+        self.written += count;
+        if self.written == self.output.len() {
+            self.output.clear();
+            self.written = 0;
+        }
+    }
+
+    /// Gives back large buffers that hold nothing.
+    pub fn shrink(&mut self) {
+        self.streaming = false;
+        if self.start == self.input.len() && self.input.capacity() > SMALL_BYTES {
+            (self.input, self.start, self.cursor) = (BytesMut::new(), 0, 0);
+        }
+        if self.output.is_empty() && self.output.capacity() > SMALL_BYTES {
+            self.output = BytesMut::new();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::pg::frame;
+
+    /// Drops messages whose tag is divisible by 3, and adds one of its own after each read.
+    fn relay(stream: &[u8], reads: &[usize], write_bytes: usize) -> Result<Vec<u8>, InvalidLength> {
+        let (mut pipe, mut out, mut rest) = (Pipe::default(), Vec::new(), stream);
+        for read in reads.iter().cycle() {
+            if rest.is_empty() && pipe.outgoing().is_empty() {
+                break;
+            }
+            if let Some(room) = pipe.room().filter(|_| !rest.is_empty()) {
+                room.extend_from_slice(rest.split_off(..*read.min(&rest.len())).unwrap());
+                frame::put(pipe.inject(), 0, &[b"ours"]);
+            }
+            while let Some(header) = pipe.header()? {
+                pipe.consume(header.frame_bytes(), header.tag % 3 != 0);
+            }
+            let count = pipe.outgoing().len().min(write_bytes);
+            out.extend_from_slice(&pipe.outgoing()[..count]);
+            pipe.wrote(count);
+            pipe.shrink();
+        }
+        Ok(out)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn messages_stay_whole_under_any_split(
+            messages in vec((any::<u8>(), vec(any::<u8>(), 0..300)), 0..20),
+            reads in vec(1..400usize, 1..8),
+            write_bytes in 1..2000usize,
+        ) {
+            let mut stream = BytesMut::new();
+            messages.iter().for_each(|(tag, body)| frame::put(&mut stream, *tag, &[body]));
+            let mut out = BytesMut::from(&relay(&stream, &reads, write_bytes).unwrap()[..]);
+            let mut arrived = Vec::new();
+            while let Some(frame) = frame::Frame::split_from(&mut out, 300).unwrap() {
+                arrived.extend((frame.tag != 0).then(|| (frame.tag, frame.body.to_vec())));
+            }
+            let passed: Vec<_> = messages.into_iter().filter(|(tag, _)| tag % 3 != 0).collect();
+            prop_assert_eq!(arrived, passed);
+            prop_assert!(out.is_empty());
+        }
+
+        #[test]
+        fn garbage_is_judged_alike_under_any_split(
+            garbage in vec(prop_oneof![Just(0), 0..8u8, any::<u8>()], 0..200),
+            reads in vec(1..20usize, 1..8),
+        ) {
+            let whole = relay(&garbage, &[usize::MAX], usize::MAX);
+            prop_assert_eq!(relay(&garbage, &reads, 7).is_ok(), whole.is_ok());
+        }
+    }
+
+    #[test]
+    fn a_writer_that_stalls_stops_the_reader() {
+        let mut pipe = Pipe::default();
+        pipe.pass(usize::MAX);
+        let mut taken = 0;
+        while let Some(room) = pipe.room() {
+            room.extend_from_slice(&[0; 1000]);
+            taken += 1000;
+            pipe.header().unwrap();
+            assert!(taken <= 2 * LARGE_BYTES);
+        }
+    }
+}

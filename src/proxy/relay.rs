@@ -1,0 +1,245 @@
+//! Moves bytes between a client, its session and its backend, in one task. A message that passes
+//! through costs one read and one write.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use postgres_protocol::message::frontend;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::error::SqlState;
+use tokio_util::sync::CancellationToken;
+
+use super::cancel::{self, Registration};
+use super::listener::FAREWELL;
+use super::login::{Backend, Peer};
+use super::session::{Cancel, Session};
+use super::socket::Socket;
+use super::{Proxy, hold, wire};
+use crate::freshness::Reader;
+use crate::pg::Diagnostic;
+use crate::pg::frame::{self, Fields};
+
+/// The most that a cancel request on its way to the target holds up the client's next statement.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long, the backend is told that its client is not idle.
+const LASTING_WAIT: Duration = Duration::from_millis(20);
+/// Reading this much SQL takes long enough to hold up the other tasks of a thread.
+const HEAVY_BYTES: usize = 1 << 20;
+
+/// Why a connection ends.
+pub enum End {
+    /// The client or the backend has closed it.
+    Closed,
+    Fatal(Box<Diagnostic>),
+}
+
+impl End {
+    fn fatal(error: impl Into<Diagnostic>) -> Self {
+        Self::Fatal(Box::new(error.into()))
+    }
+}
+
+pub struct Relay<'a> {
+    pub proxy: &'a Proxy,
+    pub session: Session,
+    pub reader: Arc<Reader>,
+    client: Socket,
+    backend: Socket,
+    backend_key: Bytes,
+    registration: Registration<'a>,
+    /// While a cancel request is on its way to the target, no request follows it.
+    cancelling: Option<BoxFuture<'a, ()>>,
+    /// Completes at the signal to stop, and after that at the end of the drain.
+    stop: BoxFuture<'static, ()>,
+    is_stopping: bool,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(
+        proxy: &'a Proxy,
+        client: Peer,
+        backend: Backend,
+        mut session: Session,
+        (role, address): (String, String),
+        stop: CancellationToken,
+    ) -> Self {
+        let backend_key = backend.key();
+        let backend_pid = Fields(&backend_key).u32().unwrap_or_default().cast_signed();
+        let registration = proxy.cancels.register(&backend_key);
+        session.up.room().expect("it is empty").extend_from_slice(&client.input);
+        session.down.inject().extend_from_slice(&client.output);
+        let greeting = session.down.room().expect("it is empty");
+        for message in &backend.greeting {
+            let body = if message.tag == b'K' { &registration.key } else { &message.body };
+            frame::put(greeting, message.tag, &[body]);
+        }
+        greeting.extend_from_slice(&backend.peer.input);
+        Self {
+            proxy,
+            session,
+            reader: Arc::new(Reader { backend_pid, role, client: address }),
+            client: Socket::new(client.stream),
+            backend: Socket::new(backend.peer.stream),
+            backend_key,
+            registration,
+            cancelling: None,
+            stop: stop.cancelled_owned().boxed(),
+            is_stopping: false,
+        }
+    }
+
+    pub async fn run(&mut self) {
+        let Err(end) = self.serve().await;
+        timeout(FAREWELL, Box::pin(self.close(end))).await.ok();
+    }
+
+    async fn serve(&mut self) -> Result<std::convert::Infallible, End> {
+        loop {
+            let reads = self.until(Session::take_reads).await?;
+            let outcome = hold::wait(self, reads).await?;
+            self.session.release(outcome);
+        }
+    }
+
+    /// Relays until `event` gives something.
+    pub async fn until<T>(
+        &mut self,
+        mut event: impl FnMut(&mut Session) -> Option<T>,
+    ) -> Result<T, End> {
+        poll_fn(|context| {
+            self.pump(context)?;
+            event(&mut self.session).map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))
+        })
+        .await
+    }
+
+    /// Relays while `wait` runs. `None` if a cancel request ends it.
+    pub async fn during<T>(&mut self, wait: impl Future<Output = T>) -> Result<Option<T>, End> {
+        let mut wait = pin!(wait);
+        let mut lasting = pin!(sleep(LASTING_WAIT).fuse());
+        poll_fn(|context| {
+            if let Poll::Ready(value) = wait.as_mut().poll(context) {
+                return Poll::Ready(Ok(Some(value)));
+            }
+            if lasting.as_mut().poll(context).is_ready() {
+                self.session.flush_backend();
+            }
+            self.pump(context)?;
+            if self.client.has_ended {
+                return Poll::Ready(Err(End::Closed));
+            }
+            if self.session.is_cancelled() { Poll::Ready(Ok(None)) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// Does all that can be done without blocking.
+    fn pump(&mut self, context: &mut Context) -> Result<(), End> {
+        loop {
+            let mut has_moved = self.backend.read(&mut self.session.down, context);
+            has_moved |= self.client.read(&mut self.session.up, context);
+            self.advance()?;
+            has_moved |= self.backend.write(&mut self.session.up, context).unwrap_or(false);
+            has_moved |= self.client.write(&mut self.session.down, context).or(Err(End::Closed))?;
+            if !has_moved && !self.poll_cancel(context) {
+                break;
+            }
+        }
+        if self.backend.has_ended && self.session.down.outgoing().is_empty() {
+            return Err(End::Closed);
+        }
+        // The backend answers what it has been sent, and then closes in turn.
+        if self.client.has_ended && !self.session.is_paused() && self.cancelling.is_none() {
+            self.backend.shut_down(&mut self.session.up, context);
+        }
+        if self.session.is_at_rest() {
+            self.session.shrink();
+        }
+        self.poll_stop(context)
+    }
+
+    fn advance(&mut self) -> Result<(), End> {
+        self.session.advance_replies().map_err(End::fatal)?;
+        if self.session.take_catalog_change() {
+            self.proxy.catalog.invalidate();
+        }
+        if self.cancelling.is_some() {
+            return Ok(());
+        }
+        let advanced = if self.session.up.undecided().len() < HEAVY_BYTES {
+            self.session.advance_requests()
+        } else {
+            tokio::task::block_in_place(|| self.session.advance_requests())
+        };
+        advanced.map_err(End::fatal)
+    }
+
+    /// True if a cancel request has begun or ended.
+    fn poll_cancel(&mut self, context: &mut Context) -> bool {
+        if let Some(cancelling) = &mut self.cancelling {
+            return cancelling.poll_unpin(context).map(|()| self.cancelling = None).is_ready();
+        }
+        let Poll::Ready(Some(request)) = self.registration.requests.poll_recv(context) else {
+            return false;
+        };
+        if self.session.cancel() == Cancel::Backend {
+            self.cancelling = Some(self.cancel_backend().map(|()| drop(request)).boxed());
+        }
+        true
+    }
+
+    fn cancel_backend(&self) -> impl Future<Output = ()> + use<'a> {
+        let (target, key) = (&self.proxy.target, self.backend_key.clone());
+        async move {
+            let sent = timeout(CANCEL_TIMEOUT, cancel::forward(target, &key)).await;
+            if let Err(error) = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()))
+            {
+                tracing::warn!(%error, "cannot pass a cancel request on to the target");
+            }
+        }
+    }
+
+    fn poll_stop(&mut self, context: &mut Context) -> Result<(), End> {
+        let seconds = self.proxy.settings.drain_seconds;
+        let error = |detail: String| {
+            let message = "terminating connection because Freshgate is shutting down";
+            End::fatal(Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_detail(detail))
+        };
+        while self.stop.poll_unpin(context).is_ready() {
+            if std::mem::replace(&mut self.is_stopping, true) {
+                return Err(error(format!("proxy.drain_seconds ({seconds}) has passed.")));
+            }
+            self.stop = sleep(Duration::from_secs(seconds.into())).boxed();
+        }
+        if self.is_stopping
+            && self.session.is_at_rest()
+            && !self.session.is_in_transaction()
+            && self.session.down.outgoing().is_empty()
+        {
+            return Err(error("No transaction was open.".into()));
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, end: End) -> io::Result<()> {
+        if let End::Fatal(error) = end {
+            wire::put_fatal(self.session.down.inject(), &error);
+            if self.session.cancel() == Cancel::Backend {
+                self.cancel_backend().await;
+            } else {
+                frontend::terminate(self.session.up.inject());
+                self.backend.stream.write_all(self.session.up.outgoing()).await.ok();
+            }
+            self.client.stream.write_all(self.session.down.outgoing()).await?;
+        }
+        self.client.stream.shutdown().await
+    }
+}

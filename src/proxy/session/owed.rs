@@ -1,0 +1,143 @@
+//! The replies that the backend still owes, oldest first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::state::Claim;
+use super::statement::{Assignment, Command, Name, Statement};
+use crate::pg::Diagnostic;
+
+/// A client that is this many replies ahead of the backend is not read from.
+const MAX_REPLIES: usize = 4096;
+/// The queue's size at rest.
+const RESTING_REPLIES: usize = 8;
+
+/// One reply, and what becomes true with it.
+pub struct Owed {
+    pub reply: Reply,
+    pub claim: Option<Claim>,
+    /// A SET that came in one Parse with the statement. It counts even if we refuse that.
+    pub set: Option<Assignment>,
+    /// Our error, to take the place of the stand-in's.
+    pub refusal: Option<Box<Diagnostic>>,
+}
+
+pub enum Reply {
+    Parse(Name, Arc<Statement>),
+    Bind,
+    /// With the statement, if the backend describes a stand-in for it.
+    Describe(Option<Arc<Statement>>),
+    /// With the name, if that of a prepared statement.
+    Close(Option<Name>),
+    Execute {
+        command: Command,
+        binary: bool,
+    },
+    /// One statement of a Query. A quiet one's CommandComplete is not passed on.
+    Statement {
+        command: Command,
+        quiet: bool,
+    },
+    /// The ReadyForQuery that ends a Query or a FunctionCall.
+    End,
+    /// The ReadyForQuery that answers a Sync.
+    Sync,
+}
+
+impl From<Reply> for Owed {
+    fn from(reply: Reply) -> Self {
+        Self { reply, claim: None, set: None, refusal: None }
+    }
+}
+
+impl Owed {
+    pub fn command(&self) -> Option<&Command> {
+        match &self.reply {
+            Reply::Execute { command, .. } | Reply::Statement { command, .. } => Some(command),
+            _ => None,
+        }
+    }
+
+    fn is_decisive(&self) -> bool {
+        self.set.is_some() || self.command().is_some_and(Command::is_decisive)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.reply, Reply::End | Reply::Sync)
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    replies: VecDeque<Owed>,
+    decisive: usize,
+    parses: usize,
+}
+
+/// What a name will stand for when the next message reaches the backend.
+pub enum Definition<'a> {
+    /// What it stands for now.
+    Unchanged,
+    /// This, or else that message is skipped.
+    Pending(&'a Arc<Statement>),
+    /// That depends on whether a Parse succeeds.
+    Undecided,
+}
+
+impl Queue {
+    pub fn push(&mut self, owed: impl Into<Owed>) {
+        let owed = owed.into();
+        self.decisive += usize::from(owed.is_decisive());
+        self.parses += usize::from(matches!(owed.reply, Reply::Parse(..)));
+        self.replies.push_back(owed);
+    }
+
+    pub fn pop_if(&mut self, test: impl FnOnce(&Owed) -> bool) -> Option<Owed> {
+        self.replies.front().filter(|owed| test(owed))?;
+        let owed = self.replies.pop_front()?;
+        self.decisive -= usize::from(owed.is_decisive());
+        self.parses -= usize::from(matches!(owed.reply, Reply::Parse(..)));
+        Some(owed)
+    }
+
+    pub fn front(&self) -> Option<&Owed> {
+        self.replies.front()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.replies.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.replies.len() >= MAX_REPLIES
+    }
+
+    /// Whether the register or a prepared statement's name hangs on a reply.
+    pub fn has_decisive(&self) -> bool {
+        self.decisive > 0
+    }
+
+    pub fn copies_in(&self) -> usize {
+        self.replies.iter().filter_map(Owed::command).filter(|c| c.traits.copies_in).count()
+    }
+
+    pub fn definition(&self, name: &Name) -> Definition<'_> {
+        let mut is_past_ready = false;
+        for owed in self.replies.iter().rev().take_while(|_| self.parses > 0) {
+            match &owed.reply {
+                Reply::Parse(parsed, _) if parsed == name && is_past_ready => {
+                    return Definition::Undecided;
+                }
+                Reply::Parse(parsed, statement) if parsed == name => {
+                    return Definition::Pending(statement);
+                }
+                _ => is_past_ready |= owed.is_ready(),
+            }
+        }
+        Definition::Unchanged
+    }
+
+    pub fn shrink(&mut self) {
+        self.replies.shrink_to(RESTING_REPLIES);
+    }
+}

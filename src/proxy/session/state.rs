@@ -1,0 +1,152 @@
+//! The register and the transaction, as the backend's replies have confirmed them.
+
+use std::sync::Arc;
+
+use super::statement::{Assignment, Command};
+use crate::freshness::Snapshot;
+use crate::sql::{Isolation, Kind, Period, RegisterValue, Transaction as Control};
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub register: Register,
+    pub transaction: Transaction,
+    /// Whether the user's last statement set the register.
+    pub just_set: bool,
+    /// Whether a transaction that may have changed the catalog has ended since this was cleared.
+    pub catalog_changed: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Register {
+    initial: Period,
+    /// `None` is the initial value, in both.
+    session: Option<Period>,
+    local: Option<Option<Period>>,
+}
+
+/// The open transaction, be it a block or an implicit one.
+#[derive(Clone, Default)]
+pub struct Transaction {
+    pub in_block: bool,
+    pub failed: bool,
+    /// `None` until a statement has named it or we have asked.
+    pub isolation: Option<Isolation>,
+    pub claim: Option<Claim>,
+    pub changed_catalog: bool,
+}
+
+/// That the transaction's first snapshot has been taken, or may have been.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// What was current then. `None` if nothing was waited for.
+    pub snapshot: Option<Arc<Snapshot>>,
+    /// A statement that failed, or was only parsed, may have left the snapshot to a later one.
+    pub is_certain: bool,
+}
+
+impl Register {
+    pub fn new(initial: Period) -> Self {
+        Self { initial, ..Self::default() }
+    }
+
+    /// The value that a statement has set, if it is in force.
+    pub fn explicit(&self) -> Option<Period> {
+        self.local.unwrap_or(self.session)
+    }
+
+    pub fn value(&self) -> Period {
+        self.explicit().unwrap_or(self.initial)
+    }
+
+    /// Whether it is above 0 now, or will be when the transaction ends.
+    pub fn may_be_on(&self) -> bool {
+        !self.value().is_zero() || !self.session.unwrap_or(self.initial).is_zero()
+    }
+}
+
+impl State {
+    pub fn assign(&mut self, Assignment { local, value }: Assignment) {
+        let value = match value {
+            RegisterValue::Period(period) => Some(period),
+            RegisterValue::Default => None,
+            RegisterValue::Parameter(_) => return,
+        };
+        if local {
+            self.register.local = Some(value);
+        } else {
+            (self.register.session, self.register.local) = (value, None);
+        }
+        self.just_set = true;
+    }
+
+    /// Only the first claim says what was current.
+    pub fn claim(&mut self, claim: Claim) {
+        let is_certain = claim.is_certain;
+        self.transaction.claim.get_or_insert(claim).is_certain |= is_certain;
+    }
+
+    /// Takes note of a statement that has succeeded.
+    pub fn complete(&mut self, command: &Command) {
+        self.transaction.changed_catalog |= command.traits.changes_catalog;
+        // Drivers put savepoints and deallocations between the user's statements.
+        self.just_set &= matches!(
+            command.kind,
+            Kind::Transaction(Control::Savepoint(_) | Control::Release(_))
+                | Kind::Deallocate { .. }
+        );
+        match &command.kind {
+            Kind::Transaction(control) => self.control(control),
+            Kind::ResetAll | Kind::DiscardAll => {
+                self.register = Register::new(self.register.initial)
+            }
+            kind => Assignment::of(kind).into_iter().for_each(|set| self.assign(set)),
+        }
+    }
+
+    /// Outside a block, VACUUM, CALL and their like may commit and begin anew, if sent on their own.
+    pub fn may_have_committed(&self, command: &Command) -> bool {
+        let is_query = command.kind == Kind::Data && !command.traits.changes_catalog;
+        command.traits.takes_snapshot && !is_query && !self.transaction.in_block
+    }
+
+    /// Forgets what only holds if the transaction is still the same.
+    pub fn doubt(&mut self) {
+        self.transaction.isolation = None;
+        self.transaction.claim.iter_mut().for_each(|claim| claim.is_certain = false);
+    }
+
+    fn control(&mut self, control: &Control) {
+        let transaction = &mut self.transaction;
+        match *control {
+            Control::Begin { isolation } => {
+                transaction.in_block = true;
+                transaction.isolation = isolation.or(transaction.isolation);
+            }
+            Control::Commit { chain } | Control::Rollback { chain } => {
+                self.end_transaction();
+                self.transaction.in_block = chain;
+            }
+            Control::Prepare => self.end_transaction(),
+            Control::RollbackTo(_) => transaction.failed = false,
+            Control::SetIsolation(isolation) => transaction.isolation = isolation,
+            Control::ImportSnapshot => {
+                transaction.claim = Some(Claim { snapshot: None, is_certain: true });
+            }
+            Control::Savepoint(_) | Control::Release(_) | Control::SetDefaultIsolation { .. } => {}
+        }
+    }
+
+    /// Takes note of ReadyForQuery.
+    pub fn ready(&mut self, status: u8) {
+        if status == b'I' {
+            self.end_transaction();
+        } else {
+            (self.transaction.in_block, self.transaction.failed) = (true, status == b'E');
+        }
+    }
+
+    fn end_transaction(&mut self) {
+        self.catalog_changed |= std::mem::take(&mut self.transaction).changed_catalog;
+        self.register.local = None;
+    }
+}

@@ -1,0 +1,157 @@
+//! What a session remembers of statements.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::pg::MAX_NAME_BYTES;
+use crate::sql::{self, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
+
+/// The name of a prepared statement or a portal, cut short as PostgreSQL cuts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name([u8; MAX_NAME_BYTES]);
+
+impl Name {
+    pub fn new(name: &[u8]) -> Self {
+        let (mut padded, length) = ([0; MAX_NAME_BYTES], name.len().min(MAX_NAME_BYTES));
+        padded[..length].copy_from_slice(&name[..length]);
+        Self(padded)
+    }
+}
+
+/// The protocol's Parse and SQL's PREPARE share one set of names.
+pub type Prepared = foldhash::HashMap<Name, Arc<Statement>>;
+
+/// What running a statement does to the session.
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub kind: Kind,
+    pub traits: Traits,
+    /// The statement that a PREPARE defines.
+    pub body: Option<Arc<Statement>>,
+}
+
+impl Command {
+    pub fn of(found: &sql::Statement, source: Source) -> Self {
+        let body = match &found.kind {
+            Kind::Prepare { body, .. } => {
+                let source = Source { text: &source.text[body.clone()], ..source };
+                // Only a query is valid here, which also keeps PREPAREs from nesting.
+                let query = source.statements().next().filter(|found| found.kind == Kind::Data);
+                Some(Arc::new(query.map_or_else(Statement::unknown, |q| Statement::of(&q, source))))
+            }
+            _ => None,
+        };
+        Self { kind: found.kind.clone(), traits: found.traits, body }
+    }
+
+    pub fn plain(kind: Kind, takes_snapshot: bool) -> Self {
+        Self { kind, traits: Traits { takes_snapshot, ..Traits::default() }, body: None }
+    }
+
+    /// Whether later decisions must wait for its outcome even while the register is 0.
+    pub fn is_decisive(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::SetRegister { .. } | Kind::ResetAll | Kind::DiscardAll | Kind::Prepare { .. }
+        )
+    }
+
+    pub fn ends_transaction(&self) -> bool {
+        use Transaction::{Commit, Prepare, Rollback};
+        matches!(self.kind, Kind::Transaction(Commit { .. } | Rollback { .. } | Prepare))
+    }
+}
+
+/// A statement, as far as a wait for it is concerned.
+#[derive(Debug)]
+pub struct Statement {
+    pub command: Command,
+    pub reads: Reads,
+    pub hint: Option<Period>,
+    /// A SET of the register that came before it in the same Parse.
+    pub leading_set: Option<Assignment>,
+    /// The parameters' types, if the register is involved.
+    pub parameter_types: Vec<u32>,
+}
+
+/// How to learn which tables a statement reads.
+#[derive(Debug)]
+pub enum Reads {
+    Nothing,
+    Shape(Shape),
+    /// A FunctionCall, by OID.
+    Function(u32),
+    /// The text may have been read under the wrong syntax.
+    Doubtful,
+    /// We never saw it prepared.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Assignment {
+    pub local: bool,
+    pub value: RegisterValue,
+}
+
+impl Assignment {
+    pub fn of(kind: &Kind) -> Option<Self> {
+        match *kind {
+            Kind::SetRegister { local, value: Ok(value) } => Some(Self { local, value }),
+            _ => None,
+        }
+    }
+}
+
+impl Statement {
+    pub fn of(found: &sql::Statement, source: Source) -> Self {
+        let reads = match found.kind {
+            Kind::Data | Kind::Execute { .. } if source.is_doubtful => Reads::Doubtful,
+            Kind::Data | Kind::Execute { .. } => {
+                Reads::Shape(Shape::of(&source.text[found.range.clone()], source.syntax))
+            }
+            _ => Reads::Nothing,
+        };
+        let hint = found.hint.as_ref().and_then(|hint| hint.as_ref().ok().copied());
+        Self { hint, ..Self::new(Command::of(found, source), reads) }
+    }
+
+    pub fn new(command: Command, reads: Reads) -> Self {
+        Self { command, reads, hint: None, leading_set: None, parameter_types: Vec::new() }
+    }
+
+    pub fn unknown() -> Self {
+        Self::new(Command::plain(Kind::Data, true), Reads::Unknown)
+    }
+
+    /// Whether Parse, Describe or Bind is sure to take the snapshot, rather than Execute.
+    pub fn takes_snapshot_early(&self) -> bool {
+        self.command.kind == Kind::Data && self.command.traits.returns_rows
+    }
+}
+
+/// The text of a Query or a Parse, and how to read it.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub text: &'a [u8],
+    pub syntax: Syntax,
+    pub is_doubtful: bool,
+}
+
+impl Source<'_> {
+    pub fn statements(&self) -> impl Iterator<Item = sql::Statement> {
+        sql::statements(self.text, self.syntax)
+    }
+
+    /// The text with some ranges replaced. Padding keeps errors' positions true.
+    pub fn rewrite<'r>(&self, edits: impl IntoIterator<Item = (Range<usize>, &'r str)>) -> Vec<u8> {
+        let (mut out, mut copied) = (Vec::with_capacity(self.text.len()), 0);
+        for (range, replacement) in edits {
+            out.extend_from_slice(&self.text[copied..range.start]);
+            out.extend_from_slice(replacement.as_bytes());
+            out.resize(out.len() + range.len().saturating_sub(replacement.len()), b' ');
+            copied = range.end;
+        }
+        out.extend_from_slice(&self.text[copied..]);
+        out
+    }
+}

@@ -1,0 +1,57 @@
+//! What the operator can set about the proxy.
+
+use serde::Deserialize;
+
+use crate::sql::Period;
+
+/// The `[proxy]` section.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Clients served at once. Console sessions and cancel requests do not count.
+    pub max_connections: u32,
+    /// Time from connecting to being logged in.
+    pub login_timeout_seconds: u32,
+    /// Size of a start-up packet.
+    pub max_startup_bytes: u32,
+    /// Size of a message that holds SQL text. Parameters, results and COPY data have no limit.
+    pub max_statement_bytes: u32,
+    /// Time that open transactions get to finish at shutdown.
+    pub drain_seconds: u32,
+    /// Refuse clients that do not use TLS.
+    pub require_tls: bool,
+    /// On a non-loopback address, let a client in without a password if the target does.
+    pub allow_passwordless: bool,
+    /// With TLS on both legs and no right to read verifiers, ask the client for its password.
+    pub ask_password_over_tls: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_connections: 1000,
+            login_timeout_seconds: 60,
+            max_startup_bytes: 10_000,
+            max_statement_bytes: 128 << 20,
+            drain_seconds: 8,
+            require_tls: false,
+            allow_passwordless: false,
+            ask_password_over_tls: false,
+        }
+    }
+}
+
+/// How the register behaves on every connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RegisterSettings {
+    /// The value that a connection begins with, unless a connection option gives one.
+    pub waitfordata: Period,
+    /// Whether a read of no table sleeps for the whole period.
+    pub tableless_delay: bool,
+}
+
+impl Default for RegisterSettings {
+    fn default() -> Self {
+        Self { waitfordata: Period::default(), tableless_delay: true }
+    }
+}
