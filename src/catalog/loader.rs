@@ -38,7 +38,7 @@ enum LoadError {
     Connect(#[from] ConnectError),
     #[error("{}", describe_error(.0))]
     Query(#[from] tokio_postgres::Error),
-    #[error("no answer within catalog.lookup_timeout_ms")]
+    #[error("no answer within catalog.lookup_timeout_milliseconds")]
     Timeout(#[from] tokio::time::error::Elapsed),
 }
 

@@ -40,7 +40,7 @@ use self::store::Store;
 use self::walk::{Context, Walk};
 use crate::freshness::{Gate, Scope};
 use crate::pg::{Endpoint, TablePattern};
-use crate::sql::{Reads, Shape};
+use crate::sql::{Reads, Shape, Unreadable};
 
 /// The target's catalog, as far as reads have needed it.
 pub struct Catalog {
@@ -74,7 +74,8 @@ impl Catalog {
     ) -> Arc<Self> {
         verdict::describe_metrics();
         let share = ((settings.cache_megabytes.get() as usize) << 20) / 3;
-        let lookup_timeout = Duration::from_millis(settings.lookup_timeout_ms.get().into());
+        let lookup_timeout =
+            Duration::from_millis(settings.lookup_timeout_milliseconds.get().into());
         let store = Arc::new(Store::new(Arc::clone(&gate), share));
         let (requests, queue) = mpsc::channel(loader::QUEUE_LENGTH);
         let loader = Loader { target, store: Arc::clone(&store), timeout: lookup_timeout };
@@ -146,11 +147,7 @@ impl Catalog {
             self.in_time(self.ask(|reply| Request::Decode { text, encoding, reply })).await?
         };
         let analysis = match text {
-            // Parsing a large statement must not hold up a thread that relays traffic.
-            Some(text) => match tokio::task::spawn_blocking(move || Reads::of(&text)).await {
-                Ok(reads) => reads.map(Arc::new).map_err(Reason::from),
-                Err(_panic) => Err(Reason::Unparsed),
-            },
+            Some(text) => analyse_apart(text).await?.map(Arc::new).map_err(Reason::from),
             None => Err(Reason::Encoding),
         };
         let size = shape.size() + analysis.as_ref().map_or(0, |reads| reads.size());
@@ -187,4 +184,15 @@ impl Catalog {
         let outcome = tokio::time::timeout(self.lookup_timeout, lookup).await;
         outcome.ok().flatten().ok_or(Reason::CatalogUnavailable)
     }
+}
+
+/// Runs the analysis on a thread of its own, where it has the stack that it needs, holds up no
+/// traffic, and cannot take a connection down with a panic in the parser.
+async fn analyse_apart(shape: String) -> Result<Result<Reads, Unreadable>, Reason> {
+    let (reply, answer) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("sql-analysis".into());
+    let started =
+        thread.stack_size(Reads::STACK_BYTES).spawn(move || reply.send(Reads::of(&shape)));
+    started.map_err(|_| Reason::Unparsed)?;
+    Ok(answer.await.unwrap_or(Err(Unreadable::Unparsed)))
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 /// A session's schemas in the order of search, with the implicit and the temporary one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SearchPath(Arc<[String]>);
+pub struct SearchPath {
+    schemas: Arc<[String]>,
+    includes_hidden: bool,
+}
 
 impl SearchPath {
     /// Asks a session for its path. Only the server knows what `$user` means and which schemas the
@@ -17,16 +20,27 @@ impl SearchPath {
     /// Reads the one value that [`Self::QUERY`] returns.
     pub fn from_reply(value: &[u8]) -> Option<Self> {
         let schemas = value.split(|&byte| byte == b',').map(from_hex);
-        schemas.collect::<Option<_>>().map(Self)
+        Some(Self { schemas: schemas.collect::<Option<_>>()?, includes_hidden: false })
+    }
+
+    /// The path for a statement that was prepared earlier. PostgreSQL does not plan it again when a
+    /// new table comes to hide the one that it reads, so every namesake on the path counts.
+    #[must_use]
+    pub fn for_prepared(&self) -> Self {
+        Self { schemas: Arc::clone(&self.schemas), includes_hidden: true }
+    }
+
+    pub(super) fn includes_hidden(&self) -> bool {
+        self.includes_hidden
     }
 
     /// The bytes that it holds on the heap.
     pub(super) fn size(&self) -> usize {
-        self.0.iter().map(|schema| size_of::<String>() + schema.len()).sum()
+        self.schemas.iter().map(|schema| size_of::<String>() + schema.len()).sum()
     }
 
     pub(super) fn schemas(&self) -> &[String] {
-        &self.0
+        &self.schemas
     }
 }
 

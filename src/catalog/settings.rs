@@ -15,7 +15,7 @@ pub struct Settings {
     /// The memory for what is remembered of statements and of the target's catalog.
     pub cache_megabytes: NonZeroU32,
     /// How long a read may wait for the target's catalog before it waits for all tables instead.
-    pub lookup_timeout_ms: NonZeroU32,
+    pub lookup_timeout_milliseconds: NonZeroU32,
 }
 
 impl Default for Settings {
@@ -23,7 +23,7 @@ impl Default for Settings {
         Self {
             tableless_functions: Vec::new(),
             cache_megabytes: const { NonZeroU32::new(64).unwrap() },
-            lookup_timeout_ms: const { NonZeroU32::new(1000).unwrap() },
+            lookup_timeout_milliseconds: const { NonZeroU32::new(1000).unwrap() },
         }
     }
 }

@@ -6,13 +6,18 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::facts::{Edge, FIRST_USER_OID, Fact, Function, Key, Object, Oid, Relation, Role};
+use super::facts::{
+    Edge, FIRST_USER_OID, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
+};
 use super::store::{Known, Store};
 use super::verdict::Stamp;
 use super::{Reason, Resolution, SearchPath, Verdict, hazard, trust};
 use crate::freshness::{Gate, Scope, TableId};
 use crate::pg::{TableName, TablePattern};
 use crate::sql::{Access, Call, Name, Notation, Reads};
+
+/// Stands for the OID of a table that the engine has registered and is yet to create.
+const NO_OID: Oid = Oid::MAX;
 
 /// What a walk works from.
 #[derive(Clone, Copy)]
@@ -145,32 +150,35 @@ impl<'a> Walk<'a> {
     fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
         let found = match (name.schema.as_ref(), self.context.path) {
             (Some(schema), _) if schema != "pg_temp" => {
-                self.first_in(std::slice::from_ref(schema), &name.name, access)?
+                self.search(std::slice::from_ref(schema), &name.name, access)?
             }
-            (None, Some(path)) => self.first_in(path.schemas(), &name.name, access)?,
+            (None, Some(path)) => self.search(path.schemas(), &name.name, access)?,
             _ => self.all_named(name, access)?,
         };
         if found { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
     }
 
-    fn first_in(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
+    fn search(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
         let key = |schema: &String| {
             Key::RelationsNamed(Name { schema: Some(schema.clone()), name: name.to_owned() })
         };
         let facts: Vec<_> = schemas.iter().map(|schema| self.fact(key(schema))).collect();
+        let mut found = false;
         for (schema, fact) in schemas.iter().zip(facts) {
             if let Some(relation) = fact?.relations.first() {
                 self.relation(relation, access);
-                return Ok(true);
-            }
-            // The engine may be about to create it.
-            if let Some(table) = self.context.gate.table_at(Oid::MAX, &TableName::new(schema, name))
+                found = true;
+            } else if let Some(table) =
+                self.context.gate.table_at(NO_OID, &TableName::new(schema, name))
             {
                 self.tables.insert(table);
-                return Ok(true);
+                found = true;
+            }
+            if found && !self.context.path.is_some_and(SearchPath::includes_hidden) {
+                break;
             }
         }
-        Ok(false)
+        Ok(found)
     }
 
     /// Without the session's path, a name may mean any relation that has it.
@@ -275,19 +283,28 @@ impl<'a> Walk<'a> {
 
     /// Comes last, when all that the statement touches is known.
     fn check_hazards(&mut self) -> Result<(), Stop> {
-        let hazards = self.fact(Key::Hazards)?;
-        let reads = self.context.reads;
-        let possible = hazards.hazards.iter().filter(|hazard| hazard::is_possible(hazard, reads));
-        let carriers = |hazard: &'_ super::facts::Hazard| hazard.needs_type.map(Key::Carriers);
-        let possible: Vec<_> =
-            possible.map(|h| (h, carriers(h).map(|key| self.fact(key)))).collect();
-        for (hazard, carriers) in possible {
-            let touched =
-                hazard::Touched { reads, relations: &self.relations, objects: &self.objects };
-            if touched.sets_off(hazard, carriers.transpose()?.as_deref()) {
-                self.add_function(hazard.function);
-            }
+        let (fact, reads) = (self.fact(Key::Hazards)?, self.context.reads);
+        let possible = fact.hazards.iter().filter(|hazard| hazard::is_possible(hazard, reads));
+        // Every one is tried, so that the facts which they lack are fetched together.
+        let outcomes: Vec<_> = possible.map(|hazard| self.check_hazard(hazard)).collect();
+        outcomes.into_iter().collect()
+    }
+
+    fn check_hazard(&mut self, hazard: &Hazard) -> Result<(), Stop> {
+        let listed = self.context.tableless_functions;
+        let is_trusted =
+            |function| trust::is_harmless(function) || trust::is_listed(function, listed);
+        let fact = self.fact(Key::Function(hazard.function))?;
+        if fact.functions.iter().any(is_trusted) {
+            return Ok(());
         }
-        self.take_steps()
+        let carriers = hazard.needs_type.map(|oid| self.fact(Key::Carriers(oid))).transpose()?;
+        let touched = hazard::Touched {
+            reads: self.context.reads,
+            relations: &self.relations,
+            objects: &self.objects,
+        };
+        let is_set_off = touched.sets_off(hazard, carriers.as_deref());
+        if is_set_off { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
     }
 }

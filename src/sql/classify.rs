@@ -23,7 +23,8 @@ pub struct Survey {
     selects_into: bool,
     from_stdin: bool,
     sets_config: bool,
-    no_data_ends_at: usize,
+    with_no_ends_at: usize,
+    with_no_data_ends_at: usize,
 }
 
 impl Survey {
@@ -41,7 +42,10 @@ impl Survey {
             4 if word.is("into") => {
                 self.selects_into |= is_keyword() && !previous.is_any(&["insert", "merge"]);
             }
-            4 if word.is("data") && previous.is("no") => self.no_data_ends_at = word.end(),
+            2 if word.is("no") && previous.is("with") => self.with_no_ends_at = word.end(),
+            4 if word.is("data") && previous.end() == self.with_no_ends_at => {
+                self.with_no_data_ends_at = word.end();
+            }
             // After FROM, PostgreSQL takes either word to mean the client.
             5 | 6 if depth == 0 && word.is_any(&["stdin", "stdout"]) => {
                 self.from_stdin |= previous.is("from");
@@ -81,7 +85,7 @@ pub fn classify(
         Some(kind) => kind,
         None => {
             let mut cursor = Cursor::new(text, code, syntax);
-            let core = wrapper::unwrap(&mut cursor, survey.no_data_ends_at == text.len());
+            let core = wrapper::unwrap(&mut cursor, survey.with_no_data_ends_at == text.len());
             if first.is("declare") && hint.is_none() {
                 // Drivers that fetch through a cursor put its declaration before the user's text.
                 hint = register::hint(text, cursor.offset()..text.len(), syntax);
@@ -115,7 +119,11 @@ fn session(cursor: &mut Cursor, traits: &mut Traits) -> Option<Kind> {
             return names_register(cursor).then_some(Kind::ValuesRegister);
         }
         b"begin" | b"start" => return Some(control(transaction::begin(cursor))),
-        b"commit" | b"end" => return Some(control(transaction::commit(cursor))),
+        b"commit" | b"end" => {
+            // The transaction that COMMIT PREPARED ends may have run DDL.
+            traits.changes_catalog = cursor.clone().eat("prepared");
+            return Some(control(transaction::commit(cursor)));
+        }
         b"rollback" | b"abort" => return Some(control(transaction::rollback(cursor))),
         b"savepoint" => return Some(control(cursor.name().map(Transaction::Savepoint))),
         b"release" => return Some(control(transaction::release(cursor))),

@@ -14,6 +14,8 @@ mod shape;
 mod split;
 mod statement;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod wrapper;
 

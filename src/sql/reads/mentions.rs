@@ -46,38 +46,37 @@ pub enum Notation {
 
 /// Adds to `reads` what `nodes` mention, apart from the paths whose ids are in `tables`.
 pub fn collect(nodes: &[Node], tables: &BTreeSet<usize>, reads: &mut Reads) {
-    let mut collector = Collector { tables, reads, has_function_in_from: false };
+    let mut collector =
+        Collector { tables, reads, columns: Vec::new(), function_aliases: BTreeSet::new() };
     collector.level(nodes, false);
-    if collector.has_function_in_from {
+    for (qualifier, column) in std::mem::take(&mut collector.columns) {
         // The alias of a function in FROM can stand for a plain value, not only for a row.
-        let widen = |call: Call| match call.notation {
-            Notation::Column => Call { notation: Notation::Field, ..call },
-            _ => call,
-        };
-        reads.calls = std::mem::take(&mut reads.calls).into_iter().map(widen).collect();
+        let of_value = collector.function_aliases.contains(qualifier);
+        collector.call(None, column, if of_value { Notation::Field } else { Notation::Column });
     }
 }
 
 struct Collector<'a> {
     tables: &'a BTreeSet<usize>,
     reads: &'a mut Reads,
-    has_function_in_from: bool,
+    /// The two parts of each `t.c`.
+    columns: Vec<(&'a str, &'a str)>,
+    function_aliases: BTreeSet<&'a str>,
 }
 
-impl Collector<'_> {
-    fn level(&mut self, nodes: &[Node], mut at_from_item: bool) {
+impl<'a> Collector<'a> {
+    fn level(&mut self, nodes: &'a [Node], mut at_from_item: bool) {
         let mut after_from = false;
         for (at, node) in nodes.iter().enumerate() {
             let next = nodes.get(at + 1);
             match node {
                 Node::Path(path) if self.tables.contains(&path.id) => {}
                 Node::Path(path) => {
-                    let is_clause = node.is_any(&["select", "with", "values", "lateral", "only"]);
-                    let is_called = matches!(next, Some(Node::Parentheses(_)));
-                    let is_bare = node.is_any(&super::scan::BARE_FUNCTIONS);
-                    self.has_function_in_from |=
-                        at_from_item && !is_clause && (is_called || is_bare);
-                    self.path(node, path, is_called);
+                    if at_from_item && !node.is_any(&["select", "with", "lateral", "only"]) {
+                        self.function_in_from(&nodes[at..]);
+                    }
+                    let has_list = matches!(next, Some(Node::Parentheses(_)));
+                    self.path(node, path, has_list && !self.is_alias(&nodes[..at]));
                 }
                 Node::Field(name) => self.call(None, name, Notation::Field),
                 Node::Parentheses(inside) => self.level(inside, at_from_item),
@@ -95,15 +94,34 @@ impl Collector<'_> {
         }
     }
 
-    fn path(&mut self, node: &Node, path: &Path, is_called: bool) {
+    /// Notes every name by which the item can go. Its longest form is
+    /// `ROWS FROM (…) WITH ORDINALITY AS alias`.
+    fn function_in_from(&mut self, item: &'a [Node]) {
+        let item = item.iter().take(7).take_while(|node| !node.is_comma() && !node.is("join"));
+        self.function_aliases.extend(item.filter_map(|node| match node {
+            Node::Path(path) => path.parts.last().map(String::as_str),
+            _ => None,
+        }));
+    }
+
+    /// Whether a name that comes after `before` stands where no expression can begin.
+    fn is_alias(&self, before: &[Node]) -> bool {
+        match before {
+            [.., word, Node::Parentheses(_)] => !word.is_any(&["on", "operator"]),
+            [.., last @ Node::Path(path)] => last.is("as") || self.tables.contains(&path.id),
+            _ => false,
+        }
+    }
+
+    fn path(&mut self, node: &Node, path: &'a Path, is_called: bool) {
         let Name { schema, name } = path.name();
         let keyword = node.keyword().unwrap_or_default();
         if is_called && !NEVER_FUNCTIONS.contains(&keyword) {
             self.reads.has_errand |= is_housekeeping(&name);
             self.reads.casts |= name.contains("populate_record");
             self.call(schema, &name, Notation::Function);
-        } else if schema.is_some() {
-            self.call(None, &name, Notation::Column);
+        } else if let [.., qualifier, column] = path.parts.as_slice() {
+            self.columns.push((qualifier, column));
         }
         self.reads.casts |= keyword == "cast";
         self.reads.has_errand |= HOUSEKEEPING_WORDS.contains(&name.as_str());

@@ -51,7 +51,11 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// Analyses the text of a [`super::Shape`], in bounded time and stack.
+    /// The stack that [`Self::of`] must be given. sqlparser limits only some of its recursion, so
+    /// this allows for a large frame for each token that it may be handed verbatim.
+    pub const STACK_BYTES: usize = 32 << 20;
+
+    /// Analyses the text of a [`super::Shape`].
     pub fn of(shape: &str) -> Result<Self, Unreadable> {
         let mut cursor = Cursor::new(shape.as_bytes(), 0, Syntax::default());
         // The classifier has dealt with statements that end in WITH NO DATA.
@@ -99,7 +103,7 @@ impl Reads {
 
         let second_try = || {
             // An outline hides typing mistakes, and `SELECT * FORM t` must not sleep as table-less.
-            let has_substance = self.has_errand || !found.tables.is_empty();
+            let has_substance = self.has_errand || found.has_from_list || !found.tables.is_empty();
             has_substance.then(|| parse::confirm(outline::of(query)?, &found.tables)).flatten()
         };
         let hidden = parse::confirm_verbatim(query, &found.tables).or_else(second_try);

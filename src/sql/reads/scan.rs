@@ -7,6 +7,8 @@
 use super::Access;
 use super::tree::{Node, Path, is_comparison};
 
+const READ: Access = Access::READ;
+
 /// The reserved words that end a FROM list and may be followed by commas of their own.
 const AFTER_FROM_LIST: [&str; 8] =
     ["where", "group", "having", "window", "order", "select", "returning", "do"];
@@ -19,8 +21,12 @@ pub const BARE_FUNCTIONS: [&str; 12] = [
     "system_user", "user",
 ];
 
-/// The reserved words that can follow a keyword or a parenthesis that might have led to a table.
-const NEVER_TABLES: [&str; 7] = ["select", "with", "table", "from", "where", "as", "returning"];
+/// The reserved words that can follow a parenthesis, or a column's label that looks like a keyword.
+#[rustfmt::skip]
+const NEVER_TABLES: [&str; 14] = [
+    "select", "with", "table", "from", "where", "into", "as", "union", "intersect", "except",
+    "order", "group", "limit", "returning",
+];
 
 pub struct Table<'a> {
     pub path: &'a Path,
@@ -32,6 +38,7 @@ pub struct Found<'a> {
     pub tables: Vec<Table<'a>>,
     /// The statement is a `SELECT INTO`.
     pub stores_rows: bool,
+    pub has_from_list: bool,
 }
 
 pub fn tables(query: &[Node]) -> Found<'_> {
@@ -40,34 +47,33 @@ pub fn tables(query: &[Node]) -> Found<'_> {
     found
 }
 
-/// The words seen so far between one pair of brackets.
+/// What has been seen so far between one pair of brackets.
 #[derive(Default)]
 struct Level {
-    select: bool,
-    update: bool,
-    delete: bool,
-    merge: bool,
+    /// The latest verb. A SELECT can follow an INSERT, but no other verb follows any.
+    verb: Option<Verb>,
     in_from_list: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    Merge,
 }
 
 impl<'a> Found<'a> {
     /// `expected` says that a table may come first, and how it would be used.
     fn level(&mut self, nodes: &'a [Node], mut expected: Option<Access>) {
         let mut level = Level::default();
-        let has_pair = |a, b| nodes.windows(2).any(|pair| pair[0].is(a) && pair[1].is(b));
-        let mut insert = Access::INSERT;
-        if has_pair("on", "conflict") {
-            insert = insert.and(Access::READ);
-        }
-        if has_pair("do", "update") {
-            insert = insert.and(Access::UPDATE);
-        }
         for (at, node) in nodes.iter().enumerate() {
-            let here = expected.take();
-            match (node, here) {
-                (Node::Path(_), Some(access)) if node.is("only") => {
+            match (node, expected.take()) {
+                (_, Some(access)) if node.is("only") => {
                     expected = Some(access.without(Access::DESCEND));
                 }
+                (_, Some(access)) if node.is("lateral") => expected = Some(access),
                 (Node::Path(path), Some(access)) if is_table(node, nodes.get(at + 1), access) => {
                     self.tables.push(Table { path, access });
                 }
@@ -78,63 +84,62 @@ impl<'a> Found<'a> {
                     self.level(inside, (!is_columns).then_some(access));
                 }
                 (Node::Parentheses(inside) | Node::Brackets(inside), _) => self.level(inside, None),
-                (Node::Path(_), Some(_)) if node.is("lateral") => expected = here,
-                (Node::Mark(b','), _) if level.in_from_list => expected = Some(Access::READ),
-                _ => {}
-            }
-            if let Some(keyword) = node.keyword() {
-                expected = self.after(keyword, nodes, at, &mut level, insert).or(expected);
+                (Node::Mark(b','), _) if level.in_from_list => expected = Some(READ),
+                _ => expected = self.after_keyword(nodes, at, &mut level),
             }
         }
     }
 
     /// Takes note of the keyword at `nodes[at]`, and says whether a table may follow it.
-    fn after(
-        &mut self,
-        keyword: &str,
-        nodes: &[Node],
-        at: usize,
-        level: &mut Level,
-        insert: Access,
-    ) -> Option<Access> {
-        let follows = |words: &[&str]| nodes[..at].last().is_some_and(|node| node.is_any(words));
+    fn after_keyword(&mut self, nodes: &[Node], at: usize, level: &mut Level) -> Option<Access> {
+        let (keyword, previous) = (nodes[at].keyword()?, nodes[..at].last());
+        let follows = |words: &[&str]| previous.is_some_and(|node| node.is_any(words));
         let is_locking = keyword == "for" && !follows(&["collation"]);
         if is_locking || (AFTER_FROM_LIST.contains(&keyword) && !follows(&["within"])) {
             level.in_from_list = false;
         }
-        match keyword {
-            "select" => level.select = true,
-            "delete" => level.delete = true,
-            "from" if is_comparison(nodes, at) => {}
-            "from" if follows(&["delete"]) && !level.select => {
-                level.in_from_list = level.update;
-                return Some(Access::READ.and(Access::DELETE));
+        // UPDATE is not reserved: it can be the name of a WITH query, a column or a row lock.
+        let begins_statement = previous.is_none_or(|previous| {
+            nodes[0].is("with") && !previous.is_comma() && !follows(&["with", "recursive", "for"])
+        });
+        let (verb, access) = match (keyword, level.verb) {
+            ("select", _) => (Verb::Select, None),
+            ("update", None) if begins_statement => (Verb::Update, Some(Access::UPDATE.and(READ))),
+            ("from", None) if follows(&["delete"]) => {
+                (Verb::Delete, Some(Access::DELETE.and(READ)))
             }
+            ("into", None) if follows(&["merge"]) => (Verb::Merge, Some(Access::WRITE.and(READ))),
+            ("into", None) => (Verb::Insert, Some(insertion(nodes))),
+            ("into", Some(verb)) => {
+                self.stores_rows = true;
+                (verb, None)
+            }
+            ("from", _) if is_comparison(nodes, at) => return None,
             // Without a verb before it, FROM belongs to a function such as `extract`.
-            "from" if level.select || level.update => {
-                level.in_from_list = true;
-                return Some(Access::READ);
+            ("from", Some(verb)) | ("using", Some(verb @ Verb::Delete)) => {
+                (level.in_from_list, self.has_from_list) = (true, true);
+                (verb, Some(READ))
             }
-            "using" if level.delete || level.merge => {
-                level.in_from_list |= !level.merge;
-                return Some(Access::READ);
+            ("table", Some(Verb::Select))
+                if follows(&["into", "temp", "temporary", "unlogged"]) =>
+            {
+                return None;
             }
-            "join" => return Some(Access::READ),
-            "update" if !level.select && !follows(&["for", "do", "then"]) => {
-                level.update = true;
-                return Some(Access::READ.and(Access::UPDATE));
-            }
-            "into" if level.select => self.stores_rows = true,
-            "into" if follows(&["merge"]) => {
-                level.merge = true;
-                return Some(Access::READ.and(Access::WRITE));
-            }
-            "into" => return Some(insert),
-            "table" if level.select && follows(&["into", "temp", "temporary", "unlogged"]) => {}
-            "table" => return Some(Access::READ),
-            _ => {}
-        }
-        None
+            ("join" | "table", _) | ("using", Some(Verb::Merge)) => return Some(READ),
+            _ => return None,
+        };
+        level.verb = Some(verb);
+        access
+    }
+}
+
+/// An INSERT reads its own table only to look for conflicts.
+fn insertion(nodes: &[Node]) -> Access {
+    let has_pair = |a, b| nodes.windows(2).any(|pair| pair[0].is(a) && pair[1].is(b));
+    match (has_pair("on", "conflict"), has_pair("do", "update")) {
+        (true, true) => Access::INSERT.and(READ).and(Access::UPDATE),
+        (true, false) => Access::INSERT.and(READ),
+        (false, _) => Access::INSERT,
     }
 }
 
@@ -144,5 +149,5 @@ fn is_table(name: &Node, next: Option<&Node>, access: Access) -> bool {
     let is_rows_from = name.is("rows") && next.is_some_and(|next| next.is("from"));
     // Reserved only since PostgreSQL 16.
     let is_bare_call = name.is_any(&BARE_FUNCTIONS) && !name.is("system_user");
-    !(is_call || is_rows_from || is_bare_call || name.is_any(&NEVER_TABLES) || name.is("lateral"))
+    !(is_call || is_rows_from || is_bare_call || name.is_any(&NEVER_TABLES))
 }

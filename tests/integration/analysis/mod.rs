@@ -1,1 +1,9 @@
-//! What a statement reads, with PostgreSQL as the oracle.
+//! Finding what a statement reads, with PostgreSQL as the oracle.
+
+mod changes;
+mod corpus;
+mod generated;
+mod generator;
+mod limits;
+mod oracle;
+mod sessions;

@@ -1,0 +1,137 @@
+//! Every statement in tests/corpus waits for exactly what it says, and for all that PostgreSQL locks.
+
+use super::oracle::{Oracle, missed};
+use crate::support::Sql;
+
+struct Case {
+    statement: String,
+    waits: &'static str,
+    since: u32,
+}
+
+fn cases(corpus: &'static str) -> Vec<Case> {
+    let (mut cases, mut waits, mut since) = (Vec::<Case>::new(), "", 0);
+    for line in corpus.lines() {
+        if let Some(expected) = line.strip_prefix("-- waits: ") {
+            (waits, since) = (expected, 0);
+        } else if let Some(version) = line.strip_prefix("-- since: ") {
+            since = version.parse().unwrap();
+        } else if line.starts_with(' ') {
+            cases.last_mut().unwrap().statement.extend(["\n", line]);
+        } else if !line.is_empty() && !line.starts_with("--") {
+            cases.push(Case { statement: line.to_owned(), waits, since });
+        }
+    }
+    cases
+}
+
+async fn check(corpus: &'static str) {
+    let mut oracle = Oracle::start().await;
+    oracle.share_search_path().await;
+    let version: u32 = oracle.client.value("SHOW server_version_num").await.parse().unwrap();
+    let mut faults = Vec::new();
+    for Case { statement, waits: expected, since } in cases(corpus) {
+        let waits = oracle.analyzer.waits(&statement).await;
+        if waits != expected {
+            faults.push(format!("{statement}\n  waits for {waits:?}, not {expected:?}"));
+        }
+        if version >= since * 10_000 {
+            let locks = oracle.locks(&statement).await;
+            if let missed @ [_, ..] = missed(&waits, &locks).as_slice() {
+                faults.push(format!("{statement}\n  misses {missed:?}"));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[tokio::test]
+async fn queries() {
+    check(include_str!("../../corpus/queries.sql")).await;
+}
+
+#[tokio::test]
+async fn views_policies_and_functions() {
+    check(include_str!("../../corpus/catalog.sql")).await;
+}
+
+#[tokio::test]
+async fn writes() {
+    check(include_str!("../../corpus/writes.sql")).await;
+}
+
+/// These are the longest and oddest queries that come with every server.
+#[tokio::test]
+async fn the_queries_of_the_system_views_are_understood() {
+    let oracle = Oracle::start().await;
+    let views = "SELECT definition FROM pg_views
+        WHERE schemaname IN ('pg_catalog', 'information_schema')";
+    let definitions = oracle.client.lines(views).await;
+    assert!(definitions.len() > 100);
+    for definition in definitions {
+        let waits = oracle.analyzer.waits(&definition).await;
+        assert!(waits == "nothing" || waits == "sleep", "{definition}\nwaits for {waits}");
+    }
+}
+
+#[tokio::test]
+async fn statements_that_read_no_rows_never_wait() {
+    let oracle = Oracle::start().await;
+    for statement in [
+        "EXPLAIN SELECT reads_t() FROM t",
+        "EXPLAIN (ANALYZE off, VERBOSE) TABLE t",
+        "EXPLAIN (SELECT * FROM t)",
+        "CREATE VIEW x AS TABLE t",
+        "CREATE TABLE x (LIKE t, n int GENERATED ALWAYS AS (1) STORED)",
+        "CREATE TABLE x AS TABLE t WITH NO DATA",
+        "REFRESH MATERIALIZED VIEW frozen WITH NO DATA",
+        "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; SELECT id FROM t; END",
+        "CREATE INDEX ON t (v)",
+        "PREPARE q AS TABLE t",
+        "COPY t FROM STDIN",
+        "LOCK t",
+        "ANALYZE t",
+        "FETCH ALL FROM t",
+        "EXECUTE reads_t (1, now())",
+    ] {
+        assert_eq!(oracle.analyzer.waits(statement).await, "nothing", "{statement}");
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_told_waits_for_all_and_says_why() {
+    let oracle = Oracle::start().await;
+    for (statement, reason) in [
+        ("SELECT * FROM nowhere", "unresolved_name"),
+        ("SELECT * FROM t, sales.t", "unresolved_name"),
+        ("SELEC 1", "unparsed"),
+        ("SELECT * FORM t", "unparsed"),
+        ("SELECT 1 +", "unparsed"),
+        ("SELECT (1 FROM t", "unparsed"),
+        ("SELECT 'a FROM t", "unparsed"),
+        ("EXECUTE q (reads_t())", "function"),
+    ] {
+        assert_eq!(oracle.analyzer.waits(statement).await, format!("all: {reason}"), "{statement}");
+    }
+}
+
+#[tokio::test]
+async fn the_operator_can_vouch_for_functions() {
+    let listed = "tableless_functions = ['public.reads_t', 'public.reading_*']";
+    let oracle =
+        Oracle::start_with(&format!("lookup_timeout_milliseconds = 60000\n{listed}")).await;
+    let analyzer = &oracle.analyzer;
+    assert_eq!(analyzer.waits("SELECT reads_t(), reading_sum(id) FROM u").await, "u");
+    assert_eq!(analyzer.waits("SELECT reads_t()").await, "sleep");
+    assert_eq!(analyzer.waits("SELECT * FROM over_function").await, "nothing");
+    assert_eq!(analyzer.waits("SELECT stable_reads_t()").await, "all: function");
+}
+
+#[tokio::test]
+async fn a_function_call_message_is_judged_by_its_function() {
+    let oracle = Oracle::start().await;
+    for (function, expected) in [("lo_open", "nothing"), ("reads_t", "all: function")] {
+        let oid = oracle.client.value(&format!("SELECT '{function}'::regproc::oid")).await;
+        assert_eq!(oracle.analyzer.function_waits(oid.parse().unwrap()).await, expected);
+    }
+}
