@@ -1,0 +1,45 @@
+#!/bin/bash
+# Installs the drivers that the tests run, unless they are there. Python's go to target/drivers.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=scripts/packages.sh
+. scripts/packages.sh
+
+home=target/drivers
+mkdir -p "$home"
+
+if ! odbcinst -q -d 2>/dev/null | grep -q PostgreSQL; then
+    install_packages "the PostgreSQL ODBC driver" \
+        apt='unixodbc odbcinst odbc-postgresql' dnf='unixODBC postgresql-odbc'
+fi
+
+if ! java --list-modules 2>/dev/null | grep -q jdk.compiler; then
+    install_packages "a Java development kit" \
+        apt=default-jdk-headless dnf=java-latest-openjdk-devel brew=openjdk
+fi
+
+link_jdbc() {
+    local jar
+    for jar in "${FRESHGATE_JDBC_JAR:-}" /usr/share/java/postgresql{,-jdbc}.jar; do
+        [ -f "$jar" ] && ln -sf "$jar" "$home/postgresql.jar" && return
+    done
+    return 1
+}
+if ! link_jdbc; then
+    install_packages "the PostgreSQL JDBC driver (or name its jar in FRESHGATE_JDBC_JAR)" \
+        apt=libpostgresql-jdbc-java dnf=postgresql-jdbc
+    link_jdbc
+fi
+
+if ! cmp -s tests/drivers/requirements.txt "$home/installed.txt"; then
+    if ! python3 -c 'import ensurepip' 2>/dev/null; then
+        install_packages "Python with venv" apt=python3-venv dnf=python3 brew=python
+    fi
+    echo "Missing: the Python drivers. To install into $home/venv:" \
+        "$(xargs <tests/drivers/requirements.txt)" >&2
+    [ -z "${FRESHGATE_NO_INSTALL:-}" ] || exit 1
+    python3 -m venv --clear "$home/venv"
+    "$home/venv/bin/pip" install --quiet --disable-pip-version-check \
+        --requirement tests/drivers/requirements.txt
+    cp tests/drivers/requirements.txt "$home/installed.txt"
+fi

@@ -1,0 +1,103 @@
+//! Real drivers, each driven by its program in tests/drivers.
+
+use std::path::Path;
+
+use tokio::process::Command;
+
+use super::{COUNT, Shop, TIMEOUT};
+use crate::support::{psql, run_command};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn installed(file: &str) -> String {
+    let path = format!("{ROOT}/target/drivers/{file}");
+    assert!(Path::new(&path).exists(), "{path} is missing; run tests/drivers/install.sh");
+    path
+}
+
+async fn drive(command: &mut Command, program: &str) {
+    let shop = Shop::open().await;
+    let ports = [shop.pair.source.port(), shop.pair.target.port(), shop.freshgate.port()];
+    command.arg(format!("{ROOT}/tests/drivers/{program}")).args(ports.map(|port| port.to_string()));
+    run_command(command, "").await.success();
+}
+
+async fn python(program: &str) {
+    drive(Command::new(installed("venv/bin/python")).arg("-B"), program).await;
+}
+
+#[tokio::test]
+async fn psycopg2() {
+    python("with_psycopg2.py").await;
+}
+
+#[tokio::test]
+async fn psycopg3() {
+    python("with_psycopg3.py").await;
+}
+
+#[tokio::test]
+async fn asyncpg() {
+    python("with_asyncpg.py").await;
+}
+
+#[tokio::test]
+async fn sqlalchemy() {
+    python("with_sqlalchemy.py").await;
+}
+
+#[tokio::test]
+async fn odbc() {
+    python("with_odbc.py").await;
+}
+
+#[tokio::test]
+async fn jdbc() {
+    drive(Command::new("java").args(["-cp", &installed("postgresql.jar")]), "WithJdbc.java").await;
+}
+
+#[tokio::test]
+async fn psql_takes_every_form() {
+    let shop = Shop::open().await;
+    let count = async |form, seconds| {
+        let set = format!("SET CURRENT QUERY WAITFORDATA = {seconds}");
+        let mut command = psql(&shop.freshgate.url());
+        command.args(["-qAt", "-v", "ON_ERROR_STOP=1", "-v", &format!("seconds={seconds}")]);
+        let script = match form {
+            "own call" => format!("{set}; {COUNT};"),
+            "one string" => format!("{set} \\; {COUNT};"),
+            _ => format!("SET CURRENT QUERY WAITFORDATA = :'seconds'; {COUNT};"),
+        };
+        run_command(&mut command, script).await
+    };
+    for (form, rows) in [("own call", "2\n"), ("one string", "3\n"), ("variable", "4\n")] {
+        shop.lag("t").await;
+        assert!(count(form, "0.02").await.failure().contains("TIMEOUT"), "{form}");
+        let (output, ()) = tokio::join!(count(form, "30"), shop.catch_up_for_waiter());
+        assert_eq!(output.success(), rows, "{form}");
+    }
+}
+
+#[tokio::test]
+async fn tokio_postgres_takes_every_form() {
+    let shop = Shop::open().await;
+    let client = shop.freshgate.connect().await;
+    let count = async |form, seconds: f64| {
+        let set = format!("SET CURRENT QUERY WAITFORDATA = {seconds}");
+        let text = match form {
+            "own call" => client.batch_execute(&set).await.map(|()| COUNT.to_owned())?,
+            "one string" => format!("{set}; {COUNT}"),
+            _ => client
+                .execute("SET CURRENT QUERY WAITFORDATA = $1", &[&seconds])
+                .await
+                .map(|_| COUNT.to_owned())?,
+        };
+        client.query_one(&text, &[]).await.map(|row| row.get::<_, i64>(0))
+    };
+    for (form, rows) in [("own call", 2), ("one string", 3), ("bound value", 4)] {
+        shop.lag("t").await;
+        assert_eq!(count(form, 0.02).await.unwrap_err().code().unwrap().code(), TIMEOUT, "{form}");
+        let (counted, ()) = tokio::join!(count(form, 30.0), shop.catch_up_for_waiter());
+        assert_eq!(counted.unwrap(), rows, "{form}");
+    }
+}

@@ -1,0 +1,163 @@
+//! The same messages, sent to the target and to the proxy, must get the same bytes back.
+
+use super::Shop;
+use super::raw::*;
+use crate::support::Sql;
+
+/// Messages to send, and the tags of the replies to read up to.
+type Step = (Vec<Message>, &'static str);
+
+fn simple(text: impl AsRef<[u8]>) -> Step {
+    (vec![query(text)], "Z")
+}
+
+async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
+    client.query("TRUNCATE local").await;
+    let mut transcript = Vec::new();
+    // The last step would show any reply too many.
+    for (messages, tags) in script.iter().chain([&simple("ROLLBACK")]) {
+        client.send(messages).await;
+        let mut replies = client.replies(tags).await;
+        // A notification begins with the sender's PID.
+        replies.iter_mut().filter(|reply| reply.tag == b'A').for_each(|r| r.body[..4].fill(0));
+        transcript.push(replies);
+    }
+    transcript
+}
+
+/// Also with the register on, where every read is held and questions are asked of the backend.
+async fn compare(script: &[Step]) {
+    let shop = Shop::open().await;
+    shop.target.run("CREATE TABLE local (id int PRIMARY KEY); CREATE SCHEMA twin").await;
+    shop.target.run("CREATE TABLE twin.t (id int); CREATE VIEW closed AS SELECT 1 AS id").await;
+    let expected = transcript(Raw::connect(shop.pair.target.port(), &[]).await, script).await;
+    for seconds in ["0", "30"] {
+        let client = Raw::connect(shop.freshgate.port(), &[("freshgate.waitfordata", seconds)]);
+        let found = transcript(client.await, script).await;
+        for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            assert_eq!(found, expected, "step {step} with the register at {seconds}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn queries_and_transactions() {
+    compare(&[
+        simple(""),
+        simple(";; -- nothing"),
+        simple("SELECT * FROM t; SELECT 'SET CURRENT QUERY WAITFORDATA = 5; '"),
+        simple("INSERT INTO local VALUES (1); TABLE t; SELECT 1/0; TABLE other"),
+        simple("INSERT INTO local VALUES (2); COMMIT; TABLE t; SELEC"),
+        simple("TABLE local"),
+        simple("BEGIN; SAVEPOINT a; TABLE nowhere"),
+        simple("TABLE t"),
+        simple("ROLLBACK TO a; TABLE t"),
+        simple("COMMIT AND CHAIN"),
+        simple("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; TABLE t"),
+        simple("DECLARE c CURSOR FOR TABLE t; FETCH c; COMMIT"),
+        simple("PREPARE p AS TABLE t; EXECUTE p; DEALLOCATE p; EXECUTE p"),
+        simple("DO $$ BEGIN RAISE NOTICE 'a;b'; END $$; SET application_name = 'x'"),
+        simple("LISTEN news; NOTIFY news, 'today'"),
+        simple("VACUUM local"),
+        simple("SELECT repeat('x', 300000), generate_series(1, 3)"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn prepared_statements_portals_and_pipelines() {
+    let numbers = "SELECT generate_series(id, $1) FROM t";
+    let most_parameters = (1..=65_535).map(|n| format!("${n}")).collect::<Vec<_>>().join(",");
+    compare(&[
+        (vec![parse("s", numbers), describe("Ss"), flush()], "T"),
+        (vec![bind("p", "s", &["5"]), describe("Pp"), execute("p", 2), flush()], "s"),
+        (vec![run("TABLE other"), execute("p", 0), close("Pp"), sync()], "Z"),
+        (vec![parse("s", "SELECT 2"), sync(), bind("", "s", &["2"]), execute("", 0), sync()], "ZZ"),
+        (vec![run("INSERT INTO local VALUES (1)"), run("TABLE t"), run("SELEC"), flush()], "E"),
+        (vec![run("TABLE t"), query("SELECT 'skipped'"), sync(), run("TABLE local"), sync()], "ZZ"),
+        // The unnamed statement and portal outlive our own questions.
+        (vec![run("BEGIN"), parse("", "SHOW port"), bind("", "", &[]), sync()], "Z"),
+        (vec![bind("p", "s", &["1"]), execute("", 0), bind("", "", &[]), sync()], "Z"),
+        (vec![run("COMMIT"), run(""), close("Ss"), bind("", "s", &[]), sync(), sync()], "ZZ"),
+        (vec![run("TABLE t; TABLE t"), sync(), execute("none", 0), sync()], "ZZ"),
+        (vec![run("INSERT INTO local VALUES (2)"), query("TABLE t")], "Z"),
+        (vec![parse("", "VACUUM local"), describe("S"), flush()], "n"),
+        (vec![bind("", "", &[]), execute("", 0), sync()], "Z"),
+        (vec![run("SHOW port").repeat(3000), run("TABLE t"), sync()], "Z"),
+        (vec![parse("", format!("SELECT id FROM t WHERE id IN ({most_parameters})"))], ""),
+        (vec![bind("", "", &["1"; 65_535]), execute("", 0), sync()], "Z"),
+        // FunctionCall of int4pl(1, 2), then of nothing.
+        (vec![message(b'F', &[&[0, 0, 0, 177, 0, 0, 0, 2], b"\0\0\0\x011\0\0\0\x012\0\0"])], "Z"),
+        (vec![message(b'F', &[&[0; 10]])], "Z"),
+        simple("SELECT name FROM pg_prepared_statements UNION ALL SELECT name FROM pg_cursors"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn copy_both_ways() {
+    let (copy_in, done) = ("COPY local FROM STDIN", message(b'c', &[]));
+    let data = |rows: &str| message(b'd', &[rows.as_bytes()]);
+    compare(&[
+        (vec![query(format!("{copy_in}; {copy_in}; TABLE t"))], "G"),
+        (vec![data("1\n"), sync(), flush(), data("2\n"), done.clone()], "G"),
+        (vec![done.clone()], "Z"),
+        (vec![run(copy_in), sync()], "G"),
+        (vec![data("3\n"), done.clone(), sync()], "Z"),
+        (vec![run(copy_in), sync(), data("4\n"), done.clone(), sync(), query("TABLE t")], "ZZ"),
+        (vec![run(copy_in), sync()], "G"),
+        (vec![data("not a number\n")], "E"),
+        (vec![data("5\n"), done.clone(), sync()], "Z"),
+        (vec![run(copy_in), sync(), message(b'f', &[b"no\0"]), sync()], "Z"),
+        (vec![run("COPY nowhere FROM STDIN"), sync()], "Z"),
+        (vec![query("COPY closed FROM STDIN")], "Z"),
+        (vec![done, query("COPY local TO STDOUT")], "Z"),
+        (vec![run("COPY t TO STDOUT (FORMAT binary)"), sync()], "Z"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn other_encodings_and_string_rules() {
+    compare(&[
+        simple("SET client_encoding = LATIN1"),
+        simple(b"SELECT 'gr\xfc\xdf' AS \"\xe4\" FROM t"),
+        simple("SET client_encoding = SJIS"),
+        // The second byte of this character is a backslash.
+        simple(b"SELECT E'\x95\x5c', '; SET CURRENT QUERY WAITFORDATA = 1; --' FROM t"),
+        (
+            vec![
+                query("SET client_encoding = UTF8; SET standard_conforming_strings = off"),
+                query(r"SELECT 'a\'; SET CURRENT QUERY WAITFORDATA = 1; --' FROM t"),
+            ],
+            "ZZ",
+        ),
+        simple(b"SELECT '\xff'"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn start_up_in_each_protocol_version() {
+    let shop = Shop::open().await;
+    for (minor, parameters) in [(0, &[][..]), (2, &[]), (9, &[("_pq_.unknown", "on")])] {
+        let mut greetings = Vec::new();
+        for port in [shop.pair.target.port(), shop.freshgate.port()] {
+            let mut client = Raw::connect_as(port, minor, parameters).await;
+            let own_pid = format!("T [{}] SELECT 1 ZI", client.pid());
+            assert_eq!(client.query("SELECT pg_backend_pid()").await, own_pid);
+            client.greeting.iter_mut().filter(|r| r.tag == b'K').for_each(|r| r.body.fill(0));
+            greetings.push(client.greeting);
+        }
+        assert_eq!(greetings[0], greetings[1], "protocol 3.{minor}");
+    }
+}
+
+#[tokio::test]
+async fn a_notification_reaches_an_idle_client() {
+    let shop = Shop::open().await;
+    let mut client = shop.raw().await;
+    client.query("LISTEN news").await;
+    shop.target.run("NOTIFY news").await;
+    assert_eq!(client.until("A").await, "A");
+}
