@@ -70,7 +70,7 @@ impl Proxy {
     ) {
         let is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
         let needs_password = !is_local && !self.settings.allow_passwordless;
-        let sockets = self.settings.max_connections as usize + SPARE_SOCKETS;
+        let sockets = self.settings.max_connections.get() as usize + SPARE_SOCKETS;
         let sockets = Arc::new(Semaphore::new(sockets));
         while let Ok(place) = Arc::clone(&sockets).acquire_owned().await {
             match listener.accept().await {
@@ -121,7 +121,7 @@ impl Proxy {
         needs_password: bool,
         stop: &CancellationToken,
     ) -> Option<(Peer, Admitted<'_>)> {
-        let seconds = self.settings.login_timeout_seconds;
+        let seconds = self.settings.login_timeout_seconds.get();
         let deadline = Instant::now() + Duration::from_secs(seconds.into());
         socket.set_nodelay(true).ok()?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
@@ -159,7 +159,8 @@ impl Proxy {
         needs_password: bool,
         stop: &CancellationToken,
     ) -> Result<Admitted<'_>, LoginError> {
-        let opening = startup::read(&mut client.stream, head, self.settings.max_startup_bytes);
+        let opening =
+            startup::read(&mut client.stream, head, self.settings.max_startup_bytes.get());
         let startup = match opening.await? {
             Opening::Startup(startup) => startup,
             Opening::Cancel { key } => {
@@ -178,7 +179,7 @@ impl Proxy {
         }
         let register = startup.register()?;
         let seat = self.seats.try_acquire().map_err(|_| {
-            let limit = self.settings.max_connections;
+            let limit = self.settings.max_connections.get();
             Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")

@@ -68,7 +68,7 @@ impl Proxy {
         Self {
             verifiers: login::Verifiers::new(target.clone()),
             cancels: cancel::Registry::default(),
-            seats: Semaphore::new(settings.max_connections as usize),
+            seats: Semaphore::new(settings.max_connections.get() as usize),
             settings,
             register,
             tls,

@@ -1,5 +1,7 @@
 //! What the operator can set about the proxy.
 
+use std::num::NonZeroU32;
+
 use serde::Deserialize;
 
 use crate::sql::Period;
@@ -9,13 +11,13 @@ use crate::sql::Period;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Clients served at once. Console sessions and cancel requests do not count.
-    pub max_connections: u32,
+    pub max_connections: NonZeroU32,
     /// Time from connecting to being logged in.
-    pub login_timeout_seconds: u32,
+    pub login_timeout_seconds: NonZeroU32,
     /// Size of a start-up packet.
-    pub max_startup_bytes: u32,
+    pub max_startup_bytes: NonZeroU32,
     /// Size of a message that holds SQL text. Parameters, results and COPY data have no limit.
-    pub max_statement_bytes: u32,
+    pub max_statement_bytes: NonZeroU32,
     /// Time that open transactions get to finish at shutdown.
     pub drain_seconds: u32,
     /// Refuse clients that do not use TLS.
@@ -28,11 +30,12 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        let limit = |value| NonZeroU32::new(value).expect("no default limit is zero");
         Self {
-            max_connections: 1000,
-            login_timeout_seconds: 60,
-            max_startup_bytes: 10_000,
-            max_statement_bytes: 128 << 20,
+            max_connections: limit(1000),
+            login_timeout_seconds: limit(60),
+            max_startup_bytes: limit(10_000),
+            max_statement_bytes: limit(128 << 20),
             drain_seconds: 8,
             require_tls: false,
             allow_passwordless: false,

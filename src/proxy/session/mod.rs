@@ -125,7 +125,7 @@ impl Session {
         Self {
             up: Pipe::default(),
             down: Pipe::default(),
-            max_statement_bytes: settings.max_statement_bytes as usize,
+            max_statement_bytes: settings.max_statement_bytes.get() as usize,
             tableless_delay: register.tableless_delay,
             state: State { register: initial, ..State::default() },
             syntax: Syntax::default(),

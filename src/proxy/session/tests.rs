@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::pg::frame::{self, Frame};
+use crate::proxy::wire;
 
 /// Messages written as their tag, then their body: `Qselect 1\0`.
 fn encode(messages: &[&str]) -> BytesMut {
@@ -120,9 +121,11 @@ fn a_question_that_fails_fails_the_statement() {
     assert_eq!(session.replies(&["3", "EVERROR\0C57014\0Mtimeout\0\0"]), "");
     assert_eq!(session.requests(&[]), "S");
     assert_eq!(session.replies(&["ZI"]), "");
-    assert_eq!(session.requests(&[]), "PH");
-    assert_eq!(session.replies(&[&format!("EVERROR\0M{}\0\0", stand_in::REFUSAL)]), "E");
-    assert_eq!(session.requests(&[]), "S");
+    session.advance_requests().unwrap();
+    assert!(session.up.outgoing()[5..].starts_with(format!("\0{}", stand_in::REFUSAL).as_bytes()));
+    session.down.room().unwrap().extend(encode(&[&format!("EM{}\0\0", stand_in::REFUSAL)]));
+    session.advance_replies().unwrap();
+    assert!(wire::has_field(session.down.outgoing(), "C57014"));
 }
 
 #[test]

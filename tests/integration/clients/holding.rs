@@ -59,7 +59,7 @@ async fn a_name_is_judged_by_what_it_really_stands_for() {
     client.query("SET CURRENT QUERY WAITFORDATA = 0.05").await;
     shop.lag("t").await;
 
-    let running = |name| [bind("", name, &[]), execute("", 0), sync()].concat();
+    let running = |name: &str| [bind("", name, &[]), execute("", 0), sync()].concat();
     for name in ["s", "by_sql", "unseen", &format!("{long}b")] {
         assert_eq!(client.exchange(&[running(name)], "Z").await, "57W01 ZI", "{name}");
         assert_eq!(

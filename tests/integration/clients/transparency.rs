@@ -32,8 +32,8 @@ async fn compare(script: &[Step]) {
     shop.target.run("CREATE TABLE twin.t (id int); CREATE VIEW closed AS SELECT 1 AS id").await;
     let expected = transcript(Raw::connect(shop.pair.target.port(), &[]).await, script).await;
     for seconds in ["0", "30"] {
-        let client = Raw::connect(shop.freshgate.port(), &[("freshgate.waitfordata", seconds)]);
-        let found = transcript(client.await, script).await;
+        let option = [("freshgate.waitfordata", seconds)];
+        let found = transcript(Raw::connect(shop.freshgate.port(), &option).await, script).await;
         for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
             assert_eq!(found, expected, "step {step} with the register at {seconds}");
         }
