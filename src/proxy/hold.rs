@@ -119,7 +119,8 @@ impl Hold<'_, '_> {
         self.relay.session.ask_search_path();
         let answer = self.relay.until(Session::take_search_path).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
-        self.path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
+        let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
+        self.path = path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path });
         Ok(())
     }
 

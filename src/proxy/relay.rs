@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval, sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +31,8 @@ use crate::pg::frame::{self, Fields};
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long, the backend is told that its client is not idle.
 const LASTING_WAIT: Duration = Duration::from_millis(20);
+/// How often to check on a held client that has sent more than we read ahead.
+const LOOK_FOR_END: Duration = Duration::from_millis(100);
 /// Reading this much SQL takes long enough to hold up the other tasks of a thread.
 const HEAVY_BYTES: usize = 1 << 20;
 
@@ -125,6 +127,7 @@ impl<'a> Relay<'a> {
     pub async fn during<T>(&mut self, wait: impl Future<Output = T>) -> Result<Option<T>, End> {
         let mut wait = pin!(wait);
         let mut lasting = pin!(sleep(LASTING_WAIT).fuse());
+        let mut next_look = None;
         poll_fn(|context| {
             if let Poll::Ready(value) = wait.as_mut().poll(context) {
                 return Poll::Ready(Ok(Some(value)));
@@ -133,6 +136,12 @@ impl<'a> Relay<'a> {
                 self.session.flush_backend();
             }
             self.pump(context)?;
+            if self.session.up.room().is_none() {
+                let looks = next_look.get_or_insert_with(|| interval(LOOK_FOR_END));
+                while looks.poll_tick(context).is_ready() {
+                    self.client.look_for_end();
+                }
+            }
             if self.client.has_ended {
                 return Poll::Ready(Err(End::Closed));
             }

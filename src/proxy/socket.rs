@@ -4,7 +4,8 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::AsyncWrite;
+use futures_util::FutureExt;
+use tokio::io::{AsyncWrite, Interest, Ready};
 
 use super::pipe::Pipe;
 use crate::pg::Stream;
@@ -29,6 +30,17 @@ impl Socket {
         let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), context, room);
         self.has_ended = matches!(read, Poll::Ready(Ok(0) | Err(_)));
         read.is_ready()
+    }
+
+    /// Looks for the end behind bytes that there is no room to read.
+    pub fn look_for_end(&mut self) {
+        let socket = match &self.stream {
+            Stream::Tcp(socket) => socket,
+            Stream::Tls(secured) => secured.get_ref().0,
+            Stream::Unix(_) => return,
+        };
+        let readiness = socket.ready(Interest::READABLE).now_or_never();
+        self.has_ended |= readiness.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed));
     }
 
     /// True if bytes have gone.

@@ -156,6 +156,7 @@ impl Session {
         let setting = Setting {
             is_outside: !self.is_in_transaction(),
             is_last: candidate.is_last,
+            is_prepared: !matches!(self.up.undecided().first(), Some(b'Q' | b'P')),
             may_sleep: candidate.runs && self.tableless_delay,
         };
         let mut reads = plan(state, &self.prepared, candidate.statements, setting)?;

@@ -24,6 +24,8 @@ pub struct Setting {
     pub is_last: bool,
     /// Whether a read of no table may sleep. It does not when it is only being prepared.
     pub may_sleep: bool,
+    /// Whether its statement was prepared by an earlier message.
+    pub is_prepared: bool,
 }
 
 /// One statement's wait.
@@ -35,6 +37,8 @@ pub struct Read {
     pub statement: Arc<Statement>,
     /// The prepared statement that an EXECUTE runs.
     pub body: Option<Arc<Statement>>,
+    /// Its names were looked up earlier, and may still mean tables that others now hide.
+    pub is_prepared: bool,
     /// Why the catalog cannot tell what it reads.
     pub opaque: Option<Reason>,
     pub may_sleep: bool,
@@ -155,6 +159,7 @@ impl Walk<'_> {
             index,
             period: period.duration(),
             statement: Arc::clone(statement),
+            is_prepared: self.setting.is_prepared || body.is_some(),
             body,
             opaque: opaque.or(self.after_ddl.then_some(Reason::UncommittedDdl)).filter(|_| reads),
             may_sleep: self.setting.may_sleep && was_asked_for && reads && !(is_first && repeats),

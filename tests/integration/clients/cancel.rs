@@ -62,13 +62,16 @@ async fn a_late_or_foreign_cancel_request_hits_nothing() {
 async fn a_waiter_is_freed_when_its_client_or_its_backend_goes() {
     let shop = Shop::open().await;
     shop.lag("t").await;
-    let mut client = shop.waiting("3600").await;
-    client.send(&[query(COUNT)]).await;
-    shop.freshgate.wait_for_waiters(1).await;
-    let backend = format!("SELECT FROM pg_stat_activity WHERE pid = {}", client.pid());
-    drop(client);
-    shop.freshgate.wait_for_waiters(0).await;
-    eventually("the backend ends", async || shop.target.rows(&backend).await.is_empty()).await;
+    // The second statement is longer than the proxy reads ahead.
+    for padding in [0, 100_000] {
+        let mut client = shop.waiting("3600").await;
+        client.send(&[query(COUNT.to_owned() + &" ".repeat(padding))]).await;
+        shop.freshgate.wait_for_waiters(1).await;
+        let backend = format!("SELECT FROM pg_stat_activity WHERE pid = {}", client.pid());
+        drop(client);
+        shop.freshgate.wait_for_waiters(0).await;
+        eventually("the backend ends", async || shop.target.rows(&backend).await.is_empty()).await;
+    }
 
     let mut client = shop.waiting("3600").await;
     client.send(&[query(COUNT)]).await;

@@ -110,6 +110,20 @@ async fn the_sessions_search_path_decides_between_tables_of_one_name() {
 }
 
 #[tokio::test]
+async fn a_prepared_statement_waits_for_a_table_that_another_has_come_to_hide() {
+    let shop = Shop::open().await;
+    let mut client = shop.waiting("30").await;
+    client.query("CREATE SCHEMA mine; SET search_path = mine, public").await;
+    client.exchange(&[parse("s", COUNT), sync()], "Z").await;
+    client.query("EXECUTE s").await;
+    client.query("CREATE TABLE mine.t (id int); SET CURRENT QUERY WAITFORDATA = 0.05").await;
+    shop.lag("t").await;
+    assert_eq!(client.query(COUNT).await, "T [0] SELECT 1 ZI");
+    assert_eq!(client.query("EXECUTE s").await, "57W01 ZI");
+    assert_eq!(client.exchange(&[bind("", "s", &[]), sync()], "Z").await, "57W01 ZI");
+}
+
+#[tokio::test]
 async fn ddl_through_the_proxy_counts_at_once() {
     let shop = Shop::open().await;
     let (definer, reader) =
