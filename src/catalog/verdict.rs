@@ -88,6 +88,7 @@ impl From<Unreadable> for Reason {
             Unreadable::TooComplex => Self::TooComplex,
             Unreadable::Unparsed => Self::Unparsed,
             Unreadable::Code => Self::Code,
+            Unreadable::Encoding => Self::Encoding,
         }
     }
 }

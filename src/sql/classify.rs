@@ -91,7 +91,7 @@ pub fn classify(
                 hint = register::hint(text, cursor.offset()..text.len(), syntax);
             }
             traits = traits_of(&first, core, survey);
-            traits.is_health_check = first.is("select") && is_select_one(cursor.clone());
+            traits.is_health_check = first.is_any(&["select", "declare"]) && is_select_one(&cursor);
             match core {
                 Core::Nothing => Kind::Utility,
                 Core::Execute => Kind::Execute { name: cursor.name() },
@@ -191,6 +191,7 @@ fn traits_of(first: &Token, core: Core, survey: Survey) -> Traits {
     traits
 }
 
-fn is_select_one(mut cursor: Cursor) -> bool {
-    cursor.nth(1).is_some_and(|token| token.text == b"1") && cursor.at_end()
+fn is_select_one(cursor: &Cursor) -> bool {
+    let mut cursor = cursor.clone();
+    cursor.eat("select") && cursor.next().is_some_and(|token| token.text == b"1") && cursor.at_end()
 }

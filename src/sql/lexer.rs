@@ -229,6 +229,9 @@ impl<'a> Lexer<'a> {
             match *self.text.get(at)? {
                 b'\'' => return Some(at + 1),
                 b'\\' => at += 1 + self.syntax.encoding.step(self.byte(at + 1)),
+                0x80.. if self.syntax.encoding.is_wide_backslash(&self.text[at..]) => {
+                    at += 2 + self.syntax.encoding.step(self.byte(at + 2));
+                }
                 byte => at += self.syntax.encoding.step(byte),
             }
         }

@@ -1,11 +1,15 @@
 //! A statement without its literals and comments: all that decides what it reads.
 
+use std::ops::Range;
+
 use super::cursor::{Cursor, spelling};
 use super::lexer::{Token, TokenKind};
 use super::{Encoding, Syntax};
 
 /// A longer shape is not analysed. Literals do not count, however long or many.
-pub const MAX_SHAPE_BYTES: usize = 64 * 1024;
+const MAX_SHAPE_BYTES: usize = 64 * 1024;
+/// How many different rows of one VALUES list are remembered, to drop their repetitions.
+const MAX_DISTINCT_ROWS: usize = 64;
 
 /// Why a statement's text does not tell what it reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,12 +19,14 @@ pub enum Unreadable {
     Unparsed,
     /// It is a DO or a CALL.
     Code,
+    /// We cannot be sure what its characters become on the server.
+    Encoding,
 }
 
 /// The key under which a statement's analysis is cached, and the input to that analysis.
 ///
 /// It is itself SQL: the statement's tokens, each followed by a space, with `0` or `''` for every
-/// literal and parameter. A list of literals, or of like rows after VALUES, shrinks to one.
+/// literal and parameter. A list of like literals shrinks to one, and so do like rows after VALUES.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     text: Result<Vec<u8>, Unreadable>,
@@ -30,8 +36,11 @@ pub struct Shape {
 impl Shape {
     /// The shape of one statement.
     pub fn of(statement: &[u8], syntax: Syntax) -> Self {
-        let text =
-            Writer::with_room_for(statement).write(Cursor::new(statement, 0, syntax), syntax);
+        let text = if syntax.encoding.is_ambiguous(statement) {
+            Err(Unreadable::Encoding)
+        } else {
+            Writer::with_room_for(statement).write(Cursor::new(statement, 0, syntax), syntax)
+        };
         let is_ascii = text.as_ref().map_or(true, |text| text.is_ascii());
         Self { text, encoding: if is_ascii { Encoding::default() } else { syntax.encoding } }
     }
@@ -54,32 +63,39 @@ impl Shape {
 struct Writer {
     out: Vec<u8>,
     depth: usize,
+    /// Where the current item of a list starts in the output, if it has no brackets so far.
+    item: Option<usize>,
+    previous_item: Option<Range<usize>>,
     rows: Option<Rows>,
 }
 
 /// The list that follows the latest VALUES.
 struct Rows {
     depth: usize,
-    /// Where the row before the current one starts in the output.
-    previous: Option<usize>,
+    distinct: Vec<Range<usize>>,
+    /// Where the current row starts in the output.
     current: usize,
 }
 
 impl Writer {
     fn with_room_for(statement: &[u8]) -> Self {
-        let room = statement.len().min(1024) * 3 / 2 + 8;
-        Self { out: Vec::with_capacity(room), depth: 0, rows: None }
+        let out = Vec::with_capacity(statement.len().min(1024) * 3 / 2 + 8);
+        Self { out, depth: 0, item: None, previous_item: None, rows: None }
     }
 
     fn write(mut self, mut tokens: Cursor, syntax: Syntax) -> Result<Vec<u8>, Unreadable> {
         while let Some(token) = tokens.next() {
             match token.kind {
-                TokenKind::String => self.literal(b"''", &tokens),
-                TokenKind::Number | TokenKind::Parameter => self.literal(b"0", &tokens),
-                TokenKind::Word if self.is_listed_constant(&token, &tokens) => {
-                    self.literal(b"0", &tokens);
+                _ if self.item == Some(self.out.len()) && take_constant(&token, &mut tokens) => {
+                    self.push(b"0");
                 }
+                TokenKind::String => self.push(b"''"),
+                TokenKind::Number | TokenKind::Parameter => self.push(b"0"),
+                TokenKind::Mark(b',') => self.comma(),
+                TokenKind::Mark(b'(' | b'[') => self.open(token.text),
+                TokenKind::Mark(b')' | b']') => self.close(token.text),
                 TokenKind::Unterminated => return Err(Unreadable::Unparsed),
+                _ if token.text.len() > MAX_SHAPE_BYTES => return Err(Unreadable::TooComplex),
                 TokenKind::UnicodeName => {
                     let own_escape = tokens.peek().is_some_and(|next| next.is("uescape"));
                     if own_escape || spelling(&token, syntax).is_none() {
@@ -87,9 +103,6 @@ impl Writer {
                     }
                     self.push(&token.text[2..]);
                 }
-                TokenKind::Mark(b'(') => self.open(),
-                TokenKind::Mark(b')') => self.close(),
-                _ if token.text.len() > MAX_SHAPE_BYTES => return Err(Unreadable::TooComplex),
                 _ => self.other(&token),
             }
             if self.out.len() > MAX_SHAPE_BYTES {
@@ -104,56 +117,79 @@ impl Writer {
         self.out.push(b' ');
     }
 
-    fn begins_item(&self) -> bool {
-        matches!(self.out.as_slice(), [.., b' ', b'(' | b',' | b'[', b' '])
-    }
-
-    fn is_listed_constant(&self, word: &Token, rest: &Cursor) -> bool {
-        word.is_any(&["null", "true", "false", "default"]) && self.begins_item() && ends_item(rest)
-    }
-
-    fn literal(&mut self, placeholder: &[u8], rest: &Cursor) {
-        let follows_literal = self.out.ends_with(b" 0 , ") || self.out.ends_with(b" '' , ");
-        if follows_literal && ends_item(rest) {
-            self.out.truncate(self.out.len() - b", ".len());
-        } else if self.begins_item() && ends_item(rest) {
-            self.push(b"0");
-        } else {
-            self.push(placeholder);
-        }
-    }
-
     fn other(&mut self, token: &Token) {
         if token.is("values") {
-            self.rows = Some(Rows { depth: self.depth, previous: None, current: 0 });
-        } else if !token.is_mark(b',') {
+            self.rows = Some(Rows { depth: self.depth, distinct: Vec::new(), current: 0 });
+        } else {
             self.rows.take_if(|rows| rows.depth == self.depth);
         }
         self.push(token.text);
     }
 
-    fn open(&mut self) {
+    fn comma(&mut self) {
+        self.end_item();
+        self.push(b",");
+        self.item = Some(self.out.len());
+    }
+
+    fn open(&mut self, bracket: &[u8]) {
         if let Some(rows) = self.rows.as_mut().filter(|rows| rows.depth == self.depth) {
             rows.current = self.out.len();
         }
         self.depth += 1;
-        self.push(b"(");
+        self.push(bracket);
+        (self.item, self.previous_item) = (Some(self.out.len()), None);
     }
 
-    fn close(&mut self) {
+    fn close(&mut self, bracket: &[u8]) {
+        self.end_item();
+        self.previous_item = None;
         self.rows.take_if(|rows| rows.depth == self.depth);
         self.depth = self.depth.saturating_sub(1);
-        self.push(b")");
+        self.push(bracket);
+        self.end_row();
+    }
+
+    /// Drops an item such as `0 :: uuid` that begins with a literal and repeats the one before it.
+    fn end_item(&mut self) {
+        let item = self.item.take().map(|start| start..self.out.len());
+        let item = item.filter(|item| matches!(self.out.get(item.start), Some(b'0' | b'\'')));
+        match (item, self.previous_item.clone()) {
+            (Some(item), Some(previous))
+                if self.out[item.clone()] == self.out[previous.clone()] =>
+            {
+                self.out.truncate(previous.end);
+            }
+            (item, _) => self.previous_item = item,
+        }
+    }
+
+    /// Drops a row that is like an earlier one.
+    fn end_row(&mut self) {
         let Some(rows) = self.rows.as_mut().filter(|rows| rows.depth == self.depth) else { return };
-        let before = rows.previous.and_then(|start| self.out.get(start..rows.current));
-        if before.and_then(|before| before.strip_suffix(b", ")) == Some(&self.out[rows.current..]) {
-            self.out.truncate(rows.current - b", ".len());
-        } else {
-            rows.previous = Some(rows.current);
+        let (before, row) = self.out.split_at(rows.current);
+        let is_known = rows.distinct.iter().any(|known| before[known.clone()] == *row);
+        if let Some(kept) = before.strip_suffix(b", ").filter(|_| is_known) {
+            self.out.truncate(kept.len());
+        } else if rows.distinct.len() < MAX_DISTINCT_ROWS {
+            rows.distinct.push(rows.current..self.out.len());
         }
     }
 }
 
-fn ends_item(rest: &Cursor) -> bool {
-    rest.peek().is_some_and(|next| matches!(next.kind, TokenKind::Mark(b',' | b')' | b']')))
+/// Takes the rest of a list's item that starts with `first`, if the whole item is a constant.
+fn take_constant(first: &Token, rest: &mut Cursor) -> bool {
+    let ends_item = |rest: &Cursor| {
+        rest.peek().is_some_and(|next| matches!(next.kind, TokenKind::Mark(b',' | b')' | b']')))
+    };
+    match first.kind {
+        TokenKind::String => ends_item(rest),
+        TokenKind::Word => first.is_any(&["null", "true", "false", "default"]) && ends_item(rest),
+        TokenKind::Operators if first.text == b"-" => {
+            let mut after = rest.clone();
+            let is_number = after.next().is_some_and(|next| next.kind == TokenKind::Number);
+            is_number && ends_item(&after) && rest.next().is_some()
+        }
+        _ => false,
+    }
 }

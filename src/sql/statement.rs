@@ -113,7 +113,7 @@ pub struct Traits {
     pub changes_syntax: bool,
     /// It may change any setting without saying which: `set_config`, `pg_settings`, DO, CALL.
     pub changes_any_setting: bool,
-    /// It is exactly `SELECT 1`, the pools' health check.
+    /// It is exactly `SELECT 1`, the pools' health check, or a driver's cursor for it.
     pub is_health_check: bool,
 }
 

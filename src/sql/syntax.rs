@@ -20,6 +20,10 @@ const CONVERTED: [&str; 41] = [
 ];
 const ASCII_TRAILS: u8 = 6;
 const SHIFT_JIS_KINDS: u8 = 2;
+/// The one encoding with two-byte characters that the server converts to ASCII: these two.
+const SHIFT_JIS_2004: u8 = 1;
+const WIDE_BACKSLASH: [u8; 2] = [0x81, 0x5F];
+const WIDE_TILDE: [u8; 2] = [0x81, 0xB0];
 
 impl Encoding {
     /// The encoding that the server reports as `name` in ParameterStatus.
@@ -31,6 +35,17 @@ impl Encoding {
     /// The server's name for this encoding.
     pub fn name(self) -> &'static str {
         self.converted.map_or("UTF8", |index| CONVERTED[usize::from(index)])
+    }
+
+    /// Whether `text` begins with a two-byte character that becomes a backslash in UTF-8.
+    pub(super) fn is_wide_backslash(self, text: &[u8]) -> bool {
+        self.converted == Some(SHIFT_JIS_2004) && text.starts_with(&WIDE_BACKSLASH)
+    }
+
+    /// Whether `text` may hold a character whose meaning depends on the database's encoding.
+    pub(super) fn is_ambiguous(self, text: &[u8]) -> bool {
+        self.converted == Some(SHIFT_JIS_2004)
+            && text.windows(2).any(|pair| pair == WIDE_BACKSLASH || pair == WIDE_TILDE)
     }
 
     /// How many bytes to step over at `byte`, so as never to take part of a character for ASCII.

@@ -28,6 +28,9 @@ use super::cursor::Cursor;
 use super::wrapper::{self, Core};
 use super::{Syntax, Unreadable};
 
+/// Each name is a look-up on the connection that all reads share.
+const MAX_NAMES: usize = 2000;
+
 /// A name as PostgreSQL looks it up: folded, unquoted and cut to length.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
@@ -81,7 +84,8 @@ impl Reads {
             (Core::Copy, copy) => reads.add_copy(copy)?,
             _ => return Err(Unreadable::Unparsed),
         }
-        Ok(reads)
+        let names = reads.relations.len() + reads.calls.len();
+        if names <= MAX_NAMES { Ok(reads) } else { Err(Unreadable::TooComplex) }
     }
 
     /// Roughly the bytes that it holds on the heap.

@@ -197,7 +197,7 @@ fn copies_and_health_checks() {
     );
     assert_trait(
         |traits| traits.is_health_check,
-        &["/* ping */ select 1;"],
+        &["/* ping */ select 1;", "declare c cursor with hold for SELECT 1"],
         &["SELECT 2", "SELECT 1, 1", "SELECT 1 FROM t"],
     );
 }

@@ -30,6 +30,12 @@ fn word() -> impl Strategy<Value = String> {
         .prop_map(|word| format!("{word} "))
 }
 
+fn list_piece() -> impl Strategy<Value = &'static str> {
+    const PIECES: [&str; 12] =
+        ["(", ")", "[", "]", ",", ", ( 1 )", "1", ", 1", "-", "t", "u", "values"];
+    proptest::sample::select(&PIECES[..])
+}
+
 fn garbage() -> impl Strategy<Value = Vec<u8>> {
     let piece = prop_oneof![
         4 => proptest::sample::select(&DELIMITERS[..]).prop_map(Vec::from),
@@ -93,6 +99,17 @@ proptest! {
             .filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::QuotedName));
         for name in names {
             prop_assert!(kept.contains(&name.text), "{} is lost", name.text.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn shrinking_a_list_loses_no_name(pieces in proptest::collection::vec(list_piece(), 0..40)) {
+        let text = format!("values {}", pieces.join(" "));
+        let shape = Shape::of(text.as_bytes(), Syntax::default());
+        let kept = shape.text().unwrap();
+        for name in [b" t", b" u"] {
+            let is_in = |text: &[u8]| text.windows(2).any(|pair| pair == name);
+            prop_assert_eq!(is_in(text.as_bytes()), is_in(kept));
         }
     }
 

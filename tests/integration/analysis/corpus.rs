@@ -3,13 +3,17 @@
 use super::oracle::{Oracle, missed};
 use crate::support::Sql;
 
-struct Case {
-    statement: String,
+pub const QUERIES: &str = include_str!("../../corpus/queries.sql");
+pub const CATALOG: &str = include_str!("../../corpus/catalog.sql");
+pub const WRITES: &str = include_str!("../../corpus/writes.sql");
+
+pub struct Case {
+    pub statement: String,
     waits: &'static str,
     since: u32,
 }
 
-fn cases(corpus: &'static str) -> Vec<Case> {
+pub fn cases(corpus: &'static str) -> Vec<Case> {
     let (mut cases, mut waits, mut since) = (Vec::<Case>::new(), "", 0);
     for line in corpus.lines() {
         if let Some(expected) = line.strip_prefix("-- waits: ") {
@@ -47,17 +51,17 @@ async fn check(corpus: &'static str) {
 
 #[tokio::test]
 async fn queries() {
-    check(include_str!("../../corpus/queries.sql")).await;
+    check(QUERIES).await;
 }
 
 #[tokio::test]
 async fn views_policies_and_functions() {
-    check(include_str!("../../corpus/catalog.sql")).await;
+    check(CATALOG).await;
 }
 
 #[tokio::test]
 async fn writes() {
-    check(include_str!("../../corpus/writes.sql")).await;
+    check(WRITES).await;
 }
 
 /// These are the longest and oddest queries that come with every server.

@@ -7,7 +7,7 @@ use super::oracle::Oracle;
 use crate::support::Sql;
 
 /// Set `FRESHGATE_TEST_STATEMENTS` for a longer run.
-fn statements_per_test() -> u64 {
+pub fn statements_per_test() -> u64 {
     std::env::var("FRESHGATE_TEST_STATEMENTS").map_or(750, |count| count.parse().unwrap())
 }
 

@@ -8,7 +8,9 @@ use crate::support::{Cluster, Sql, eventually};
 #[tokio::test]
 async fn huge_and_deep_statements_wait_for_all_tables() {
     let oracle = Oracle::start().await;
+    let columns: Vec<_> = (0..3000).map(|number| format!("t.c{number}")).collect();
     for statement in [
+        format!("SELECT {} FROM t", columns.join(" + ")),
         format!("SELECT * FROM t WHERE {} true", "id = 1 OR ".repeat(50_000)),
         format!("SELECT * FROM {} t {}", "(".repeat(300), "JOIN u ON true)".repeat(300)),
         format!("SELECT {}1{} FROM t", "(".repeat(100_000), ")".repeat(100_000)),
@@ -23,6 +25,11 @@ async fn literals_do_not_make_a_statement_huge() {
     let parameters: Vec<_> = (1..=65_535).map(|number| format!("${number}")).collect();
     for statement in [
         format!("SELECT * FROM t WHERE id IN ({})", parameters.join(", ")),
+        format!("SELECT * FROM t WHERE id = ANY (ARRAY[{}::int])", parameters.join("::int, ")),
+        format!(
+            "SELECT * FROM t, (VALUES {} (0, 0)) x",
+            "(-1, NULL), (1, ''::date),".repeat(25_000)
+        ),
         format!("SELECT * FROM t WHERE s = '{}'", "x".repeat(10 << 20)),
         format!(
             "SELECT * FROM t, (VALUES {} (0, '', now())) x",

@@ -5,5 +5,6 @@ mod corpus;
 mod generated;
 mod generator;
 mod limits;
+mod mutated;
 mod oracle;
 mod sessions;

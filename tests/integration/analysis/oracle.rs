@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use freshgate::testing::Analyzer;
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Error};
 
 use crate::support::{Cluster, Sql};
 
@@ -29,8 +29,7 @@ impl Oracle {
         client.run(include_str!("../../corpus/schema.sql")).await;
         let mut analyzer = Analyzer::start(&cluster.url(), settings);
         register_tables(&mut analyzer, &client).await;
-        let view = format!("CREATE TEMP VIEW synchronized AS {SYNCHRONIZED}");
-        client.run(&view).await;
+        client.run(&format!("CREATE TEMP TABLE synchronized AS {SYNCHRONIZED}")).await;
         Self { cluster, client, analyzer }
     }
 
@@ -42,15 +41,21 @@ impl Oracle {
 
     /// The synchronized tables that PostgreSQL locks to run `statement`, which is then undone.
     /// The lock for writing rows does not count: an INSERT takes it without reading.
-    /// Nor does `x`, the name of every table that a statement creates.
     pub async fn locks(&self, statement: &str) -> BTreeSet<String> {
-        self.client.run("BEGIN").await;
-        self.client.run(statement).await;
+        self.try_locks(statement).await.unwrap_or_else(|error| panic!("{statement}\n{error:?}"))
+    }
+
+    pub async fn try_locks(&self, statement: &str) -> Result<BTreeSet<String>, Error> {
         let locked = "SELECT CASE nspname WHEN 'public' THEN '' ELSE nspname || '.' END || relname
             FROM pg_locks JOIN synchronized ON oid = relation
-            WHERE pid = pg_backend_pid() AND mode <> 'RowExclusiveLock' AND relname <> 'x';
-            ROLLBACK";
-        self.client.lines(locked).await.into_iter().collect()
+            WHERE pid = pg_backend_pid() AND mode <> 'RowExclusiveLock'";
+        self.client.run("BEGIN").await;
+        let locks = match self.client.batch_execute(statement).await {
+            Ok(()) => Ok(self.client.lines(locked).await.into_iter().collect()),
+            Err(error) => Err(error),
+        };
+        self.client.run("ROLLBACK").await;
+        locks
     }
 }
 

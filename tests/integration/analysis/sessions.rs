@@ -85,10 +85,8 @@ async fn names_and_strings_are_read_in_the_clients_encoding() {
         oracle.analyzer.observe("client_encoding", encoding);
         assert_eq!(oracle.analyzer.waits(statement).await, table, "{}", statement.escape_ascii());
 
-        let check = format!(
-            "\n; SET client_encoding = UTF8; SELECT relation::regclass FROM pg_locks
-             WHERE relation >= 16384 AND pid = pg_backend_pid();"
-        );
+        let check = "\n; SET client_encoding = UTF8; SELECT relation::regclass FROM pg_locks
+             WHERE relation >= 16384 AND pid = pg_backend_pid();";
         let mut command = psql(&oracle.cluster.url());
         command.env("PGCLIENTENCODING", encoding).env("PGOPTIONS", "-c backslash_quote=on");
         command.args(["-qAt1", "-vON_ERROR_STOP=1", "-f-"]);
@@ -96,6 +94,11 @@ async fn names_and_strings_are_read_in_the_clients_encoding() {
             run_command(&mut command, [statement, check.as_bytes()].concat()).await.success();
         assert!(locks.lines().any(|line| line.trim_matches('"') == table), "{locks}");
     }
+    // The server turns this character into a backslash, so the semicolon is inside the string.
+    oracle.analyzer.observe("client_encoding", "SHIFT_JIS_2004");
+    assert_eq!(oracle.client.value(r"SELECT convert_from('\x815f', 'SHIFT_JIS_2004')").await, "\\");
+    assert_eq!(oracle.analyzer.waits(b"SELECT E'\x81\x5F'; --' FROM t").await, "all: encoding");
+
     oracle.analyzer.observe("client_encoding", "UTF8");
     assert_eq!(oracle.analyzer.waits(b"SELECT * FROM \xC9").await, "all: encoding");
     assert_eq!(oracle.analyzer.waits(b"SELECT '\xC9' FROM t").await, "t");
