@@ -90,11 +90,14 @@ pub fn classify(
                 // Drivers that fetch through a cursor put its declaration before the user's text.
                 hint = register::hint(text, cursor.offset()..text.len(), syntax);
             }
+            if survey.sets_config && core != Core::Nothing {
+                hint = register::refuse_set_config(cursor.clone()).map(Err).or(hint);
+            }
             traits = traits_of(&first, core, survey);
             traits.is_health_check = first.is_any(&["select", "declare"]) && is_select_one(&cursor);
             match core {
                 Core::Nothing => Kind::Utility,
-                Core::Execute => Kind::Execute { name: cursor.name() },
+                Core::Execute { .. } => Kind::Execute { name: cursor.name() },
                 _ => Kind::Data,
             }
         }
@@ -172,8 +175,7 @@ fn traits_of(first: &Token, core: Core, survey: Survey) -> Traits {
             let gives_rows = survey.modifies != Some(true) || survey.returning;
             traits.returns_rows = gives_rows && !first.is("declare");
         }
-        Core::Query { .. } => traits.may_change_catalog(),
-        Core::Execute if !first.is("execute") => traits.may_change_catalog(),
+        Core::Query { .. } | Core::Execute { stored: true } => traits.may_change_catalog(),
         Core::Copy => traits.copies_in = survey.from_stdin,
         Core::Code => {
             traits.may_change_catalog();
@@ -182,7 +184,7 @@ fn traits_of(first: &Token, core: Core, survey: Survey) -> Traits {
         Core::Nothing if first.is_any(&WITHOUT_SNAPSHOT) => traits.takes_snapshot = false,
         Core::Nothing if first.is_any(&KEEPING_NAMES) || first.is_any(&["explain", "refresh"]) => {}
         Core::Nothing => traits.may_change_catalog(),
-        Core::Execute | Core::Refresh | Core::Unknown => {}
+        Core::Execute { .. } | Core::Refresh | Core::Unknown => {}
     }
     traits.returns_rows |= first.is_any(&["explain", "fetch"]);
     if survey.sets_config {

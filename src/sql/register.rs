@@ -121,6 +121,25 @@ fn syntax_error(at: Option<Token>) -> Box<Diagnostic> {
     Box::new(Diagnostic::new(SqlState::SYNTAX_ERROR, message).with_hint(hint))
 }
 
+/// The server would accept `set_config('freshgate.waitfordata', …)` as a setting of its own, and the
+/// client would go on reading without a wait.
+pub(super) fn refuse_set_config(mut cursor: Cursor) -> Option<Box<Diagnostic>> {
+    let is_register = |name: &[u8]| name.eq_ignore_ascii_case(REGISTER_SETTING.as_bytes());
+    while let Some(token) = cursor.next() {
+        if plain_value(&token).is_some_and(|name| name.eq_ignore_ascii_case(b"set_config"))
+            && cursor.eat_mark(b'(')
+            && cursor.peek().as_ref().and_then(plain_value).is_some_and(is_register)
+        {
+            let message = format!("set_config() cannot set {REGISTER_SETTING}");
+            let hint = format!("Use SET {REGISTER_SETTING} = 5, or SET LOCAL for one transaction.");
+            return Some(
+                Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint).into(),
+            );
+        }
+    }
+    None
+}
+
 /// The last `/* waitfordata=5 */` among the comments that `text[range]` begins with.
 pub(super) fn hint(text: &[u8], range: Range<usize>, syntax: Syntax) -> Option<Checked<Period>> {
     let tokens = Lexer::starting_at(&text[..range.end], range.start, syntax);

@@ -43,6 +43,7 @@ pub fn set(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
 }
 
 pub fn reset(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
+    traits.is_reset = true;
     if cursor.eat("all") && cursor.at_end() {
         (traits.changes_search_path, traits.changes_syntax) = (true, true);
         return Kind::ResetAll;

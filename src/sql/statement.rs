@@ -10,7 +10,8 @@ pub struct Statement {
     /// Its bytes in the message's text: with leading comments, without the semicolon.
     pub range: Range<usize>,
     pub kind: Kind,
-    /// The period in a leading `/* waitfordata=5 */`.
+    /// The period in a leading `/* waitfordata=5 */`. An error also stands for an attempt to set the
+    /// register through `set_config`. Either way the statement must not run.
     pub hint: Option<Checked<Period>>,
     pub traits: Traits,
 }
@@ -113,6 +114,8 @@ pub struct Traits {
     pub changes_syntax: bool,
     /// It may change any setting without saying which: `set_config`, `pg_settings`, DO, CALL.
     pub changes_any_setting: bool,
+    /// It is a RESET, whose command tag differs from that of the SET that it stands for.
+    pub is_reset: bool,
     /// It is exactly `SELECT 1`, the pools' health check, or a driver's cursor for it.
     pub is_health_check: bool,
 }

@@ -16,15 +16,18 @@ const UTILITY_WORDS: [&str; 37] = [
 pub const QUERY_WORDS: [&str; 8] =
     ["select", "with", "values", "table", "insert", "update", "delete", "merge"];
 
-/// What a statement runs. Each leaves the cursor at the place named.
+/// What a statement runs. Each leaves the cursor at the place named. `stored` says that the rows go
+/// to a new relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Core {
-    /// At its first token. `stored` says that the rows go to a new relation.
+    /// At its first token.
     Query {
         stored: bool,
     },
     /// At the prepared statement's name.
-    Execute,
+    Execute {
+        stored: bool,
+    },
     /// After COPY.
     Copy,
     /// At the materialized view's name.
@@ -67,7 +70,7 @@ fn query(cursor: &mut Cursor, stored: bool) -> Core {
     if cursor.peek().is_some_and(|token| token.is_any(&QUERY_WORDS) || token.is_mark(b'(')) {
         Core::Query { stored }
     } else if cursor.eat("execute") {
-        Core::Execute
+        Core::Execute { stored }
     } else {
         Core::Unknown
     }

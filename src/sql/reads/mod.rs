@@ -73,7 +73,7 @@ impl Reads {
         };
         match (core, nodes.as_slice()) {
             (Core::Query { .. }, query) => reads.add_query(query)?,
-            (Core::Execute, [_, arguments @ ..]) => {
+            (Core::Execute { .. }, [_, arguments @ ..]) => {
                 mentions::collect(arguments, &BTreeSet::new(), &mut reads);
             }
             (Core::Refresh, [Node::Path(view), ..]) => reads.add(view.name(), Access::REFRESH),

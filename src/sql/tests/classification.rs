@@ -165,7 +165,13 @@ fn which_statements_change_what_names_mean() {
             "DO ''",
             "COMMIT PREPARED 'x'",
         ],
-        &["INSERT INTO t SELECT 1", "TRUNCATE t", "EXPLAIN CREATE TABLE x AS TABLE t", "COMMIT"],
+        &[
+            "INSERT INTO t SELECT 1",
+            "TRUNCATE t",
+            "EXPLAIN ANALYZE EXECUTE q",
+            "EXPLAIN CREATE TABLE x AS TABLE t",
+            "COMMIT",
+        ],
     );
     assert_trait(
         |traits| traits.changes_search_path,

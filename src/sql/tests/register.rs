@@ -115,6 +115,19 @@ fn only_a_leading_comment_is_a_hint() {
 }
 
 #[test]
+fn set_config_is_refused_rather_than_ignored() {
+    let refused = only("SELECT 1, pg_catalog.set_config('Freshgate.WaitForData', '5', false)");
+    assert_eq!(refused.hint.unwrap().unwrap_err().code.code(), "0A000");
+    assert_eq!(only("SELECT set_config('app.note', 'freshgate.waitfordata', false)").hint, None);
+}
+
+#[test]
+fn a_reset_can_be_told_from_a_set_to_default() {
+    assert!(only("RESET freshgate.waitfordata").traits.is_reset);
+    assert!(!only("SET freshgate.waitfordata = DEFAULT").traits.is_reset);
+}
+
+#[test]
 fn bound_values() {
     let numeric = |fields: &[u16]| fields.iter().flat_map(|field| field.to_be_bytes()).collect();
     let cases: [(Type, Vec<u8>, &str); 12] = [
