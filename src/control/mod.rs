@@ -1,1 +1,32 @@
-//! The control schema on the target.
+//! The control schema: all that Freshgate must remember, kept in the target beside the data.
+//!
+//! A table's position changes in the same transaction as its rows, by compare-and-set on a
+//! [`Cursor`]. So the two agree after any crash, restore or failover of the target, and a batch lands
+//! exactly once even if its COMMIT's reply is lost. Everything else is written through the one
+//! [`Store`], whose connection holds the lease.
+
+mod cursor;
+mod lease;
+mod migrations;
+mod records;
+mod store;
+
+pub use cursor::{Advance, Cursor};
+pub use records::{ApplyOrder, DEFAULT_SET, Instance, SetRecord, Stored, TableRecord};
+pub use store::{Store, open_writer, save_table};
+
+use crate::pg::{ConnectError, describe_error};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("{0}")]
+    Connect(#[from] ConnectError),
+    #[error("{}", describe_error(.0))]
+    Query(#[from] tokio_postgres::Error),
+    #[error("another Freshgate is feeding this target")]
+    LeaseHeld,
+    #[error("the control schema has format {found}, and this program knows only up to {known}")]
+    NewerFormat { found: i32, known: i32 },
+    #[error("the control schema holds the unknown value {0:?}")]
+    UnknownValue(String),
+}

@@ -56,7 +56,7 @@ pub struct Waiter {
 
 pub struct Table {
     pub entry: TableEntry,
-    /// The generation in which the table was added or last enabled.
+    /// The generation in which the table was added, enabled or rewritten. Older snapshots lack it.
     pub enabled_in: u64,
     hold: Option<Hold>,
 }

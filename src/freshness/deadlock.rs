@@ -1,44 +1,44 @@
 //! Deadlocks that PostgreSQL cannot see, because one of their edges is a wait in the proxy.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use super::TableId;
 use super::board::{Board, WaiterId};
 use super::refusal::Refusal;
+use crate::pg::Lsn;
 
 /// Changes that are waiting for a lock on the target.
 #[derive(Debug)]
 pub struct Stall {
-    /// The tables that cannot advance until the lock is granted.
-    pub tables: Vec<TableId>,
+    /// The tables that cannot advance past a position until the lock is granted.
+    pub tables: BTreeMap<TableId, Lsn>,
     /// The backends in the way, directly or through others.
     pub blockers: Vec<i32>,
 }
 
 /// Fails waiters, youngest first, until none is in a cycle of waits and locks.
 pub fn break_all(board: &mut Board, stalls: &[Stall]) {
-    let mut suspects: Vec<(WaiterId, i32, Vec<TableId>)> = board
-        .waiters()
-        .filter(|(_, w)| stalls.iter().any(|s| s.blockers.contains(&w.reader.backend_pid)))
-        // Without the capture position at its fence, every table would look stalled to a waiter.
-        .filter(|(_, waiter)| waiter.fence.is_some_and(|fence| fence.position <= board.captured))
-        .map(|(id, waiter)| {
-            let behind = board.obstacles(&waiter.goal, waiter.fence).into_iter().map(|(id, _)| id);
-            let stalled = behind.filter(|id| stalls.iter().any(|stall| stall.tables.contains(id)));
-            (id, waiter.reader.backend_pid, stalled.collect())
-        })
-        .collect();
-    suspects.sort_by_key(|(id, ..)| std::cmp::Reverse(*id));
-
-    let blockers_of = |tables: &[TableId]| {
-        let hit = stalls.iter().filter(|stall| stall.tables.iter().any(|id| tables.contains(id)));
-        hit.flat_map(|stall| stall.blockers.iter().copied()).collect()
-    };
-    let mut waits_for: HashMap<i32, Vec<i32>> =
-        suspects.iter().map(|(_, pid, tables)| (*pid, blockers_of(tables))).collect();
-    for (id, pid, tables) in suspects {
+    let mut suspects = BTreeMap::<WaiterId, (i32, Vec<TableId>)>::new();
+    let mut waits_for = HashMap::<i32, Vec<i32>>::default();
+    for (id, waiter) in board.waiters() {
+        let pid = waiter.reader.backend_pid;
+        let blocks = stalls.iter().any(|stall| stall.blockers.contains(&pid));
+        let Some(fence) = waiter.fence.filter(|_| blocks) else { continue };
+        for (table, _) in board.obstacles(&waiter.goal, Some(fence)) {
+            let in_the_way =
+                |stall: &&Stall| stall.tables.get(&table).is_some_and(|at| *at < fence.position);
+            for stall in stalls.iter().filter(in_the_way) {
+                suspects.entry(id).or_insert((pid, Vec::new())).1.push(table);
+                waits_for.entry(pid).or_default().extend(&stall.blockers);
+            }
+        }
+    }
+    for (id, (pid, mut tables)) in suspects.into_iter().rev() {
         if waits_for_itself(pid, &waits_for) {
             waits_for.remove(&pid);
+            tables.dedup();
             let waiter = board.leave(id).expect("a suspect is on the board");
             let _ = waiter.verdict.send(Err(Refusal::Deadlock(tables)));
         }

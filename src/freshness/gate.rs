@@ -144,6 +144,16 @@ impl Gate {
         self.generation.fetch_add(1, Ordering::SeqCst);
     }
 
+    /// Call before a rewrite of the tables, after which older snapshots do not see their rows.
+    pub fn outdate_snapshots(&self, ids: impl IntoIterator<Item = TableId>) {
+        self.with_board(|board| {
+            self.catalog_changed();
+            for id in ids {
+                board.tables.entry(id).and_modify(|table| table.enabled_in = self.generation());
+            }
+        });
+    }
+
     pub fn set_running(&self, running: bool) {
         self.with_board(|board| {
             board.running = running;

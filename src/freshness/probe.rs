@@ -17,10 +17,6 @@ const FLUSH_GRACE: Duration = Duration::from_millis(2);
 /// A probe that takes longer has lost its connection.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Tells one run of one server from any other. Probes must go where the changes come from.
-pub const SERVER_IDENTITY: &str =
-    "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', pg_is_in_recovery())";
-
 /// The snapshot is taken when the statement starts, so before the positions are read.
 const PROBE: &str =
     "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()";
@@ -40,8 +36,20 @@ pub enum ProbeError {
     Query(#[from] tokio_postgres::Error),
     #[error("the source did not answer a probe")]
     NoAnswer,
-    #[error("the source's address leads to more than one server; name the primary itself")]
-    OtherServer,
+    #[error("the source closed the connection")]
+    Closed,
+    #[error("the source is not the server, or not in the state, that the stream was opened for")]
+    PremiseFailed,
+}
+
+/// What must hold for the stream to carry all that a fence covers. Every probe checks it, so no
+/// fence is given out after it has ceased to hold.
+#[derive(Clone, Debug)]
+pub struct Premise {
+    /// A SQL expression of type text.
+    pub expression: String,
+    /// Its value on the connection that carries the changes.
+    pub value: String,
 }
 
 /// Two connections to the source, so that a flush never delays a probe.
@@ -49,24 +57,19 @@ pub struct Prober {
     gate: Arc<Gate>,
     probing: Session,
     flushing: Session,
+    premise: Premise,
     flush_statement: &'static str,
     fencer: Mutex<Fencer>,
 }
 
 impl Prober {
-    /// `identity` is what [`SERVER_IDENTITY`] gave on the connection that carries the changes.
     pub async fn connect(
         gate: Arc<Gate>,
         source: &Endpoint,
-        identity: &str,
+        premise: Premise,
     ) -> Result<Self, ProbeError> {
         let (probing, flushing) =
             tokio::try_join!(source.connect("probe"), source.connect("flush"))?;
-        for session in [&probing, &flushing] {
-            if session.query_one(SERVER_IDENTITY, &[]).await?.get::<_, &str>(0) != identity {
-                return Err(ProbeError::OtherServer);
-            }
-        }
         let facts = "SELECT current_setting('wal_block_size')::int8,
             pg_size_bytes(current_setting('wal_segment_size')),
             current_setting('server_version_num')::int >= 170000";
@@ -74,7 +77,7 @@ impl Prober {
         let bytes = |column: usize| row.get::<_, i64>(column).unsigned_abs();
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
-        Ok(Self { gate, probing, flushing, flush_statement, fencer })
+        Ok(Self { gate, probing, flushing, premise, flush_statement, fencer })
     }
 
     /// Serves reads until a connection fails. Withdraw the watermarks then: that forgets the fences.
@@ -83,18 +86,23 @@ impl Prober {
         let Err(error) = tokio::select! {
             result = self.probe(&unflushed) => result,
             result = self.flush(wanted) => result,
+            () = self.probing.closed() => Err(ProbeError::Closed),
         };
         error
     }
 
     async fn probe(&self, unflushed: &watch::Sender<(Lsn, Flush)>) -> Result<Never, ProbeError> {
-        let statement = self.probing.prepare(PROBE).await?;
+        let statement =
+            self.probing.prepare(&format!("{PROBE}, {}", self.premise.expression)).await?;
         let probes = metrics::counter!("freshgate_fence_probes_total");
         loop {
             let probe = self.gate.next_probe().await;
             let answer =
                 tokio::time::timeout(PROBE_TIMEOUT, self.probing.query_one(&statement, &[]));
             let row = answer.await.map_err(|_| ProbeError::NoAnswer)??;
+            if row.get::<_, &str>(3) != self.premise.value {
+                return Err(ProbeError::PremiseFailed);
+            }
             let ended = Ended::parse(row.get(0)).ok_or(ProbeError::NoAnswer)?;
             let sample =
                 Sample { ended, insert: row.get(1), flush: row.get(2), at: Instant::now() };

@@ -21,3 +21,4 @@ pub use name::{MAX_NAME_BYTES, TableName, as_typed, quote_ident, quote_literal};
 pub use pattern::{TablePattern, parse_column_list};
 pub use session::{Session, describe_error};
 pub use stream::{Duplex, Stream};
+pub use tls::crypto_provider;

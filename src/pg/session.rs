@@ -42,7 +42,7 @@ const SETTINGS: &[&str] = &[
 const OPTIONAL_SETTINGS: &str = "
     SELECT set_config('transaction_timeout', '0', false)
     WHERE current_setting('transaction_timeout', true) IS NOT NULL;
-    SELECT set_config('client_connection_check_interval', '500', false)
+    SELECT set_config('client_connection_check_interval', '100', false)
     WHERE version() !~* 'windows|msvc|mingw|visual c'";
 
 /// A SQL connection. Dropping it closes the socket at once, even in the middle of a statement.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ring::digest;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -16,6 +18,15 @@ use x509_cert::der::oid::db::rfc5912 as oid;
 
 use super::UrlError;
 use super::conninfo::Keywords;
+
+/// The one TLS stack, for clients and servers alike.
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum algorithms, but builds with Rust and a C compiler alone"
+)]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// How to secure a connection.
 #[derive(Clone)]
@@ -41,7 +52,7 @@ impl ClientTls {
                 return Err(UrlError::Value { key: "sslmode", expected });
             }
         };
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crypto_provider();
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Verifier { roots, check_name: mode == "verify-full", algorithms };
         let builder = ClientConfig::builder_with_provider(provider)

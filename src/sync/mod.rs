@@ -1,1 +1,32 @@
-//! The sync engine.
+//! The sync engine: keeps the target's tables in step with the source, and publishes how far each is.
+//!
+//! [`capture`] reads one slot and splits each transaction by table. The shares wait in the
+//! [`spool`], ordered by the backlog, until a lane of [`apply`] writes them. [`load`] copies what
+//! the stream cannot supply. [`state`] ties these together and tells the gate; [`supervisor`] starts
+//! them all over when a connection is lost.
+
+mod apply;
+mod capture;
+mod commands;
+mod engine;
+mod error;
+mod load;
+mod registry;
+mod report;
+mod schema;
+mod settings;
+mod shared;
+mod source;
+mod spool;
+mod state;
+mod status;
+mod supervisor;
+mod upkeep;
+
+pub use crate::control::ApplyOrder;
+pub use commands::{SetOptions, TableOptions};
+pub use engine::Engine;
+pub use report::{
+    LoadProgress, Outcome, Problem, SetState, SetStatus, SourceTable, Status, TableStatus,
+};
+pub use settings::{Pair, Settings};

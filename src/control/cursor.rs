@@ -1,0 +1,39 @@
+//! Moving tables' positions, in the transaction that changes their rows.
+
+use tokio_postgres::{Error, Statement};
+
+use crate::freshness::TableId;
+use crate::pg::{Lsn, Session};
+
+/// Where a table stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    /// Rises whenever work under way for the table is given up.
+    pub epoch: i64,
+    /// The table has every commit below this position.
+    pub position: Lsn,
+}
+
+/// The prepared compare-and-set.
+pub struct Advance(Statement);
+
+impl Advance {
+    pub async fn prepare(session: &Session) -> Result<Self, Error> {
+        let sql = "UPDATE freshgate.sync_positions p SET position = m.new
+            FROM unnest($1::int[], $2::int8[], $3::pg_lsn[], $4::pg_lsn[]) m (id, epoch, old, new)
+            WHERE p.id = m.id AND p.epoch = m.epoch AND p.position = m.old";
+        Ok(Self(session.prepare(sql).await?))
+    }
+
+    /// Moves each table from its cursor to a position. If that returns false, roll back: someone
+    /// else has moved one of them.
+    pub async fn run(
+        &self,
+        session: &Session,
+        moves: &[(TableId, Cursor, Lsn)],
+    ) -> Result<bool, Error> {
+        let (ids, epochs, old, new): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            moves.iter().map(|(id, from, to)| (id.0, from.epoch, from.position, *to)).collect();
+        Ok(session.execute(&self.0, &[&ids, &epochs, &old, &new]).await? == moves.len() as u64)
+    }
+}

@@ -1,0 +1,40 @@
+-- The names carry a prefix because a role called freshgate has this schema on its search_path.
+
+CREATE TABLE freshgate.sync_instance (
+    only_row     boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    id           text NOT NULL DEFAULT left(replace(gen_random_uuid()::text, '-', ''), 12),
+    started      boolean NOT NULL DEFAULT true,
+    -- What the slot was made for. If the source shows anything else, changes were missed.
+    origin       jsonb NOT NULL DEFAULT 'null',
+    -- Every Active table has all commits below this position. The slot is never ahead of it.
+    acknowledged pg_lsn NOT NULL DEFAULT '0/0'
+);
+INSERT INTO freshgate.sync_instance DEFAULT VALUES;
+
+CREATE TABLE freshgate.sync_sets (
+    name        text PRIMARY KEY,
+    started     boolean NOT NULL,
+    apply_order text NOT NULL
+);
+INSERT INTO freshgate.sync_sets VALUES ('default', true, 'dependency');
+
+CREATE TABLE freshgate.sync_tables (
+    id         integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    set_name   text NOT NULL REFERENCES freshgate.sync_sets,
+    state      text NOT NULL,
+    error      text,
+    -- Whether the next load copies the rows, or keeps those of the target.
+    copy_data  boolean NOT NULL,
+    -- As a regclass, it still names the table after a dump and restore.
+    target     regclass NOT NULL,
+    definition jsonb NOT NULL
+);
+
+-- Apart from sync_tables, because every batch updates it.
+CREATE TABLE freshgate.sync_positions (
+    id       integer PRIMARY KEY REFERENCES freshgate.sync_tables ON DELETE CASCADE,
+    -- Raising it turns away every writer that set out before.
+    epoch    bigint NOT NULL DEFAULT 0,
+    -- The table has all commits below this position.
+    position pg_lsn NOT NULL DEFAULT '0/0'
+) WITH (fillfactor = 20);

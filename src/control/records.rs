@@ -1,0 +1,65 @@
+//! The rows of the control schema.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Cursor;
+use crate::freshness::{TableId, TableState};
+use crate::pg::Lsn;
+
+/// The set that always exists.
+pub const DEFAULT_SET: &str = "default";
+
+/// Everything that is stored. The engine supplies the JSON documents: `O`, what identifies the
+/// source, and `D`, a table's definition.
+pub struct Stored<O, D> {
+    pub instance: Instance<O>,
+    pub sets: BTreeMap<Arc<str>, SetRecord>,
+    pub tables: BTreeMap<TableId, TableRecord<D>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance<O> {
+    /// Makes the names of our objects on the source unique.
+    pub id: String,
+    pub started: bool,
+    pub origin: Option<O>,
+    pub acknowledged: Lsn,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SetRecord {
+    pub started: bool,
+    pub apply_order: ApplyOrder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApplyOrder {
+    /// Only transactions that depend on each other keep the source's order.
+    Dependency,
+    /// All of the set's transactions do.
+    Commit,
+}
+
+impl ApplyOrder {
+    pub const ALL: [Self; 2] = [Self::Dependency, Self::Commit];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Dependency => "dependency",
+            Self::Commit => "commit",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TableRecord<D> {
+    pub set: Arc<str>,
+    pub state: TableState,
+    pub error: Option<String>,
+    /// Whether the next load copies the rows, or keeps those of the target.
+    pub copy_data: bool,
+    pub target_oid: u32,
+    pub definition: D,
+    pub cursor: Cursor,
+}

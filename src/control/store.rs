@@ -1,0 +1,181 @@
+//! Reading and writing the control schema.
+
+use std::fmt::Debug;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_postgres::types::Json;
+use tokio_postgres::{Error, Row};
+
+use super::{
+    ApplyOrder, ControlError, Cursor, Instance, SetRecord, Stored, TableRecord, lease, migrations,
+};
+use crate::freshness::{TableId, TableState};
+use crate::pg::{Endpoint, Session};
+
+/// What has been published as applied must survive a crash of the target.
+const DURABLE: &str = "SELECT set_config('synchronous_commit', 'local', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+/// The connection that holds the lease.
+pub struct Store {
+    session: Session,
+}
+
+/// Opens a connection that may write synchronized tables. As under native replication, their
+/// triggers, rules and foreign keys stay out of it: the source has done that work.
+pub async fn open_writer(target: &Endpoint, purpose: &str) -> Result<Session, ControlError> {
+    let session = target.connect(&format!("writer ({purpose})")).await?;
+    let setup =
+        format!("{DURABLE}; SET session_replication_role = replica; SET row_security = off");
+    session.batch_execute(&setup).await?;
+    Ok(session)
+}
+
+/// Stores a table's state and definition. Advance its cursor first, in the same transaction.
+pub async fn save_table<D: Serialize + Debug + Sync>(
+    session: &Session,
+    id: TableId,
+    state: TableState,
+    target_oid: u32,
+    definition: &D,
+) -> Result<(), Error> {
+    let sql = "UPDATE freshgate.sync_tables
+        SET state = $2, target = $3::oid, definition = $4, copy_data = copy_data OR $2 = 'Active'
+        WHERE id = $1";
+    session.execute(sql, &[&id.0, &state.as_str(), &target_oid, &Json(definition)]).await.map(drop)
+}
+
+impl Store {
+    /// Takes the lease and creates or migrates the schema. `node` is unique to this process.
+    pub async fn open(target: &Endpoint, node: &str) -> Result<Self, ControlError> {
+        let session = target.connect(&format!("control {node}")).await?;
+        session.batch_execute(DURABLE).await?;
+        lease::take(&session).await?;
+        migrations::migrate(&session).await?;
+        Ok(Self { session })
+    }
+
+    /// For DDL that must commit together with [`Self::insert_table`] or [`Self::delete_tables`].
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Shuts out all earlier writers, then reads what they left.
+    pub async fn read_back<O: DeserializeOwned, D: DeserializeOwned>(
+        &self,
+    ) -> Result<Stored<O, D>, ControlError> {
+        lease::end_backends(&self.session, "freshgate writer (%").await?;
+        // This waits for a writer that is in the middle of its COMMIT.
+        self.session.batch_execute("UPDATE freshgate.sync_positions SET epoch = epoch + 1").await?;
+
+        let row = self.session.query_one("TABLE freshgate.sync_instance", &[]).await?;
+        let instance = Instance {
+            id: row.get("id"),
+            started: row.get("started"),
+            origin: row.try_get::<_, Json<_>>("origin")?.0,
+            acknowledged: row.get("acknowledged"),
+        };
+        let set = |row: &Row| {
+            let apply_order = named(ApplyOrder::ALL, ApplyOrder::as_str, row.get("apply_order"))?;
+            let record = SetRecord { started: row.get("started"), apply_order };
+            Ok::<_, ControlError>((row.get::<_, &str>("name").into(), record))
+        };
+        let table = |row: &Row| {
+            let record = TableRecord {
+                set: row.get::<_, &str>("set_name").into(),
+                state: named(TableState::ALL, TableState::as_str, row.get("state"))?,
+                error: row.get("error"),
+                copy_data: row.get("copy_data"),
+                target_oid: row.get("target_oid"),
+                definition: row.try_get::<_, Json<D>>("definition")?.0,
+                cursor: Cursor { epoch: row.get("epoch"), position: row.get("position") },
+            };
+            Ok::<_, ControlError>((TableId(row.get("id")), record))
+        };
+        let sets = self.session.query("TABLE freshgate.sync_sets", &[]).await?;
+        let tables = "SELECT *, target::oid AS target_oid
+            FROM freshgate.sync_tables JOIN freshgate.sync_positions USING (id)";
+        let tables = self.session.query(tables, &[]).await?;
+        Ok(Stored {
+            instance,
+            sets: sets.iter().map(set).collect::<Result<_, _>>()?,
+            tables: tables.iter().map(table).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub async fn save_instance<O: Serialize + Debug + Sync>(
+        &self,
+        instance: &Instance<O>,
+    ) -> Result<(), Error> {
+        let sql = "UPDATE freshgate.sync_instance SET started = $1, origin = $2, acknowledged = $3";
+        let Instance { started, origin, acknowledged, .. } = instance;
+        self.session.execute(sql, &[started, &Json(origin), acknowledged]).await.map(drop)
+    }
+
+    pub async fn save_set(&self, name: &str, set: SetRecord) -> Result<(), Error> {
+        let sql = "INSERT INTO freshgate.sync_sets VALUES ($1, $2, $3)
+            ON CONFLICT (name) DO UPDATE SET started = $2, apply_order = $3";
+        self.session.execute(sql, &[&name, &set.started, &set.apply_order.as_str()]).await.map(drop)
+    }
+
+    pub async fn delete_set(&self, name: &str) -> Result<(), Error> {
+        self.session
+            .execute("DELETE FROM freshgate.sync_sets WHERE name = $1", &[&name])
+            .await
+            .map(drop)
+    }
+
+    /// The record's cursor must be the default one.
+    pub async fn insert_table<D: Serialize + Debug + Sync>(
+        &self,
+        table: &TableRecord<D>,
+    ) -> Result<TableId, Error> {
+        let sql = "WITH added AS (
+                INSERT INTO freshgate.sync_tables (set_name, state, error, copy_data, target, definition)
+                VALUES ($1, $2, $3, $4, $5::oid, $6) RETURNING id)
+            INSERT INTO freshgate.sync_positions (id) TABLE added RETURNING id";
+        let TableRecord { set, state, error, copy_data, target_oid, definition, .. } = table;
+        let (set, state, definition) = (&**set, state.as_str(), Json(definition));
+        let row = self
+            .session
+            .query_one(sql, &[&set, &state, error, copy_data, target_oid, &definition])
+            .await?;
+        Ok(TableId(row.get(0)))
+    }
+
+    /// Gives tables a new state and the next epoch.
+    pub async fn reset_tables(
+        &self,
+        ids: &[TableId],
+        state: TableState,
+        error: Option<&str>,
+        must_copy: bool,
+    ) -> Result<(), Error> {
+        // Positions first: writers lock in that order too.
+        let sql = "WITH fenced AS (
+                UPDATE freshgate.sync_positions SET epoch = epoch + 1, position = '0/0'
+                WHERE id = ANY ($1) RETURNING id)
+            UPDATE freshgate.sync_tables SET state = $2, error = $3, copy_data = copy_data OR $4
+            WHERE id IN (TABLE fenced)";
+        let ids: Vec<i32> = ids.iter().map(|id| id.0).collect();
+        self.session.execute(sql, &[&ids, &state.as_str(), &error, &must_copy]).await.map(drop)
+    }
+
+    pub async fn delete_tables(&self, ids: &[TableId]) -> Result<(), Error> {
+        let sql =
+            "WITH fenced AS (DELETE FROM freshgate.sync_positions WHERE id = ANY ($1) RETURNING id)
+            DELETE FROM freshgate.sync_tables WHERE id IN (TABLE fenced)";
+        let ids: Vec<i32> = ids.iter().map(|id| id.0).collect();
+        self.session.execute(sql, &[&ids]).await.map(drop)
+    }
+}
+
+fn named<T: Copy, const N: usize>(
+    values: [T; N],
+    name_of: fn(T) -> &'static str,
+    name: &str,
+) -> Result<T, ControlError> {
+    let found = values.into_iter().find(|value| name_of(*value) == name);
+    found.ok_or_else(|| ControlError::UnknownValue(name.to_owned()))
+}

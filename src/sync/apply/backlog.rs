@@ -1,0 +1,321 @@
+//! Committed changes that are not yet applied, and the order in which they may be.
+//!
+//! Transactions are merged into *batches*, each of which becomes one target transaction. A
+//! transaction runs on *tracks*: one for each of its tables, and any others that must keep commit
+//! order. Every track lists its batches by rising id, and a batch may start when it is first on all
+//! of its tracks. A new transaction joins the newest batch on any of its tracks, or else starts a
+//! batch. That keeps each list rising, so there is no cycle, and transactions that share no track
+//! meet in a batch only through one that joins them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use tokio_util::sync::CancellationToken;
+
+use crate::freshness::{Hold, TableId};
+use crate::pg::Lsn;
+use crate::sync::capture::pgoutput::Commit;
+use crate::sync::spool::{Aborted, OpenPart, Part, Spool};
+
+/// A batch takes no more transactions past this size…
+const BATCH_BYTES: u64 = 4 << 20;
+/// …or past this size for each of its tables if that is more, which bounds the bookkeeping.
+const BATCH_BYTES_PER_TABLE: u64 = 64 << 10;
+
+pub type BatchId = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Track {
+    Table(TableId),
+    /// A foreign key on the target between two tables.
+    Link(TableId, TableId),
+    /// A set that keeps the source's exact order.
+    Set(Arc<str>),
+}
+
+/// One table's changes in a batch.
+pub struct Queued {
+    pub part: Part,
+    pub oldest: Hold,
+    pub end: Lsn,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub tables: BTreeMap<TableId, Queued>,
+    /// How many times it has been put back.
+    pub attempts: u32,
+    tracks: BTreeSet<Track>,
+    bytes: u64,
+    /// Stops the lane that has it.
+    running: Option<CancellationToken>,
+    not_before: Option<Instant>,
+}
+
+pub struct Backlog {
+    spool: Arc<Spool>,
+    batches: HashMap<BatchId, Batch>,
+    tracks: HashMap<Track, VecDeque<BatchId>>,
+    /// First on all their tracks, and not running.
+    ready: BTreeSet<BatchId>,
+    running: BTreeSet<BatchId>,
+    newest: BatchId,
+}
+
+impl Backlog {
+    pub fn new(spool: Arc<Spool>) -> Self {
+        let (batches, tracks, ready, running) = Default::default();
+        Self { spool, batches, tracks, ready, running, newest: 0 }
+    }
+
+    /// Queues shares of a transaction that must become visible together. `on_hold` hears of each
+    /// table that had nothing pending before.
+    pub fn push(
+        &mut self,
+        (commit, aborted, since): (&Commit, &Aborted, Instant),
+        shares: impl IntoIterator<Item = (TableId, OpenPart)>,
+        tracks: &[Track],
+        mut on_hold: impl FnMut(TableId, Hold),
+    ) {
+        let last = tracks.iter().filter_map(|track| self.tracks.get(track)?.back()).max();
+        let open = last.copied().filter(|id| self.batches[id].takes_more());
+        let id = open.unwrap_or_else(|| {
+            self.newest += 1;
+            self.newest
+        });
+        let batch = self.batches.entry(id).or_default();
+        let mut tracks_changed = false;
+        for track in tracks {
+            if !batch.tracks.contains(track) {
+                batch.tracks.insert(track.clone());
+                self.tracks.entry(track.clone()).or_default().push_back(id);
+                tracks_changed = true;
+            }
+        }
+        for (table, share) in shares {
+            let queued = batch.tables.entry(table).or_insert_with(|| {
+                let oldest = Hold { position: commit.start, since };
+                if self.tracks[&Track::Table(table)].len() == 1 {
+                    on_hold(table, oldest);
+                }
+                Queued { part: Part::new(&self.spool), oldest, end: commit.end }
+            });
+            batch.bytes += share.bytes();
+            queued.part.append(commit.start, aborted, share);
+            queued.end = commit.end;
+        }
+        if tracks_changed {
+            self.review(id);
+        }
+    }
+
+    /// Starts the oldest batch that is due and whose tables all `may_apply`.
+    pub fn start_next(
+        &mut self,
+        may_apply: impl Fn(TableId) -> bool,
+    ) -> Option<(BatchId, &mut Batch, CancellationToken)> {
+        let id = self.next_due(may_apply)?;
+        self.ready.remove(&id);
+        self.running.insert(id);
+        let batch = self.batches.get_mut(&id)?;
+        let stop = batch.running.insert(CancellationToken::new()).clone();
+        Some((id, batch, stop))
+    }
+
+    /// Whether a batch could start, given a lane.
+    pub fn has_ready(&self, may_apply: impl Fn(TableId) -> bool) -> bool {
+        self.next_due(may_apply).is_some()
+    }
+
+    /// Removes an applied batch, and returns the tables that were still in it with their new ends.
+    pub fn finish(&mut self, id: BatchId) -> Vec<(TableId, Lsn)> {
+        self.running.remove(&id);
+        self.ready.remove(&id);
+        let batch = self.batches.remove(&id).unwrap_or_default();
+        batch.tracks.iter().for_each(|track| self.leave_track(track, id));
+        batch.tables.iter().map(|(table, queued)| (*table, queued.end)).collect()
+    }
+
+    /// Takes a batch back from its lane, and returns when it is due to be tried again.
+    pub fn put_back(&mut self, id: BatchId, not_before: Instant) -> Instant {
+        self.running.remove(&id);
+        let Some(batch) = self.batches.get_mut(&id) else { return not_before };
+        let due = not_before.max(batch.not_before.unwrap_or(not_before));
+        (batch.running, batch.not_before) = (None, Some(due));
+        batch.attempts += 1;
+        self.review(id);
+        due
+    }
+
+    /// Stops the lane that has a batch, and keeps the batch from another until `due`.
+    pub fn postpone(&mut self, id: BatchId, due: Instant) {
+        if let Some(Batch { running: Some(stop), not_before, .. }) = self.batches.get_mut(&id) {
+            stop.cancel();
+            *not_before = Some(due);
+        }
+    }
+
+    /// Forgets everything. Ids are not used again, so a late word from a lane changes nothing.
+    pub fn clear(&mut self) {
+        *self = Self { newest: self.newest, ..Self::new(Arc::clone(&self.spool)) };
+    }
+
+    /// Stops the lanes that have a table for which `affected` holds. True if there are any.
+    pub fn interrupt(&self, affected: impl Fn(TableId) -> bool) -> bool {
+        let running = self.running.iter().map(|id| &self.batches[id]);
+        let hit = running.filter(|batch| batch.tables.keys().any(|table| affected(*table)));
+        hit.filter_map(|batch| batch.running.as_ref()).map(CancellationToken::cancel).count() > 0
+    }
+
+    /// Whether a lane has been told to stop and still holds its changes.
+    pub fn is_winding_down(&self) -> bool {
+        let mut stops = self.running.iter().filter_map(|id| self.batches[id].running.as_ref());
+        stops.any(CancellationToken::is_cancelled)
+    }
+
+    /// Drops all of a table's changes.
+    pub fn discard(&mut self, table: TableId) {
+        self.interrupt(|other| other == table);
+        let track = Track::Table(table);
+        for id in self.tracks.remove(&track).unwrap_or_default() {
+            let batch = self.batches.get_mut(&id).expect("a track lists live batches");
+            batch.tracks.remove(&track);
+            batch.tables.remove(&table);
+            self.review(id);
+        }
+    }
+
+    pub fn hold(&self, table: TableId) -> Option<Hold> {
+        self.queued(table).next().map(|queued| queued.oldest)
+    }
+
+    /// The ids of a table's batches, oldest first.
+    pub fn batches_of(&self, table: TableId) -> impl DoubleEndedIterator<Item = BatchId> {
+        self.tracks.get(&Track::Table(table)).into_iter().flatten().copied()
+    }
+
+    pub fn queued(&self, table: TableId) -> impl Iterator<Item = &Queued> {
+        self.batches_of(table).map(move |id| &self.batches[&id].tables[&table])
+    }
+
+    /// The tables that have changes pending.
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.tracks
+            .keys()
+            .filter_map(|track| if let Track::Table(id) = track { Some(*id) } else { None })
+    }
+
+    /// The oldest commit of each table that cannot be applied before batch `id` is.
+    pub fn held_up_by(&self, id: BatchId) -> BTreeMap<TableId, Lsn> {
+        let (mut tables, mut next) = (BTreeMap::new(), BTreeSet::from([id]));
+        while let Some(id) = next.pop_first() {
+            let Some(batch) = self.batches.get(&id) else { continue };
+            for (table, queued) in &batch.tables {
+                tables.entry(*table).or_insert(queued.oldest.position);
+            }
+            for queue in batch.tracks.iter().map(|track| &self.tracks[track]) {
+                next.extend(queue.get(queue.partition_point(|other| *other <= id)));
+            }
+        }
+        tables
+    }
+
+    pub fn seal_all(&mut self) {
+        let all = self.batches.values_mut().flat_map(|batch| batch.tables.values_mut());
+        all.for_each(|queued| queued.part.seal());
+    }
+
+    /// Batches that have not been tried go first, so that blocked ones cannot crowd them out.
+    fn next_due(&self, may_apply: impl Fn(TableId) -> bool) -> Option<BatchId> {
+        let mut due = self.ready.iter().copied().filter(|id| {
+            let batch = &self.batches[id];
+            batch.not_before.is_none_or(|due| due <= Instant::now())
+                && batch.tables.keys().all(|table| may_apply(*table))
+        });
+        let untried = due.clone().find(|id| self.batches[id].attempts == 0);
+        untried.or_else(|| due.next())
+    }
+
+    fn leave_track(&mut self, track: &Track, id: BatchId) {
+        let queue = self.tracks.get_mut(track).expect("a batch is listed on its tracks");
+        queue.remove(queue.partition_point(|other| *other < id));
+        match queue.front().copied() {
+            Some(first) => self.review(first),
+            None => drop(self.tracks.remove(track)),
+        }
+    }
+
+    /// Files a batch as ready or not, or drops it if nothing is left in it.
+    fn review(&mut self, id: BatchId) {
+        let Some(batch) = self.batches.get(&id).filter(|batch| batch.running.is_none()) else {
+            return;
+        };
+        if batch.tables.is_empty() {
+            self.finish(id);
+        } else if batch.tracks.iter().all(|track| self.tracks[track].front() == Some(&id)) {
+            self.ready.insert(id);
+        } else {
+            self.ready.remove(&id);
+        }
+    }
+}
+
+impl Batch {
+    fn takes_more(&self) -> bool {
+        let limit = BATCH_BYTES.max(self.tables.len() as u64 * BATCH_BYTES_PER_TABLE);
+        self.running.is_none() && self.attempts == 0 && self.bytes < limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push(backlog: &mut Backlog, start: u64, tables: &[i32]) {
+        let commit = Commit { start: Lsn(start), end: Lsn(start + 1), time: 0 };
+        let shares: Vec<_> =
+            tables.iter().map(|id| (TableId(*id), OpenPart::new(&backlog.spool))).collect();
+        let tracks: Vec<_> = tables.iter().map(|id| Track::Table(TableId(*id))).collect();
+        backlog.push((&commit, &Aborted::default(), Instant::now()), shares, &tracks, |_, _| {});
+    }
+
+    fn start(backlog: &mut Backlog) -> Option<(BatchId, Vec<i32>)> {
+        let (id, batch, _) = backlog.start_next(|_| true)?;
+        Some((id, batch.tables.keys().map(|id| id.0).collect()))
+    }
+
+    #[test]
+    fn only_a_shared_transaction_makes_tables_wait_together() {
+        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
+        push(backlog, 10, &[1]);
+        let (blocked, _) = start(backlog).unwrap();
+        push(backlog, 20, &[1, 2]);
+        push(backlog, 30, &[3]);
+        push(backlog, 40, &[2]);
+        assert_eq!(start(backlog).unwrap().1, [3]);
+        assert_eq!(start(backlog), None);
+        assert_eq!(
+            Vec::from_iter(backlog.held_up_by(blocked)),
+            [(TableId(1), Lsn(10)), (TableId(2), Lsn(20))]
+        );
+
+        assert_eq!(backlog.finish(blocked), [(TableId(1), Lsn(11))]);
+        assert_eq!(backlog.hold(TableId(1)).unwrap().position, Lsn(20));
+        assert_eq!(start(backlog).unwrap().1, [1, 2]);
+    }
+
+    #[test]
+    fn discarding_a_table_frees_those_that_waited_with_it() {
+        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
+        push(backlog, 10, &[1]);
+        let (blocked, _) = start(backlog).unwrap();
+        push(backlog, 20, &[1, 2]);
+        backlog.discard(TableId(1));
+        assert!(backlog.is_winding_down());
+        assert_eq!(start(backlog).unwrap().1, [2]);
+        backlog.put_back(blocked, Instant::now());
+        assert_eq!((start(backlog), backlog.hold(TableId(1))), (None, None));
+    }
+}

@@ -1,0 +1,133 @@
+//! Collects pgoutput's messages into committed transactions, split by table.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+
+use super::pgoutput::{Change, Commit, Message, Xid, malformed};
+use crate::sync::spool::{Aborted, OpenPart, Spool};
+
+/// A committed transaction. Tables go by their OID on the source.
+pub struct Transaction {
+    pub commit: Commit,
+    pub aborted: Aborted,
+    pub shares: HashMap<u32, OpenPart>,
+}
+
+#[derive(Default)]
+struct Open {
+    shares: HashMap<u32, OpenPart>,
+    discarded: HashSet<u32>,
+    /// A streamed transaction sees its own uncommitted DDL, so it has its own descriptions.
+    relations: HashMap<u32, Bytes>,
+    aborted: Aborted,
+    newest_subtransaction: u32,
+}
+
+pub struct Assembler {
+    spool: Arc<Spool>,
+    relations: HashMap<u32, Bytes>,
+    /// The transaction between Begin and Commit, or that of the current stream block.
+    current: Option<(Option<Xid>, Open)>,
+    streamed: HashMap<Xid, Open>,
+}
+
+impl Assembler {
+    pub fn new(spool: Arc<Spool>) -> Self {
+        Self { spool, relations: HashMap::default(), current: None, streamed: HashMap::default() }
+    }
+
+    /// Takes one message, and returns the transaction that it commits.
+    pub fn take(&mut self, data: &[u8]) -> io::Result<Option<Transaction>> {
+        let in_stream_block = matches!(self.current, Some((Some(_), _)));
+        match Message::decode(data, in_stream_block)? {
+            Message::Change(xid, change) => self.change(xid, change)?,
+            Message::Begin => self.current = Some((None, Open::default())),
+            Message::Commit(commit) => {
+                let (_, open) = self.current.take().ok_or_else(malformed)?;
+                return Ok(Some(self.commit(commit, open)));
+            }
+            Message::StreamStart(xid) => {
+                self.current = Some((Some(xid), self.streamed.remove(&xid).unwrap_or_default()));
+            }
+            Message::StreamStop => {
+                let Some((Some(xid), open)) = self.current.take() else { return Err(malformed()) };
+                self.streamed.insert(xid, open);
+            }
+            Message::StreamCommit(xid, commit) => {
+                let open = self.streamed.remove(&xid).unwrap_or_default();
+                return Ok(Some(self.commit(commit, open)));
+            }
+            Message::StreamAbort { xid, subtransaction } => self.abort(xid, subtransaction),
+            Message::Other => {}
+        }
+        Ok(None)
+    }
+
+    /// The uncommitted bytes of each table, once for each transaction.
+    pub fn sizes(&mut self) -> impl Iterator<Item = (u32, u64)> {
+        self.open().flat_map(|open| open.shares.iter().map(|(oid, share)| (*oid, share.bytes())))
+    }
+
+    /// Forgets what open transactions wrote, and will write, to a table that needs a new load.
+    /// That load's snapshot waits for them.
+    pub fn discard(&mut self, relation: u32) {
+        for open in self.open() {
+            if open.shares.remove(&relation).is_some() {
+                open.discarded.insert(relation);
+            }
+        }
+    }
+
+    pub fn seal_all(&mut self) {
+        self.open().flat_map(|open| open.shares.values_mut()).for_each(OpenPart::seal);
+    }
+
+    fn open(&mut self) -> impl Iterator<Item = &mut Open> {
+        self.streamed.values_mut().chain(self.current.as_mut().map(|(_, open)| open))
+    }
+
+    fn change(&mut self, xid: Option<Xid>, change: Change<'_>) -> io::Result<()> {
+        let (top, open) = self.current.as_mut().ok_or_else(malformed)?;
+        let distance = xid.zip(*top).map_or(0, |(xid, top)| xid.wrapping_sub(top));
+        open.newest_subtransaction = open.newest_subtransaction.max(distance);
+        let new_share = || OpenPart::new(&self.spool);
+        match change {
+            Change::Relation(oid, body) => {
+                open.relations.insert(oid, Bytes::copy_from_slice(body));
+            }
+            Change::Row(oid, ..) if open.discarded.contains(&oid) => {}
+            Change::Row(oid, op, body) => {
+                let relation = open.relations.get(&oid).or_else(|| self.relations.get(&oid));
+                let share = open.shares.entry(oid).or_insert_with(new_share);
+                share.push_row(distance, relation.ok_or_else(malformed)?, op, body);
+            }
+            Change::Truncate(oids) => {
+                for oid in oids {
+                    open.shares.entry(oid).or_insert_with(new_share).push_truncate(distance);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, commit: Commit, open: Open) -> Transaction {
+        self.relations.extend(open.relations);
+        Transaction { commit, aborted: open.aborted, shares: open.shares }
+    }
+
+    fn abort(&mut self, xid: Xid, subtransaction: Xid) {
+        if xid == subtransaction {
+            self.streamed.remove(&xid);
+        } else if let Some(open) = self.streamed.get_mut(&xid) {
+            // A higher id that was handed out while this subtransaction ran is one of its children.
+            let distance = subtransaction.wrapping_sub(xid);
+            open.newest_subtransaction = open.newest_subtransaction.max(distance);
+            open.aborted.add(distance..=open.newest_subtransaction);
+            // The source describes each table again before this transaction's next change to it.
+            open.relations.clear();
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! A replication connection: commands, then the stream and our replies to it.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::pgoutput::malformed;
+use crate::pg::frame::Frame;
+use crate::pg::{ConnectError, Endpoint, Lsn, Stream};
+
+/// PostgreSQL sends no larger message.
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
+const READ_BYTES: usize = 128 * 1024;
+
+pub struct ReplicationConnection {
+    stream: Stream,
+    buffer: BytesMut,
+}
+
+pub enum Event {
+    /// A pgoutput message, and when the source sent it, in microseconds since 2000.
+    Data {
+        sent: i64,
+        message: Bytes,
+    },
+    Keepalive {
+        position: Lsn,
+        wants_reply: bool,
+    },
+}
+
+impl ReplicationConnection {
+    /// Text arrives in the source's own encoding, so that a value which cannot be converted fails
+    /// one table on the target, and not the stream.
+    pub async fn open(source: &Endpoint, application_name: &str) -> Result<Self, ConnectError> {
+        let options = source.session_options();
+        let parameters = [
+            ("replication", "database"),
+            ("application_name", application_name),
+            ("options", &options),
+        ];
+        let (stream, buffer) = source.open_logged_in(&parameters).await?;
+        let mut connection = Self { stream, buffer };
+        connection.reply().await?;
+        let setup =
+            "SELECT set_config('client_encoding', current_setting('server_encoding'), false);
+            SELECT set_config('transaction_timeout', '0', false)
+            WHERE current_setting('transaction_timeout', true) IS NOT NULL";
+        connection.command(setup).await?;
+        Ok(connection)
+    }
+
+    /// Runs SQL or a replication command, and returns the values of its rows. NULL is empty.
+    /// After START_REPLICATION, it returns when the stream begins.
+    pub async fn command(&mut self, text: &str) -> Result<Vec<String>, ConnectError> {
+        let mut out = BytesMut::new();
+        frontend::query(text, &mut out)?;
+        self.send(&out).await?;
+        self.reply().await
+    }
+
+    /// Reads more of the stream. Safe to cancel.
+    pub async fn fill(&mut self) -> io::Result<()> {
+        if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 4 {
+            self.buffer.reserve(READ_BYTES);
+        }
+        match self.stream.read_buf(&mut self.buffer).await? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the source closed the stream")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The next event that has been read whole.
+    pub fn next_event(&mut self) -> Result<Option<Event>, ConnectError> {
+        while let Some(frame) = Frame::split_from(&mut self.buffer, MAX_MESSAGE_BYTES)? {
+            if frame.body.len() > 8 * READ_BYTES {
+                // Let go of the buffer that grew for one large row.
+                self.buffer = BytesMut::from(&self.buffer[..]);
+            }
+            match frame.tag {
+                b'd' => return Ok(Some(Event::decode(frame.body)?)),
+                b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+                b'c' | b'C' => return Err(io::Error::other("the source ended the stream").into()),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells the source what we have received, and that it may release WAL below `release`.
+    ///
+    /// A source that shuts down waits until the flush position that it last heard equals what it
+    /// has sent, unless that is 0. So pass `release` only when it has advanced.
+    pub async fn report(
+        &mut self,
+        received: Lsn,
+        release: Option<Lsn>,
+        ask: bool,
+    ) -> io::Result<()> {
+        let mut body = vec![b'r'];
+        body.put_u64(received.0);
+        body.put_u64(release.unwrap_or_default().0);
+        body.put_u64(release.unwrap_or_default().0);
+        body.put_i64(0);
+        body.put_u8(ask.into());
+        let mut out = BytesMut::new();
+        frontend::CopyData::new(&body[..])?.write(&mut out);
+        self.send(&out).await
+    }
+
+    async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
+    }
+
+    async fn reply(&mut self) -> Result<Vec<String>, ConnectError> {
+        let mut values = Vec::new();
+        loop {
+            let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
+            match frame.tag {
+                b'D' => decode_row(&frame.body, &mut values)?,
+                b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+                b'Z' | b'W' => return Ok(values),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Event {
+    fn decode(mut body: Bytes) -> io::Result<Self> {
+        match body.try_get_u8()? {
+            b'w' => {
+                let (_start, _end) = (body.try_get_u64()?, body.try_get_u64()?);
+                Ok(Self::Data { sent: body.try_get_i64()?, message: body })
+            }
+            b'k' => {
+                let (position, _sent) = (Lsn(body.try_get_u64()?), body.try_get_i64()?);
+                Ok(Self::Keepalive { position, wants_reply: body.try_get_u8()? != 0 })
+            }
+            _ => Err(malformed()),
+        }
+    }
+}
+
+fn decode_row(mut body: &[u8], values: &mut Vec<String>) -> io::Result<()> {
+    for _ in 0..body.try_get_u16()? {
+        let length = usize::try_from(body.try_get_i32()?).unwrap_or(0);
+        let value = body.split_off(..length).ok_or_else(malformed)?;
+        values.push(String::from_utf8_lossy(value).into_owned());
+    }
+    Ok(())
+}

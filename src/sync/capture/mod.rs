@@ -1,0 +1,181 @@
+//! Reads the source's stream and queues its transactions. It never waits for them to be applied.
+//!
+//! The capture position is the running maximum of commit *end* positions and keepalive positions.
+//! A keepalive can arrive inside a transaction, but never names a position above that transaction's
+//! commit record, so all commits below the capture position have been queued.
+
+mod assembler;
+mod connection;
+pub mod pgoutput;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, sleep};
+
+use assembler::Assembler;
+pub use assembler::Transaction;
+use connection::Event;
+pub use connection::ReplicationConnection;
+
+use super::error::SyncError;
+use super::settings::bytes;
+use super::shared::{Reset, Shared};
+use crate::pg::Lsn;
+
+/// While a read waits for the capture position, the source is asked for it this often. A sender
+/// that has caught up volunteers it; one that works through a backlog does not.
+const ASK_INTERVAL: Duration = Duration::from_millis(1);
+/// We report this often in any case, which keeps `wal_sender_timeout` from firing.
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+/// A source that leaves our requests unanswered for this long is gone.
+const MAX_SILENCE: Duration = Duration::from_secs(120);
+
+pub struct Capture {
+    shared: Arc<Shared>,
+    connection: ReplicationConnection,
+    assembler: Assembler,
+    position: Lsn,
+    /// How far the stream runs behind the source, as of the last commit.
+    lag: Duration,
+    heard: Instant,
+    /// Whether a request for the position is unanswered. More would only pile up.
+    asked: bool,
+    /// Whether a change has arrived since the last keepalive.
+    flowing: bool,
+}
+
+impl Capture {
+    /// `connection` is streaming from `start`.
+    pub fn new(shared: Arc<Shared>, connection: ReplicationConnection, start: Lsn) -> Self {
+        let assembler = Assembler::new(Arc::clone(&shared.spool));
+        let (lag, heard) = (Duration::ZERO, Instant::now());
+        Self {
+            shared,
+            connection,
+            assembler,
+            position: start,
+            lag,
+            heard,
+            asked: false,
+            flowing: false,
+        }
+    }
+
+    /// `acknowledged` carries the position that is safely stored on the target.
+    pub async fn run(
+        mut self,
+        mut acknowledged: watch::Receiver<Lsn>,
+    ) -> Result<Infallible, SyncError> {
+        let gate = Arc::clone(&self.shared.gate);
+        let mut ticks = tokio::time::interval(REPORT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ask = Box::pin(time_to_ask(&gate));
+        loop {
+            self.digest().await?;
+            let paused = self.relieve_spool().await?;
+            tokio::select! {
+                read = self.connection.fill(), if !paused => {
+                    read?;
+                    self.heard = Instant::now();
+                }
+                () = &mut ask, if !self.asked => {
+                    ask.set(time_to_ask(&gate));
+                    self.report(None, true).await?;
+                }
+                Ok(()) = acknowledged.changed() => {
+                    let release = *acknowledged.borrow_and_update();
+                    self.report(Some(release), false).await?;
+                }
+                _ = ticks.tick() => {
+                    if paused {
+                        self.heard = Instant::now();
+                    } else if self.heard.elapsed() > MAX_SILENCE {
+                        return Err(io::Error::other("the source stopped answering").into());
+                    }
+                    self.report(None, !self.asked).await?;
+                }
+            }
+        }
+    }
+
+    /// Queues the transactions that have been read whole, then moves the capture position.
+    async fn digest(&mut self) -> Result<(), SyncError> {
+        let (mut committed, mut must_reply, before) =
+            (Vec::new(), false, (self.position, self.lag));
+        while let Some(event) = self.connection.next_event()? {
+            match event {
+                Event::Data { sent, message } => {
+                    self.flowing = true;
+                    if let Some(transaction) = self.assembler.take(&message)? {
+                        // Both times are the source's, so the two machines' clocks need not agree.
+                        let micros = sent.saturating_sub(transaction.commit.time).max(0);
+                        self.lag = Duration::from_micros(micros.unsigned_abs());
+                        self.position = self.position.max(transaction.commit.end);
+                        committed.push(transaction);
+                    }
+                }
+                Event::Keepalive { position, wants_reply } => {
+                    if !std::mem::take(&mut self.flowing) {
+                        self.lag = Duration::ZERO;
+                    }
+                    self.position = self.position.max(position);
+                    (self.asked, must_reply) = (false, must_reply || wants_reply);
+                }
+            }
+        }
+        if !committed.is_empty() || before != (self.position, self.lag) {
+            fail::fail_point!("capture-before-queue");
+            self.shared.state().queue(committed, self.position, self.lag);
+        }
+        if must_reply {
+            self.report(None, false).await?;
+        }
+        Ok(())
+    }
+
+    async fn report(&mut self, release: Option<Lsn>, ask: bool) -> io::Result<()> {
+        self.asked |= ask;
+        self.connection.report(self.position, release, ask).await
+    }
+
+    /// Keeps memory and spool within their limits. True if reading has to pause for that.
+    async fn relieve_spool(&mut self) -> Result<bool, SyncError> {
+        let spool = &self.shared.spool;
+        if spool.is_crowded() {
+            self.assembler.seal_all();
+            self.shared.state().backlog.seal_all();
+        }
+        let limit = self.shared.settings.max_spool_megabytes;
+        if spool.disk_bytes() > bytes(limit) && !self.shared.state().backlog.is_winding_down() {
+            let mut sizes: BTreeMap<u32, u64> = self.shared.state().queued_bytes_by_source();
+            self.assembler.sizes().for_each(|(oid, size)| *sizes.entry(oid).or_default() += size);
+            if let Some((oid, _)) = sizes.into_iter().max_by_key(|(_, size)| *size) {
+                let cause =
+                    format!("its changes outgrew the spool (max_spool_megabytes = {limit})");
+                let table = self
+                    .shared
+                    .state()
+                    .registry
+                    .by_source(oid)
+                    .filter(|(_, table)| table.is_enabled())
+                    .map(|(id, _)| id);
+                self.shared.reset(table.as_slice(), Reset::Error(cause)).await?;
+                self.assembler.discard(oid);
+            }
+        }
+        let fault = spool.fault();
+        let paused = fault.is_some();
+        self.shared.state().spool_fault = fault;
+        Ok(paused)
+    }
+}
+
+async fn time_to_ask(gate: &crate::freshness::Gate) {
+    gate.capture_wanted().await;
+    sleep(ASK_INTERVAL).await;
+}

@@ -1,0 +1,176 @@
+//! ENABLE, DISABLE, RELOAD and REMOVE TABLE. A table's partitions and heirs go with it.
+
+use tokio_postgres::error::SqlState;
+
+use crate::freshness::{TableId, TableState};
+use crate::pg::TablePattern;
+use crate::sync::error::SyncError;
+use crate::sync::report::Outcome;
+use crate::sync::schema::target;
+use crate::sync::shared::{Reset, Shared};
+use crate::sync::source::publication;
+
+/// How often a command asks for the locks of its DDL on the target before it gives up.
+pub const DDL_ATTEMPTS: Option<u32> = Some(10);
+
+/// Loads Disabled tables, since the changes that they missed are gone.
+pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
+    let (ids, outcome) = {
+        let _one_at_a_time = shared.commands.lock().await;
+        let ids = select(shared, patterns, |state| state == TableState::Disabled)?;
+        shared.reset(&ids, Reset::Load { must_copy: false }).await?;
+        (ids.clone(), outcome(shared, &ids))
+    };
+    until_following(shared, &ids).await;
+    Ok(outcome)
+}
+
+pub async fn disable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    let ids = select(shared, patterns, |state| state != TableState::Disabled)?;
+    shared.reset(&ids, Reset::Disable).await?;
+    unpublish(shared).await;
+    Ok(outcome(shared, &ids))
+}
+
+/// A pattern passes over Disabled tables; one that is named outright is enabled.
+pub async fn reload(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    let named: Vec<_> =
+        patterns.iter().filter(|pattern| pattern.exact().is_some()).cloned().collect();
+    let mut ids = select(shared, patterns, |state| state != TableState::Disabled)?;
+    ids.extend(select(shared, &named, |state| state == TableState::Disabled)?);
+    shared.reset(&ids, Reset::Load { must_copy: true }).await?;
+    Ok(outcome(shared, &ids))
+}
+
+pub async fn remove(
+    shared: &Shared,
+    patterns: &[TablePattern],
+    drop_target: bool,
+) -> Result<Outcome, SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    let ids = select(shared, patterns, |_| true)?;
+    {
+        let registry = &shared.state().registry;
+        // A read of the parent would take the partition's stale rows for fresh.
+        if let Some(parent) =
+            registry.with_ancestors(ids.iter().copied()).iter().find(|id| !ids.contains(id))
+        {
+            let parent = &registry.tables[parent].record.definition.shape.name;
+            let message =
+                format!("a part of {parent} cannot be removed while {parent} is synchronized");
+            return Err(SyncError::refused(
+                SqlState::DEPENDENT_OBJECTS_STILL_EXIST,
+                message,
+                format!("Remove {parent}."),
+            ));
+        }
+    }
+    forget(shared, &ids, drop_target).await
+}
+
+/// The caller holds the lock on commands.
+pub async fn forget(
+    shared: &Shared,
+    ids: &[TableId],
+    drop_target: bool,
+) -> Result<Outcome, SyncError> {
+    let outcome = outcome(shared, ids);
+    let targets: Vec<u32> = ids
+        .iter()
+        .filter_map(|id| Some(shared.state().registry.tables.get(id)?.record.target_oid))
+        .collect();
+    let forgotten = shared.with_store(async |store| {
+        let session = store.session();
+        session.batch_execute("BEGIN").await?;
+        let names =
+            "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class WHERE oid = ANY ($1)";
+        let names: Option<String> = session.query_one(names, &[&targets]).await?.get(0);
+        if let Some(names) = names.filter(|_| drop_target) {
+            // A load holds a lock on its table for as long as it runs.
+            for id in ids {
+                shared
+                    .state()
+                    .registry
+                    .tables
+                    .get(id)
+                    .and_then(|table| table.load.claim.as_ref())
+                    .inspect(|claim| claim.cancel());
+            }
+            if let Err(error) =
+                shared.ddl(session, DDL_ATTEMPTS).run(&format!("DROP TABLE {names}")).await
+            {
+                session.batch_execute("ROLLBACK").await?;
+                return Ok(Err(target::name_dependents(error)));
+            }
+        }
+        shared.state().reset(ids, TableState::Disabled, None, false);
+        store.delete_tables(ids).await?;
+        session.batch_execute("COMMIT").await?;
+        let state = &mut *shared.state();
+        ids.iter().for_each(|id| drop(state.registry.remove(*id)));
+        state.publish(ids.iter().copied());
+        Ok(Ok(()))
+    });
+    forgotten.await??;
+    unpublish(shared).await;
+    Ok(outcome)
+}
+
+/// Waits until those of the tables that keep the target's rows follow the source: a commit made
+/// before then would be neither copied nor streamed.
+pub async fn until_following(shared: &Shared, ids: &[TableId]) {
+    let is_starting = |table: &crate::sync::registry::Table| {
+        table.record.state == TableState::Loading && !table.record.copy_data
+    };
+    shared
+        .until(|state| !ids.iter().filter_map(|id| state.registry.tables.get(id)).any(is_starting))
+        .await;
+}
+
+/// The tables that the patterns match, with their descendants, in the states that are `wanted`.
+pub fn select(
+    shared: &Shared,
+    patterns: &[TablePattern],
+    wanted: impl Fn(TableState) -> bool,
+) -> Result<Vec<TableId>, SyncError> {
+    let registry = &shared.state().registry;
+    let mut matched = Vec::new();
+    for pattern in patterns {
+        let before = matched.len();
+        let tables = registry.tables.iter();
+        matched.extend(
+            tables
+                .filter(|(_, table)| pattern.matches(&table.record.definition.shape.name))
+                .map(|(id, _)| *id),
+        );
+        if matched.len() == before {
+            let message = format!("no synchronized table matches {pattern}");
+            return Err(SyncError::refused(
+                SqlState::UNDEFINED_TABLE,
+                message,
+                "SHOW TABLES lists them, by their names on the source.",
+            ));
+        }
+    }
+    let mut ids = registry.with_descendants(matched);
+    ids.retain(|id| wanted(registry.tables[id].record.state));
+    Ok(ids)
+}
+
+fn outcome(shared: &Shared, ids: &[TableId]) -> Outcome {
+    let tables = &shared.state().registry.tables;
+    let names =
+        ids.iter().filter_map(|id| Some(tables.get(id)?.record.definition.shape.name.clone()));
+    Outcome { tables: names.collect(), warnings: Vec::new() }
+}
+
+/// If the source is away, upkeep does it later.
+async fn unpublish(shared: &Shared) {
+    if shared.state().interruption.is_none()
+        && let Ok(session) = shared.connect_source("command").await
+    {
+        let _ = publication::prune(shared, &session).await;
+    }
+}

@@ -1,0 +1,186 @@
+//! The instance, its sets and its tables: what is stored, and what is going on with each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use tokio_util::sync::CancellationToken;
+
+use super::apply::backlog::BatchId;
+use super::schema::Definition;
+use super::source::Origin;
+use crate::control::{Instance, SetRecord, Stored, TableRecord};
+use crate::freshness::{TableEntry, TableId, TableState};
+
+pub struct Registry {
+    pub instance: Instance<Origin>,
+    pub sets: BTreeMap<Arc<str>, SetRecord>,
+    pub tables: BTreeMap<TableId, Table>,
+    by_source: HashMap<u32, TableId>,
+}
+
+pub struct Table {
+    pub record: TableRecord<Arc<Definition>>,
+    pub load: Load,
+    /// Set from the end of a load until the changes staged meanwhile are applied.
+    pub catch_up: Option<CatchUp>,
+    /// Whether a merged update has failed here, so that updates delete and insert.
+    pub careful: bool,
+    /// What keeps it from advancing.
+    pub note: Option<String>,
+    /// A backend on the target whose lock keeps it from advancing.
+    pub blocked_by: Option<i32>,
+}
+
+#[derive(Default)]
+pub struct Load {
+    /// Stops the load that has claimed the table. It is cleared only when that load has ended.
+    pub claim: Option<CancellationToken>,
+    pub attempts: u32,
+    pub not_before: Option<Instant>,
+    pub rows: Arc<AtomicU64>,
+    pub estimated_rows: Option<u64>,
+}
+
+/// A loaded table first applies its staged changes alone, so that they hold up no other table.
+/// Then its transactions are kept whole again, and it is Active when the last split one is applied.
+#[derive(Clone, Copy)]
+pub struct CatchUp {
+    /// The batch that ends this stage.
+    pub through: BatchId,
+    pub alone: bool,
+}
+
+impl Table {
+    pub fn new(record: TableRecord<Arc<Definition>>) -> Self {
+        Self {
+            record,
+            load: Load::default(),
+            catch_up: None,
+            careful: false,
+            note: None,
+            blocked_by: None,
+        }
+    }
+
+    pub fn definition(&self) -> Arc<Definition> {
+        Arc::clone(&self.record.definition)
+    }
+
+    /// The state that users see.
+    pub fn state(&self) -> TableState {
+        if self.catch_up.is_some() { TableState::Loading } else { self.record.state }
+    }
+
+    /// Whether its changes are queued.
+    pub fn is_enabled(&self) -> bool {
+        matches!(self.record.state, TableState::Loading | TableState::Active)
+    }
+
+    /// Whether its share of a transaction is queued apart from the rest.
+    pub fn is_alone(&self) -> bool {
+        self.record.state == TableState::Loading || self.catch_up.is_some_and(|stage| stage.alone)
+    }
+
+    pub fn waiting_for(&self) -> Option<String> {
+        let lock = |pid| format!("waiting for a lock on the target that process {pid} holds");
+        self.blocked_by.map(lock).or_else(|| self.note.clone()).filter(|_| self.is_enabled())
+    }
+}
+
+impl Registry {
+    pub fn new(stored: Stored<Origin, Arc<Definition>>) -> Self {
+        let Stored { instance, sets, tables } = stored;
+        let mut registry =
+            Self { instance, sets, tables: BTreeMap::new(), by_source: HashMap::default() };
+        tables.into_iter().for_each(|(id, record)| registry.insert(id, Table::new(record)));
+        registry
+    }
+
+    pub fn insert(&mut self, id: TableId, table: Table) {
+        let definition = &table.record.definition;
+        let origin = self.instance.origin.as_ref();
+        if origin.is_none_or(|origin| origin.database == definition.database) || table.is_enabled()
+        {
+            self.by_source.insert(definition.shape.oid, id);
+        }
+        self.tables.insert(id, table);
+    }
+
+    pub fn remove(&mut self, id: TableId) -> Option<Table> {
+        let table = self.tables.remove(&id)?;
+        let oid = table.record.definition.shape.oid;
+        if self.by_source.get(&oid) == Some(&id) {
+            self.by_source.remove(&oid);
+        }
+        Some(table)
+    }
+
+    /// Sends the changes of the source table `oid` to `id`, which is about to be loaded from it.
+    pub fn route(&mut self, oid: u32, id: TableId) {
+        self.by_source.insert(oid, id);
+    }
+
+    /// The table that gets the changes of the source table `oid`.
+    pub fn by_source(&self, oid: u32) -> Option<(TableId, &Table)> {
+        let id = *self.by_source.get(&oid)?;
+        Some((id, self.tables.get(&id)?))
+    }
+
+    pub fn is_paused(&self, table: &Table) -> bool {
+        !self.instance.started || !self.sets[&table.record.set].started
+    }
+
+    pub fn may_apply(&self, id: TableId) -> bool {
+        let table = self.tables.get(&id);
+        table
+            .is_some_and(|table| table.record.state == TableState::Active && !self.is_paused(table))
+    }
+
+    /// `ids` and their synchronized partitions and heirs, parents first.
+    pub fn with_descendants(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
+        let mut found = self
+            .closure(ids, |definition| definition.shape.children.iter().map(|c| c.oid).collect());
+        found.sort_by_cached_key(|id| self.with_ancestors([*id]).len());
+        found
+    }
+
+    pub fn with_ancestors(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
+        self.closure(ids, |definition| definition.shape.parents.clone())
+    }
+
+    /// The tree of partitions or heirs that a table is in, parents first.
+    pub fn family(&self, id: TableId) -> Vec<TableId> {
+        self.with_descendants(self.with_ancestors([id]))
+    }
+
+    pub fn entry(&self, id: TableId) -> Option<TableEntry> {
+        let table = self.tables.get(&id)?;
+        let TableRecord { set, definition, error, target_oid, .. } = &table.record;
+        Some(TableEntry {
+            source: definition.shape.name.clone(),
+            target: definition.target.clone(),
+            target_oid: *target_oid,
+            state: table.state(),
+            stopped_set: (!self.sets[set].started).then(|| set.to_string()),
+            cause: error.clone().or_else(|| table.waiting_for()),
+        })
+    }
+
+    fn closure(
+        &self,
+        ids: impl IntoIterator<Item = TableId>,
+        kin: impl Fn(&Definition) -> Vec<u32>,
+    ) -> Vec<TableId> {
+        let (mut found, mut next) = (BTreeSet::new(), Vec::from_iter(ids));
+        while let Some(id) = next.pop() {
+            if let Some(table) = self.tables.get(&id).filter(|_| found.insert(id)) {
+                let relatives = kin(&table.record.definition).into_iter();
+                next.extend(relatives.filter_map(|oid| Some(self.by_source(oid)?.0)));
+            }
+        }
+        found.into_iter().collect()
+    }
+}

@@ -1,0 +1,106 @@
+//! What the engine tells an operator.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::control::ApplyOrder;
+use crate::freshness::TableState;
+use crate::pg::{Lsn, TableName};
+
+/// The instance as a whole.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// False after STOP SYNC.
+    pub started: bool,
+    /// The name of this instance's slot and publication on the source.
+    pub slot: String,
+    /// Why changes are not flowing from the source, if they are not.
+    pub interruption: Option<String>,
+    pub captured: Option<Lsn>,
+    /// The source may release its WAL below this position.
+    pub acknowledged: Option<Lsn>,
+    /// The greatest lag of an Active table.
+    pub lag: Duration,
+    pub retained_wal_bytes: u64,
+    pub spool_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetState {
+    /// Some of its tables are loading.
+    Configuring,
+    Active,
+    Inactive,
+}
+
+impl fmt::Display for SetState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SetStatus {
+    pub name: String,
+    pub state: SetState,
+    pub apply_order: ApplyOrder,
+    pub tables: usize,
+    /// The greatest lag of its Active tables.
+    pub lag: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableStatus {
+    pub source: TableName,
+    pub target: TableName,
+    pub set: String,
+    pub state: TableState,
+    pub key: Vec<String>,
+    /// Every source commit below this position is visible in the table.
+    pub applied: Option<Lsn>,
+    /// Known for an Active table.
+    pub lag: Option<Duration>,
+    pub load: Option<LoadProgress>,
+    /// Why the table is in Error.
+    pub error: Option<String>,
+    /// What holds up a Loading or Active table.
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LoadProgress {
+    pub rows: u64,
+    /// `None` if the source table was never analyzed.
+    pub estimated_rows: Option<u64>,
+}
+
+/// A table of the source, synchronized or not.
+#[derive(Clone, Debug)]
+pub struct SourceTable {
+    pub name: TableName,
+    /// `None` if the table was never analyzed.
+    pub estimated_rows: Option<u64>,
+    pub estimated_bytes: Option<u64>,
+    /// The set that it is in.
+    pub set: Option<String>,
+    /// Why it cannot be added as it is.
+    pub unfit: Option<String>,
+}
+
+/// Something that needs an operator.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    /// `None` for the instance as a whole.
+    pub table: Option<TableName>,
+    pub cause: String,
+    pub remedy: String,
+}
+
+/// What a command did.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// The tables that it changed, by their source names.
+    pub tables: Vec<TableName>,
+    /// What it skipped, and why.
+    pub warnings: Vec<String>,
+}

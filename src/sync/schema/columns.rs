@@ -1,0 +1,196 @@
+//! The DDL that gives a target table the source's columns. No I/O.
+//!
+//! Three shapes go in. The source's old and new ones tell what was dropped or renamed, which names
+//! alone cannot. The target's actual one tells what is left to do, and has the user's own columns,
+//! which stay. A column that the target table inherits is left to its parent.
+
+use tokio_postgres::error::SqlState;
+
+use super::shape::{Column, Shape};
+use crate::pg::{Diagnostic, as_typed, quote_ident};
+
+/// `ALTER TABLE` actions, by when they can run.
+#[derive(Debug, Default, PartialEq)]
+pub struct ColumnChanges {
+    /// These touch no row.
+    pub quick: Vec<String>,
+    /// These rewrite the table, and need it empty.
+    pub rewriting: Vec<String>,
+    /// These hold only once the rows are the source's.
+    pub closing: Vec<String>,
+    /// Whether a parent's columns have to change first.
+    pub needs_parent: bool,
+}
+
+impl Column {
+    /// The column as in CREATE TABLE, without NOT NULL.
+    pub fn definition(&self) -> String {
+        let generated =
+            self.generated.as_ref().map(|how| format!(" GENERATED ALWAYS AS ({how}) STORED"));
+        format!("{} {}{}", quote_ident(&self.name), self.full_type(), generated.unwrap_or_default())
+    }
+
+    fn full_type(&self) -> String {
+        let collation = self.collation.as_ref().map(|name| format!(" COLLATE {name}"));
+        format!("{}{}", self.type_name, collation.unwrap_or_default())
+    }
+
+    /// Whether every value of `other` is one of this column as it is stored.
+    fn is_wider_than(&self, other: &Self) -> bool {
+        let no_tighter = self.typmod < 0 || (0..=self.typmod).contains(&other.typmod);
+        match (base(other), base(self)) {
+            _ if self.type_name == other.type_name => true,
+            ("character varying" | "text", "character varying" | "text") => no_tighter,
+            ("numeric", "numeric") => {
+                no_tighter && (self.typmod < 0 || self.typmod & 0xffff == other.typmod & 0xffff)
+            }
+            ("bit varying", "bit varying") => no_tighter,
+            _ => false,
+        }
+    }
+
+    /// Whether this column takes every value of `other` unchanged.
+    fn holds(&self, other: &Self) -> bool {
+        let rank = |column: &Self| {
+            ["smallint", "integer", "bigint"].iter().position(|name| *name == base(column))
+        };
+        let wider_integer = rank(other).zip(rank(self)).is_some_and(|(from, to)| from <= to);
+        wider_integer || self.is_wider_than(other)
+    }
+}
+
+fn base(column: &Column) -> &str {
+    column.type_name.split('(').next().unwrap_or_default()
+}
+
+/// Checks that a table that a user made can take the source's values exactly.
+pub fn check_fit(source: &Shape, actual: &Shape) -> Result<(), Diagnostic> {
+    let misfit = source.columns.iter().find_map(|wanted| {
+        let found = actual.column(&wanted.name)?;
+        let fits = found.holds(wanted) && found.generated.is_some() == wanted.generated.is_some();
+        (!fits).then_some((wanted, found))
+    });
+    let Some((wanted, found)) = misfit else { return Ok(()) };
+    let message = format!(
+        "column {} of the existing target table {} does not match: the source has {}, the target {}",
+        as_typed(&wanted.name),
+        actual.name,
+        wanted.definition(),
+        found.definition(),
+    );
+    let hint =
+        "Alter or drop the target table, or choose another: ADD TABLE … WITH (target = 's.t').";
+    Err(Diagnostic::new(SqlState::DATATYPE_MISMATCH, message).with_hint(hint))
+}
+
+/// `fill` gives the SQL value that existing rows get in an added column.
+pub fn changes(
+    old: &Shape,
+    new: &Shape,
+    actual: &Shape,
+    fill: impl Fn(&Column) -> Option<String>,
+) -> ColumnChanges {
+    let mut changes = ColumnChanges::default();
+    let mut present = actual.columns.clone();
+    let mut renames = Vec::new();
+    for column in &old.columns {
+        let Some(at) =
+            present.iter().position(|found| found.name == column.name && !found.inherited)
+        else {
+            continue;
+        };
+        match new.successor(old, column) {
+            None => {
+                changes.quick.push(format!("DROP COLUMN {}", quote_ident(&present.remove(at).name)))
+            }
+            Some(later) if later.name != column.name => renames.push((column, later)),
+            Some(_) => {}
+        }
+    }
+    // By way of spare names, since columns may have traded theirs.
+    let spare = |column: &Column| format!("freshgate renaming {}", column.number);
+    let away = renames.iter().map(|(column, _)| (column.name.clone(), spare(column)));
+    for (from, to) in
+        away.chain(renames.iter().map(|(column, later)| (spare(column), later.name.clone())))
+    {
+        changes.quick.push(format!("RENAME COLUMN {} TO {}", quote_ident(&from), quote_ident(&to)));
+        present
+            .iter_mut()
+            .filter(|found| found.name == from)
+            .for_each(|found| found.name.clone_from(&to));
+    }
+    let is_partition =
+        !actual.parents.is_empty() && actual.columns.iter().all(|column| column.inherited);
+    for wanted in &new.columns {
+        let name = quote_ident(&wanted.name);
+        let found = present.iter().find(|found| found.name == wanted.name);
+        let before = old.columns.iter().find(|column| new.successor(old, column) == Some(wanted));
+        match found {
+            None if is_partition && wanted.inherited => changes.needs_parent = true,
+            None => changes.add(wanted, fill(wanted)),
+            Some(found) => changes.retype(before, wanted, found),
+        }
+        let not_null = found.is_some_and(|found| found.not_null);
+        if wanted.not_null && !not_null {
+            changes.closing.push(format!("ALTER COLUMN {name} SET NOT NULL"));
+        } else if not_null && !wanted.not_null && before.is_some_and(|before| before.not_null) {
+            changes.quick.push(format!("ALTER COLUMN {name} DROP NOT NULL"));
+        }
+    }
+    changes
+}
+
+impl ColumnChanges {
+    fn add(&mut self, wanted: &Column, fill: Option<String>) {
+        let add = format!("ADD COLUMN {}", wanted.definition());
+        match fill {
+            // Columns keep their order, so none is added ahead of one that has to wait.
+            _ if wanted.generated.is_some()
+                || self.rewriting.iter().any(|a| a.starts_with("ADD")) =>
+            {
+                self.rewriting.push(add);
+            }
+            None => self.quick.push(add),
+            Some(value) => {
+                let name = quote_ident(&wanted.name);
+                self.quick.extend([
+                    format!("{add} DEFAULT {value}"),
+                    format!("ALTER COLUMN {name} DROP DEFAULT"),
+                ]);
+            }
+        }
+    }
+
+    fn retype(&mut self, before: Option<&Column>, wanted: &Column, found: &Column) {
+        let name = quote_ident(&wanted.name);
+        let unchanged = before.is_none_or(|before| before.full_type() == wanted.full_type());
+        let type_fits = found.full_type() == wanted.full_type() || unchanged && found.holds(wanted);
+        let recomputed = before.is_some_and(|before| before.generated != wanted.generated);
+        if found.inherited {
+            self.needs_parent |= !type_fits;
+            return;
+        }
+        if !type_fits {
+            let retype = format!("ALTER COLUMN {name} TYPE {}", wanted.full_type());
+            match wanted.generated {
+                None if wanted.is_wider_than(found) => self.quick.push(retype),
+                None => self
+                    .rewriting
+                    .push(format!("{retype} USING {name}::text::{}", wanted.type_name)),
+                Some(_) => self.rewriting.push(retype),
+            }
+        }
+        match (&found.generated, &wanted.generated) {
+            (Some(_), None) => self.quick.push(format!("ALTER COLUMN {name} DROP EXPRESSION")),
+            // A renamed column changes the spelling too, and PostgreSQL has carried that over.
+            (Some(_), Some(how))
+                if recomputed
+                    && !self.quick.iter().any(|a| a.starts_with("RENAME"))
+                    && found.generated != wanted.generated =>
+            {
+                self.rewriting.push(format!("ALTER COLUMN {name} SET EXPRESSION AS ({how})"));
+            }
+            _ => {}
+        }
+    }
+}

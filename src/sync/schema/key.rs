@@ -1,0 +1,101 @@
+//! Which columns find a row, and the replica identity that makes the source send them.
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::error::SqlState;
+
+use super::shape::{Index, Kind, Shape};
+use crate::pg::{Diagnostic, as_typed, quote_ident};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    /// Empty for a partitioned table.
+    pub columns: Vec<String>,
+    /// Whether the source keeps the key unique and not null after every single change. If it does
+    /// not, as with a deferrable or a declared key, rows are told apart by all their values.
+    pub strict: bool,
+}
+
+/// A replica identity that a table has yet to be given.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Identity {
+    Default,
+    Index(String),
+    Full,
+}
+
+impl Identity {
+    pub fn statement(&self, shape: &Shape) -> String {
+        let identity = match self {
+            Self::Default => "DEFAULT".to_owned(),
+            Self::Index(name) => format!("USING INDEX {}", quote_ident(name)),
+            Self::Full => "FULL".to_owned(),
+        };
+        format!("ALTER TABLE {} REPLICA IDENTITY {identity}", shape.name.sql())
+    }
+}
+
+impl Key {
+    /// Picks the key. An identity that works is never narrowed: other subscribers may rely on it.
+    pub fn choose(
+        shape: &Shape,
+        declared: Option<&[String]>,
+    ) -> Result<(Self, Option<Identity>), Diagnostic> {
+        let unfit = |why: String, hint: &str| {
+            Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
+        };
+        if shape.kind == Kind::Partitioned {
+            return Ok((Self::default(), None));
+        }
+        let is_carried = |name: &String| shape.carried().any(|column| column.name == *name);
+        if let Some(name) = declared.into_iter().flatten().find(|name| !is_carried(name)) {
+            let why = format!("it has no ordinary column {} for its key", as_typed(name));
+            return Err(unfit(why, "Name columns that exist and are not generated."));
+        }
+        let usable = |index: &&Index| {
+            let columns = index.columns.as_deref().unwrap_or_default();
+            let not_null = |name: &String| shape.column(name).is_some_and(|column| column.not_null);
+            let as_declared = declared.is_none_or(|declared| {
+                declared.len() == columns.len()
+                    && declared.iter().all(|name| columns.contains(name))
+            });
+            index.unique
+                && as_declared
+                && !columns.is_empty()
+                && columns.iter().all(|name| not_null(name) && is_carried(name))
+        };
+        let in_use = |index: &Index| match shape.identity {
+            'd' => index.primary && index.immediate,
+            'i' => index.identity,
+            _ => false,
+        };
+        let candidates = shape.indexes.iter().filter(usable);
+        let best =
+            candidates.min_by_key(|index| (!in_use(index), !index.immediate, !index.primary));
+        let key = match (best, declared) {
+            (Some(index), _) => {
+                Self { columns: index.columns.clone().unwrap_or_default(), strict: index.immediate }
+            }
+            (None, Some(declared)) => Self { columns: declared.to_vec(), strict: false },
+            (None, None) => {
+                let why = "it has no primary key, and no unique index on NOT NULL columns".into();
+                let hint = "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').";
+                return Err(unfit(why, hint));
+            }
+        };
+        let identity = match best.filter(|index| index.immediate) {
+            Some(index) if in_use(index) => return Ok((key, None)),
+            Some(index) if shape.identity != 'f' && !shape.indexes.iter().any(in_use) => {
+                if index.primary { Identity::Default } else { Identity::Index(index.name.clone()) }
+            }
+            _ => Identity::Full,
+        };
+        if identity == Identity::Full && shape.columns.iter().any(|column| column.is_virtual) {
+            let why = "it needs REPLICA IDENTITY FULL, which PostgreSQL cannot publish with a virtual column";
+            return Err(unfit(
+                why.into(),
+                "Give it an immediate primary key and the default replica identity.",
+            ));
+        }
+        Ok((key, Some(identity).filter(|_| shape.identity != 'f')))
+    }
+}

@@ -1,0 +1,51 @@
+//! What a table looks like on the source, and making the target look the same.
+
+mod columns;
+mod ddl;
+mod indexes;
+mod key;
+mod shape;
+pub mod target;
+mod types;
+
+use serde::{Deserialize, Serialize};
+
+pub use ddl::Ddl;
+pub use key::{Identity, Key};
+pub use shape::{Column, Kind, SHAPES, Shape};
+
+use crate::pg::TableName;
+
+/// A synchronized table. This is stored as JSON, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// The source table, as of the position that the target table has.
+    pub shape: Shape,
+    /// The cluster and database in which the shape's OIDs mean something.
+    pub database: String,
+    pub key: Key,
+    /// The columns that the operator gave as the key.
+    pub declared_key: Option<Vec<String>>,
+    pub target: TableName,
+    /// Whether the operator chose the target's name. If not, it follows the source's.
+    pub target_is_chosen: bool,
+    /// The OID of the table's entry in the publication. Another one means that changes were missed.
+    pub membership: Option<u32>,
+}
+
+impl Definition {
+    /// The target's name once the source table has a later shape.
+    pub fn target_for(&self, later: &Shape) -> TableName {
+        let follows = !self.target_is_chosen && later.name != self.shape.name;
+        if follows { later.name.clone() } else { self.target.clone() }
+    }
+
+    /// The declared key under the names that its columns have in a later shape.
+    pub fn declared_key_in(&self, later: &Shape) -> Option<Vec<String>> {
+        let renamed = |name: &String| {
+            let column = self.shape.column(name).and_then(|old| later.successor(&self.shape, old));
+            column.map_or(name, |column| &column.name).clone()
+        };
+        Some(self.declared_key.as_ref()?.iter().map(renamed).collect())
+    }
+}

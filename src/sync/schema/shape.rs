@@ -1,0 +1,153 @@
+//! A table's structure, as `shape.sql` reads it from either server.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Json;
+
+use crate::pg::{Session, TableName, quote_ident};
+
+/// A query of `(oid, shape)` rows. `$1` is the tables; `$2` says whether to spell out expressions.
+pub const SHAPES: &str = include_str!("shape.sql");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub oid: u32,
+    pub name: TableName,
+    pub kind: Kind,
+    pub logged: bool,
+    /// `relreplident`: default, nothing, full or index.
+    pub identity: char,
+    pub partition_by: Option<String>,
+    pub parents: Vec<u32>,
+    pub children: Vec<Child>,
+    pub columns: Vec<Column>,
+    pub indexes: Vec<Index>,
+    /// Each with its schema.
+    pub extensions: Vec<TableName>,
+    pub collations: Vec<Collation>,
+    /// Each after those that it is built from.
+    pub types: Vec<UserType>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[serde(rename = "r")]
+    Table,
+    /// Has no rows of its own, and is never published.
+    #[serde(rename = "p")]
+    Partitioned,
+    #[serde(other)]
+    Other,
+}
+
+/// A partition, or with no bound, a table that inherits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Child {
+    pub oid: u32,
+    pub bound: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    /// As SQL, with its modifier.
+    pub type_name: String,
+    pub type_oid: u32,
+    pub typmod: i32,
+    /// As SQL, unless it is the type's own.
+    pub collation: Option<String>,
+    pub not_null: bool,
+    pub inherited: bool,
+    /// The target computes such a column itself.
+    pub generated: Option<String>,
+    #[serde(rename = "virtual")]
+    pub is_virtual: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub oid: u32,
+    pub name: String,
+    pub primary: bool,
+    pub unique: bool,
+    pub immediate: bool,
+    pub identity: bool,
+    /// `None` if it has an expression or a predicate.
+    pub columns: Option<Vec<String>>,
+    /// Its definition from `USING` on.
+    pub method: String,
+    /// The definition of the constraint that it backs.
+    pub constraint: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Collation {
+    pub name: TableName,
+    pub options: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserType {
+    pub oid: u32,
+    pub name: TableName,
+    /// `typtype`: enum, domain, composite or range.
+    pub kind: char,
+    /// A domain's base type, or a range's options.
+    pub body: String,
+    pub members: Vec<Member>,
+}
+
+/// An enum's label, a composite's attribute or a domain's check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: i64,
+    pub name: String,
+    pub body: String,
+}
+
+impl Shape {
+    /// The shapes of those of `oids` that exist.
+    pub async fn read_all(
+        session: &Session,
+        oids: &[u32],
+    ) -> Result<HashMap<u32, Self>, tokio_postgres::Error> {
+        let rows = session.query(SHAPES, &[&oids, &true]).await?;
+        rows.iter().map(|row| Ok((row.get(0), row.try_get::<_, Json<Self>>(1)?.0))).collect()
+    }
+
+    pub async fn read_named(
+        session: &Session,
+        name: &TableName,
+    ) -> Result<Option<Self>, tokio_postgres::Error> {
+        let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE nspname = $1 AND relname = $2";
+        let Some(row) = session.query_opt(find, &[&name.schema, &name.name]).await? else {
+            return Ok(None);
+        };
+        Ok(Self::read_all(session, &[row.get(0)]).await?.into_values().next())
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// What has become of a column of an `earlier` shape. A table made anew has only names to go by.
+    pub fn successor(&self, earlier: &Self, column: &Column) -> Option<&Column> {
+        if self.oid == earlier.oid {
+            self.columns.iter().find(|later| later.number == column.number)
+        } else {
+            self.column(&column.name)
+        }
+    }
+
+    /// The columns whose values are copied and streamed.
+    pub fn carried(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.columns.iter().filter(|column| column.generated.is_none())
+    }
+
+    /// The carried columns' names as SQL.
+    pub fn carried_list(&self) -> String {
+        self.carried().map(|column| quote_ident(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,211 @@
+//! Creates target tables and keeps their structure in step. All of it runs in the caller's
+//! transaction, and does only what the target's catalog shows is left to do.
+
+use tokio_postgres::error::SqlState;
+
+pub use super::types::provide as provide_types;
+use super::{Column, Ddl, Definition, Kind, Shape, columns, indexes, types};
+use crate::pg::{TableName, describe_error};
+use crate::sync::error::{Remedy, SyncError};
+
+/// What is left of a change of structure after its quick part.
+#[derive(Debug, Default)]
+pub struct Reshaped {
+    pub oid: u32,
+    /// Statements that need the table empty.
+    pub rewriting: Vec<String>,
+    /// Statements that hold once the rows are the source's.
+    pub closing: Vec<String>,
+    /// Whether the columns have changed, or still must, in a way that parents and children share.
+    pub touches_family: bool,
+    pub needs_parent: bool,
+}
+
+/// Creates the table, or takes over the one that has its name, and returns its OID and whether it is new.
+pub async fn claim(
+    ddl: Ddl<'_>,
+    definition: &Definition,
+    may_have_rows: bool,
+) -> Result<(u32, bool), SyncError> {
+    let Definition { shape, target, .. } = definition;
+    let Some(actual) = Shape::read_named(ddl.session, target).await? else {
+        types::provide_schema(ddl, &target.schema).await?;
+        let column = |column: &Column| {
+            format!("{}{}", column.definition(), if column.not_null { " NOT NULL" } else { "" })
+        };
+        let columns = shape.columns.iter().map(column).collect::<Vec<_>>().join(", ");
+        let partitioning = shape.partition_by.as_ref().map(|by| format!("PARTITION BY {by}"));
+        ddl.run(&format!(
+            "CREATE TABLE {} ({columns}) {}",
+            target.sql(),
+            partitioning.unwrap_or_default()
+        ))
+        .await?;
+        let oid = ddl.session.query_one("SELECT $1::text::regclass::oid", &[&target.sql()]).await?;
+        return Ok((oid.get(0), true));
+    };
+    let elsewhere = "or choose another: ADD TABLE … WITH (target = 's.t')";
+    if (actual.kind, &actual.partition_by, actual.logged) != (shape.kind, &shape.partition_by, true)
+    {
+        let message = format!("the target has a {target} that is not a table of the same kind");
+        return Err(SyncError::refused(
+            SqlState::WRONG_OBJECT_TYPE,
+            message,
+            format!("Drop it, {elsewhere}."),
+        ));
+    }
+    columns::check_fit(shape, &actual)?;
+    if !may_have_rows {
+        ddl.run(&format!(
+            "LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL row_security = off",
+            target.sql()
+        ))
+        .await?;
+        if ddl
+            .session
+            .query_opt(&format!("SELECT FROM ONLY {} LIMIT 1", target.sql()), &[])
+            .await?
+            .is_some()
+        {
+            let message =
+                format!("the target table {target} has rows that Freshgate did not put there");
+            let hint = format!(
+                "Add it WITH (overwrite = true) to replace them, WITH (copy_data = false) to keep them, {elsewhere}."
+            );
+            return Err(SyncError::refused(SqlState::DUPLICATE_TABLE, message, hint));
+        }
+    }
+    Ok((actual.oid, false))
+}
+
+/// Makes the quick changes from `old` to `new`. `fill` gives the value of an added column.
+pub async fn reshape(
+    ddl: Ddl<'_>,
+    oid: u32,
+    (old, new): (&Definition, &Definition),
+    fill: impl Fn(&Column) -> Option<String>,
+) -> Result<Reshaped, SyncError> {
+    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+        return Ok(Reshaped { oid: claim(ddl, new, false).await?.0, ..Reshaped::default() });
+    };
+    if actual.kind != new.shape.kind {
+        let hint = "Run REMOVE TABLE … WITH (drop_target = true), then ADD TABLE.";
+        return Err(SyncError::refused(
+            SqlState::WRONG_OBJECT_TYPE,
+            "it is now another kind of table",
+            hint,
+        ));
+    }
+    let changes = columns::changes(&old.shape, &new.shape, &actual, fill);
+    let alter = |actions: &[String]| -> Vec<String> {
+        actions.iter().map(|action| format!("ALTER TABLE {} {action}", new.target.sql())).collect()
+    };
+    if actual.name != new.target {
+        types::provide_schema(ddl, &new.target.schema).await?;
+    }
+    let mut quick = indexes::obsolete(&old.shape, &new.shape, &actual);
+    quick.extend(types::renaming("TABLE", &actual.name, &new.target));
+    quick.extend(alter(&changes.quick));
+    ddl.run_all(&quick).await.map_err(name_dependents)?;
+    Ok(Reshaped {
+        oid,
+        touches_family: !actual.children.is_empty()
+            && (!changes.quick.is_empty() || !changes.rewriting.is_empty()),
+        needs_parent: changes.needs_parent,
+        rewriting: alter(&changes.rewriting),
+        closing: alter(&changes.closing),
+    })
+}
+
+/// Builds the indexes that the table lacks. `quietly` leaves out what would lock readers out.
+pub async fn provide_indexes(
+    ddl: Ddl<'_>,
+    oid: u32,
+    definition: &Definition,
+    quietly: bool,
+) -> Result<(), SyncError> {
+    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+        return Ok(());
+    };
+    let table = &definition.target;
+    for mut index in indexes::missing(definition, &actual) {
+        if let Some(name) = &index.name {
+            let name = TableName::new(&table.schema, name).sql();
+            if ddl.session.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.get(0) {
+                index.name = None;
+            }
+        }
+        let statement = match quietly {
+            true if index.builds_quietly() => index.create_index(table),
+            true if !index.is_key => continue,
+            _ => index.create(table),
+        };
+        match ddl.run(&statement).await.map_err(SyncError::from) {
+            Err(error)
+                if !index.is_key
+                    && matches!(error.remedy(), Remedy::GiveUp | Remedy::RetryCarefully) =>
+            {
+                let (table, cause) = (table.to_string(), error.to_string());
+                tracing::warn!(?table, index = ?index.name, ?cause, "left an index off the target");
+            }
+            result => result?,
+        }
+    }
+    if !quietly && actual.kind == Kind::Table {
+        ddl.run_all(&indexes::constraints_to_attach(&definition.shape, &actual)).await?;
+    }
+    Ok(())
+}
+
+/// Detaches the children that `wanted` does not list, or lists with another bound, and returns the
+/// statements that attach the missing ones. Children are `(target OID, target name, bound)`.
+pub async fn sort_children(
+    ddl: Ddl<'_>,
+    oid: u32,
+    wanted: &[(u32, TableName, Option<String>)],
+    is_ours: impl Fn(u32) -> bool,
+) -> Result<Vec<String>, SyncError> {
+    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+        return Ok(Vec::new());
+    };
+    let parent = actual.name.sql();
+    for child in actual.children.iter().filter(|child| is_ours(child.oid)) {
+        if !wanted.iter().any(|(oid, _, bound)| (*oid, bound) == (child.oid, &child.bound)) {
+            let name: String = ddl
+                .session
+                .query_one("SELECT $1::oid::regclass::text", &[&child.oid])
+                .await?
+                .get(0);
+            ddl.run(&match child.bound {
+                Some(_) => format!("ALTER TABLE {parent} DETACH PARTITION {name}"),
+                None => format!("ALTER TABLE {name} NO INHERIT {parent}"),
+            })
+            .await?;
+        }
+    }
+    let attach = |(oid, name, bound): &(u32, TableName, Option<String>)| match bound {
+        _ if actual.children.iter().any(|child| (child.oid, &child.bound) == (*oid, bound)) => None,
+        Some(bound) => {
+            Some(format!("ALTER TABLE {parent} ATTACH PARTITION {} {bound}", name.sql()))
+        }
+        None => Some(format!("ALTER TABLE {} INHERIT {parent}", name.sql())),
+    };
+    Ok(wanted.iter().filter_map(attach).collect())
+}
+
+/// PostgreSQL names the view that is in a change's way only in its DETAIL.
+pub fn name_dependents(error: tokio_postgres::Error) -> SyncError {
+    let in_the_way = [SqlState::DEPENDENT_OBJECTS_STILL_EXIST, SqlState::FEATURE_NOT_SUPPORTED];
+    match error
+        .as_db_error()
+        .filter(|db| in_the_way.contains(db.code()))
+        .and_then(|db| Some((db, db.detail()?)))
+    {
+        Some((db, detail)) => SyncError::refused(
+            db.code().clone(),
+            format!("on the target, {}: {}", describe_error(&error), detail.replace('\n', "; ")),
+            "Drop or change what depends on it first.",
+        ),
+        None => error.into(),
+    }
+}

@@ -1,0 +1,270 @@
+//! What the engine's tasks and commands share, and the changes that reach both memory and target.
+//!
+//! Whoever writes to the control schema holds the store's lock from reading the state in memory
+//! until the write is done. If the write fails, the store is dropped, which ends the run and has
+//! everything read back. So the acknowledged position, which is worked out under that lock too,
+//! never rests on a state that was not stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio_postgres::error::SqlState;
+
+use super::apply::watchdog::Watchlist;
+use super::error::SyncError;
+use super::registry::Registry;
+use super::schema::Ddl;
+use super::settings::{Pair, Settings, bytes};
+use super::spool::Spool;
+use super::state::State;
+use crate::control::{self, ControlError, Store};
+use crate::freshness::{Gate, TableId, TableState};
+use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, quote_ident};
+
+pub struct Shared {
+    pub settings: Settings,
+    pub pair: Pair,
+    pub gate: Arc<Gate>,
+    pub spool: Arc<Spool>,
+    pub watchlist: Watchlist,
+    /// Held while the set of tables, or what is published on the source, is being changed.
+    pub commands: tokio::sync::Mutex<()>,
+    node: String,
+    store: tokio::sync::Mutex<Option<Store>>,
+    state: Mutex<State>,
+}
+
+/// Why a table starts over.
+pub enum Reset {
+    /// With `must_copy`, even a table that was added to keep the target's rows is copied.
+    Load {
+        must_copy: bool,
+    },
+    Disable,
+    Error(String),
+}
+
+/// A table, and the epoch in which some work on it began.
+pub type Claim = (TableId, i64);
+
+impl Shared {
+    /// Connects to the target and reads what is stored there.
+    pub async fn open(
+        settings: Settings,
+        pair: Pair,
+        gate: Arc<Gate>,
+    ) -> Result<Arc<Self>, SyncError> {
+        let spool = Spool::new(pair.state_dir.clone(), bytes(settings.queue_megabytes));
+        spool.try_out().map_err(|error| {
+            let message =
+                format!("cannot write to the state directory {:?}: {error}", pair.state_dir);
+            SyncError::refused(
+                SqlState::IO_ERROR,
+                message,
+                "Give --state-dir a directory that this user can write to.",
+            )
+        })?;
+        let node = format!("{:08x}", rand::random::<u32>());
+        let store = open_store(&pair.target, &node).await?;
+        let state = State::new(
+            Arc::clone(&gate),
+            Arc::clone(&spool),
+            Registry::new(store.read_back().await?),
+        );
+        let (watchlist, commands) = Default::default();
+        let (store, state) = (Some(store).into(), state.into());
+        Ok(Arc::new(Self { settings, pair, gate, spool, watchlist, commands, node, store, state }))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// The name of our slot, and of our publication, on the source.
+    pub fn source_name(&self) -> String {
+        format!("freshgate_{}", self.state().registry.instance.id)
+    }
+
+    /// Connects to the target again if need be, and reads everything back if then or if `stale`.
+    /// Returns a future that ends when that connection does.
+    pub async fn reopen(&self, stale: bool) -> Result<impl Future<Output = ()> + use<>, SyncError> {
+        let mut slot = self.store.lock().await;
+        let (store, stale) = match slot.take().filter(|store| !store.session().is_closed()) {
+            Some(store) => (store, stale),
+            None => (open_store(&self.pair.target, &self.node).await?, true),
+        };
+        if stale {
+            let registry = Registry::new(store.read_back().await?);
+            self.state().replace(registry);
+        }
+        Ok(slot.insert(store).session().closed())
+    }
+
+    /// Gives up the lease.
+    pub async fn close(&self) {
+        self.store.lock().await.take();
+    }
+
+    /// Runs `write` under the store's lock. If it fails or is cancelled, the store is dropped.
+    pub async fn with_store<T>(
+        &self,
+        write: impl AsyncFnOnce(&Store) -> Result<T, SyncError>,
+    ) -> Result<T, SyncError> {
+        let mut slot = self.store.lock().await;
+        let store = slot.take().ok_or(SyncError::NoTarget)?;
+        let result = write(&store).await;
+        match &result {
+            Ok(_) => *slot = Some(store),
+            Err(error) => {
+                self.state().interrupt(format!("the control schema could not be written: {error}"))
+            }
+        }
+        result
+    }
+
+    /// Runs `look` at a moment when every state that memory shows has been stored.
+    pub async fn when_stored<T>(
+        self: &Arc<Self>,
+        look: fn(&Arc<Self>) -> T,
+    ) -> Result<T, SyncError> {
+        self.store.lock().await.as_ref().map(|_| look(self)).ok_or(SyncError::NoTarget)
+    }
+
+    pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<(), SyncError> {
+        self.reset_chosen(|_| ids.to_vec(), reset).await
+    }
+
+    /// Puts tables in Error, unless they have started over since the work that failed began.
+    pub async fn fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
+        self.reset_chosen(|registry| current(registry, claims), Reset::Error(cause.to_owned()))
+            .await
+    }
+
+    /// Has tables loaded again that the stream cannot bring up to date.
+    pub async fn reload_or_fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
+        tracing::info!(tables = ?self.names(claims.iter().map(|(id, _)| *id)), ?cause, "reloading");
+        self.reset_chosen(|registry| current(registry, claims), Reset::Load { must_copy: true })
+            .await
+    }
+
+    /// Waits until `done` holds for the state.
+    pub async fn until(&self, done: impl Fn(&State) -> bool) {
+        let changed = Arc::clone(&self.state().changed);
+        loop {
+            let notified = changed.notified();
+            if done(&self.state()) {
+                return;
+            }
+            notified.await;
+        }
+    }
+
+    pub async fn connect_source(&self, purpose: &str) -> Result<Session, SyncError> {
+        self.pair.source.connect(purpose).await.map_err(unreachable("source", &self.pair.source))
+    }
+
+    pub async fn connect_target(&self, purpose: &str) -> Result<Session, SyncError> {
+        self.pair.target.connect(purpose).await.map_err(unreachable("target", &self.pair.target))
+    }
+
+    /// A session that may write synchronized tables, and its backend's PID.
+    pub async fn open_writer(&self, purpose: &str) -> Result<(Session, i32), SyncError> {
+        let target = &self.pair.target;
+        let session = control::open_writer(target, purpose).await.map_err(|error| match error {
+            ControlError::Query(error)
+                if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) =>
+            {
+                SyncError::refused(
+                    SqlState::INSUFFICIENT_PRIVILEGE,
+                    "the target's role may not set session_replication_role",
+                    format!(
+                        "On the target, run: GRANT SET ON PARAMETER session_replication_role TO {}",
+                        quote_ident(target.user())
+                    ),
+                )
+            }
+            error => on_target(target, error),
+        })?;
+        let pid = session.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
+        Ok((session, pid))
+    }
+
+    pub fn ddl<'a>(&self, session: &'a Session, attempts: Option<u32>) -> Ddl<'a> {
+        Ddl {
+            session,
+            lock_timeout_milliseconds: self.settings.lock_timeout_milliseconds,
+            attempts,
+        }
+    }
+
+    /// The tables' source names, for a log.
+    pub fn names(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<String> {
+        let tables = &self.state().registry.tables;
+        ids.into_iter()
+            .filter_map(|id| Some(tables.get(&id)?.record.definition.shape.name.to_string()))
+            .collect()
+    }
+
+    async fn reset_chosen(
+        &self,
+        choose: impl FnOnce(&Registry) -> Vec<TableId>,
+        reset: Reset,
+    ) -> Result<(), SyncError> {
+        let (state, error, must_copy) = match &reset {
+            Reset::Load { must_copy } => (TableState::Loading, None, *must_copy),
+            Reset::Disable => (TableState::Disabled, None, false),
+            Reset::Error(cause) => (TableState::Error, Some(cause.as_str()), false),
+        };
+        self.with_store(async |store| {
+            let ids = choose(&self.state().registry);
+            if let Some(cause) = error.filter(|_| !ids.is_empty()) {
+                tracing::error!(tables = ?self.names(ids.iter().copied()), ?cause, "in Error until RELOAD TABLE");
+            }
+            // Memory first: that stops a lane whose transaction would block the write.
+            self.state().reset(&ids, state, error, must_copy);
+            Ok(store.reset_tables(&ids, state, error, must_copy).await?)
+        })
+        .await
+    }
+}
+
+fn current(registry: &Registry, claims: &[Claim]) -> Vec<TableId> {
+    let is_current = |(id, epoch): &&Claim| {
+        registry.tables.get(id).is_some_and(|table| table.record.cursor.epoch == *epoch)
+    };
+    claims.iter().filter(is_current).map(|(id, _)| *id).collect()
+}
+
+async fn open_store(target: &Endpoint, node: &str) -> Result<Store, SyncError> {
+    Store::open(target, node).await.map_err(|error| match error {
+        ControlError::Query(error)
+            if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) =>
+        {
+            let diagnostic =
+                Diagnostic::new(SqlState::READ_ONLY_SQL_TRANSACTION, "the target is a standby");
+            diagnostic.with_hint("Point --target at a server that takes writes.").into()
+        }
+        error => on_target(target, error),
+    })
+}
+
+fn on_target(target: &Endpoint, error: ControlError) -> SyncError {
+    match error {
+        ControlError::Connect(cause) => unreachable("target", target)(cause),
+        error => error.into(),
+    }
+}
+
+pub fn unreachable(
+    side: &str,
+    server: &Endpoint,
+) -> impl FnOnce(ConnectError) -> SyncError + use<> {
+    let server = format!("{side} {server}");
+    |cause| SyncError::Unreachable { server, cause }
+}
+
+/// The pause after `failures` earlier attempts: 20 ms, doubling up to 2 s.
+pub fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(20 << failures.min(7)).min(Duration::from_secs(2))
+}

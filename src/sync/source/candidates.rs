@@ -1,0 +1,180 @@
+//! The source's tables, and whether each can be synchronized.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Json;
+use tokio_postgres::{Error, Row};
+
+use super::publication::{self, Member};
+use crate::pg::{Diagnostic, Session, TableName, quote_ident};
+use crate::sync::error::SyncError;
+use crate::sync::schema::{Definition, Key, Kind, SHAPES, Shape};
+
+/// Ours, and those of other instances, are no user's tables.
+const TABLES: &str = r"
+    SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND c.oid >= 16384 AND relpersistence <> 't'
+      AND nspname !~ '^freshgate_[0-9a-f]{12}$' AND NOT (nspname = 'freshgate' AND relname LIKE 'sync\_%')
+    ORDER BY 2, 3";
+
+pub struct Candidate {
+    pub shape: Shape,
+    /// `None` if the table was never analyzed.
+    pub estimated_rows: Option<u64>,
+    pub estimated_bytes: Option<u64>,
+    pub member: Option<Member>,
+    may_read: bool,
+    is_owned: bool,
+    hides_rows: bool,
+    role: String,
+    owner: String,
+}
+
+/// How a fit table is synchronized.
+pub struct Plan {
+    pub key: Key,
+    /// What has to be run on the source first.
+    pub statements: Vec<String>,
+}
+
+/// The OID and name of every table of users, by name.
+pub async fn list(session: &Session) -> Result<Vec<(u32, TableName)>, Error> {
+    let table =
+        |row: &Row| (row.get(0), TableName::new(row.get::<_, String>(1), row.get::<_, String>(2)));
+    Ok(session.query(TABLES, &[]).await?.iter().map(table).collect())
+}
+
+/// Without `whole`, the shapes lack their expressions, and no table is locked.
+pub async fn read(
+    session: &Session,
+    publication: &str,
+    oids: &[u32],
+    whole: bool,
+) -> Result<HashMap<u32, Candidate>, Error> {
+    let sql = format!(
+        "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
+            has_table_privilege(s.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
+            pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text
+        FROM ({SHAPES}) s JOIN pg_class USING (oid)"
+    );
+    let members = publication::members(session, publication, Some(oids)).await?;
+    let candidate = |row: &Row| {
+        let estimated_rows = u64::try_from(row.get::<_, i64>(2)).ok();
+        let candidate = Candidate {
+            shape: row.try_get::<_, Json<Shape>>(1)?.0,
+            estimated_rows,
+            estimated_bytes: estimated_rows.and(u64::try_from(row.get::<_, i64>(3)).ok()),
+            member: members.get(&row.get(0)).copied(),
+            may_read: row.get(4),
+            is_owned: row.get(5),
+            hides_rows: row.get(6),
+            role: quote_ident(row.get(7)),
+            owner: row.get(8),
+        };
+        Ok((row.get(0), candidate))
+    };
+    session.query(&sql, &[&oids, &whole]).await?.iter().map(candidate).collect()
+}
+
+impl Candidate {
+    /// The rows and bytes of the table without its descendants, if it was ever analyzed.
+    pub fn own_estimate(&self) -> Option<(u64, u64)> {
+        self.estimated_rows.zip(self.estimated_bytes).filter(|_| self.shape.kind == Kind::Table)
+    }
+
+    /// The error's message completes "The table cannot be synchronized: …".
+    pub fn plan(
+        &self,
+        publication: &str,
+        declared_key: Option<&[String]>,
+    ) -> Result<Plan, Diagnostic> {
+        let Self { shape, role, .. } = self;
+        let unfit = |why: &str, hint: String| {
+            Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
+        };
+        let denied = |why: &str, statements: String| {
+            Diagnostic::new(SqlState::INSUFFICIENT_PRIVILEGE, why)
+                .with_hint(format!("On the source, have a DBA run: {statements}"))
+        };
+        let table = shape.name.sql();
+        match shape.kind {
+            Kind::Other => {
+                return Err(unfit(
+                    "it is not an ordinary table",
+                    "Detach it, or add the other partitions by themselves.".into(),
+                ));
+            }
+            Kind::Partitioned => return Ok(Plan { key: Key::default(), statements: Vec::new() }),
+            Kind::Table => {}
+        }
+        if !shape.logged {
+            return Err(unfit(
+                "it is unlogged, so its changes are not in the WAL",
+                format!("On the source, run: ALTER TABLE {table} SET LOGGED"),
+            ));
+        }
+        let (key, identity) = Key::choose(shape, declared_key)?;
+        if !self.may_read {
+            let schema = quote_ident(&shape.name.schema);
+            return Err(denied(
+                "our role may not read it",
+                format!(
+                    "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {table} TO {role}"
+                ),
+            ));
+        }
+        if self.hides_rows {
+            return Err(denied(
+                "row security would let us load only part of it",
+                format!("ALTER ROLE {role} BYPASSRLS"),
+            ));
+        }
+        let statements =
+            publication::statements(publication, shape, identity.as_ref(), self.member);
+        if !self.is_owned && !statements.is_empty() {
+            let why = "only its owner may publish it and set its replica identity";
+            return Err(denied(
+                why,
+                format!(
+                    "{}; or else, for all its tables: GRANT {} TO {role}",
+                    statements.join("; "),
+                    self.owner
+                ),
+            ));
+        }
+        Ok(Plan { key, statements })
+    }
+}
+
+/// Checks a declared key that no index vouches for. This reads the whole table.
+pub async fn check_unique(session: &Session, definition: &Definition) -> Result<(), SyncError> {
+    let Definition { shape, key, .. } = definition;
+    let columns = key.columns.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ");
+    let twins = format!(
+        "SELECT FROM ONLY {} GROUP BY {columns} HAVING count(*) > 1 LIMIT 1",
+        shape.name.sql()
+    );
+    if session.query_opt(&twins, &[]).await?.is_none() {
+        return Ok(());
+    }
+    let message = format!("the key ({columns}) is not unique in {}", shape.name);
+    Err(SyncError::refused(
+        SqlState::UNIQUE_VIOLATION,
+        message,
+        "Name columns whose values together are unique.",
+    ))
+}
+
+/// A table and its descendants, each after its parent.
+pub fn tree_of(root: u32, found: &HashMap<u32, Candidate>) -> Vec<&Candidate> {
+    let (mut tree, mut seen, mut at) =
+        (Vec::from_iter(found.get(&root)), BTreeSet::from([root]), 0);
+    while let Some(parent) = tree.get(at).copied() {
+        let children = parent.shape.children.iter().filter(|child| seen.insert(child.oid));
+        tree.extend(children.filter_map(|child| found.get(&child.oid)));
+        at += 1;
+    }
+    tree
+}

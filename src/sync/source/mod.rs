@@ -1,0 +1,139 @@
+//! Our objects on the source, and opening the stream only where it continues what is stored.
+
+pub mod candidates;
+pub mod publication;
+pub mod requirements;
+mod slot;
+
+use serde::{Deserialize, Serialize};
+
+use super::capture::ReplicationConnection;
+use super::capture::pgoutput::malformed;
+use super::error::SyncError;
+use super::shared::{Reset, Shared, unreachable};
+use crate::freshness::probe::Premise;
+use crate::freshness::{TableId, TableState};
+use crate::pg::{Lsn, Session};
+use slot::Slot;
+
+/// The `application_name` of the stream.
+pub const STREAM_NAME: &str = "freshgate_capture";
+
+/// Tells one database of one cluster from any other.
+pub const DATABASE: &str = "(SELECT concat(system_identifier, '/', d.oid)
+    FROM pg_control_system(), pg_database d WHERE datname = current_database())";
+
+/// What the slot was made for. This is stored as JSON, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub database: String,
+    pub timeline: String,
+    /// Changes whenever the publication is altered or made anew, but not with its tables.
+    pub publication: String,
+}
+
+/// An open stream.
+pub struct Link {
+    pub stream: ReplicationConnection,
+    pub start: Lsn,
+    pub premise: Premise,
+    pub session: Session,
+}
+
+/// Opens the stream. If changes may have been missed, the Active tables go to Error first, and the
+/// slot is made anew.
+pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
+    let (source, name) = (&shared.pair.source, shared.source_name());
+    let session = shared.connect_source("upkeep").await?;
+    requirements::require(&session, shared).await?;
+    publication::provide(&session, &name).await?;
+    let stamp = publication::stamp(&name);
+
+    let mut stream = ReplicationConnection::open(source, STREAM_NAME)
+        .await
+        .map_err(unreachable("source", source))?;
+    // The start time tells the stream's server from any other that the address may lead to.
+    let expression =
+        format!("concat(extract(epoch FROM pg_postmaster_start_time()), ' ', {stamp})");
+    let facts =
+        format!("SELECT {DATABASE}, {stamp}, {expression}, current_setting('server_encoding')");
+    let [database, publication, value, encoding] =
+        stream.command(&facts).await?.try_into().map_err(|_| malformed())?;
+    let [_, timeline, flushed, _] =
+        stream.command("IDENTIFY_SYSTEM").await?.try_into().map_err(|_| malformed())?;
+    let origin = Origin { database, timeline, publication };
+    shared.state().source_encoding = match encoding.as_str() {
+        "UTF8" | "SQL_ASCII" => None,
+        _ => Some(encoding),
+    };
+
+    let slot = Slot::take_over(&session, &name).await?;
+    let gap = gap(shared, &origin, slot.as_ref(), flushed.parse().map_err(|_| malformed())?);
+    if let Some(cause) = gap {
+        shared
+            .reset(
+                &active_tables(shared),
+                Reset::Error(format!("changes may have been missed: {cause}")),
+            )
+            .await?;
+        shared.state().interrupt(slot::CREATING.into());
+        let start = Slot::renew(&mut stream, &name, slot.is_some()).await?;
+        shared
+            .with_store(async |store| {
+                let mut instance = shared.state().registry.instance.clone();
+                (instance.origin, instance.acknowledged) = (Some(origin), start);
+                store.save_instance(&instance).await?;
+                shared.state().registry.instance = instance;
+                Ok(())
+            })
+            .await?;
+    }
+    let start = shared.state().registry.instance.acknowledged;
+    let options = format!("proto_version '2', streaming 'on', publication_names '{name}'");
+    stream.command(&format!("START_REPLICATION SLOT {name} LOGICAL {start} ({options})")).await?;
+    // Until the stream had the slot, someone else could have moved it.
+    if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {
+        return Err(SyncError::Later("the replication slot was moved by someone else".into()));
+    }
+    Ok(Link { stream, start, premise: Premise { expression, value }, session })
+}
+
+/// Why the slot does not continue from the stored position, if it does not.
+fn gap(shared: &Shared, found: &Origin, slot: Option<&Slot>, flushed: Lsn) -> Option<&'static str> {
+    let registry = &shared.state().registry;
+    let acknowledged = registry.instance.acknowledged;
+    let furthest = registry
+        .tables
+        .values()
+        .map(|table| table.record.cursor.position)
+        .fold(acknowledged, Lsn::max);
+    Some(match (&registry.instance.origin, slot) {
+        (None, _) => "there was no replication slot",
+        (Some(stored), _) if stored.database != found.database => {
+            "the source is another cluster or database than before"
+        }
+        (Some(stored), _) if stored.timeline != found.timeline || flushed < furthest => {
+            "the source was restored from a backup or has failed over"
+        }
+        (Some(stored), _) if stored.publication != found.publication => {
+            "our publication was altered or dropped"
+        }
+        (_, None) => "our replication slot was dropped",
+        (_, Some(slot)) if slot.invalidated => {
+            "the source invalidated our replication slot (see max_slot_wal_keep_size)"
+        }
+        (_, Some(slot)) if slot.confirmed > acknowledged => {
+            "our replication slot is ahead of the target: it was recreated or advanced, or the target was restored from an older backup"
+        }
+        _ => return None,
+    })
+}
+
+fn active_tables(shared: &Shared) -> Vec<TableId> {
+    let tables = &shared.state().registry.tables;
+    tables
+        .iter()
+        .filter(|(_, table)| table.record.state == TableState::Active)
+        .map(|(id, _)| *id)
+        .collect()
+}

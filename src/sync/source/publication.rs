@@ -1,0 +1,127 @@
+//! Our publication. It lists exactly the enabled tables that have rows, each by itself: through a
+//! parent, a truncated partition would send nothing, and a new one be published without a key.
+
+use foldhash::HashMap;
+use tokio_postgres::Error;
+
+use crate::pg::Session;
+use crate::sync::error::{Remedy, SyncError};
+use crate::sync::schema::{Identity, Shape};
+use crate::sync::shared::Shared;
+
+/// The lock that changing the publication takes blocks no reads or writes. Waiting a little longer
+/// than `deadlock_timeout` lets it push autovacuum aside.
+const GENTLE_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms'";
+
+/// A table's entry in the publication.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub oid: u32,
+    /// Without one, the source refuses the application's UPDATEs and DELETEs.
+    pub has_identity: bool,
+    /// Whether someone has given it a row filter or a column list.
+    pub is_filtered: bool,
+}
+
+pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
+    let facts = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text),
+        current_setting('server_version_num')::int >= 180000";
+    let row = session.query_one(facts, &[&name]).await?;
+    // From 18 on, REPLICA IDENTITY FULL makes UPDATEs fail unless generated columns are published.
+    let options = if row.get(1) { "WITH (publish_generated_columns = stored)" } else { "" };
+    if !row.get::<_, bool>(0) {
+        session.batch_execute(&format!("CREATE PUBLICATION {name} {options}")).await?;
+    }
+    Ok(())
+}
+
+/// A SQL expression whose value changes when the publication is altered, dropped or made anew.
+pub fn stamp(name: &str) -> String {
+    format!("(SELECT concat(oid, '/', xmin) FROM pg_publication WHERE pubname = '{name}')")
+}
+
+/// The published tables, by their OIDs: all of them, or those in `only`.
+pub async fn members(
+    session: &Session,
+    name: &str,
+    only: Option<&[u32]>,
+) -> Result<HashMap<u32, Member>, Error> {
+    let sql = "SELECT prrelid, m.oid,
+            relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate
+                AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)),
+            prqual IS NOT NULL OR prattrs IS NOT NULL
+        FROM pg_publication p JOIN pg_publication_rel m ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
+        WHERE pubname = $1::text AND ($2::oid[] IS NULL OR prrelid = ANY ($2))";
+    let member = |row: &tokio_postgres::Row| Member {
+        oid: row.get(1),
+        has_identity: row.get(2),
+        is_filtered: row.get(3),
+    };
+    Ok(session
+        .query(sql, &[&name, &only])
+        .await?
+        .iter()
+        .map(|row| (row.get(0), member(row)))
+        .collect())
+}
+
+/// The statements that publish a table, with its identity first.
+pub fn statements(
+    name: &str,
+    shape: &Shape,
+    identity: Option<&Identity>,
+    member: Option<Member>,
+) -> Vec<String> {
+    let change =
+        |verb: &str| format!("ALTER PUBLICATION {name} {verb} TABLE ONLY {}", shape.name.sql());
+    let mut statements: Vec<String> =
+        identity.map(|identity| identity.statement(shape)).into_iter().collect();
+    match member {
+        Some(member) if member.is_filtered => statements.extend([change("DROP"), change("ADD")]),
+        Some(_) => {}
+        None => statements.push(change("ADD")),
+    }
+    statements
+}
+
+/// Runs [`statements`] in one transaction. Setting an identity locks the application out, so that
+/// waits only for `lock_timeout_milliseconds`.
+pub async fn publish(
+    session: &Session,
+    statements: &[String],
+    lock_timeout_milliseconds: u32,
+) -> Result<(), Error> {
+    let guarded = statements.iter().map(|statement| match statement.starts_with("ALTER TABLE") {
+        true => format!("SET LOCAL lock_timeout = {lock_timeout_milliseconds}; {statement}"),
+        false => format!("{GENTLE_LOCK_TIMEOUT}; {statement}"),
+    });
+    session.batch_execute(&guarded.collect::<Vec<_>>().join("; ")).await
+}
+
+/// Takes out the tables that are not enabled. One that is locked stays until the next time.
+/// The caller holds the lock on commands.
+pub async fn prune(shared: &Shared, session: &Session) -> Result<(), SyncError> {
+    let name = shared.source_name();
+    let listed = "SELECT prrelid, prrelid::regclass::text FROM pg_publication p
+        JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
+        WHERE pubname = $1::text AND pg_has_role(relowner, 'USAGE')";
+    for row in session.query(listed, &[&name]).await? {
+        if shared
+            .state()
+            .registry
+            .by_source(row.get(0))
+            .is_some_and(|(_, table)| table.is_enabled())
+        {
+            continue;
+        }
+        let table: &str = row.get(1);
+        let drop =
+            format!("{GENTLE_LOCK_TIMEOUT}; ALTER PUBLICATION {name} DROP TABLE ONLY {table}");
+        match session.batch_execute(&drop).await.map_err(SyncError::from) {
+            Err(error) if error.remedy() == Remedy::Restart => return Err(error),
+            Err(error) => tracing::debug!(?table, cause = ?error.to_string(), "still published"),
+            Ok(()) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! The records on a tape: a tag, a length and a body. They never outlive the process.
+
+use std::io;
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::pg::Lsn;
+
+/// A change to one row. The values are pgoutput's tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RowOp {
+    Insert = b'I',
+    Update = b'U',
+    Delete = b'D',
+}
+
+/// The subtransactions that were rolled back, by their distance from the top transaction's id.
+#[derive(Clone, Debug, Default)]
+pub struct Aborted(Vec<RangeInclusive<u32>>);
+
+impl Aborted {
+    /// Ranges come in the order of their ends, and a later one may swallow earlier ones.
+    pub fn add(&mut self, range: RangeInclusive<u32>) {
+        let mut start = *range.start();
+        while let Some(overlapping) = self.0.pop_if(|last| *last.end() >= start) {
+            start = start.min(*overlapping.start());
+        }
+        self.0.push(start..=*range.end());
+    }
+
+    pub fn contains(&self, subtransaction: u32) -> bool {
+        let at = self.0.partition_point(|range| *range.end() < subtransaction);
+        self.0.get(at).is_some_and(|range| range.contains(&subtransaction))
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        self.0
+            .iter()
+            .flat_map(|range| [*range.start(), *range.end()])
+            .flat_map(u32::to_be_bytes)
+            .collect()
+    }
+
+    pub(super) fn decode(mut bytes: &[u8]) -> Self {
+        Self(
+            std::iter::from_fn(|| Some(bytes.try_get_u32().ok()?..=bytes.try_get_u32().ok()?))
+                .collect(),
+        )
+    }
+}
+
+pub enum Record<B> {
+    /// What follows belongs to the transaction that commits at this position.
+    Commit(Lsn, B),
+    /// What follows belongs to this subtransaction.
+    Subtransaction(u32),
+    /// The body of the Relation message that describes the rows that follow.
+    Relation(B),
+    Row(RowOp, B),
+    Truncate,
+}
+
+impl Record<&[u8]> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut put = |tag: u8, head: &[u8], body: &[u8]| {
+            out.put_u8(tag);
+            out.put_u32((head.len() + body.len()) as u32);
+            out.put_slice(head);
+            out.put_slice(body);
+        };
+        match *self {
+            Self::Commit(position, aborted) => put(b'C', &position.0.to_be_bytes(), aborted),
+            Self::Subtransaction(distance) => put(b'S', &distance.to_be_bytes(), &[]),
+            Self::Relation(body) => put(b'R', &[], body),
+            Self::Row(op, body) => put(op as u8, &[], body),
+            Self::Truncate => put(b'T', &[], &[]),
+        }
+    }
+}
+
+impl Record<Bytes> {
+    /// Takes the first record off `chunk`.
+    pub fn decode(chunk: &mut Bytes) -> io::Result<Self> {
+        let damaged = || io::Error::new(io::ErrorKind::InvalidData, "the spool is damaged");
+        let tag = chunk.try_get_u8()?;
+        let length = chunk.try_get_u32()? as usize;
+        let mut body =
+            (length <= chunk.len()).then(|| chunk.split_to(length)).ok_or_else(damaged)?;
+        Ok(match tag {
+            b'C' => Self::Commit(Lsn(body.try_get_u64()?), body),
+            b'S' => Self::Subtransaction(body.try_get_u32()?),
+            b'R' => Self::Relation(body),
+            b'I' => Self::Row(RowOp::Insert, body),
+            b'U' => Self::Row(RowOp::Update, body),
+            b'D' => Self::Row(RowOp::Delete, body),
+            b'T' => Self::Truncate,
+            _ => return Err(damaged()),
+        })
+    }
+}

@@ -1,0 +1,290 @@
+//! The engine's state in memory. Every change to it reaches the gate before its lock is released,
+//! in the order that keeps reads safe: what holds a table back first, what lets it go last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use super::apply::backlog::{Backlog, BatchId, Track};
+use super::capture::Transaction;
+use super::registry::{CatchUp, Registry, Table};
+use super::schema::Definition;
+use super::spool::{OpenPart, Spool};
+use crate::control::{ApplyOrder, Cursor};
+use crate::freshness::{Gate, TableId, TableState};
+use crate::pg::Lsn;
+
+pub struct State {
+    gate: Arc<Gate>,
+    pub registry: Registry,
+    pub backlog: Backlog,
+    /// Why nothing is being captured. The watermarks are withdrawn while this is set.
+    pub interruption: Option<String>,
+    pub spool_fault: Option<String>,
+    pub captured: Lsn,
+    /// The source's encoding, unless it is UTF-8.
+    pub source_encoding: Option<String>,
+    pub retained_wal_bytes: u64,
+    /// For each table, those that a foreign key on the target ties it to.
+    pub links: HashMap<TableId, Vec<TableId>>,
+    blocked: BTreeSet<TableId>,
+    pub batch_ready: Arc<Notify>,
+    pub load_wanted: Arc<Notify>,
+    /// Wakes all who wait for a table's state to change or for a lane to stop.
+    pub changed: Arc<Notify>,
+}
+
+impl State {
+    pub fn new(gate: Arc<Gate>, spool: Arc<Spool>, registry: Registry) -> Self {
+        let state = Self {
+            gate,
+            registry,
+            backlog: Backlog::new(spool),
+            interruption: Some("synchronization is starting".into()),
+            spool_fault: None,
+            captured: Lsn::ZERO,
+            source_encoding: None,
+            retained_wal_bytes: 0,
+            links: HashMap::default(),
+            blocked: BTreeSet::new(),
+            batch_ready: Arc::default(),
+            load_wanted: Arc::default(),
+            changed: Arc::default(),
+        };
+        state.publish_all();
+        state
+    }
+
+    /// Withdraws the watermarks and forgets all queued changes. They will be streamed again.
+    pub fn interrupt(&mut self, cause: String) {
+        self.gate.withdraw(cause.clone());
+        self.interruption = Some(cause);
+        self.gate.set_holds(self.backlog.tables().map(|id| (id, None)));
+        self.backlog.clear();
+        (self.captured, self.spool_fault) = (Lsn::ZERO, None);
+        self.changed.notify_waiters();
+    }
+
+    /// Takes what has been read back from the target, during an interruption.
+    pub fn replace(&mut self, registry: Registry) {
+        let old = std::mem::replace(&mut self.registry, registry);
+        self.blocked.clear();
+        self.publish(old.tables.into_keys());
+        self.publish_all();
+        self.gate.catalog_changed();
+    }
+
+    /// Ends an interruption: every Active table has all commits below `start`.
+    pub fn resume(&mut self, start: Lsn) {
+        self.interruption = None;
+        self.queue(Vec::new(), start, Duration::ZERO);
+    }
+
+    /// Queues transactions, which are all that commit below `captured`.
+    pub fn queue(&mut self, transactions: Vec<Transaction>, captured: Lsn, lag: Duration) {
+        if self.interruption.is_some() {
+            return;
+        }
+        let now = Instant::now();
+        let (since, mut holds) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
+        for Transaction { commit, aborted, shares } in transactions {
+            let mut groups: Vec<(Option<&str>, Vec<(TableId, OpenPart)>)> = Vec::new();
+            for (oid, share) in shares {
+                let wanted = |(_, table): &(TableId, &Table)| {
+                    table.is_enabled() && table.record.cursor.position <= commit.start
+                };
+                let Some((id, table)) = self.registry.by_source(oid).filter(wanted) else {
+                    continue;
+                };
+                let set = (!table.is_alone()).then_some(&*table.record.set);
+                match groups.iter_mut().find(|(other, _)| set.is_some() && *other == set) {
+                    Some((_, shares)) => shares.push((id, share)),
+                    None => groups.push((set, vec![(id, share)])),
+                }
+            }
+            for (set, shares) in groups {
+                let tracks = self.tracks(set, shares.iter().map(|(id, _)| *id));
+                self.backlog.push((&commit, &aborted, since), shares, &tracks, |id, hold| {
+                    holds.push((id, Some(hold)))
+                });
+            }
+        }
+        if !holds.is_empty() {
+            self.gate.set_holds(holds);
+            self.batch_ready.notify_one();
+        }
+        self.captured = captured;
+        self.gate.set_captured(captured, lag);
+    }
+
+    /// A batch is durable on the target.
+    pub fn applied(&mut self, batch: BatchId) {
+        let ends = self.backlog.finish(batch);
+        self.gate.set_holds(ends.iter().map(|(id, _)| (*id, self.backlog.hold(*id))));
+        for (id, end) in ends {
+            let Some(table) = self.registry.tables.get_mut(&id) else { continue };
+            table.record.cursor.position = table.record.cursor.position.max(end);
+            if table.note.take().is_some() | table.catch_up.is_some() {
+                self.catch_up(id);
+                self.publish([id]);
+            }
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// A lane has given a batch up. Returns when it may be tried again.
+    pub fn put_back(&mut self, batch: BatchId, not_before: Instant) -> Instant {
+        self.changed.notify_waiters();
+        self.backlog.put_back(batch, not_before)
+    }
+
+    /// A table's structure on the target has changed, durably. Publish it afterwards.
+    pub fn redefined(&mut self, id: TableId, target_oid: u32, definition: Arc<Definition>) {
+        if let Some(mut table) = self.registry.remove(id) {
+            (table.record.target_oid, table.record.definition) = (target_oid, definition);
+            self.registry.insert(id, table);
+        }
+        self.gate.catalog_changed();
+    }
+
+    /// A load is durable on the target. Publish the table afterwards.
+    pub fn loaded(&mut self, id: TableId, cursor: Cursor) {
+        let through = self.backlog.batches_of(id).next_back();
+        let table = self.registry.tables.get_mut(&id);
+        let Some(table) = table.filter(|table| table.record.cursor.epoch == cursor.epoch) else {
+            return;
+        };
+        (table.record.state, table.record.copy_data, table.record.cursor) =
+            (TableState::Active, true, cursor);
+        (table.note, table.load.attempts) = (None, 0);
+        table.catch_up = through.map(|through| CatchUp { through, alone: true });
+        self.catch_up(id);
+    }
+
+    /// Gives tables a new state and epoch, and gives up all that is under way for them.
+    pub fn reset(
+        &mut self,
+        ids: &[TableId],
+        state: TableState,
+        error: Option<&str>,
+        must_copy: bool,
+    ) {
+        for id in ids {
+            let Some(table) = self.registry.tables.get_mut(id) else { continue };
+            let record = &mut table.record;
+            (record.state, record.error) = (state, error.map(str::to_owned));
+            record.copy_data |= must_copy;
+            record.cursor = Cursor { epoch: record.cursor.epoch + 1, position: Lsn::ZERO };
+            (table.catch_up, table.careful, table.note) = (None, false, None);
+            (table.load.attempts, table.load.not_before) = (0, None);
+            table.load.claim.iter().for_each(|claim| claim.cancel());
+        }
+        self.publish(ids.iter().copied());
+        ids.iter().for_each(|id| self.backlog.discard(*id));
+        self.gate.set_holds(ids.iter().map(|id| (*id, None)));
+    }
+
+    /// Call after the instance or a set has been started or stopped.
+    pub fn switched(&mut self) {
+        let registry = &self.registry;
+        self.backlog.interrupt(|id| !registry.may_apply(id));
+        let catching_up = registry.tables.iter().filter(|(_, table)| table.catch_up.is_some());
+        for id in catching_up.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.catch_up(id);
+        }
+        self.publish_all();
+    }
+
+    /// Tells the gate and the engine's tasks of the tables as they are now, or that they are gone.
+    pub fn publish(&self, ids: impl IntoIterator<Item = TableId>) {
+        self.gate.set_tables(ids.into_iter().map(|id| (id, self.registry.entry(id))));
+        self.batch_ready.notify_one();
+        self.load_wanted.notify_one();
+        self.changed.notify_waiters();
+    }
+
+    pub fn set_note(&mut self, ids: impl IntoIterator<Item = TableId>, note: Option<&str>) {
+        let differs = |id: &TableId| {
+            let table =
+                self.registry.tables.get_mut(id).filter(|table| table.note.as_deref() != note);
+            table.map(|table| table.note = note.map(str::to_owned)).is_some()
+        };
+        let changed: Vec<_> = ids.into_iter().filter(differs).collect();
+        self.publish(changed);
+    }
+
+    /// Says which tables wait for a lock, and whose.
+    pub fn set_blocked(&mut self, blocked: BTreeMap<TableId, i32>) {
+        let mut changed = std::mem::replace(&mut self.blocked, blocked.keys().copied().collect());
+        changed.extend(blocked.keys());
+        changed.retain(|id| {
+            let now = blocked.get(id).copied();
+            self.registry
+                .tables
+                .get_mut(id)
+                .is_some_and(|table| std::mem::replace(&mut table.blocked_by, now) != now)
+        });
+        if !changed.is_empty() {
+            self.publish(changed);
+        }
+    }
+
+    /// The position below which no table needs the stream again.
+    pub fn releasable(&self) -> Lsn {
+        let holds = self.backlog.tables().filter_map(|id| self.backlog.hold(id));
+        holds.map(|hold| hold.position).fold(self.captured, Lsn::min)
+    }
+
+    /// The queued bytes of each table, by its OID on the source.
+    pub fn queued_bytes_by_source(&self) -> BTreeMap<u32, u64> {
+        let size = |id: TableId| {
+            let oid = self.registry.tables.get(&id)?.record.definition.shape.oid;
+            Some((oid, self.backlog.queued(id).map(|queued| queued.part.bytes()).sum()))
+        };
+        self.backlog.tables().filter_map(size).collect()
+    }
+
+    fn publish_all(&self) {
+        self.gate.set_running(self.registry.instance.started);
+        self.publish(self.registry.tables.keys().copied());
+    }
+
+    /// `set` is `None` for a table that is on its own.
+    fn tracks(
+        &self,
+        set: Option<&str>,
+        tables: impl Iterator<Item = TableId> + Clone,
+    ) -> Vec<Track> {
+        let mut tracks: Vec<Track> = tables.clone().map(Track::Table).collect();
+        let Some((name, set)) = set.and_then(|name| self.registry.sets.get_key_value(name)) else {
+            return tracks;
+        };
+        if set.apply_order == ApplyOrder::Commit {
+            tracks.push(Track::Set(Arc::clone(name)));
+        }
+        for id in tables {
+            let linked = self.links.get(&id).into_iter().flatten();
+            tracks.extend(linked.map(|other| Track::Link(id.min(*other), id.max(*other))));
+        }
+        tracks
+    }
+
+    /// Moves a loaded table on to the next stage once it has passed the batch that ends this one.
+    fn catch_up(&mut self, id: TableId) {
+        let (first, last) =
+            (self.backlog.batches_of(id).next(), self.backlog.batches_of(id).next_back());
+        let paused = !self.registry.may_apply(id);
+        let Some(table) = self.registry.tables.get_mut(&id) else { return };
+        table.catch_up = match table.catch_up {
+            _ if paused => None,
+            Some(stage) if first.is_some_and(|first| first <= stage.through) => Some(stage),
+            Some(CatchUp { alone: true, .. }) => {
+                last.map(|through| CatchUp { through, alone: false })
+            }
+            _ => None,
+        };
+    }
+}

@@ -1,0 +1,100 @@
+//! Runs the engine, and starts it over after a failure.
+//!
+//! There is one way to recover. Whatever was lost, the watermarks are withdrawn, all work under way
+//! is dropped, the cursors are read back from the target, and the stream starts again from the
+//! acknowledged position. It is the path that every start takes, so it does not rust.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::capture::Capture;
+use super::commands::add_configured;
+use super::error::SyncError;
+use super::shared::{Shared, backoff};
+use super::upkeep::Upkeep;
+use super::{apply, load, source};
+use crate::freshness::probe::Prober;
+
+/// A run that lasted this long was not part of a series of failures.
+const STABLE_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    tasks: JoinSet<Result<Infallible, SyncError>>,
+    /// Whether writers have run since the cursors were read.
+    stale: bool,
+    /// Whether `--tables` has been added.
+    configured: bool,
+}
+
+impl Supervisor {
+    pub fn new(shared: Arc<Shared>, configured: bool) -> Self {
+        Self { shared, tasks: JoinSet::new(), stale: false, configured }
+    }
+
+    pub async fn run(mut self, stop: CancellationToken) {
+        let restarts = metrics::counter!("freshgate_sync_restarts_total");
+        let (mut failures, mut last_cause) = (0, String::new());
+        loop {
+            let began = Instant::now();
+            let Some(Err(error)) = stop.run_until_cancelled(self.run_once()).await else { break };
+            let cause = error.to_string();
+            self.shared.state().interrupt(format!("synchronization is reconnecting: {cause}"));
+            self.tasks.shutdown().await;
+            failures = if began.elapsed() > STABLE_AFTER { 0 } else { failures + 1 };
+            if failures == 0 || cause != last_cause {
+                tracing::warn!(?cause, "synchronization is interrupted; trying again");
+            }
+            last_cause = cause;
+            restarts.increment(1);
+            stop.run_until_cancelled(tokio::time::sleep(backoff(failures))).await;
+        }
+        self.shared.state().interrupt("Freshgate is shutting down".into());
+        self.tasks.shutdown().await;
+        self.shared.close().await;
+    }
+
+    async fn run_once(&mut self) -> Result<Infallible, SyncError> {
+        let shared = Arc::clone(&self.shared);
+        let target_lost = shared.reopen(self.stale).await?;
+        self.stale = false;
+        tokio::select! {
+            () = target_lost => Err(io::Error::other("the connection to the target was lost").into()),
+            result = self.stream(&shared) => result,
+        }
+    }
+
+    async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible, SyncError> {
+        if !self.configured {
+            add_configured(shared).await?;
+            self.configured = true;
+        }
+        let link = source::attach(shared).await?;
+        let prober =
+            Prober::connect(Arc::clone(&shared.gate), &shared.pair.source, link.premise.clone())
+                .await?;
+        let (acknowledged, to_report) = watch::channel(link.start);
+        let mut upkeep =
+            Upkeep::new(Arc::clone(shared), link.session, link.premise, acknowledged).await?;
+        // What changed while we were away must be known before any read passes.
+        upkeep.inspect().await?;
+
+        self.stale = true;
+        shared.state().resume(link.start);
+        tracing::info!(from = %link.start, "streaming changes");
+        self.tasks.spawn(Capture::new(Arc::clone(shared), link.stream, link.start).run(to_report));
+        self.tasks.spawn(async { Err(prober.run().await.into()) });
+        self.tasks.spawn(apply::run(Arc::clone(shared)));
+        self.tasks.spawn(apply::watchdog::run(Arc::clone(shared)));
+        self.tasks.spawn(load::run(Arc::clone(shared)));
+        self.tasks.spawn(upkeep.run());
+        let ended = self.tasks.join_next().await.expect("tasks were just spawned");
+        ended.map_err(io::Error::other)?
+    }
+}

@@ -1,0 +1,219 @@
+//! Once a second: lets the source release WAL, and looks for what the stream does not tell.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio::sync::watch;
+
+use super::error::SyncError;
+use super::schema::Kind;
+use super::settings::bytes;
+use super::shared::{Claim, Shared};
+use super::source::{publication, requirements};
+use crate::freshness::probe::{Premise, ProbeError};
+use crate::freshness::{TableId, TableState};
+use crate::pg::{Lsn, Session};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// After an inspection, the next waits this many times as long as it took. That bounds its cost,
+/// however many tables there are.
+const INSPECTION_REST_FACTOR: u32 = 100;
+
+const TARGET_FACTS: &str = "SELECT
+    ARRAY(SELECT unnest($1::oid[]) EXCEPT SELECT oid FROM pg_class WHERE oid = ANY ($1)),
+    coalesce(array_agg(conrelid), '{}'), coalesce(array_agg(confrelid), '{}')
+    FROM pg_constraint WHERE contype = 'f' AND conrelid <> confrelid";
+
+pub struct Upkeep {
+    shared: Arc<Shared>,
+    source: Session,
+    target: Session,
+    premise: Premise,
+    acknowledged: watch::Sender<Lsn>,
+}
+
+/// An Active table, as it was before the servers were asked about it.
+struct Seen {
+    claim: Claim,
+    source_oid: u32,
+    target_oid: u32,
+    membership: Option<u32>,
+}
+
+impl Upkeep {
+    pub async fn new(
+        shared: Arc<Shared>,
+        source: Session,
+        premise: Premise,
+        acknowledged: watch::Sender<Lsn>,
+    ) -> Result<Self, SyncError> {
+        let target = shared.connect_target("upkeep").await?;
+        Ok(Self { shared, source, target, premise, acknowledged })
+    }
+
+    pub async fn run(self) -> Result<Infallible, SyncError> {
+        tokio::select! {
+            result = self.release_wal() => result,
+            result = self.keep_inspecting() => result,
+        }
+    }
+
+    /// Compares the Active tables with the publication and with the target's catalog.
+    pub async fn inspect(&self) -> Result<(), SyncError> {
+        let seen = self.active_tables();
+        self.inspect_target(&seen).await?;
+        let name = self.shared.source_name();
+        let members = publication::members(&self.source, &name, None).await?;
+        let (mut missed, mut keyless) = (Vec::new(), Vec::new());
+        for table in seen.iter().filter(|table| table.membership.is_some()) {
+            match members
+                .get(&table.source_oid)
+                .filter(|member| Some(member.oid) == table.membership)
+            {
+                None => missed.push(table.claim),
+                Some(member) if !member.has_identity => keyless.push(table.claim),
+                Some(_) => {}
+            }
+        }
+        if !missed.is_empty() {
+            self.shared
+                .fail(&missed, "it was dropped on the source, or taken out of our publication")
+                .await?;
+        }
+        if !keyless.is_empty() {
+            self.shared.reload_or_fail(&keyless, "its key was dropped on the source").await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_inspecting(&self) -> Result<Infallible, SyncError> {
+        let mut took = Duration::ZERO;
+        loop {
+            tokio::time::sleep(INTERVAL.max(took * INSPECTION_REST_FACTOR)).await;
+            let began = Instant::now();
+            self.inspect().await?;
+            took = began.elapsed().min(INTERVAL / 10);
+            let _no_commands = self.shared.commands.lock().await;
+            publication::prune(&self.shared, &self.source).await?;
+        }
+    }
+
+    async fn release_wal(&self) -> Result<Infallible, SyncError> {
+        let facts = format!(
+            "SELECT pg_current_wal_lsn(), (SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1::text),
+                current_setting('synchronous_standby_names'), {}",
+            self.premise.expression
+        );
+        // On a connection of its own, where no DDL of ours can be in its way.
+        let session = self.shared.connect_source("monitor").await?;
+        let (facts, name) = (session.prepare(&facts).await?, self.shared.source_name());
+        loop {
+            let row = session.query_one(&facts, &[&name]).await?;
+            if let Some(harm) = requirements::synchronous_standby(row.get(2)) {
+                return Err(harm.into());
+            }
+            if row.get::<_, &str>(3) != self.premise.value {
+                return Err(ProbeError::PremiseFailed.into());
+            }
+            let written: Lsn = row.get(0);
+            self.shared.state().retained_wal_bytes =
+                written.bytes_since(row.get::<_, Option<Lsn>>(1).unwrap_or(written));
+            self.enforce_wal_limit(written).await?;
+            self.acknowledge().await?;
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    /// The target learns the position first. The other way round, a crash would look like a gap.
+    async fn acknowledge(&self) -> Result<(), SyncError> {
+        let store = async |store: &crate::control::Store| {
+            let (mut instance, position) = {
+                let state = self.shared.state();
+                (state.registry.instance.clone(), state.releasable())
+            };
+            if position > instance.acknowledged {
+                instance.acknowledged = position;
+                store.save_instance(&instance).await?;
+                self.shared.state().registry.instance = instance;
+                fail::fail_point!("acknowledge-after-store");
+                self.acknowledged.send_replace(position);
+            }
+            Ok(())
+        };
+        self.shared.with_store(store).await
+    }
+
+    async fn enforce_wal_limit(&self, written: Lsn) -> Result<(), SyncError> {
+        let limit = self.shared.settings.max_retained_wal_megabytes;
+        let lagging: Vec<Claim> = {
+            let state = self.shared.state();
+            // WAL that capture has yet to read is no table's fault, unless capture cannot go on.
+            let stuck = state.spool_fault.is_some();
+            let newest = if stuck { written } else { state.captured };
+            let lags = |id: TableId| {
+                let oldest = state.backlog.hold(id).map_or(state.captured, |hold| hold.position);
+                let table = state.registry.tables.get(&id).filter(|table| table.is_enabled())?;
+                (newest.bytes_since(oldest) > bytes(limit))
+                    .then_some((id, table.record.cursor.epoch))
+            };
+            match stuck {
+                true => state.registry.tables.keys().copied().filter_map(lags).collect(),
+                false => state.backlog.tables().filter_map(lags).collect(),
+            }
+        };
+        if lagging.is_empty() {
+            return Ok(());
+        }
+        let cause = format!(
+            "it fell so far behind that the source's WAL was released (max_retained_wal_megabytes = {limit})"
+        );
+        self.shared.fail(&lagging, &cause).await
+    }
+
+    fn active_tables(&self) -> Vec<Seen> {
+        let state = self.shared.state();
+        let active = state
+            .registry
+            .tables
+            .iter()
+            .filter(|(_, table)| table.record.state == TableState::Active);
+        let seen = active.map(|(id, table)| {
+            let definition = &table.record.definition;
+            Seen {
+                claim: (*id, table.record.cursor.epoch),
+                source_oid: definition.shape.oid,
+                target_oid: table.record.target_oid,
+                membership: definition.membership.filter(|_| definition.shape.kind == Kind::Table),
+            }
+        });
+        seen.collect()
+    }
+
+    async fn inspect_target(&self, seen: &[Seen]) -> Result<(), SyncError> {
+        let by_oid: HashMap<u32, Claim> =
+            seen.iter().map(|table| (table.target_oid, table.claim)).collect();
+        let row = self.target.query_one(TARGET_FACTS, &[&Vec::from_iter(by_oid.keys())]).await?;
+        let (dropped, children, parents): (Vec<u32>, Vec<u32>, Vec<u32>) =
+            (row.get(0), row.get(1), row.get(2));
+        if !dropped.is_empty() {
+            let claims: Vec<Claim> = dropped.iter().map(|oid| by_oid[oid]).collect();
+            self.shared.fail(&claims, "its target table was dropped").await?;
+        }
+        let state = &mut *self.shared.state();
+        state.links.clear();
+        let set_of = |id: &TableId| state.registry.tables.get(id).map(|table| &table.record.set);
+        for (child, parent) in children.iter().zip(&parents) {
+            let (Some((child, _)), Some((parent, _))) = (by_oid.get(child), by_oid.get(parent))
+            else {
+                continue;
+            };
+            if set_of(child) == set_of(parent) {
+                state.links.entry(*child).or_default().push(*parent);
+                state.links.entry(*parent).or_default().push(*child);
+            }
+        }
+        Ok(())
+    }
+}
