@@ -13,7 +13,7 @@ pub const FIRST_USER_OID: Oid = 16384;
 /// A question that takes a few index look-ups, however large the catalog is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
-    /// The relations of this name: in its schema, or without one, in all.
+    /// The relations of this name: in its schema, or without one, in all up to a limit.
     RelationsNamed(Name),
     Relation(Oid),
     /// A relation's children, rules and policies.

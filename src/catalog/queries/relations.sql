@@ -3,7 +3,10 @@ SELECT k.position, c.oid, n.nspname::text, c.relname::text, c.relkind = 'p',
        c.relhassubclass OR c.relhasrules OR c.relrowsecurity
 FROM unnest($1::text[], $2::text[], $3::oid[]) WITH ORDINALITY k (schema, name, oid, position),
      LATERAL (
-         SELECT * FROM pg_class WHERE k.schema IS NULL AND relname = k.name::name
+         -- One more than names::MAX_MEANINGS.
+         (SELECT * FROM pg_class
+          WHERE k.schema IS NULL AND relname = k.name::name AND relkind NOT IN ('i', 'I', 'c')
+          LIMIT 33)
          UNION ALL
          SELECT * FROM pg_class
          WHERE k.schema IS NOT NULL AND relname = k.name::name

@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use access::Access;
 pub use mentions::{Call, Notation};
+use parse::Opinion;
 use tree::Node;
 
 use super::cursor::Cursor;
@@ -101,17 +102,18 @@ impl Reads {
 
     fn add_query(&mut self, query: &[Node]) -> Result<(), Unreadable> {
         let found = scan::tables(query);
-        let table_ids = found.tables.iter().map(|table| table.path.id).collect();
-        mentions::collect(query, &table_ids, self);
+        mentions::collect(query, &scan::ids(&found.tables), self);
         self.has_errand |= found.stores_rows;
 
-        let second_try = || {
-            // An outline hides typing mistakes, and `SELECT * FORM t` must not sleep as table-less.
-            let has_substance = self.has_errand || found.has_from_list || !found.tables.is_empty();
-            has_substance.then(|| parse::confirm(outline::of(query)?, &found.tables)).flatten()
+        // An outline hides typing mistakes, and `SELECT * FORM t` must not sleep as table-less.
+        let has_substance = self.has_errand || found.has_from_list || !found.tables.is_empty();
+        let opinion = match parse::verbatim(query, &found.tables) {
+            Opinion::Lacks if has_substance => {
+                parse::outlined(outline::of(query).ok_or(Unreadable::Unparsed)?, &found.tables)
+            }
+            opinion => opinion,
         };
-        let hidden = parse::confirm_verbatim(query, &found.tables).or_else(second_try);
-        let hidden = hidden.ok_or(Unreadable::Unparsed)?;
+        let Opinion::Agrees { hidden } = opinion else { return Err(Unreadable::Unparsed) };
         for table in found.tables.iter().filter(|table| !hidden.contains(&table.path.id)) {
             self.add(table.path.name(), table.access);
         }

@@ -12,7 +12,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use super::Access;
-use super::scan::Table;
+use super::scan::{self, BARE_FUNCTIONS, Table};
 use super::tree::{MAX_DEPTH, Node, Path};
 
 /// sqlparser backtracks, and can take time exponential in the nesting of expressions. So it reads
@@ -53,16 +53,26 @@ impl Tokens {
         }
     }
 
-    fn verbatim(&mut self, nodes: &[Node]) {
+    /// The paths in `tables` are quoted, because sqlparser has many keywords that PostgreSQL lacks.
+    fn verbatim(&mut self, nodes: &[Node], tables: &BTreeSet<usize>) {
         for node in nodes {
             match node {
+                Node::Path(path) if tables.contains(&path.id) => self.name(path),
                 Node::Path(path) => self.path(path, (!path.may_be_keyword).then_some('"')),
                 Node::Field(name) => {
                     self.push(Token::Period);
                     self.push(Token::make_word(name, Some('"')));
                 }
-                Node::Parentheses(inside) => self.enclose(Token::LParen, inside, Token::RParen),
-                Node::Brackets(inside) => self.enclose(Token::LBracket, inside, Token::RBracket),
+                Node::Parentheses(inside) => {
+                    self.push(Token::LParen);
+                    self.verbatim(inside, tables);
+                    self.push(Token::RParen);
+                }
+                Node::Brackets(inside) => {
+                    self.push(Token::LBracket);
+                    self.verbatim(inside, tables);
+                    self.push(Token::RBracket);
+                }
                 Node::Operators(run) => self.push(match run.as_str() {
                     "*" => Token::Mul,
                     "=" => Token::Eq,
@@ -79,42 +89,51 @@ impl Tokens {
             }
         }
     }
-
-    fn enclose(&mut self, open: Token, inside: &[Node], close: Token) {
-        self.push(open);
-        self.verbatim(inside);
-        self.push(close);
-    }
 }
 
-/// Like [`confirm`], for the statement as it was written.
-pub fn confirm_verbatim(query: &[Node], scanned: &[Table]) -> Option<BTreeSet<usize>> {
+/// What sqlparser makes of the tables that the scan has found.
+pub enum Opinion {
+    /// It finds just those. The ones with these ids turn out to be WITH queries.
+    Agrees { hidden: BTreeSet<usize> },
+    /// It cannot parse the statement, or it overlooks some of them.
+    Lacks,
+    /// It finds a table that the scan did not.
+    Objects,
+}
+
+/// The opinion on the statement as it was written.
+pub fn verbatim(query: &[Node], scanned: &[Table]) -> Opinion {
     let mut tokens = Tokens::default();
-    tokens.verbatim(query);
-    (tokens.0.len() <= VERBATIM_TOKENS).then(|| check(tokens, VERBATIM_RECURSION, scanned))?
+    tokens.verbatim(query, &scan::ids(scanned));
+    let is_modest = tokens.0.len() <= VERBATIM_TOKENS;
+    if is_modest { opinion(tokens, VERBATIM_RECURSION, scanned) } else { Opinion::Lacks }
 }
 
-/// If sqlparser finds exactly the `scanned` tables in an outline, the ids of those that turn out to
-/// be WITH queries.
-pub fn confirm(outline: Tokens, scanned: &[Table]) -> Option<BTreeSet<usize>> {
-    check(outline, OUTLINE_RECURSION, scanned)
+pub fn outlined(outline: Tokens, scanned: &[Table]) -> Opinion {
+    opinion(outline, OUTLINE_RECURSION, scanned)
 }
 
-fn check(tokens: Tokens, recursion: usize, scanned: &[Table]) -> Option<BTreeSet<usize>> {
+fn opinion(tokens: Tokens, recursion: usize, scanned: &[Table]) -> Opinion {
     let dialect = PostgreSqlDialect {};
     let parser = Parser::new(&dialect).with_recursion_limit(recursion);
     let mut parser = parser.with_tokens_with_locations(tokens.0);
-    let statement = parser.parse_statement().ok()?;
+    let Ok(statement) = parser.parse_statement() else { return Opinion::Lacks };
     let mut finder = Finder::default();
     if parser.peek_token_ref().token != Token::EOF || statement.visit(&mut finder).is_break() {
-        return None;
+        return Opinion::Lacks;
     }
     // The table that a statement changes is never a WITH query, whatever its name.
     for target in scanned.iter().filter(|table| table.access.has_any(Access::WRITE)) {
         finder.hidden.remove(&target.path.id);
     }
-    let scanned: BTreeSet<_> = scanned.iter().map(|table| table.path.id).collect();
-    (scanned == finder.tables).then_some(finder.hidden)
+    let scanned = scan::ids(scanned);
+    if finder.tables == scanned {
+        Opinion::Agrees { hidden: finder.hidden }
+    } else if finder.tables.is_subset(&scanned) {
+        Opinion::Lacks
+    } else {
+        Opinion::Objects
+    }
 }
 
 #[derive(Default)]
@@ -136,6 +155,13 @@ impl Finder {
         let Some(first) = name.0.first().and_then(|part| part.as_ident()) else {
             return ControlFlow::Break(());
         };
+        // A reserved word for a table shows that sqlparser has lost its way.
+        let word = first.value.as_str();
+        let is_reserved =
+            ["only", "table", "lateral"].contains(&word) || BARE_FUNCTIONS.contains(&word);
+        if is_reserved && first.quote_style.is_none() {
+            return ControlFlow::Break(());
+        }
         let id = first.span.start.column as usize;
         self.tables.insert(id);
         if name.0.len() == 1 && self.scopes.iter().any(|scope| scope.visible.contains(&first.value))

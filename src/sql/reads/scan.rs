@@ -4,6 +4,8 @@
 //! INTO or USING, or after a comma of a FROM list; with at most ONLY and opening parentheses in
 //! between. Each exception below rests on a reserved word, which no name can be mistaken for.
 
+use std::collections::BTreeSet;
+
 use super::Access;
 use super::tree::{Node, Path, is_comparison};
 
@@ -45,6 +47,10 @@ pub fn tables(query: &[Node]) -> Found<'_> {
     let mut found = Found::default();
     found.level(query, None);
     found
+}
+
+pub fn ids(tables: &[Table]) -> BTreeSet<usize> {
+    tables.iter().map(|table| table.path.id).collect()
 }
 
 /// What has been seen so far between one pair of brackets.

@@ -78,6 +78,36 @@ async fn the_queries_of_the_system_views_are_understood() {
     }
 }
 
+/// sqlparser and our own readings all give some of these words a meaning.
+#[tokio::test]
+async fn any_unreserved_keyword_can_name_a_table_an_alias_or_a_column() {
+    let mut oracle = Oracle::start().await;
+    let keywords = "SELECT word FROM pg_get_keywords() WHERE catcode IN ('U', 'C')
+        AND to_regclass(quote_ident(word)) IS NULL";
+    let keywords = oracle.client.lines(keywords).await;
+    let create = |word: &String| format!("CREATE VIEW {word} AS SELECT id AS {word} FROM w;");
+    oracle.client.run(&keywords.iter().map(create).collect::<String>()).await;
+    oracle.share_search_path().await;
+    let mut faults = Vec::new();
+    for word in &keywords {
+        for (form, expected) in [
+            ("SELECT @, @ FROM @, t WHERE @ = 1 ORDER BY @, @", "t w"),
+            ("SELECT @.id FROM t @ JOIN u ON @.id = u.id, local", "t u"),
+            ("SELECT 1 FROM local JOIN @ ON @ = 1, t", "t w"),
+            ("WITH @ AS (TABLE t) SELECT 1 FROM (@ CROSS JOIN u)", "t u"),
+            ("DELETE FROM @ USING t, u WHERE @ = 1 RETURNING @, @", "t u w"),
+        ] {
+            let statement = form.replace('@', word);
+            let Ok(locks) = oracle.try_locks(&statement).await else { continue };
+            let waits = oracle.analyzer.waits(&statement).await;
+            if waits != expected || !missed(&waits, &locks).is_empty() {
+                faults.push(format!("{statement}: {waits}"));
+            }
+        }
+    }
+    assert!(keywords.len() > 300 && faults.is_empty(), "{}", faults.join("\n"));
+}
+
 #[tokio::test]
 async fn statements_that_read_no_rows_never_wait() {
     let oracle = Oracle::start().await;

@@ -36,6 +36,21 @@ async fn the_path_picks_the_table_that_postgresql_picks() {
 }
 
 #[tokio::test]
+async fn a_name_that_every_tenant_has_is_looked_up_only_on_the_path() {
+    let mut oracle = Oracle::start().await;
+    let add_tenant = |n| format!("CREATE SCHEMA tenant{n} CREATE VIEW items AS TABLE public.u;");
+    oracle.client.run(&(1..=32).map(add_tenant).collect::<String>()).await;
+    assert_eq!(oracle.analyzer.waits("TABLE items").await, "u");
+
+    oracle.client.run("CREATE VIEW items AS TABLE w").await;
+    oracle.analyzer.invalidate();
+    assert_eq!(oracle.analyzer.waits("TABLE items").await, "all: unresolved_name");
+    assert!(oracle.analyzer.depends_on_path("TABLE items").await);
+    oracle.share_search_path().await;
+    assert_eq!(oracle.analyzer.waits("TABLE items").await, "w");
+}
+
+#[tokio::test]
 async fn a_prepared_statement_keeps_reading_a_table_that_has_come_to_be_hidden() {
     let mut oracle = Oracle::start().await;
     oracle.client.run("PREPARE q AS TABLE twin; EXECUTE q; CREATE TEMP TABLE twin ()").await;

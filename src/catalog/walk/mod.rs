@@ -3,21 +3,19 @@
 //! The walk does no I/O. Where it lacks a fact it notes the key and goes on elsewhere, so that one
 //! round trip fetches all that one level of views needs; then it resumes.
 
+mod functions;
+mod names;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::facts::{
-    Edge, FIRST_USER_OID, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
-};
+use super::facts::{Edge, FIRST_USER_OID, Fact, Key, Object, Oid, Relation, Role};
 use super::store::{Known, Store};
 use super::verdict::Stamp;
-use super::{Reason, Resolution, SearchPath, Verdict, hazard, trust};
+use super::{Reason, Resolution, SearchPath, Verdict};
 use crate::freshness::{Gate, Scope, TableId};
-use crate::pg::{TableName, TablePattern};
-use crate::sql::{Access, Call, Name, Notation, Reads};
-
-/// Stands for the OID of a table that the engine has registered and is yet to create.
-const NO_OID: Oid = Oid::MAX;
+use crate::pg::TablePattern;
+use crate::sql::{Access, Call, Name, Reads};
 
 /// What a walk works from.
 #[derive(Clone, Copy)]
@@ -147,61 +145,6 @@ impl<'a> Walk<'a> {
         Ok(Arc::clone(&self.known.entry(key).or_insert(entry).0))
     }
 
-    fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
-        let found = match (name.schema.as_ref(), self.context.path) {
-            (Some(schema), _) if schema != "pg_temp" => {
-                self.search(std::slice::from_ref(schema), &name.name, access)?
-            }
-            (None, Some(path)) => self.search(path.schemas(), &name.name, access)?,
-            _ => self.all_named(name, access)?,
-        };
-        if found { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
-    }
-
-    fn search(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
-        let key = |schema: &String| {
-            Key::RelationsNamed(Name { schema: Some(schema.clone()), name: name.to_owned() })
-        };
-        let facts: Vec<_> = schemas.iter().map(|schema| self.fact(key(schema))).collect();
-        let mut found = false;
-        for (schema, fact) in schemas.iter().zip(facts) {
-            if let Some(relation) = fact?.relations.first() {
-                self.relation(relation, access);
-                found = true;
-            } else if let Some(table) =
-                self.context.gate.table_at(NO_OID, &TableName::new(schema, name))
-            {
-                self.tables.insert(table);
-                found = true;
-            }
-            if found && !self.context.path.is_some_and(SearchPath::includes_hidden) {
-                break;
-            }
-        }
-        Ok(found)
-    }
-
-    /// Without the session's path, a name may mean any relation that has it.
-    fn all_named(&mut self, name: &Name, access: Access) -> Result<bool, Stop> {
-        let fact =
-            self.fact(Key::RelationsNamed(Name { schema: None, name: name.name.clone() }))?;
-        let fits =
-            |found: &&Relation| name.schema.is_none() || found.name.schema.starts_with("pg_temp_");
-        let mut meanings: HashSet<&TableName> = HashSet::new();
-        for found in fact.relations.iter().filter(fits) {
-            meanings.insert(&found.name);
-            self.relation(found, access);
-        }
-        let registered = self.context.gate.tables_named(&name.name);
-        for (target, table) in registered.iter().filter(|_| name.schema.is_none()) {
-            if meanings.insert(target) {
-                self.tables.insert(*table);
-            }
-        }
-        self.depends_on_path |= name.schema.is_none() && meanings.len() > 1;
-        Ok(!meanings.is_empty())
-    }
-
     fn relation(&mut self, relation: &Relation, mut access: Access) {
         let Relation { oid, is_partitioned, has_read_edges, .. } = *relation;
         if is_partitioned && access.has_any(Access::INSERT.and(Access::UPDATE)) {
@@ -246,65 +189,5 @@ impl<'a> Walk<'a> {
             }
             _ => _ = self.objects.insert(object),
         }
-    }
-
-    /// We do not know the types of the arguments, so every function of the name counts.
-    fn call(&mut self, call: &Call) -> Result<(), Stop> {
-        let fact = self.fact(Key::FunctionsNamed(call.name.name.clone()))?;
-        let path = self.context.path;
-        let is_visible = |schema: &String| match &call.name.schema {
-            Some(named) => {
-                schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
-            }
-            None => path.is_none_or(|path| path.schemas().contains(schema)),
-        };
-        let fits = |function: &&Function| match call.notation {
-            Notation::Function => true,
-            Notation::Column => function.takes_one && function.takes_row,
-            Notation::Field => function.takes_one,
-        };
-        let mut candidates =
-            fact.functions.iter().filter(|f| is_visible(&f.name.schema)).filter(fits);
-        let outcome = candidates.try_for_each(|function| self.function(function));
-        // Off the path, the culprit may give way to a namesake, or to a column.
-        let has_rival = fact.functions.len() > 1 || call.notation != Notation::Function;
-        self.depends_on_path |=
-            outcome.is_err() && has_rival && path.is_none() && call.name.schema.is_none();
-        outcome
-    }
-
-    fn function(&mut self, function: &Function) -> Result<(), Stop> {
-        if trust::is_listed(function, self.context.tableless_functions) {
-            return Ok(());
-        }
-        function.parts.iter().for_each(|part| self.reach(*part, Access::READ));
-        if trust::is_harmless(function) { Ok(()) } else { Err(Stop::Unknowable(Reason::Function)) }
-    }
-
-    /// Comes last, when all that the statement touches is known.
-    fn check_hazards(&mut self) -> Result<(), Stop> {
-        let (fact, reads) = (self.fact(Key::Hazards)?, self.context.reads);
-        let possible = fact.hazards.iter().filter(|hazard| hazard::is_possible(hazard, reads));
-        // Every one is tried, so that the facts which they lack are fetched together.
-        let outcomes: Vec<_> = possible.map(|hazard| self.check_hazard(hazard)).collect();
-        outcomes.into_iter().collect()
-    }
-
-    fn check_hazard(&mut self, hazard: &Hazard) -> Result<(), Stop> {
-        let listed = self.context.tableless_functions;
-        let is_trusted =
-            |function| trust::is_harmless(function) || trust::is_listed(function, listed);
-        let fact = self.fact(Key::Function(hazard.function))?;
-        if fact.functions.iter().any(is_trusted) {
-            return Ok(());
-        }
-        let carriers = hazard.needs_type.map(|oid| self.fact(Key::Carriers(oid))).transpose()?;
-        let touched = hazard::Touched {
-            reads: self.context.reads,
-            relations: &self.relations,
-            objects: &self.objects,
-        };
-        let is_set_off = touched.sets_off(hazard, carriers.as_deref());
-        if is_set_off { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
     }
 }

@@ -1,0 +1,77 @@
+//! The part of the walk that finds the relations which a name can mean.
+
+use std::collections::HashSet;
+
+use super::{Stop, Walk};
+use crate::catalog::facts::{Key, Oid};
+use crate::catalog::{Reason, SearchPath};
+use crate::pg::TableName;
+use crate::sql::{Access, Name};
+
+/// Stands for the OID of a table that the engine has registered and is yet to create.
+const NO_OID: Oid = Oid::MAX;
+
+/// A name that more schemas have, as with a schema for each tenant, is looked up only on a path.
+const MAX_MEANINGS: usize = 32;
+
+impl Walk<'_> {
+    pub(super) fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
+        let found = match (name.schema.as_ref(), self.context.path) {
+            (Some(schema), _) if schema != "pg_temp" => {
+                self.search(std::slice::from_ref(schema), &name.name, access)?
+            }
+            (Some(_), Some(path)) => {
+                let own = path.schemas().iter().filter(|schema| schema.starts_with("pg_temp_"));
+                self.search(&Vec::from_iter(own.cloned()), &name.name, access)?
+            }
+            (None, Some(path)) => self.search(path.schemas(), &name.name, access)?,
+            (_, None) => self.search_everywhere(&name.name, access)?,
+        };
+        if found { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
+    }
+
+    fn search(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
+        let key = |schema: &String| {
+            Key::RelationsNamed(Name { schema: Some(schema.clone()), name: name.to_owned() })
+        };
+        let facts: Vec<_> = schemas.iter().map(|schema| self.fact(key(schema))).collect();
+        let mut found = false;
+        for (schema, fact) in schemas.iter().zip(facts) {
+            if let Some(relation) = fact?.relations.first() {
+                self.relation(relation, access);
+                found = true;
+            } else if let Some(table) =
+                self.context.gate.table_at(NO_OID, &TableName::new(schema, name))
+            {
+                self.tables.insert(table);
+                found = true;
+            }
+            if found && !self.context.path.is_some_and(SearchPath::includes_hidden) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Without the session's path, a name may mean any relation that has it.
+    fn search_everywhere(&mut self, name: &str, access: Access) -> Result<bool, Stop> {
+        let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
+        if fact.relations.len() > MAX_MEANINGS {
+            self.depends_on_path = true;
+            return Ok(false);
+        }
+        let mut meanings = HashSet::new();
+        for relation in &fact.relations {
+            meanings.insert(&relation.name);
+            self.relation(relation, access);
+        }
+        let registered = self.context.gate.tables_named(name);
+        for (target, table) in &registered {
+            if meanings.insert(target) {
+                self.tables.insert(*table);
+            }
+        }
+        self.depends_on_path |= meanings.len() > 1;
+        Ok(!meanings.is_empty())
+    }
+}
