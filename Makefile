@@ -12,6 +12,7 @@ demo: postgres
 	cargo run --locked --release -- demo
 
 test: postgres
+	@tests/drivers/install.sh
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
 lint:

@@ -1,1 +1,196 @@
-//! The settings of every module, composed.
+//! The settings of one instance, from three places: flag beats variable beats file.
+
+mod file;
+mod flags;
+mod mistake;
+mod text;
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use tracing::level_filters::LevelFilter;
+
+use self::file::File;
+pub use self::flags::{Addresses, Flags};
+use crate::pg::{Endpoint, TablePattern};
+use crate::{catalog, proxy, sync};
+
+pub const DEFAULT_LISTEN: SocketAddr = loopback(6543);
+pub const DEFAULT_HTTP: SocketAddr = loopback(9543);
+const DEFAULT_STATE_DIR: &str = "freshgate-state";
+
+/// Checked settings.
+pub struct Config {
+    pub pair: sync::Pair,
+    pub listen: SocketAddr,
+    pub http: SocketAddr,
+    pub tls: Option<TlsFiles>,
+    pub log_level: LevelFilter,
+    pub tuning: Tuning,
+}
+
+/// The settings that only the file can give.
+#[derive(Default)]
+pub struct Tuning {
+    pub register: proxy::RegisterSettings,
+    pub proxy: proxy::Settings,
+    pub catalog: catalog::Settings,
+    pub sync: sync::Settings,
+}
+
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+/// Why the settings were refused. No variant holds a connection string, which can hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error(
+        "cannot read the config file {path}: {cause}\nHINT: Correct --config or FRESHGATE_CONFIG."
+    )]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("{path}, line {line}: {problem}\nHINT: {hint}")]
+    File { path: PathBuf, line: usize, problem: String, hint: String },
+    #[error("{origin} is invalid: {problem}")]
+    Value { origin: String, problem: String },
+    #[error(
+        "{key} is not set{why}\nHINT: Give {flag}, set {variable}, or write {key} = \"…\" in the file that --config names.",
+        flag = flag(.key),
+        variable = variable(.key)
+    )]
+    Missing { key: &'static str, why: &'static str },
+}
+
+impl Config {
+    /// Reads the flags, this process's variables and the file that they name.
+    pub fn load(flags: Flags) -> Result<Self, ConfigError> {
+        let file = match setting("config", flags.config, None, path)? {
+            Some(path) => File::read(&path)?,
+            None => File::default(),
+        };
+        let missing = |key, why| ConfigError::Missing { key, why };
+        let source = setting("source", flags.source, file.source, endpoint)?;
+        let target = setting("target", flags.target, file.target, target_endpoint)?;
+        let cert = setting("tls_cert", flags.tls_cert, file.tls_cert, path)?;
+        let key = setting("tls_key", flags.tls_key, file.tls_key, path)?;
+        let tls = match (cert, key) {
+            (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
+            (Some(_), None) => return Err(missing("tls_key", ", but tls_cert needs it")),
+            (None, Some(_)) => return Err(missing("tls_cert", ", but tls_key needs it")),
+            (None, None) if file.proxy.require_tls => {
+                return Err(missing("tls_cert", ", but proxy.require_tls needs it"));
+            }
+            (None, None) => None,
+        };
+        let Addresses { listen, http } = flags.addresses;
+        let pair = sync::Pair {
+            source: source.ok_or(missing("source", ""))?,
+            target: target.ok_or(missing("target", ""))?,
+            tables: setting("tables", flags.tables, file.tables, patterns)?.unwrap_or_default(),
+            state_dir: setting("state_dir", flags.state_dir, file.state_dir, path)?
+                .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
+        };
+        let register = proxy::RegisterSettings::default();
+        let tuning = Tuning {
+            register: proxy::RegisterSettings {
+                waitfordata: file.waitfordata.unwrap_or(register.waitfordata),
+                tableless_delay: file.tableless_delay.unwrap_or(register.tableless_delay),
+            },
+            proxy: file.proxy,
+            catalog: file.catalog,
+            sync: file.sync,
+        };
+        Ok(Self {
+            pair,
+            listen: setting("listen", listen, file.listen, address)?.unwrap_or(DEFAULT_LISTEN),
+            http: setting("http", http, file.http, address)?.unwrap_or(DEFAULT_HTTP),
+            tls,
+            log_level: setting("log_level", flags.log_level, file.log_level, level)?
+                .unwrap_or(LevelFilter::INFO),
+            tuning,
+        })
+    }
+}
+
+/// The first of flag, variable and file that gives `key` a value. An empty variable gives none.
+pub fn setting<T>(
+    key: &str,
+    from_flag: Option<String>,
+    from_file: Option<String>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, ConfigError> {
+    let blank = |value: &OsString| value.as_encoded_bytes().trim_ascii().is_empty();
+    let from_variable = std::env::var_os(variable(key)).filter(|value| !blank(value));
+    let (origin, text) = match (from_flag, from_variable, from_file) {
+        (Some(text), ..) => (flag(key), Ok(text)),
+        (None, Some(text), _) => (variable(key), text.into_string()),
+        (None, None, Some(text)) => (format!("{key} in the config file"), Ok(text)),
+        (None, None, None) => return Ok(None),
+    };
+    // Trimming removes the CR that an environment file saved on Windows leaves on each value.
+    let value = text.map_err(|_| "it is not UTF-8".to_owned()).and_then(|text| parse(text.trim()));
+    value.map(Some).map_err(|problem| ConfigError::Value { origin, problem })
+}
+
+fn flag(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
+fn variable(key: &str) -> String {
+    format!("FRESHGATE_{}", key.to_uppercase())
+}
+
+fn endpoint(text: &str) -> Result<Endpoint, String> {
+    // libpq would take its defaults, but this is most likely an unset shell variable.
+    if text.is_empty() {
+        return Err("it is empty; write postgres://USER:PASSWORD@HOST:PORT/DATABASE".into());
+    }
+    text.parse::<Endpoint>().map_err(|error| error.to_string())
+}
+
+fn target_endpoint(text: &str) -> Result<Endpoint, String> {
+    let target = endpoint(text)?;
+    if target.dbname() == proxy::CONSOLE_DATABASE {
+        return Err(format!(
+            "its database is {}, which on the proxy port means the console; name another one",
+            target.dbname()
+        ));
+    }
+    Ok(target)
+}
+
+const fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port)
+}
+
+/// `HOST:PORT`, or a port of 127.0.0.1.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let resolved = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    text.parse().map(loopback).ok().or_else(resolved).ok_or_else(|| {
+        "write HOST:PORT, like 127.0.0.1:6543, [::1]:6543 or, for every interface, 0.0.0.0:6543"
+            .into()
+    })
+}
+
+fn patterns(text: &str) -> Result<Vec<TablePattern>, String> {
+    if text.is_empty() {
+        return Ok(Vec::new());
+    }
+    TablePattern::parse_list(text).map_err(|error| error.to_string())
+}
+
+pub fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() { Err("it is empty; give a path".into()) } else { Ok(text.into()) }
+}
+
+pub fn level(text: &str) -> Result<LevelFilter, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        _ => Err(format!("{text:?} is no level; use error, warn, info or debug")),
+    }
+}

@@ -1,3 +1,45 @@
 //! What an operator touches: flags, the config file, the console, HTTP, logs and the demo.
 
+mod config;
+mod console;
+mod demo;
+mod freshness;
+mod layout;
+mod lifecycle;
+mod monitoring;
+mod psql;
 mod servers;
+
+use std::path::{Path, PathBuf};
+
+use crate::support::{Freshgate, Pair, Sql};
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+/// A pair whose source has the empty table `t`.
+async fn pair_with_table() -> Pair {
+    let pair = Pair::start().await;
+    pair.source.psql("CREATE TABLE t (id bigint PRIMARY KEY, v text)").await.success();
+    pair
+}
+
+/// Freshgate with all of `public` loaded.
+async fn serve(pair: &Pair) -> Freshgate {
+    let freshgate = pair.freshgate().tables("public.*").start().await;
+    freshgate.wait_until_active().await;
+    freshgate
+}
+
+/// Commits a row of `t` that cannot reach the target until the returned client is dropped.
+async fn make_lag(pair: &Pair) -> tokio_postgres::Client {
+    let blocker = pair.target.connect().await;
+    blocker.run("BEGIN; LOCK TABLE t IN EXCLUSIVE MODE").await;
+    pair.source.psql("INSERT INTO t VALUES (1, 'late')").await.success();
+    blocker
+}

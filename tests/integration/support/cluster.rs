@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     pub fn port(&self) -> u16 {
-        self.server.port()
+        self.server.address().port()
     }
 
     /// The superuser's URL for the database `app`.

@@ -7,6 +7,7 @@ mod template;
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Child;
 use std::time::{Duration, Instant};
@@ -89,12 +90,12 @@ impl Server {
             postmaster: None,
             scratch: template.copy()?,
         };
-        server.configure(&format!("{BASE_SETTINGS}port = {}", server.port()))?;
+        server.configure(&format!("{BASE_SETTINGS}port = {}", server.port.number()))?;
         Ok(server)
     }
 
-    pub fn port(&self) -> u16 {
-        self.port.number()
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
     }
 
     pub fn data_directory(&self) -> PathBuf {

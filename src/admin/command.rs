@@ -1,0 +1,120 @@
+//! All that an operator can ask of a running instance.
+
+use super::listings;
+use super::report::Column;
+use crate::pg::TablePattern;
+use crate::sync::{SetOptions, TableOptions};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// Of one set, or of the instance.
+    StartSync {
+        set: Option<String>,
+    },
+    StopSync {
+        set: Option<String>,
+    },
+    CreateSet {
+        name: String,
+        options: SetOptions,
+        if_not_exists: bool,
+    },
+    AlterSet {
+        name: String,
+        options: SetOptions,
+    },
+    DropSet {
+        name: String,
+    },
+    AddTables {
+        patterns: Vec<TablePattern>,
+        set: Option<String>,
+        options: TableOptions,
+        if_not_exists: bool,
+    },
+    Enable(Vec<TablePattern>),
+    Disable(Vec<TablePattern>),
+    Reload(Vec<TablePattern>),
+    Remove {
+        patterns: Vec<TablePattern>,
+        drop_target: bool,
+    },
+    ShowStatus,
+    ShowSets,
+    ShowTables,
+    ShowSourceTables {
+        like: Option<String>,
+    },
+    ShowWaiters,
+    ShowProblems,
+    ShowHelp,
+}
+
+impl Command {
+    /// The command tag.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::StartSync { .. } => "START SYNC",
+            Self::StopSync { .. } => "STOP SYNC",
+            Self::CreateSet { .. } => "CREATE REPLICATION SET",
+            Self::AlterSet { .. } => "ALTER REPLICATION SET",
+            Self::DropSet { .. } => "DROP REPLICATION SET",
+            Self::AddTables { .. } => "ADD TABLE",
+            Self::Enable(_) => "ENABLE TABLE",
+            Self::Disable(_) => "DISABLE TABLE",
+            Self::Reload(_) => "RELOAD TABLE",
+            Self::Remove { .. } => "REMOVE TABLE",
+            Self::ShowStatus
+            | Self::ShowSets
+            | Self::ShowTables
+            | Self::ShowSourceTables { .. }
+            | Self::ShowWaiters
+            | Self::ShowProblems
+            | Self::ShowHelp => "SHOW",
+        }
+    }
+
+    /// The columns of the reply. A command that has none changes something.
+    pub fn columns(&self) -> Vec<Column> {
+        match self {
+            Self::ShowStatus => listings::STATUS.columns(),
+            Self::ShowSets => listings::SETS.columns(),
+            Self::ShowTables => listings::TABLES.columns(),
+            Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(),
+            Self::ShowWaiters => listings::WAITERS.columns(),
+            Self::ShowProblems => listings::PROBLEMS.columns(),
+            Self::ShowHelp => listings::HELP.columns(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The form of each command, and what it does.
+pub const HELP: &[(&str, &str)] = &[
+    ("SHOW STATUS", "The instance: started or stopped, positions, lag"),
+    ("SHOW SETS", "The replication sets"),
+    ("SHOW TABLES", "The synchronized tables: state, lag, load progress, error"),
+    ("SHOW SOURCE TABLES [LIKE 'text']", "The source's tables: size, and why one is unfit"),
+    ("SHOW WAITERS", "The reads that are waiting, and for what"),
+    ("SHOW PROBLEMS", "What needs an operator, with the remedy"),
+    ("SHOW HELP", "This list"),
+    ("START SYNC [set]", "Resume the instance, or one set"),
+    ("STOP SYNC [set]", "Pause the instance, or one set"),
+    (
+        "CREATE REPLICATION SET [IF NOT EXISTS] name [WITH (…)]",
+        "Options: start = false, apply_order = 'commit'",
+    ),
+    ("ALTER REPLICATION SET name SET (…)", "Change those options"),
+    ("DROP REPLICATION SET name", "Forget a set"),
+    (
+        "ADD TABLE [IF NOT EXISTS] pattern [, …] [TO set] [WITH (…)]",
+        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true",
+    ),
+    ("ENABLE TABLE pattern [, …]", "Load a Disabled table and keep it in step"),
+    ("DISABLE TABLE pattern [, …]", "Stop keeping it in step; reads no longer wait for it"),
+    ("RELOAD TABLE pattern [, …]", "Copy it afresh; this repairs an Error"),
+    (
+        "REMOVE TABLE pattern [, …] [WITH (drop_target = true)]",
+        "Forget it; by default its rows stay",
+    ),
+];

@@ -1,0 +1,222 @@
+//! The console's grammar.
+
+use tokio_postgres::error::SqlState;
+
+use super::options::Options;
+use super::words::Words;
+use crate::admin::Command;
+use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
+use crate::sync::{ApplyOrder, SetOptions, TableOptions};
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Command(Command),
+    /// What drivers send unasked. It does nothing, and is answered with this tag.
+    Courtesy(&'static str),
+    Rollback,
+}
+
+/// Parses statements that are separated by semicolons.
+pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
+    let words = &mut Words::new(text);
+    let mut statements = Vec::new();
+    loop {
+        while words.cursor.eat_mark(b';') {}
+        if words.cursor.at_end() {
+            return Ok(statements);
+        }
+        statements.push(match courtesy(words) {
+            Some(statement) => statement,
+            None => Statement::Command(command(words)?),
+        });
+        if !words.at_end_of_statement() {
+            return Err(words.unexpected("the end of the command"));
+        }
+    }
+}
+
+fn courtesy(words: &mut Words) -> Option<Statement> {
+    let tags = ["BEGIN", "START TRANSACTION", "COMMIT", "SET", "RESET", "DEALLOCATE", "DISCARD"];
+    let statement = match tags.into_iter().find(|tag| words.eat(tag)) {
+        Some(tag) => Statement::Courtesy(tag),
+        None => words.eat("ROLLBACK").then_some(Statement::Rollback)?,
+    };
+    while !words.at_end_of_statement() {
+        words.cursor.next();
+    }
+    Some(statement)
+}
+
+fn command(words: &mut Words) -> Result<Command, Diagnostic> {
+    Ok(if words.eat("SHOW") {
+        show(words)?
+    } else if words.eat("START") {
+        Command::StartSync { set: sync_subject(words)? }
+    } else if words.eat("STOP") {
+        Command::StopSync { set: sync_subject(words)? }
+    } else if words.eat("CREATE") {
+        words.expect("REPLICATION SET")?;
+        let if_not_exists = words.eat("IF NOT EXISTS");
+        let name = set_name(words)?;
+        Command::CreateSet {
+            name,
+            options: set_options(Options::parse_with(words)?)?,
+            if_not_exists,
+        }
+    } else if words.eat("ALTER") {
+        words.expect("REPLICATION SET")?;
+        let name = set_name(words)?;
+        words.expect("SET")?;
+        Command::AlterSet { name, options: set_options(Options::parse(words)?)? }
+    } else if words.eat("DROP") {
+        words.expect("REPLICATION SET")?;
+        Command::DropSet { name: set_name(words)? }
+    } else if words.eat("ADD") {
+        add_tables(words)?
+    } else if words.eat("ENABLE") {
+        Command::Enable(tables(words)?)
+    } else if words.eat("DISABLE") {
+        Command::Disable(tables(words)?)
+    } else if words.eat("RELOAD") {
+        Command::Reload(tables(words)?)
+    } else if words.eat("REMOVE") {
+        let patterns = tables(words)?;
+        let mut options = Options::parse_with(words)?;
+        let drop_target = options.boolean("drop_target")?.unwrap_or(false);
+        options.finish()?;
+        Command::Remove { patterns, drop_target }
+    } else {
+        return Err(words.unexpected("a console command; SQL goes to the target's own database"));
+    })
+}
+
+fn show(words: &mut Words) -> Result<Command, Diagnostic> {
+    if words.eat("SOURCE") {
+        words.expect("TABLES")?;
+        let like = words.eat("LIKE").then(|| words.string()).transpose()?;
+        return Ok(Command::ShowSourceTables { like });
+    }
+    let listings = [
+        ("STATUS", Command::ShowStatus),
+        ("SETS", Command::ShowSets),
+        ("TABLES", Command::ShowTables),
+        ("WAITERS", Command::ShowWaiters),
+        ("PROBLEMS", Command::ShowProblems),
+        ("HELP", Command::ShowHelp),
+    ];
+    let found = listings.into_iter().find(|(word, _)| words.eat(word));
+    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, WAITERS, PROBLEMS or HELP";
+    found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
+}
+
+/// `SYNC [set]`
+fn sync_subject(words: &mut Words) -> Result<Option<String>, Diagnostic> {
+    words.expect("SYNC")?;
+    (!words.at_end_of_statement()).then(|| set_name(words)).transpose()
+}
+
+fn set_name(words: &mut Words) -> Result<String, Diagnostic> {
+    words.name("the name of a set")
+}
+
+fn set_options(mut given: Options) -> Result<SetOptions, Diagnostic> {
+    let orders = [ApplyOrder::Dependency, ApplyOrder::Commit].map(|order| (order.as_str(), order));
+    let options = SetOptions {
+        start: given.boolean("start")?,
+        apply_order: given.choice("apply_order", &orders)?,
+    };
+    given.finish().map(|()| options)
+}
+
+/// `TABLE pattern [, …]`
+fn tables(words: &mut Words) -> Result<Vec<TablePattern>, Diagnostic> {
+    words.expect("TABLE")?;
+    patterns(words)
+}
+
+fn patterns(words: &mut Words) -> Result<Vec<TablePattern>, Diagnostic> {
+    let mut patterns = vec![words.pattern()?];
+    while words.cursor.eat_mark(b',') {
+        patterns.push(words.pattern()?);
+    }
+    Ok(patterns)
+}
+
+fn add_tables(words: &mut Words) -> Result<Command, Diagnostic> {
+    words.expect("TABLE")?;
+    let if_not_exists = words.eat("IF NOT EXISTS");
+    let patterns = patterns(words)?;
+    let set = words.eat("TO").then(|| set_name(words)).transpose()?;
+    let mut given = Options::parse_with(words)?;
+    let default = TableOptions::default();
+    let options = TableOptions {
+        key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
+        enable: given.boolean("enable")?.unwrap_or(default.enable),
+        copy_data: given.boolean("copy_data")?.unwrap_or(default.copy_data),
+        overwrite: given.boolean("overwrite")?.unwrap_or(default.overwrite),
+        target: given.text("target")?.as_deref().map(target_name).transpose()?,
+    };
+    given.finish()?;
+    Ok(Command::AddTables { patterns, set, options, if_not_exists })
+}
+
+fn target_name(text: &str) -> Result<TableName, Diagnostic> {
+    text.parse::<TablePattern>()?.exact().ok_or_else(|| {
+        Diagnostic::new(SqlState::INVALID_NAME, format!("the target {text} is a pattern"))
+            .with_hint("Name one table, like target = 'archive.orders'.")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::admin::command::HELP;
+
+    fn only(text: &str) -> Command {
+        match parse(text).unwrap().as_slice() {
+            [Statement::Command(command)] => command.clone(),
+            other => panic!("{text} gave {other:?}"),
+        }
+    }
+
+    #[test]
+    fn add_table_takes_patterns_a_set_and_options() {
+        let text = r#"add /* all */ Table IF NOT EXISTS *.*, "A;b".x_2*, Sales . Orders TO "Hot"
+            with (KEY = 'a, "B''c"', enable = OFF, overwrite, target = 's."T"'); -- done"#;
+        let Command::AddTables { patterns, set, options, if_not_exists: true } = only(text) else {
+            panic!("wrong command");
+        };
+        let patterns: Vec<_> = patterns.iter().map(ToString::to_string).collect();
+        assert_eq!(patterns, ["*.*", r#""A;b".x_2*"#, "sales.orders"]);
+        assert_eq!(set.as_deref(), Some("Hot"));
+        assert_eq!(options.key.unwrap(), ["a", "B'c"]);
+        assert_eq!((options.enable, options.copy_data, options.overwrite), (false, true, true));
+        assert_eq!(options.target, Some(TableName::new("s", "T")));
+    }
+
+    #[test]
+    fn every_command_in_the_help_parses() {
+        for (form, _) in HELP {
+            let optional = |part: &str| part.rsplit(']').next().unwrap().to_owned();
+            let text = form.split('[').map(optional).collect::<String>().replace('…', "start");
+            assert!(form.starts_with(only(&text).name()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_script_from_windows_parses_but_a_damaged_name_does_not() {
+        let script = "\u{FEFF}-- caf\u{FFFD}\r\nSTOP SYNC;\r\nSHOW SETS;\r\n\u{1A}";
+        assert_eq!(parse(script).unwrap().len(), 2);
+        let error = parse("ADD TABLE caf\u{FFFD}").unwrap_err();
+        assert_eq!(error.code, SqlState::CHARACTER_NOT_IN_REPERTOIRE);
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_panics(text in r#"(ADD TABLE |STOP SYNC |ADD TABLE t WITH \()?(\PC|['".*,;=$ ]|U&|/\*){0,12}"#) {
+            let _ = parse(&text);
+        }
+    }
+}

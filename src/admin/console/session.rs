@@ -1,0 +1,175 @@
+//! One console connection's statements, by the simple and the extended protocol.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{Sink, SinkExt, stream};
+use pgwire::api::portal::{Format, Portal};
+use pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler};
+use pgwire::api::results::{DataRowEncoder, FieldInfo, QueryResponse, Response, Tag};
+use pgwire::api::stmt::QueryParser;
+use pgwire::api::{ClientInfo, Type};
+use pgwire::error::{PgWireError, PgWireResult};
+use pgwire::messages::PgWireBackendMessage;
+use pgwire::messages::data::DataRow;
+use tokio_postgres::error::SqlState;
+
+use super::parser::{Statement, parse};
+use super::{error_info, failure};
+use crate::admin::Admin;
+use crate::admin::report::{Kind, Reply, Value};
+use crate::pg::Diagnostic;
+
+pub struct Session {
+    admin: Admin,
+    role: String,
+}
+
+impl Session {
+    pub fn new(admin: Admin, role: String) -> Self {
+        Self { admin, role }
+    }
+
+    async fn run<C>(
+        &self,
+        client: &mut C,
+        statement: &Statement,
+        format: &Format,
+    ) -> PgWireResult<Response>
+    where
+        C: Sink<PgWireBackendMessage> + Unpin,
+        PgWireError: From<C::Error>,
+    {
+        let fields = Arc::new(fields(statement, format)?);
+        let (tag, reply) = match statement {
+            Statement::Command(command) => {
+                let reply = self.admin.execute(command.clone(), &self.role).await;
+                (command.name(), reply.map_err(failure)?)
+            }
+            Statement::Courtesy(tag) => (*tag, Reply::default()),
+            Statement::Rollback => {
+                let warning = Diagnostic::new(SqlState::WARNING, "ROLLBACK undoes nothing here")
+                    .with_detail("Each console command takes effect at once.");
+                ("ROLLBACK", Reply { warnings: vec![warning], rows: Vec::new() })
+            }
+        };
+        for warning in reply.warnings {
+            let notice = error_info("WARNING", warning).into();
+            client.feed(PgWireBackendMessage::NoticeResponse(notice)).await?;
+        }
+        if fields.is_empty() {
+            return Ok(Response::Execution(Tag::new(tag)));
+        }
+        let mut encoder = DataRowEncoder::new(Arc::clone(&fields));
+        let rows = reply.rows.into_iter().map(move |row| encode(&mut encoder, row));
+        Ok(Response::Query(QueryResponse::new(fields, stream::iter(rows))))
+    }
+}
+
+#[async_trait]
+impl SimpleQueryHandler for Session {
+    /// Runs nothing unless all of `query` parses, and nothing after a command that fails.
+    async fn do_query<C>(&self, client: &mut C, query: &str) -> PgWireResult<Vec<Response>>
+    where
+        C: Sink<PgWireBackendMessage> + Unpin + Send,
+        PgWireError: From<C::Error>,
+    {
+        let mut responses = Vec::new();
+        for statement in parse(query).map_err(failure)? {
+            match self.run(client, &statement, &Format::UnifiedText).await {
+                Ok(response) => responses.push(response),
+                Err(error) => {
+                    responses.push(Response::Error(Box::new(error.into())));
+                    break;
+                }
+            }
+        }
+        Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
+    }
+}
+
+#[async_trait]
+impl ExtendedQueryHandler for Session {
+    type Statement = Statement;
+    type QueryParser = Preparer;
+
+    fn query_parser(&self) -> Arc<Preparer> {
+        Arc::new(Preparer)
+    }
+
+    async fn do_query<C>(
+        &self,
+        client: &mut C,
+        portal: &Portal<Statement>,
+        _max_rows: usize,
+    ) -> PgWireResult<Response>
+    where
+        C: Sink<PgWireBackendMessage> + Unpin + Send,
+        PgWireError: From<C::Error>,
+    {
+        self.run(client, &portal.statement.statement, &portal.result_column_format).await
+    }
+}
+
+pub struct Preparer;
+
+#[async_trait]
+impl QueryParser for Preparer {
+    type Statement = Statement;
+
+    async fn parse_sql<C: ClientInfo + Sync>(
+        &self,
+        _client: &C,
+        sql: &str,
+        _types: &[Option<Type>],
+    ) -> PgWireResult<Option<Statement>> {
+        let mut statements = parse(sql).map_err(failure)?;
+        if statements.len() > 1 {
+            let message = "cannot insert multiple commands into a prepared statement";
+            return Err(failure(Diagnostic::new(SqlState::SYNTAX_ERROR, message)));
+        }
+        Ok(statements.pop())
+    }
+
+    fn get_parameter_types(&self, _statement: &Statement) -> PgWireResult<Vec<Type>> {
+        Ok(Vec::new())
+    }
+
+    fn get_result_schema(
+        &self,
+        statement: &Statement,
+        format: Option<&Format>,
+    ) -> PgWireResult<Vec<FieldInfo>> {
+        fields(statement, format.unwrap_or(&Format::UnifiedText))
+    }
+}
+
+fn fields(statement: &Statement, format: &Format) -> PgWireResult<Vec<FieldInfo>> {
+    let Statement::Command(command) = statement else { return Ok(Vec::new()) };
+    let columns = command.columns();
+    if matches!(format, Format::Individual(codes) if codes.len() < columns.len()) {
+        let message = "the bind message has fewer result formats than the command has columns";
+        return Err(failure(Diagnostic::new(SqlState::PROTOCOL_VIOLATION, message)));
+    }
+    let field = |(index, (name, kind)): (usize, (&str, Kind))| {
+        let data_type = match kind {
+            Kind::Text => Type::TEXT,
+            Kind::Integer => Type::INT8,
+            Kind::Float => Type::FLOAT8,
+        };
+        FieldInfo::new(name.into(), None, None, data_type, format.format_for(index))
+    };
+    Ok(columns.into_iter().enumerate().map(field).collect())
+}
+
+fn encode(encoder: &mut DataRowEncoder, row: Vec<Value>) -> PgWireResult<DataRow> {
+    for value in row {
+        match value {
+            Value::Null => encoder.encode_field(&None::<String>),
+            Value::Text(text) => encoder.encode_field(&text),
+            Value::Integer(number) => encoder.encode_field(&number),
+            Value::Float(number) => encoder.encode_field(&number),
+        }?;
+    }
+    Ok(encoder.take_row())
+}

@@ -1,0 +1,93 @@
+//! The columns of each SHOW command. Scripts rely on their names and order: add at the end.
+
+use super::report::Cell::{Count, MaybeText, Seconds, Text};
+use super::report::Layout;
+use crate::freshness::WaiterStatus;
+use crate::pg::as_typed;
+use crate::sync::{Problem, SetStatus, SourceTable, Status, TableStatus};
+
+pub const STATUS: Layout<Status> = Layout(&[
+    ("state", Text(|s| if s.started { "Started" } else { "Stopped" }.into())),
+    ("slot", Text(|s| s.slot.clone())),
+    ("captured_lsn", MaybeText(|s| text(&s.captured))),
+    ("acknowledged_lsn", MaybeText(|s| text(&s.acknowledged))),
+    ("lag_seconds", Seconds(|s| Some(s.lag))),
+    ("retained_wal_bytes", Count(|s| Some(s.retained_wal_bytes))),
+    ("spool_bytes", Count(|s| Some(s.spool_bytes))),
+    ("error", MaybeText(|s| s.interruption.clone())),
+]);
+
+pub const SETS: Layout<SetStatus> = Layout(&[
+    ("set", Text(|s| s.name.clone())),
+    ("state", Text(|s| s.state.to_string())),
+    ("apply_order", Text(|s| s.apply_order.as_str().into())),
+    ("tables", Count(|s| Some(s.tables as u64))),
+    ("lag_seconds", Seconds(|s| Some(s.lag))),
+]);
+
+pub const TABLES: Layout<TableStatus> = Layout(&[
+    ("table", Text(|t| t.source.to_string())),
+    ("target", Text(|t| t.target.to_string())),
+    ("set", Text(|t| t.set.clone())),
+    ("state", Text(|t| t.state.to_string())),
+    ("applied_lsn", MaybeText(|t| text(&t.applied))),
+    ("lag_seconds", Seconds(|t| t.lag)),
+    ("error", MaybeText(|t| t.error.clone())),
+    ("key", Text(|t| list(t.key.iter().map(|column| as_typed(column))))),
+    ("loaded_rows", Count(|t| Some(t.load?.rows))),
+    ("estimated_rows", Count(|t| t.load?.estimated_rows)),
+    ("waiting_for", MaybeText(|t| t.waiting_for.clone())),
+]);
+
+pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[
+    ("table", Text(|t| t.name.to_string())),
+    ("estimated_rows", Count(|t| t.estimated_rows)),
+    ("estimated_size", Text(|t| t.estimated_bytes.map_or("N/A".into(), size))),
+    ("set", MaybeText(|t| t.set.clone())),
+    ("unfit", MaybeText(|t| t.unfit.clone())),
+]);
+
+pub const WAITERS: Layout<WaiterStatus> = Layout(&[
+    ("pid", Count(|w| w.reader.backend_pid.try_into().ok())),
+    ("role", Text(|w| w.reader.role.clone())),
+    ("client", Text(|w| w.reader.client.clone())),
+    ("waited_seconds", Seconds(|w| Some(w.waited))),
+    ("waitfordata", Seconds(|w| Some(w.period))),
+    ("fence_lsn", MaybeText(|w| text(&w.fence))),
+    ("tables", Text(|w| list(&w.tables))),
+]);
+
+pub const PROBLEMS: Layout<Problem> = Layout(&[
+    ("table", MaybeText(|p| text(&p.table))),
+    ("cause", Text(|p| p.cause.clone())),
+    ("remedy", Text(|p| p.remedy.clone())),
+]);
+
+pub const HELP: Layout<(&str, &str)> =
+    Layout(&[("command", Text(|h| h.0.into())), ("description", Text(|h| h.1.into()))]);
+
+fn text(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// In the units of `pg_size_pretty`, which `pg_size_bytes` reads back.
+fn size(bytes: u64) -> String {
+    let units = [("TB", 40), ("GB", 30), ("MB", 20), ("kB", 10)];
+    match units.into_iter().find(|(_, shift)| bytes >> shift >= 10) {
+        Some((unit, shift)) => format!("{} {unit}", (bytes >> (shift - 1)).div_ceil(2)),
+        None => format!("{bytes} bytes"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_round_to_at_least_two_digits() {
+        let sizes = [0, 10_239, 10_240, 10_752, 5 << 30].map(super::size);
+        assert_eq!(sizes, ["0 bytes", "10239 bytes", "10 kB", "11 kB", "5120 MB"]);
+    }
+}

@@ -1,0 +1,132 @@
+//! `freshgate serve`: starts the parts in order, and stops them in reverse.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Failure;
+use super::signals::StopSignals;
+use crate::admin::{Admin, Http};
+use crate::catalog::Catalog;
+use crate::config::{Config, Tuning};
+use crate::freshness::Gate;
+use crate::proxy::{Proxy, Tls};
+use crate::sync::{Engine, Pair};
+
+/// Room for a pool that opens all its connections at once. The kernel may cap it.
+const BACKLOG: u32 = 4096;
+
+pub async fn run(config: Config) -> Result<(), Failure> {
+    let mut signals = StopSignals::catch()?;
+    allow_many_sockets();
+    let tls = config.tls.map(|files| Tls::load(&files.cert, &files.key)).transpose()?;
+    let listeners = Listeners {
+        proxy: listen("--listen", config.listen)?,
+        http: listen("--http", config.http)?,
+    };
+    let mut instance = tokio::select! {
+        started = Instance::start(config.pair, config.tuning, tls, listeners) => started?,
+        () = signals.next() => return Ok(()),
+    };
+    tokio::select! {
+        failure = instance.failed() => return Err(failure),
+        () = signals.next() => {}
+    }
+    tracing::info!("stopping; a second signal ends the clients' transactions at once");
+    tokio::select! {
+        () = instance.stop() => tracing::info!("stopped"),
+        () = signals.next() => {}
+    }
+    Ok(())
+}
+
+/// Each client takes two descriptors, and the usual soft limit is 1,024.
+fn allow_many_sockets() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
+}
+
+/// Bound before anything is changed on a server, so that a taken port costs nothing.
+pub struct Listeners {
+    pub proxy: TcpListener,
+    pub http: TcpListener,
+}
+
+pub fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Failure> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let listener = socket.and_then(|socket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    });
+    listener.map_err(|cause| Failure::Listen { flag, address, cause })
+}
+
+/// The proxy, the engine and the HTTP port, running.
+pub struct Instance {
+    stop_proxy: DropGuard,
+    proxy: JoinHandle<()>,
+    stop_engine: DropGuard,
+    engine: JoinHandle<()>,
+    _http: AbortOnDropHandle<()>,
+}
+
+impl Instance {
+    pub async fn start(
+        pair: Pair,
+        tuning: Tuning,
+        tls: Option<Tls>,
+        listeners: Listeners,
+    ) -> Result<Self, Failure> {
+        let (listen, http_address) = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
+        let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
+        let (stop_proxy, stop_engine) =
+            (draining.clone().drop_guard(), stopping.clone().drop_guard());
+        let target = pair.target.clone();
+        tracing::info!(source = %pair.source, %target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
+
+        let http = Http::install(draining.clone());
+        let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
+        let gate = Gate::new();
+        let (engine, engine_task) =
+            Engine::start(tuning.sync, pair, Arc::clone(&gate), stopping.clone()).await?;
+        let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
+        let console = Arc::new(Admin::new(engine.clone(), Arc::clone(&gate), target.clone()));
+        let proxy = Proxy::new(tuning.proxy, tuning.register, tls, target, gate, catalog, console);
+        let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
+
+        http.set_started(engine);
+        tracing::info!(%listen, http = %http_address, "ready");
+        Ok(Self {
+            stop_proxy,
+            proxy: proxy_task,
+            stop_engine,
+            engine: engine_task,
+            _http: http_task,
+        })
+    }
+
+    /// Returns if a part ends unasked. The other is of no use alone, so the process should end too.
+    pub async fn failed(&mut self) -> Failure {
+        tokio::select! {
+            _ = &mut self.engine => Failure::Ended("sync engine"),
+            _ = &mut self.proxy => Failure::Ended("proxy"),
+        }
+    }
+
+    /// The engine stops last, because the reads that are still waiting depend on it.
+    pub async fn stop(self) {
+        // A task that panicked has said so already.
+        drop(self.stop_proxy);
+        let _ = self.proxy.await;
+        drop(self.stop_engine);
+        let _ = self.engine.await;
+    }
+}

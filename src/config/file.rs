@@ -1,0 +1,134 @@
+//! The TOML file.
+
+use std::char::REPLACEMENT_CHARACTER;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::{self, Deserialize, Deserializer};
+
+use super::mistake::Mistake;
+use super::{ConfigError, text};
+use crate::sql::Period;
+use crate::{catalog, proxy, sync};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// What the file sets. Keys that have a flag stay text, to be checked like the flag.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub source: Option<String>,
+    pub target: Option<String>,
+    #[serde(deserialize_with = "text_or_list")]
+    pub tables: Option<String>,
+    #[serde(deserialize_with = "text_or_port")]
+    pub listen: Option<String>,
+    #[serde(deserialize_with = "text_or_port")]
+    pub http: Option<String>,
+    pub state_dir: Option<String>,
+    pub tls_cert: Option<String>,
+    pub tls_key: Option<String>,
+    pub log_level: Option<String>,
+    pub waitfordata: Option<Period>,
+    pub tableless_delay: Option<bool>,
+    pub proxy: proxy::Settings,
+    pub catalog: catalog::Settings,
+    pub sync: sync::Settings,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let bytes = read_bounded(path)
+            .map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })?;
+        let mut file = Self::parse(&text::decode(&bytes)).map_err(|mistake| {
+            let Mistake { line, problem, hint } = mistake;
+            ConfigError::File { path: path.to_owned(), line, problem, hint }
+        })?;
+        // Relative to the file, so that it means the same wherever the program is started.
+        let directory = path.parent().unwrap_or(path);
+        for value in [&mut file.state_dir, &mut file.tls_cert, &mut file.tls_key] {
+            if let Some(value) = value.as_mut().filter(|value| !value.is_empty()) {
+                *value = directory.join(&*value).to_string_lossy().into_owned();
+            }
+        }
+        Ok(file)
+    }
+
+    fn parse(text: &str) -> Result<Self, Mistake> {
+        let file = toml::from_str(text).map_err(|error| Mistake::explain(text, &error))?;
+        // Undecodable bytes are in a value if the file means something else without them.
+        let meaning = |text: &str| text.parse::<toml::Table>().ok();
+        if meaning(text) != meaning(&text.replace(REPLACEMENT_CHARACTER, "")) {
+            let is_damaged =
+                |line: &str| line.contains(REPLACEMENT_CHARACTER) && !line.trim().starts_with('#');
+            return Err(Mistake {
+                line: text.lines().position(is_damaged).unwrap_or_default() + 1,
+                problem: "a value is neither UTF-8 nor UTF-16".into(),
+                hint: "Save the file as UTF-8.".into(),
+            });
+        }
+        Ok(file)
+    }
+}
+
+fn read_bounded(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(std::io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn text_or_list<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let text = match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => Some(text),
+        list => list.try_into::<Vec<String>>().ok().map(|items| items.join(",")),
+    };
+    text.map(Some).ok_or_else(|| de::Error::custom(r#"expected a list like ["public.*"]"#))
+}
+
+fn text_or_port<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => Ok(Some(text)),
+        toml::Value::Integer(port) => Ok(Some(port.to_string())),
+        _ => Err(de::Error::custom(r#"expected an address like "127.0.0.1:6543""#)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::mistake::examples;
+
+    /// serde lists the keys that it knows when it meets one that it does not.
+    fn keys_under(section: &str) -> Vec<String> {
+        let error = toml::from_str::<File>(&format!("{section}\nunknown = 1")).err().unwrap();
+        error.message().split('`').skip(3).step_by(2).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_sample_file_names_every_setting() {
+        let mut sections = vec![String::new()];
+        while let Some(section) = sections.pop() {
+            for key in keys_under(&section) {
+                let as_section = format!("[{key}]");
+                if examples().any(|example| example.section == as_section) {
+                    sections.push(as_section);
+                } else {
+                    assert!(examples().any(|e| e.section == section && e.key == key), "{key}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_sample_file_shows_valid_settings_and_the_real_defaults() {
+        let sections = |f: File| format!("{:?} {:?} {:?}", f.proxy, f.catalog, f.sync);
+        for example in examples() {
+            let file = File::parse(&format!("{}\n{}", example.section, example.line)).unwrap();
+            let is_default = sections(file) == sections(File::default());
+            assert!(is_default || example.key == "tableless_functions", "{}", example.line);
+        }
+    }
+}

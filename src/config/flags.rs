@@ -1,0 +1,47 @@
+//! The flags that stand for top-level settings.
+//!
+//! They stay text here. clap would repeat a refused value, password and all, and could not say
+//! whether it came from a flag, a variable or the file.
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each flag has a variable (--state-dir: FRESHGATE_STATE_DIR) and a key in the config file \
+(state_dir). Flag beats variable beats file.")]
+pub struct Flags {
+    /// The database that the application writes to: postgres://USER@HOST:PORT/DATABASE
+    #[arg(long, value_name = "URL")]
+    pub source: Option<String>,
+    /// The database that is kept in step and read through the proxy
+    #[arg(long, value_name = "URL")]
+    pub target: Option<String>,
+    /// Tables to add to the set "default", like 'public.*,sales.orders'
+    #[arg(long, value_name = "PATTERNS")]
+    pub tables: Option<String>,
+    #[command(flatten)]
+    pub addresses: Addresses,
+    /// Where changes wait on disk for a slow table; safe to lose [default: freshgate-state]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<String>,
+    /// The PEM certificate chain that clients are shown
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<String>,
+    /// The PEM private key of that certificate
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<String>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    pub log_level: Option<String>,
+    /// A TOML file with these and further settings
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Addresses {
+    /// Where PostgreSQL clients connect [default: 127.0.0.1:6543]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Where /metrics, /healthz and /readyz are served [default: 127.0.0.1:9543]
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+}
