@@ -35,6 +35,7 @@ pub enum Command {
     Enable(Vec<TablePattern>),
     Disable(Vec<TablePattern>),
     Reload(Vec<TablePattern>),
+    Verify(Vec<TablePattern>),
     Remove {
         patterns: Vec<TablePattern>,
         drop_target: bool,
@@ -63,6 +64,7 @@ impl Command {
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
             Self::Reload(_) => "RELOAD TABLE",
+            Self::Verify(_) => "VERIFY TABLE",
             Self::Remove { .. } => "REMOVE TABLE",
             Self::ShowStatus
             | Self::ShowSets
@@ -77,6 +79,7 @@ impl Command {
     /// The columns of the reply. A command that has none changes something.
     pub fn columns(&self) -> Vec<Column> {
         match self {
+            Self::Verify(_) => listings::VERIFICATIONS.columns(),
             Self::ShowStatus => listings::STATUS.columns(),
             Self::ShowSets => listings::SETS.columns(),
             Self::ShowTables => listings::TABLES.columns(),
@@ -113,6 +116,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("ENABLE TABLE pattern [, …]", "Load a Disabled table and keep it in step"),
     ("DISABLE TABLE pattern [, …]", "Stop keeping it in step; reads no longer wait for it"),
     ("RELOAD TABLE pattern [, …]", "Copy it afresh; this repairs an Error"),
+    ("VERIFY TABLE pattern [, …]", "Compare it with the source, and name the keys that differ"),
     (
         "REMOVE TABLE pattern [, …] [WITH (drop_target = true)]",
         "Forget it; by default its rows stay",

@@ -1,10 +1,13 @@
-//! The columns of each SHOW command. Scripts rely on their names and order: add at the end.
+//! The columns of each command that returns rows. Scripts rely on their names and order: add at the end.
 
 use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::as_typed;
-use crate::sync::{Problem, SetStatus, SourceTable, Status, TableStatus};
+use crate::sync::{Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification};
+
+/// VERIFY TABLE names at most this many keys of a table.
+const MAX_KEYS_NAMED: usize = 20;
 
 pub const STATUS: Layout<Status> = Layout(&[
     ("state", Text(|s| if s.started { "Started" } else { "Stopped" }.into())),
@@ -63,8 +66,36 @@ pub const PROBLEMS: Layout<Problem> = Layout(&[
     ("remedy", Text(|p| p.remedy.clone())),
 ]);
 
+pub const VERIFICATIONS: Layout<Verification> = Layout(&[
+    ("table", Text(|v| v.table.to_string())),
+    ("result", Text(|v| verdict(v).into())),
+    ("rows", Count(|v| v.rows)),
+    ("differences", Count(|v| v.rows.and(Some(v.differences.len() as u64)))),
+    ("keys", Text(|v| list(v.differences.iter().take(MAX_KEYS_NAMED).map(difference)))),
+]);
+
 pub const HELP: Layout<(&str, &str)> =
     Layout(&[("command", Text(|h| h.0.into())), ("description", Text(|h| h.1.into()))]);
+
+fn verdict(verification: &Verification) -> &'static str {
+    let is_unsettled = |(_, kind): &(String, Difference)| *kind == Difference::Unsettled;
+    match verification.differences.as_slice() {
+        _ if verification.rows.is_none() => "Skipped",
+        [] => "Equal",
+        all if all.iter().all(is_unsettled) => "Unsettled",
+        _ => "Different",
+    }
+}
+
+fn difference((key, kind): &(String, Difference)) -> String {
+    let kind = match kind {
+        Difference::Missing => "missing",
+        Difference::Extra => "extra",
+        Difference::Changed => "changed",
+        Difference::Unsettled => "unsettled",
+    };
+    format!("{key} {kind}")
+}
 
 fn text(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)

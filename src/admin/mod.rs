@@ -88,6 +88,9 @@ impl Admin {
             Command::Enable(patterns) => engine.enable(&patterns).await.map(changed),
             Command::Disable(patterns) => engine.disable(&patterns).await.map(changed),
             Command::Reload(patterns) => engine.reload(&patterns).await.map(changed),
+            Command::Verify(patterns) => {
+                Ok(listings::VERIFICATIONS.reply(engine.verify(&patterns).await?))
+            }
             Command::Remove { patterns, drop_target } => {
                 engine.remove(&patterns, drop_target).await.map(changed)
             }

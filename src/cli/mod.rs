@@ -1,5 +1,6 @@
 //! The command line, and the wiring of the modules into one program.
 
+mod check;
 mod demo;
 mod logging;
 mod serve;
@@ -27,6 +28,10 @@ enum Invocation {
     Serve(Flags),
     /// Try it out: serve a throw-away source and target, with a small shop under load
     Demo(demo::Flags),
+    /// Say what the source and the target lack, and how to fix it; change nothing
+    Check(Flags),
+    /// Remove this instance's slot, publication and control schema; keep the tables
+    Uninstall(Flags),
 }
 
 /// Why the program ends without success.
@@ -44,6 +49,8 @@ enum Failure {
     Listen { flag: &'static str, address: SocketAddr, cause: std::io::Error },
     #[error("a statement of the demo failed: {}", crate::pg::describe_error(.0))]
     Demo(#[from] tokio_postgres::Error),
+    #[error("not ready to serve; problems to fix: {0}")]
+    Unfit(usize),
     #[error("the {0} ended unexpectedly; the log above says why")]
     Ended(&'static str),
     #[error(transparent)]
@@ -77,6 +84,8 @@ async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
     match invocation {
         Invocation::Serve(flags) => serve::run(configure(flags)?).await,
         Invocation::Demo(flags) => demo::run(flags).await,
+        Invocation::Check(flags) => check::run(&configure(flags)?.pair).await,
+        Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?.pair).await,
     }
 }
 

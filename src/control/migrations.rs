@@ -18,16 +18,20 @@ const BOOTSTRAP: &str = "
 /// Runs the missing scripts in one transaction. The caller holds the lease.
 pub async fn migrate(session: &Session) -> Result<(), ControlError> {
     session.batch_execute(&format!("BEGIN; {BOOTSTRAP}")).await?;
-    let found: i32 =
-        session.query_one("SELECT version FROM freshgate.sync_format", &[]).await?.get(0);
-    let known = SCRIPTS.len() as i32;
-    let missing =
-        SCRIPTS.get(found as usize..).ok_or(ControlError::NewerFormat { found, known })?;
-    for script in missing {
+    for script in missing(session).await? {
         session.batch_execute(script).await?;
     }
+    let known = SCRIPTS.len() as i32;
     session
         .execute("UPDATE freshgate.sync_format SET version = $1 WHERE version < $1", &[&known])
         .await?;
     Ok(session.batch_execute("COMMIT").await?)
+}
+
+/// The scripts that the schema has not had. Fails if it is of a newer format than ours.
+pub async fn missing(session: &Session) -> Result<&'static [&'static str], ControlError> {
+    let found: i32 =
+        session.query_one("SELECT version FROM freshgate.sync_format", &[]).await?.get(0);
+    let known = SCRIPTS.len() as i32;
+    SCRIPTS.get(found as usize..).ok_or(ControlError::NewerFormat { found, known })
 }

@@ -6,12 +6,14 @@
 //! [`Store`], whose connection holds the lease.
 
 mod cursor;
+mod installation;
 mod lease;
 mod migrations;
 mod records;
 mod store;
 
 pub use cursor::{Advance, Cursor};
+pub use installation::{DROP_CONTROL_TABLES, Installation};
 pub use records::{ApplyOrder, DEFAULT_SET, Instance, SetRecord, Stored, TableRecord};
 pub use store::{Store, open_writer, save_table};
 

@@ -10,7 +10,7 @@ use super::error::SyncError;
 use super::report::Outcome;
 use super::settings::{Pair, Settings};
 use super::shared::Shared;
-use super::source::DATABASE;
+use super::source::requirements;
 use super::supervisor::Supervisor;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, TablePattern};
@@ -123,17 +123,6 @@ impl Engine {
 async fn configure(shared: &Shared) -> Result<(), SyncError> {
     let (writer, _) = shared.open_writer("check").await?;
     let source = shared.connect_source("check").await?;
-    // A cluster restored from the source's backup has its identifier, but not its start time.
-    let identity = format!("SELECT concat({DATABASE}, pg_postmaster_start_time())");
-    let (ours, theirs) =
-        tokio::try_join!(writer.query_one(&identity, &[]), source.query_one(&identity, &[]))?;
-    if ours.get::<_, &str>(0) == theirs.get::<_, &str>(0) {
-        let code = tokio_postgres::error::SqlState::INVALID_PARAMETER_VALUE;
-        return Err(SyncError::refused(
-            code,
-            "--source and --target are the same database",
-            "Give --target another one.",
-        ));
-    }
+    requirements::distinct(&source, &writer).await?;
     commands::add_configured(shared).await
 }

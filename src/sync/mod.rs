@@ -7,6 +7,7 @@
 
 mod apply;
 mod capture;
+mod check;
 mod commands;
 mod engine;
 mod error;
@@ -21,12 +22,17 @@ mod spool;
 mod state;
 mod status;
 mod supervisor;
+mod uninstall;
 mod upkeep;
+mod verify;
 
 pub use crate::control::ApplyOrder;
+pub use check::check;
 pub use commands::{SetOptions, TableOptions};
 pub use engine::Engine;
 pub use report::{
     LoadProgress, Outcome, Problem, SetState, SetStatus, SourceTable, Status, TableStatus,
 };
 pub use settings::{Pair, Settings};
+pub use uninstall::uninstall;
+pub use verify::{Difference, Verification};

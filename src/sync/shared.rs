@@ -83,7 +83,7 @@ impl Shared {
 
     /// The name of our slot, and of our publication, on the source.
     pub fn source_name(&self) -> String {
-        format!("freshgate_{}", self.state().registry.instance.id)
+        super::source::name_for(&self.state().registry.instance.id)
     }
 
     /// Connects to the target again if need be, and reads everything back if then or if `stale`.

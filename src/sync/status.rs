@@ -105,6 +105,7 @@ impl Engine {
 
     /// Sets the gauges. Call it for each scrape.
     pub fn export_metrics(&self) {
+        describe_metrics();
         let (status, tables) = (self.status(), self.tables());
         metrics::gauge!("freshgate_lag_seconds").set(status.lag);
         metrics::gauge!("freshgate_sync_started").set(u8::from(status.started));
@@ -158,6 +159,28 @@ impl Engine {
             }
         };
         Ok(oids.iter().filter_map(|oid| found.get(oid)).map(describe).collect())
+    }
+}
+
+fn describe_metrics() {
+    for (name, meaning) in [
+        ("freshgate_lag_seconds", "The greatest lag of an Active table."),
+        ("freshgate_sync_started", "1, or 0 after STOP SYNC."),
+        ("freshgate_sync_connected", "1 while changes flow from the source."),
+        ("freshgate_spool_bytes", "Changes that wait on disk."),
+        ("freshgate_retained_wal_bytes", "WAL that the source keeps for our slot."),
+        ("freshgate_tables", "Synchronized tables, by state."),
+    ] {
+        metrics::describe_gauge!(name, meaning);
+    }
+    for (name, meaning) in [
+        ("freshgate_applied_rows_total", "Row changes applied to the target."),
+        ("freshgate_loaded_rows_total", "Rows copied by loads."),
+        ("freshgate_sync_restarts_total", "Times that the engine started over after a failure."),
+        ("freshgate_fence_probes_total", "Times that the source was asked for its position."),
+        ("freshgate_fence_flushes_total", "Times that a fence made the source flush its WAL."),
+    ] {
+        metrics::describe_counter!(name, meaning);
     }
 }
 

@@ -79,6 +79,8 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
         Command::Disable(tables(words)?)
     } else if words.eat("RELOAD") {
         Command::Reload(tables(words)?)
+    } else if words.eat("VERIFY") {
+        Command::Verify(tables(words)?)
     } else if words.eat("REMOVE") {
         let patterns = tables(words)?;
         let mut options = Options::parse_with(words)?;

@@ -16,7 +16,7 @@ use crate::sync::registry::Table;
 use crate::sync::report::Outcome;
 use crate::sync::schema::{Definition, Kind, Shape, target};
 use crate::sync::shared::Shared;
-use crate::sync::source::candidates::{self, Candidate};
+use crate::sync::source::candidates::{self, Candidate, unfit};
 use crate::sync::source::{DATABASE, requirements};
 
 /// A table below this size gets its indexes at once. A larger one loads faster without them.
@@ -415,8 +415,4 @@ impl<'a> Addition<'a> {
     fn skip(&mut self, why: Diagnostic) {
         self.outcome.warnings.push(SyncError::from(why).to_string());
     }
-}
-
-fn unfit(table: &TableName, why: Diagnostic) -> Diagnostic {
-    Diagnostic { message: format!("table {table} cannot be synchronized: {}", why.message), ..why }
 }

@@ -6,4 +6,4 @@ mod tables;
 
 pub use add::{TableOptions, add_configured, add_tables, adopt_children};
 pub use sets::{SetOptions, alter_set, create_set, drop_set, set_started};
-pub use tables::{disable, enable, reload, remove};
+pub use tables::{disable, enable, reload, remove, select};

@@ -148,6 +148,11 @@ impl Candidate {
     }
 }
 
+/// Puts the table's name before an error of [`Candidate::plan`].
+pub fn unfit(table: &TableName, why: Diagnostic) -> Diagnostic {
+    Diagnostic { message: format!("table {table} cannot be synchronized: {}", why.message), ..why }
+}
+
 /// Checks a declared key that no index vouches for. This reads the whole table.
 pub async fn check_unique(session: &Session, definition: &Definition) -> Result<(), SyncError> {
     let Definition { shape, key, .. } = definition;

@@ -32,6 +32,11 @@ pub struct Origin {
     pub publication: String,
 }
 
+/// The name of an instance's slot, and of its publication.
+pub fn name_for(instance_id: &str) -> String {
+    format!("freshgate_{instance_id}")
+}
+
 /// An open stream.
 pub struct Link {
     pub stream: ReplicationConnection,

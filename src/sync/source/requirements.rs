@@ -2,7 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::STREAM_NAME;
+use super::{DATABASE, STREAM_NAME};
 use crate::pg::{Diagnostic, Session, quote_ident};
 use crate::sync::error::SyncError;
 use crate::sync::shared::Shared;
@@ -83,6 +83,22 @@ pub async fn unmet(
         .filter(|(unmet, ..)| *unmet)
         .map(|(_, message, hint)| lack(message, hint));
     Ok(lacks.chain(synchronous_standby(facts.get("standby_names"))).collect())
+}
+
+/// Fails if the source is the target.
+pub async fn distinct(source: &Session, target: &Session) -> Result<(), SyncError> {
+    // A cluster restored from the source's backup has its identifier, but not its start time.
+    let identity = format!("SELECT concat({DATABASE}, pg_postmaster_start_time())");
+    let (ours, theirs) =
+        tokio::try_join!(target.query_one(&identity, &[]), source.query_one(&identity, &[]))?;
+    if ours.get::<_, &str>(0) == theirs.get::<_, &str>(0) {
+        return Err(SyncError::refused(
+            SqlState::INVALID_PARAMETER_VALUE,
+            "--source and --target are the same database",
+            "Give --target another one.",
+        ));
+    }
+    Ok(())
 }
 
 /// As a synchronous standby, we would make the source's commits wait for a blocked lane.

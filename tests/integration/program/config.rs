@@ -2,7 +2,7 @@
 
 use freshgate::testing::Port;
 
-use super::{pair_with_table, read};
+use super::{assert_says, pair_with_table, read};
 use crate::support::{Sql, binary, run_command};
 
 /// What `serve` says when it refuses its settings, which it must do with the exit code 2.
@@ -15,11 +15,6 @@ async fn refusal(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u
     assert_eq!(output.code, Some(2), "{output:?}");
     assert!(!output.stderr.contains("s3cret"), "{}", output.stderr);
     output.stderr
-}
-
-#[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "expected {parts:?} in: {message}");
 }
 
 #[tokio::test]

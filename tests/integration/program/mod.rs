@@ -1,5 +1,6 @@
 //! What an operator touches: flags, the config file, the console, HTTP, logs and the demo.
 
+mod check;
 mod config;
 mod console;
 mod demo;
@@ -9,10 +10,12 @@ mod lifecycle;
 mod monitoring;
 mod psql;
 mod servers;
+mod uninstall;
+mod verify;
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{Freshgate, Pair, Sql};
+use crate::support::{Freshgate, Output, Pair, Sql, binary, run_command};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -20,6 +23,17 @@ fn repository(path: &str) -> PathBuf {
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+#[track_caller]
+fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "expected {parts:?} in: {message}");
+}
+
+/// Runs `freshgate COMMAND` to its end.
+async fn invoke(command: &str, source: &str, target: &str, tables: &str) -> Output {
+    let arguments = [command, "--source", source, "--target", target, "--tables", tables];
+    run_command(binary().args(arguments), "").await
 }
 
 /// A pair whose source has the empty table `t`.

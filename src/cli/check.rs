@@ -1,0 +1,31 @@
+//! `freshgate check` and `freshgate uninstall`.
+
+use super::{Failure, say};
+use crate::sync::{self, Pair};
+
+pub async fn run(pair: &Pair) -> Result<(), Failure> {
+    say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
+    let findings = sync::check(pair).await;
+    findings.problems.iter().for_each(|problem| say(format!("PROBLEM: {problem}\n")));
+    findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));
+    if !findings.problems.is_empty() {
+        return Err(Failure::Unfit(findings.problems.len()));
+    }
+    say(if pair.tables.is_empty() {
+        "Ready to serve. Give --tables to have tables checked too.".to_owned()
+    } else {
+        format!("Ready to serve. Tables that can be synchronized: {}.", findings.fit_tables)
+    });
+    Ok(())
+}
+
+pub async fn uninstall(pair: &Pair) -> Result<(), Failure> {
+    say(match sync::uninstall(pair).await? {
+        Some(name) => format!(
+            "Removed the slot and the publication {name} from the source, and the control schema \
+             from the target.\nThe tables and their replica identities are as they were."
+        ),
+        None => format!("Freshgate is not installed in {}.", pair.target),
+    });
+    Ok(())
+}

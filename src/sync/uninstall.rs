@@ -1,0 +1,69 @@
+//! Removes what an instance has put on the source and the target. Users' tables stay.
+//!
+//! The source goes first: the control schema is the only record of our names there, so a run that
+//! is cut short can be repeated.
+
+use tokio_postgres::error::SqlState;
+
+use super::error::SyncError;
+use super::schema::Definition;
+use super::settings::Pair;
+use super::shared::{backoff, unreachable};
+use super::source::{self, DATABASE, Origin};
+use crate::control::{DROP_CONTROL_TABLES, Installation};
+use crate::pg::{Diagnostic, Session};
+
+/// About three seconds, for the sender of a process that has just ended to let go of the slot.
+const SLOT_ATTEMPTS: u32 = 7;
+const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
+
+/// Returns the name that the slot and the publication had, or `None` if nothing was installed.
+pub async fn uninstall(pair: &Pair) -> Result<Option<String>, Diagnostic> {
+    Ok(remove_all(pair).await?)
+}
+
+async fn remove_all(pair: &Pair) -> Result<Option<String>, SyncError> {
+    let Pair { source, target, .. } = pair;
+    // The lease ends other backends of the same name, so each run has its own.
+    let purpose = format!("uninstall {:08x}", rand::random::<u32>());
+    let target = target.connect(&purpose).await.map_err(unreachable("target", target))?;
+    let Some(installation) = Installation::<Origin, Definition>::claim(&target).await? else {
+        return Ok(None);
+    };
+    let name = source::name_for(&installation.id);
+    let source = source.connect(&purpose).await.map_err(unreachable("source", source))?;
+    let database: String = source.query_one(&format!("SELECT {DATABASE}"), &[]).await?.get(0);
+    if installation.origin.as_ref().is_some_and(|origin| origin.database != database) {
+        return Err(SyncError::refused(
+            SqlState::INVALID_PARAMETER_VALUE,
+            format!("--source is not the database that has this target's slot {name}"),
+            format!(
+                "Name that one. If it is gone for good, run on the target: {DROP_CONTROL_TABLES}"
+            ),
+        ));
+    }
+    drop_slot(&source, &name).await?;
+    source.batch_execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}")).await?;
+    target.batch_execute(LOCK_TIMEOUT).await?;
+    installation.remove(&target).await?;
+    Ok(Some(name))
+}
+
+/// A slot that stays in use is left alone: this target may be a copy of one that is being fed.
+async fn drop_slot(source: &Session, name: &str) -> Result<(), SyncError> {
+    let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+        WHERE slot_name = $1::text";
+    for failures in 0..SLOT_ATTEMPTS {
+        match source.execute(drop, &[&name]).await {
+            Err(error) if error.code() == Some(&SqlState::OBJECT_IN_USE) => {
+                tokio::time::sleep(backoff(failures)).await;
+            }
+            outcome => return Ok(outcome.map(|_| ())?),
+        }
+    }
+    Err(SyncError::refused(
+        SqlState::OBJECT_IN_USE,
+        format!("the replication slot {name} is in use"),
+        "Stop the Freshgate that reads it; pg_stat_replication on the source shows its address.",
+    ))
+}
