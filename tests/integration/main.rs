@@ -3,5 +3,6 @@
 mod analysis;
 mod clients;
 mod engine;
+mod faults;
 mod program;
 mod support;

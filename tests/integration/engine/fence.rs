@@ -1,0 +1,89 @@
+//! The fence misses no commit and never stalls.
+
+use super::rig::Rig;
+use crate::support::{Cluster, Pair, Sql};
+
+/// A source that flushes nothing by itself for ten seconds, and a reader who waits for three.
+async fn lazy_source() -> Rig {
+    let source = Cluster::builder().setting("wal_writer_delay", "10s").setting("autovacuum", "off");
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0);
+        CREATE SCHEMA other; CREATE TABLE other.t (v text)";
+    let rig =
+        Rig::on(Pair::start_with(source, Cluster::builder()).await, setup, |f| f.tables("t")).await;
+    rig.freshgate.wait_until_active().await;
+    rig.reader.run("SET CURRENT QUERY WAITFORDATA = 3").await;
+    rig
+}
+
+#[tokio::test]
+async fn asynchronous_commits_are_never_missed() {
+    let rig = lazy_source().await;
+    rig.source.run("SET synchronous_commit = off").await;
+    for n in 1..=200 {
+        rig.source.run("UPDATE t SET n = n + 1").await;
+        assert_eq!(rig.reader.value("SELECT n FROM t").await, n.to_string());
+    }
+}
+
+#[tokio::test]
+async fn nothing_on_a_quiet_source_stalls_a_read() {
+    let rig = lazy_source().await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN").await;
+    rig.assert_same("t").await;
+    for _ in 0..3 {
+        for (client, statement) in [
+            (&rig.source, "INSERT INTO other.t VALUES ('unpublished')"),
+            (&rig.source, "SELECT pg_switch_wal()"),
+            (&rig.source, "BEGIN; UPDATE t SET n = n + 1; COMMIT; SELECT pg_switch_wal()"),
+            (&open, "INSERT INTO other.t VALUES ('uncommitted and unflushed')"),
+            (&rig.source, "BEGIN; UPDATE t SET n = -1; ROLLBACK"),
+        ] {
+            client.run(statement).await;
+            rig.assert_same("t").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_ends_on_a_page_boundary_stalls_no_read() {
+    let rig = lazy_source().await;
+    let mut on_boundary = 0;
+    for _ in 0..50 {
+        // Pads the WAL so that the message ends where its page does.
+        let padded = rig
+            .source
+            .value(
+                "BEGIN; UPDATE t SET n = n + 1; COMMIT;
+            SELECT (pg_logical_emit_message(false, '', repeat('x', (
+                8192 - (pg_current_wal_insert_lsn() - '0/0') % 8192 - 56)::int)) - '0/0') % 8192",
+            )
+            .await;
+        on_boundary += usize::from(padded == "0");
+        rig.assert_same("t").await;
+    }
+    assert!(on_boundary > 10, "only {on_boundary} fences lay on a page boundary");
+}
+
+#[tokio::test]
+async fn reads_share_probes_and_an_idle_gate_sends_none() {
+    let rig = lazy_source().await;
+    let probes = async || rig.freshgate.metric("freshgate_fence_probes_total").await;
+    assert_eq!(probes().await, 0.0);
+
+    let blocker = rig.block("t").await;
+    rig.source.run("UPDATE t SET n = 7").await;
+    let mut readers = Vec::new();
+    for _ in 0..20 {
+        readers.push(rig.freshgate.waiting_client(30).await);
+    }
+    let reads = futures_util::future::join_all(
+        readers.iter().map(|reader| reader.value("SELECT n FROM t")),
+    );
+    let (answers, ()) = tokio::join!(reads, async {
+        rig.freshgate.wait_for_waiters(20).await;
+        blocker.run("COMMIT").await;
+    });
+    assert_eq!(answers, ["7"; 20]);
+    assert!((1.0..=20.0).contains(&probes().await));
+}

@@ -1,0 +1,117 @@
+//! Loads are exact under writes, and readers never notice them.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::rig::{Rig, until_value};
+use crate::support::{Sql, eventually};
+
+const BIG: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, pad text); CREATE INDEX ON t (n);
+    INSERT INTO t SELECT n, 0, repeat('x', 300) FROM generate_series(1, 60000) n";
+
+#[tokio::test]
+async fn a_table_loads_exactly_while_it_is_written() {
+    let rig = Rig::empty(BIG).await;
+    let (writer, done) = (rig.pair.source.connect().await, AtomicBool::new(false));
+    let writes = async {
+        for n in (1..100_000).take_while(|_| !done.load(Relaxed)) {
+            let (new, old) = (60_000 + n, 1 + n * 7 % 60_000);
+            writer.run(&format!("INSERT INTO t VALUES ({new}, 0); UPDATE t SET n = n + 1 WHERE id = {old}; DELETE FROM t WHERE id = {n}")).await;
+        }
+    };
+    tokio::join!(writes, async {
+        for command in ["ADD TABLE t", "RELOAD TABLE t"] {
+            rig.console.run(command).await;
+            rig.freshgate.wait_until_active().await;
+        }
+        done.store(true, Relaxed);
+    });
+    rig.assert_same("t").await;
+    let structure =
+        "SELECT string_agg(pg_get_indexdef(indexrelid) || indisprimary, ';' ORDER BY indisprimary)
+        FROM pg_index WHERE indrelid = 't'::regclass";
+    until_value(&rig.target, structure, &rig.source.value(structure).await).await;
+}
+
+#[tokio::test]
+async fn a_load_waits_for_an_open_transaction_and_says_so() {
+    let rig = Rig::start("CREATE TABLE first (id int PRIMARY KEY)").await;
+    rig.source.run("CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY)").await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN; INSERT INTO s.t VALUES (1)").await;
+    rig.console.run("ADD TABLE s.t").await;
+    eventually("the wait is explained", async || {
+        let error = rig.reader.error("/* waitfordata=0.1 */ SELECT * FROM s.t").await;
+        error.detail().unwrap().contains("transactions that are open on the source")
+    })
+    .await;
+    rig.source.run("INSERT INTO first VALUES (1)").await;
+    rig.assert_same("first").await;
+    open.run("INSERT INTO s.t VALUES (2); COMMIT").await;
+    rig.assert_same("s.t").await;
+}
+
+#[tokio::test]
+async fn a_reload_blocks_no_reader_and_keeps_views_indexes_and_grants() {
+    let rig = Rig::start(BIG).await;
+    rig.target
+        .run(
+            "CREATE VIEW v AS TABLE t; CREATE INDEX mine ON t (id, n); GRANT SELECT ON t TO PUBLIC",
+        )
+        .await;
+    let old = rig.pair.target.connect().await;
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM t LIMIT 1").await;
+    rig.console.run("RELOAD TABLE t").await;
+    rig.target.run("SET lock_timeout = 1").await;
+    eventually("the reload ends", async || {
+        assert_eq!(rig.target.value("SELECT count(*) FROM v").await, "60000");
+        rig.freshgate.table_column("public.t", "state").await.unwrap() == "Active"
+    })
+    .await;
+    assert_eq!(old.value("SELECT count(*) FROM t").await, "60000");
+    let kept =
+        "SELECT to_regclass('mine') IS NOT NULL, has_table_privilege('public', 't', 'SELECT')";
+    assert_eq!(rig.target.value(kept).await, "t|t");
+}
+
+#[tokio::test]
+async fn a_rewrite_between_snapshot_and_copy_does_not_load_an_empty_table() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)";
+    let pair = crate::support::Pair::start().await;
+    let rig = Rig::on(pair, setup, |f| {
+        f.tables("t").env("FAILPOINTS", "load-after-snapshot=1*sleep(1500)")
+    })
+    .await;
+    let holders = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_export_snapshot()' AND state LIKE 'idle in%'";
+    until_value(&rig.source, holders, "1").await;
+    rig.source.run("ALTER TABLE t ALTER n TYPE int USING n * 100").await;
+    rig.assert_same("t").await;
+}
+
+#[tokio::test]
+async fn a_partitioned_table_arrives_whole() {
+    let rig = Rig::start("CREATE TABLE p (id int, region text, v text, PRIMARY KEY (id, region)) PARTITION BY LIST (region);
+        CREATE INDEX ON p (v);
+        CREATE TABLE p_north PARTITION OF p FOR VALUES IN ('north');
+        CREATE TABLE p_south (v text, region text NOT NULL, id int NOT NULL) PARTITION BY HASH (id);
+        ALTER TABLE p ATTACH PARTITION p_south FOR VALUES IN ('south');
+        CREATE TABLE p_south_0 PARTITION OF p_south FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE p_south_1 PARTITION OF p_south FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        CREATE TABLE p_rest PARTITION OF p DEFAULT;
+        INSERT INTO p SELECT n, (ARRAY['north', 'south', 'east'])[n % 3 + 1], 'v' FROM generate_series(1, 90) n;
+        CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE heir (extra text, PRIMARY KEY (id)) INHERITS (base);
+        INSERT INTO base VALUES (1); INSERT INTO heir VALUES (2, 'x')").await;
+    for change in [
+        "SELECT",
+        "UPDATE p SET region = 'south' WHERE id < 30; UPDATE base SET id = id + 10",
+        "TRUNCATE p_north, ONLY base",
+    ] {
+        rig.source.run(change).await;
+        rig.assert_same_answer("SELECT tableoid::regclass, * FROM p").await;
+        rig.assert_same("base").await;
+    }
+    rig.console.run("RELOAD TABLE p").await;
+    rig.assert_same("p").await;
+    let indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' ORDER BY 1";
+    assert_eq!(rig.target.lines(indexes).await, rig.source.lines(indexes).await);
+}
