@@ -156,3 +156,25 @@ impl Resolution {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::freshness::TableId;
+
+    #[test]
+    fn two_verdicts_combine_to_the_stricter() {
+        let tables = |ids: &[i32]| {
+            Verdict::Tables(Scope::Tables(ids.iter().copied().map(TableId).collect()))
+        };
+        let ascending =
+            [Verdict::NoWait, Verdict::NoTable, tables(&[1]), Verdict::All(Reason::Code)];
+        for (index, stricter) in ascending.iter().enumerate() {
+            for laxer in &ascending[..=index] {
+                assert_eq!(laxer.clone().and(stricter.clone()), *stricter);
+                assert_eq!(stricter.clone().and(laxer.clone()), *stricter);
+            }
+        }
+        assert_eq!(tables(&[1, 3]).and(tables(&[2, 3])), tables(&[1, 2, 3]));
+    }
+}

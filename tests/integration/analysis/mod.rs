@@ -7,4 +7,5 @@ mod generator;
 mod limits;
 mod mutated;
 mod oracle;
+mod served;
 mod sessions;
