@@ -174,7 +174,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::admin::command::HELP;
 
     fn only(text: &str) -> Command {
         match parse(text).unwrap().as_slice() {
@@ -196,15 +195,6 @@ mod tests {
         assert_eq!(options.key.unwrap(), ["a", "B'c"]);
         assert_eq!((options.enable, options.copy_data, options.overwrite), (false, true, true));
         assert_eq!(options.target, Some(TableName::new("s", "T")));
-    }
-
-    #[test]
-    fn every_command_in_the_help_parses() {
-        for (form, _) in HELP {
-            let optional = |part: &str| part.rsplit(']').next().unwrap().to_owned();
-            let text = form.split('[').map(optional).collect::<String>().replace('…', "start");
-            assert!(form.starts_with(only(&text).name()), "{text}");
-        }
     }
 
     #[test]

@@ -81,9 +81,11 @@ impl<'a> Words<'a> {
 
     /// A string, or a bare word or number.
     pub fn value(&mut self) -> Result<String, Diagnostic> {
-        match self.cursor.take_if(|token| matches!(token.kind, TokenKind::Word | TokenKind::Number))
-        {
-            Some(token) => Ok(decoded(&self.text[token.start..token.end()])?.to_owned()),
+        let is_bare = |token: &Token| {
+            matches!(token.kind, TokenKind::Word | TokenKind::Number) && token.text.is_ascii()
+        };
+        match self.cursor.take_if(is_bare) {
+            Some(token) => Ok(self.text[token.start..token.end()].to_owned()),
             None => self.string(),
         }
     }

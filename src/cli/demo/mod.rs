@@ -41,8 +41,9 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
 
     say(format!("Starting a throw-away source and target (PostgreSQL {}) ...", programs.version()));
     let stage = tokio::select! {
-        stage = Stage::build(programs) => stage?,
+        biased;
         () = signals.next() => return Ok(()),
+        stage = Stage::build(programs) => stage?,
     };
     let addresses = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
     let instance = Instance::start(stage.pair(), Tuning::default(), None, listeners).await?;

@@ -28,11 +28,10 @@ SELECT n, (ARRAY['Kettle', 'Lamp', 'Teapot', 'Umbrella'])[n % 4 + 1] || ' no. ' 
 FROM generate_series(1, 10000) AS n;
 
 -- Sells something to somebody, and returns the order's number.
-CREATE FUNCTION place_order() RETURNS bigint LANGUAGE sql AS $$
+CREATE FUNCTION place_order(product integer DEFAULT 1 + floor(random() * 10000))
+RETURNS bigint LANGUAGE sql AS $$
     WITH sale AS (
-        UPDATE products SET sold = sold + 1
-        WHERE id = (SELECT 1 + floor(random() * 10000)::integer)
-        RETURNING id
+        UPDATE products SET sold = sold + 1 WHERE id = product RETURNING id
     )
     INSERT INTO orders (customer_id, product_id, quantity)
     SELECT 1 + floor(random() * 1000), id, 1 FROM sale

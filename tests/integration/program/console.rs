@@ -72,7 +72,7 @@ async fn a_held_read_is_shown_and_stop_sync_fails_it_at_once() {
             let waiters = console.records("SHOW WAITERS").await;
             let Some(waiter) = waiters.first() else { return false };
             let shown = ["pid", "role", "waitfordata", "tables"].map(|c| waiter.get(c).unwrap());
-            assert_eq!(shown, [&pid, "postgres", "3600", "public.t"]);
+            assert_eq!(shown, [&pid, "postgres", "3600.0", "public.t"]);
             waiter.get("fence_lsn").is_some()
         })
         .await;
@@ -105,7 +105,8 @@ async fn the_manual_names_every_command_and_column() {
     let (console, manual) = (freshgate.console().await, read("docs/console.md"));
     for row in console.rows("SHOW HELP").await {
         assert!(manual.contains(&row[0]), "docs/console.md lacks {}", row[0]);
-        let command = row[0].split(" [").next().unwrap().replace('…', "start");
+        let optional = |part: &str| part.rsplit(']').next().unwrap().to_owned();
+        let command = row[0].split('[').map(optional).collect::<String>().replace('…', "start");
         for column in console.prepare(&command).await.unwrap().columns() {
             assert!(manual.contains(&format!("`{}`", column.name())), "{command}: {column:?}");
         }

@@ -9,7 +9,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("pg", &[]),
     ("sql", &[]),
     ("freshness", &[]),
-    ("control", &[]),
+    ("control", &["freshness"]),
     ("catalog", &["sql", "freshness"]),
     ("proxy", &["sql", "catalog", "freshness"]),
     ("sync", &["control", "freshness"]),

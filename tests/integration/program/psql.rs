@@ -69,10 +69,13 @@ async fn run(pair: &Pair, freshgate: &Freshgate, option: &str, script: &str) -> 
     }
     let input = read(&format!("tests/psql/{script}"));
     let output = run_command(psql.current_dir(repository("tests/psql")), input).await.success();
-    let steady = |line: &str| {
-        let lag =
-            line.split_once("(lag ").and_then(|(a, rest)| Some((a, rest.split_once(" s)")?.1)));
-        lag.map_or(line.to_owned(), |(before, after)| format!("{before}(lag N s){after}"))
-    };
     output.lines().map(|line| steady(line.trim_end()) + "\n").collect()
+}
+
+/// Hides the lag, and whether the engine has yet found out which lock holds a table up.
+fn steady(line: &str) -> String {
+    let Some((table, rest)) = line.split_once("(lag ") else { return line.to_owned() };
+    let cause = rest.split_once(" s): ").unwrap().1;
+    let is_lock = cause.starts_with("waiting for a lock") || cause.contains("not applied yet");
+    format!("{table}(lag N s): {}", if is_lock { "BEHIND" } else { cause })
 }

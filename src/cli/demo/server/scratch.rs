@@ -57,8 +57,10 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // `wait` closes the pipe first. Should it fail, the watchdog still does its work.
-        let _ = self.watchdog.wait();
+        // `wait` closes the pipe first. A Ctrl-C can kill a watchdog that is just being spawned.
+        if !self.watchdog.wait().is_ok_and(|status| status.success()) {
+            let _ = std::fs::remove_dir_all(&self.path);
+        }
     }
 }
 
