@@ -1,9 +1,13 @@
 """What every Python driver is put through. The test passes the three ports as arguments."""
 
+import faulthandler
 import sys
 from contextlib import contextmanager
 
 import psycopg
+
+# A driver that hangs fails with the place where it does.
+faulthandler.dump_traceback_later(50, exit=True)
 
 SOURCE_PORT, TARGET_PORT, PORT = map(int, sys.argv[1:])
 SET = "SET CURRENT QUERY WAITFORDATA = "

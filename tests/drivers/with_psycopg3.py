@@ -41,7 +41,8 @@ def copy_out(seconds):
 
 def repeatable_read(seconds):
     with connection.transaction():
-        return bound_in_one_string(seconds)
+        query = f"{SET}%s; {COUNT}"
+        return connection.execute(query, (seconds,), prepare=False).fetchone()[0]
 
 
 forms = (own_call, one_string, bound_value, bound_in_one_string, pipeline, copy_out)

@@ -10,7 +10,7 @@ use super::statement::{Assignment, Statement};
 use super::{Session, cancelled};
 use crate::freshness::Snapshot;
 use crate::pg::Diagnostic;
-use crate::sql::Isolation;
+use crate::sql::{Isolation, RegisterValue};
 
 /// How a message's waits ended. The numbers are places of statements in the message.
 #[derive(Debug, Default)]
@@ -148,7 +148,8 @@ impl Session {
         let mut state = self.state.clone();
         candidate.leading_set.into_iter().for_each(|set| state.assign(set));
         let transaction = &mut state.transaction;
-        transaction.isolation = transaction.isolation.or(self.admission.isolation);
+        let presumed = transaction.default_isolation.filter(|_| transaction.failed);
+        transaction.isolation = transaction.isolation.or(self.admission.isolation).or(presumed);
         if candidate.is_bound_unchecked {
             transaction.isolation = Some(Isolation::PerTransaction);
             transaction.claim = Some(Claim { snapshot: None, is_certain: true });
@@ -160,6 +161,12 @@ impl Session {
             may_sleep: candidate.runs && self.tableless_delay,
         };
         let mut reads = plan(state, &self.prepared, candidate.statements, setting)?;
+        if candidate.leading_set.is_some_and(|set| matches!(set.value, RegisterValue::Parameter(_)))
+        {
+            // Its period comes with the Bind, and its wait with that. Only a snapshot cannot be put off.
+            reads.retain(|read| read.waits_for_snapshot);
+            reads.iter_mut().for_each(|read| read.waits_for_own_tables = false);
+        }
         if let (Some(passed), [read]) = (&self.admission.passed, &mut reads[..])
             && Arc::ptr_eq(&passed.statement, &read.statement)
         {

@@ -15,7 +15,7 @@ use super::{Outcome, Session, stand_in};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{Fields, Header};
 use crate::proxy::wire::{Bind, Parse};
-use crate::sql::{Kind, RegisterValue};
+use crate::sql::Kind;
 
 /// A Bind is passed on as it comes, once its two names are here.
 const MAX_NAMES_BYTES: usize = 16 * 1024;
@@ -188,10 +188,9 @@ impl Session {
         let runs = header.tag == b'B' || ahead.bind.is_some();
         let set_ahead = || prepare::bound_assignments(statement, &Bind::read(ahead.bind?)?).ok()?.0;
         let set = bound_set.or_else(|| statement.leading_set.and_then(|_| set_ahead()));
-        let is_literal = |set: &Assignment| !matches!(set.value, RegisterValue::Parameter(_));
         let outcome = self.admit(&Candidate {
             statements: std::slice::from_ref(statement),
-            leading_set: set.or(statement.leading_set.filter(is_literal)),
+            leading_set: set.or(statement.leading_set),
             runs,
             is_last: ahead.is_last,
             is_bound_unchecked: false,

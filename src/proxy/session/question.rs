@@ -87,8 +87,9 @@ impl Session {
             }
             b'3' => question.closed += 1,
             b'Z' => {
-                self.state.ready(body.first().copied().unwrap_or_default());
-                self.batch.is_open = false;
+                if std::mem::take(&mut self.batch.is_open) || question.answer.is_err() {
+                    self.state.ready(body.first().copied().unwrap_or_default());
+                }
                 return self.conclude(question);
             }
             _ => {}
@@ -110,9 +111,10 @@ impl Session {
             (Topic::Isolation, Ok(value)) => {
                 let level = Some(Isolation::named(&value).unwrap_or(Isolation::PerTransaction));
                 self.admission.isolation = level;
-                // Outside a transaction we have only learned the default, which can change.
                 if self.is_in_transaction() {
                     self.state.transaction.isolation = level;
+                } else {
+                    self.state.transaction.default_isolation = level;
                 }
             }
             (Topic::Nothing, Ok(_)) => {}

@@ -105,6 +105,9 @@ impl Session {
                 wire::put_error(self.down.inject(), &error);
             }
             (b'C', Reply::Statement { quiet: true, .. }, _) => {}
+            (b'C', ..) if owed.command().is_some_and(|command| command.traits.is_reset) => {
+                frame::put(self.down.inject(), b'C', &[b"RESET\0"]);
+            }
             (b'C', _, Some(Readback::Values)) => {
                 frame::put(self.down.inject(), b'C', &[b"SELECT 1\0"])
             }
@@ -195,7 +198,7 @@ impl Session {
 
     fn fail(&mut self) {
         self.state.just_set = false;
-        if let Some(owed) = self.owed.front() {
+        if let Some(owed) = self.owed.front().filter(|_| !self.state.transaction.failed) {
             let claim = owed.claim.clone().map(|claim| Claim { is_certain: false, ..claim });
             claim.into_iter().for_each(|claim| self.state.claim(claim));
             // A procedure may have committed DDL before it failed.

@@ -31,6 +31,8 @@ pub struct Transaction {
     pub failed: bool,
     /// `None` until a statement has named it or we have asked.
     pub isolation: Option<Isolation>,
+    /// The default level just before it began. An aborted transaction can tell us no better.
+    pub default_isolation: Option<Isolation>,
     pub claim: Option<Claim>,
     pub changed_catalog: bool,
 }
@@ -128,7 +130,9 @@ impl State {
             }
             Control::Prepare => self.end_transaction(),
             Control::RollbackTo(_) => transaction.failed = false,
-            Control::SetIsolation(isolation) => transaction.isolation = isolation,
+            Control::SetIsolation(isolation) => {
+                (transaction.isolation, transaction.default_isolation) = (isolation, None);
+            }
             Control::ImportSnapshot => {
                 transaction.claim = Some(Claim { snapshot: None, is_certain: true });
             }

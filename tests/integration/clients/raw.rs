@@ -77,7 +77,7 @@ impl Reply {
     fn gist(&self) -> String {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
         match self.tag {
-            b'D' => format!("[{}]", text(&self.body[6..])),
+            b'D' => format!("[{}]", text(self.body.get(6..).unwrap_or_default())),
             b'C' => text(&self.body),
             b'E' => self.field(b'C'),
             b'Z' => format!("Z{}", text(&self.body)),

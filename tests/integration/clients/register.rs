@@ -33,6 +33,8 @@ async fn it_belongs_to_the_connection() {
         ("ROLLBACK", "ROLLBACK ZI", "2.0"),
         ("RESET ALL", "RESET ZI", "2.5"),
         (&format!("{SET} TO 6; SHOW freshgate.waitfordata"), "T [6.0] SHOW ZI", "6.0"),
+        ("RESET freshgate.waitfordata", "RESET ZI", "2.5"),
+        ("SET freshgate.waitfordata TO '6'", "SET ZI", "6.0"),
         ("DISCARD ALL", "DISCARD ALL ZI", "2.5"),
         (&format!("{SET} = 0; {COUNT}; {SET} = DEFAULT"), "T [1] SELECT 1 SET ZI", "2.5"),
     ] {
@@ -64,14 +66,22 @@ async fn it_can_be_prepared_and_bound() {
 
     let never_run = [bind("", "set", &["8"]), sync()];
     assert_eq!(client.exchange(&never_run, "Z").await, "2 ZI");
-    let skipped = [run("TABLE nowhere"), run(format!("{SET} = 8")), sync()];
-    assert_eq!(client.exchange(&skipped, "Z").await, "42P01 ZI");
+    let skipped = [run("SHOW nothing"), run(format!("{SET} = 8")), sync()];
+    assert_eq!(client.exchange(&skipped, "Z").await, "42704 ZI");
     assert_eq!(value(&mut client).await, "0.001");
 
     let both = parse("", format!("{SET} = $2; {COUNT} WHERE id = $1"));
     let messages = [both, bind("", "", &["1", "30"]), describe("P"), execute("", 0), sync()];
     assert_eq!(client.exchange(&messages, "Z").await, "1 2 T [1] SELECT 1 ZI");
     assert_eq!(value(&mut client).await, "30.0");
+
+    // Preparing it does not wait out the period that it is going to replace.
+    shop.lag("t").await;
+    let prepare = [parse("both", format!("{SET} = $1; {COUNT}")), describe("Sboth"), sync()];
+    assert_eq!(client.exchange(&prepare, "Z").await, "1 t T ZI");
+    let messages = [bind("", "both", &["0.01"]), execute("", 0), sync()];
+    assert_eq!(client.exchange(&messages, "Z").await, "57W01 ZI");
+    assert_eq!(value(&mut client).await, "0.01");
 }
 
 #[tokio::test]
