@@ -21,6 +21,9 @@ use super::{CONSOLE_DATABASE, Proxy, wire};
 use crate::pg::Diagnostic;
 use crate::sql::Period;
 
+const CLIENTS: &str = "freshgate_clients";
+const REFUSED_LOGINS: &str = "freshgate_logins_refused_total";
+
 /// Sockets beyond `max_connections`, for logins, cancel requests and the console.
 const SPARE_SOCKETS: usize = 256;
 /// The pause after a failure to accept, such as for lack of file descriptors.
@@ -47,6 +50,10 @@ enum Admitted<'a> {
 impl Proxy {
     /// Serves clients until `stop`, and then until they are done or `drain_seconds` have passed.
     pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
+        metrics::describe_gauge!(CLIENTS, "Clients that are logged in, the console's aside.");
+        metrics::describe_counter!(REFUSED_LOGINS, "Logins that Freshgate or the target refused.");
+        metrics::gauge!(CLIENTS).set(0);
+        metrics::counter!(REFUSED_LOGINS).increment(0);
         let proxy = Arc::new(self);
         let connections = TaskTracker::new();
         let drained = async {
@@ -103,7 +110,7 @@ impl Proxy {
             }
             Some((client, Admitted::Client { backend, role, register, seat: _seat })) => {
                 let session = Session::new(self.register, register, &self.settings);
-                let clients = metrics::gauge!("freshgate_clients");
+                let clients = metrics::gauge!(CLIENTS);
                 clients.increment(1);
                 Relay::new(self, client, *backend, session, (role, address.to_string()), stop)
                     .run()
@@ -147,7 +154,7 @@ impl Proxy {
             LoginError::Refused(why) => wire::put_fatal(&mut client.output, why),
         }
         tracing::info!(%address, cause = ?error.to_string(), "login refused");
-        metrics::counter!("freshgate_logins_refused_total").increment(1);
+        metrics::counter!(REFUSED_LOGINS).increment(1);
         timeout(FAREWELL, client.flush()).await.ok();
         None
     }

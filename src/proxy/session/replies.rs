@@ -178,6 +178,9 @@ impl Session {
 
     fn complete(&mut self, command: Command) {
         self.state.complete(&command);
+        if command.redefines {
+            self.forget_queries();
+        }
         match (command.kind, command.body) {
             (Kind::Prepare { name, .. }, Some(body)) => {
                 self.prepared.insert(Name::new(&name), body);
@@ -196,7 +199,17 @@ impl Session {
         }
     }
 
+    /// Their names then count as unknown, and wait for all tables.
+    fn forget_queries(&mut self) {
+        self.prepared.retain(|_, statement| {
+            statement.command.kind != Kind::Data || statement.leading_set.is_some()
+        });
+    }
+
     fn fail(&mut self) {
+        if self.owed.front().and_then(Owed::command).is_some_and(|command| command.redefines) {
+            self.forget_queries();
+        }
         self.state.just_set = false;
         if let Some(owed) = self.owed.front().filter(|_| !self.state.transaction.failed) {
             let claim = owed.claim.clone().map(|claim| Claim { is_certain: false, ..claim });

@@ -28,6 +28,8 @@ pub struct Command {
     pub traits: Traits,
     /// The statement that a PREPARE defines.
     pub body: Option<Arc<Statement>>,
+    /// It is a DO block that may give a prepared statement's name to another query.
+    pub redefines: bool,
 }
 
 impl Command {
@@ -41,11 +43,16 @@ impl Command {
             }
             _ => None,
         };
-        Self { kind: found.kind.clone(), traits: found.traits, body }
+        let (traits, word) = (found.traits, b"deallocate");
+        let mut spans = source.text[found.range.clone()].windows(word.len());
+        let is_code = traits.changes_catalog && traits.changes_any_setting;
+        let redefines = is_code && spans.any(|span| span.eq_ignore_ascii_case(word));
+        Self { kind: found.kind.clone(), traits, body, redefines }
     }
 
     pub fn plain(kind: Kind, takes_snapshot: bool) -> Self {
-        Self { kind, traits: Traits { takes_snapshot, ..Traits::default() }, body: None }
+        let traits = Traits { takes_snapshot, ..Traits::default() };
+        Self { kind, traits, body: None, redefines: false }
     }
 
     /// Whether later decisions must wait for its outcome even while the register is 0.

@@ -53,9 +53,12 @@ async fn a_name_is_judged_by_what_it_really_stands_for() {
     let shop = Shop::open().await;
     let mut client = shop.raw().await;
     let long = "n".repeat(63);
+    client.query("PREPARE unseen AS TABLE other").await;
+    client
+        .query(&format!("DO $$ BEGIN DEALLOCATE unseen; PREPARE unseen AS {COUNT}; END $$"))
+        .await;
     client.exchange(&[parse("s", COUNT), parse(&format!("{long}a"), COUNT), sync()], "Z").await;
     client.query(&format!("PREPARE by_sql AS {COUNT}")).await;
-    client.query(&format!("DO $$ BEGIN EXECUTE 'PREPARE unseen AS {COUNT}'; END $$")).await;
     client.query("SET CURRENT QUERY WAITFORDATA = 0.05").await;
     shop.lag("t").await;
 
