@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use tokio_postgres::error::SqlState;
 
 use super::relay::{End, Relay};
@@ -86,7 +87,7 @@ impl Hold<'_, '_> {
         if resolution.verdict == Verdict::NoTable && self.read.may_sleep {
             self.relay.session.announce_sleep(self.read.period);
             let sleeping = self.wait.sleep();
-            during(self.relay, self.read, async { Ok(sleeping.await) }).await?;
+            during(self.relay, self.read, sleeping.map(Ok)).await?;
         }
         Ok(resolution.verdict)
     }
