@@ -36,6 +36,7 @@ async fn metrics_count_waits_by_outcome_and_show_waiters_and_lag() {
         scrape.body.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
     {
         assert!(name.starts_with("freshgate_"), "{name}");
+        assert!(read("docs/monitoring.md").contains(&format!("`{name}")), "{name} is undocumented");
         assert!(scrape.body.contains(&format!("# HELP {name} ")), "{name} is not described");
     }
     assert_eq!(freshgate.get("/healthz").await.status, 200);

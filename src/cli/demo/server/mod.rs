@@ -64,6 +64,7 @@ pub enum LaunchError {
 }
 
 /// How to stop a server.
+#[cfg(feature = "test-support")]
 #[derive(Debug, Clone, Copy)]
 pub enum Shutdown {
     /// Ends the sessions and writes a checkpoint.
@@ -136,8 +137,12 @@ impl Server {
     }
 
     /// Stops the server, and returns once it is gone.
+    #[cfg(feature = "test-support")]
     pub async fn stop(&mut self, how: Shutdown) -> io::Result<()> {
-        self.signal(how)?;
+        self.signal(match how {
+            Shutdown::Fast => Signal::INT,
+            Shutdown::Immediate => Signal::QUIT,
+        })?;
         let asked = Instant::now();
         while !self.has_exited()? {
             if asked.elapsed() > PATIENCE {
@@ -166,12 +171,8 @@ impl Server {
         Ok(self.postmaster.is_none())
     }
 
-    fn signal(&self, how: Shutdown) -> io::Result<()> {
+    fn signal(&self, signal: Signal) -> io::Result<()> {
         let Some(postmaster) = &self.postmaster else { return Ok(()) };
-        let signal = match how {
-            Shutdown::Fast => Signal::INT,
-            Shutdown::Immediate => Signal::QUIT,
-        };
         Ok(kill_process(Pid::from_child(postmaster), signal)?)
     }
 }
@@ -179,7 +180,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         // If any of this fails, the scratch directory's watchdog tries again.
-        if self.signal(Shutdown::Immediate).is_ok()
+        if self.signal(Signal::QUIT).is_ok()
             && let Some(postmaster) = &mut self.postmaster
             && postmaster.wait().is_ok()
         {
