@@ -1,0 +1,41 @@
+//! The control schema: one owner, a known format, and no tie to one cluster.
+
+use tokio::process::Command;
+
+use super::{TWO_TABLES, assert_mentions};
+use crate::engine::rig::Rig;
+use crate::support::{Cluster, Sql, connect, programs, psql, run_command};
+
+pub async fn dump(server: &Cluster) -> String {
+    let mut pg_dump = Command::new(programs().path("pg_dump"));
+    run_command(pg_dump.env_clear().arg(server.url()), "").await.success()
+}
+
+/// Makes `database` anew from a dump. Every table gets another OID.
+pub async fn restore(server: &Cluster, database: &str, dump: &str) {
+    let admin = connect(&server.url_for("postgres", "postgres")).await;
+    admin.run(&format!("DROP DATABASE IF EXISTS {database} (FORCE)")).await;
+    admin.run(&format!("CREATE DATABASE {database}")).await;
+    let mut psql = psql(&server.url_for("postgres", database));
+    run_command(psql.args(["-v", "ON_ERROR_STOP=1"]), dump).await.success();
+}
+
+#[tokio::test]
+async fn a_second_process_and_a_newer_format_are_refused_and_a_restored_dump_goes_on() {
+    let mut rig = Rig::start(TWO_TABLES).await;
+    let second = rig.pair.freshgate().start_error().await;
+    assert_mentions(&second, "another Freshgate is feeding this target");
+    rig.assert_follows("a").await;
+    assert_eq!(rig.freshgate.metric("freshgate_sync_restarts_total").await, 0.0);
+
+    rig.kill().await;
+    rig.target.run("UPDATE freshgate.sync_format SET version = version + 100").await;
+    assert_mentions(&rig.pair.freshgate().start_error().await, "A newer Freshgate");
+    rig.target.run("UPDATE freshgate.sync_format SET version = version - 100").await;
+
+    rig.source.run("UPDATE a SET v = 'while away'").await;
+    restore(&rig.pair.target, "app", &dump(&rig.pair.target).await).await;
+    rig.start_again().await;
+    rig.assert_follows("a").await;
+    assert_eq!(rig.loaded_rows().await, 0.0);
+}

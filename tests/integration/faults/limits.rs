@@ -1,0 +1,63 @@
+//! Past a limit the lagging table goes to Error, the WAL is released, and the others go on.
+
+use super::{assert_mentions, insert_kilobytes, two_tables_on};
+use crate::support::{Cluster, Sql, eventually};
+
+/// Four megabytes of WAL that belong to no table.
+const OTHER_WAL: &str = "SELECT pg_logical_emit_message(true, 'other', repeat('x', 4 << 20))";
+
+#[tokio::test]
+async fn a_blocked_or_stopped_table_holds_only_so_much_wal() {
+    let config = "sync.max_retained_wal_megabytes = 2";
+    let rig = two_tables_on(Cluster::builder(), |freshgate| freshgate.config(config)).await;
+    for is_blocked in [true, false] {
+        let blocker = rig.block("a").await;
+        if !is_blocked {
+            blocker.run("COMMIT").await;
+            rig.console.run("STOP SYNC").await;
+        }
+        rig.source.run("UPDATE a SET v = v || '+'").await;
+        rig.source.run(OTHER_WAL).await;
+        assert_mentions(&rig.error_of("public.a").await, "max_retained_wal_megabytes = 2");
+        rig.until_wal_is_released().await;
+
+        rig.console.run("START SYNC").await;
+        rig.assert_refused("a", "55W02").await;
+        rig.assert_follows("b").await;
+        drop(blocker);
+        rig.console.run("RELOAD TABLE a").await;
+        rig.assert_follows("a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_outgrows_the_spool_gives_it_back() {
+    let config = "[sync]\nqueue_megabytes = 1\nmax_spool_megabytes = 2";
+    let source = Cluster::builder().setting("logical_decoding_work_mem", "64kB");
+    let rig = two_tables_on(source, |freshgate| freshgate.config(config)).await;
+    let until_released = async || {
+        assert_mentions(&rig.error_of("public.a").await, "max_spool_megabytes = 2");
+        eventually("the spool is empty", async || rig.status("spool_bytes").await == "0").await;
+        rig.assert_follows("b").await;
+    };
+
+    let blocker = rig.block("a").await;
+    for n in 0..8 {
+        rig.source.run(&insert_kilobytes("a", 1 + n * 500, 500)).await;
+    }
+    until_released().await;
+    rig.until_wal_is_released().await;
+    drop(blocker);
+    rig.console.run("RELOAD TABLE a").await;
+    rig.assert_same("a").await;
+
+    // Also before its transaction commits. The reload must then supply what was thrown away.
+    let open = rig.pair.source.connect().await;
+    open.run(&format!("BEGIN; {}", insert_kilobytes("a", 10_000, 4000))).await;
+    rig.assert_same("b").await;
+    until_released().await;
+    rig.console.run("RELOAD TABLE a").await;
+    open.run("UPDATE a SET v = 'late' WHERE id = 10000; INSERT INTO b VALUES (1); COMMIT").await;
+    rig.assert_same("a").await;
+    rig.assert_same("b").await;
+}

@@ -1,0 +1,75 @@
+//! The engine needs no superuser on either side.
+
+use super::{TWO_TABLES, assert_mentions};
+use crate::engine::rig::Rig;
+use crate::support::{Pair, Sql};
+
+const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
+GRANT CREATE ON DATABASE app TO sync;
+GRANT shop TO sync;";
+
+const TARGET_GRANTS: &str = "CREATE ROLE sync LOGIN;
+GRANT CREATE ON DATABASE app TO sync;
+GRANT CREATE ON SCHEMA public TO sync;
+GRANT SET ON PARAMETER session_replication_role TO sync;";
+
+/// `setup` runs as `shop`, which owns the application's tables.
+async fn start(setup: &str) -> Rig {
+    let pair = Pair::start().await;
+    let shop = "CREATE ROLE shop; GRANT CREATE ON SCHEMA public TO shop;";
+    pair.source.psql(&format!("{shop} {SOURCE_GRANTS}")).await.success();
+    pair.target.psql(TARGET_GRANTS).await.success();
+    let (source, target) = (pair.source.url_for("sync", "app"), pair.target.url_for("sync", "app"));
+    let setup = format!("SET ROLE shop; {setup}; RESET ROLE");
+    Rig::on(pair, &setup, |freshgate| freshgate.source(&source).target(&target)).await
+}
+
+#[tokio::test]
+async fn the_documented_grants_are_enough() {
+    let manual = include_str!("../../../docs/sync.md");
+    assert!(manual.contains(SOURCE_GRANTS) && manual.contains(TARGET_GRANTS));
+
+    let unique = "CREATE TYPE mood AS ENUM ('new', 'changed');
+        CREATE TABLE c (id int NOT NULL UNIQUE, v mood)";
+    let mut rig = start(&format!("{TWO_TABLES}; {unique}")).await;
+    rig.console.run("ADD TABLE public.*").await;
+    rig.assert_follows("c").await;
+    rig.console.run("DISABLE TABLE a; ENABLE TABLE a; RELOAD TABLE c").await;
+    rig.console.run("REMOVE TABLE b WITH (drop_target = true)").await;
+    rig.assert_same("c").await;
+    rig.source.run("TRUNCATE a").await;
+
+    rig.freshgate.kill().await;
+    rig.start_again().await;
+    rig.assert_follows("a").await;
+
+    // Without our event triggers, this is found by looking.
+    let publication = rig.status("slot").await;
+    rig.source.run(&format!("ALTER PUBLICATION {publication} DROP TABLE a")).await;
+    assert_mentions(&rig.error_of("public.a").await, "publication");
+}
+
+#[tokio::test]
+async fn what_the_role_may_not_do_is_refused_with_the_statement_for_a_dba() {
+    let rig = start(
+        "CREATE TABLE guarded (id int PRIMARY KEY, v text); INSERT INTO guarded VALUES (1);
+        ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        RESET ROLE; CREATE TABLE theirs (id int NOT NULL UNIQUE, v text)",
+    )
+    .await;
+    for (table, why, statement) in [
+        ("guarded", "row security", "BYPASSRLS"),
+        ("theirs", "may not read", "GRANT SELECT"),
+        ("theirs", "only its owner", "REPLICA IDENTITY USING INDEX"),
+    ] {
+        let refusal = rig.console.error(&format!("ADD TABLE {table}")).await;
+        assert_eq!(refusal.code().code(), "42501");
+        assert_mentions(refusal.message(), why);
+        let (_, hint) = refusal.hint().unwrap().split_once("run: ").unwrap();
+        assert_mentions(hint, statement);
+        rig.source.run(hint.split("; or else").next().unwrap()).await;
+    }
+    rig.console.run("ADD TABLE guarded, theirs").await;
+    rig.assert_follows("guarded").await;
+    rig.assert_follows("theirs").await;
+}

@@ -1,0 +1,55 @@
+//! The narrow windows between two steps that must agree.
+
+use super::{TWO_TABLES, two_tables_on};
+use crate::engine::rig::{Rig, until_value};
+use crate::support::{Cluster, Pair, Sql};
+
+#[tokio::test]
+async fn a_kill_between_two_steps_loses_nothing_and_loads_nothing_twice() {
+    // A paused failpoint keeps its thread.
+    let mut rig =
+        two_tables_on(Cluster::builder(), |freshgate| freshgate.env("TOKIO_WORKER_THREADS", "4"))
+            .await;
+    let stored = "SELECT acknowledged FROM freshgate.sync_instance";
+    let load = "SELECT string_agg(DISTINCT state, ',') FROM freshgate.sync_tables";
+    for (id, failpoint) in
+        (1..).zip(["apply-after-commit", "acknowledge-after-store", "load-after-commit"])
+    {
+        rig.kill().await;
+        let before = rig.target.value(stored).await;
+        rig.freshgate.set_env("FAILPOINTS", &format!("{failpoint}=pause"));
+        rig.start_again().await;
+        if failpoint == "apply-after-commit" {
+            rig.source.run(&format!("INSERT INTO a VALUES ({id})")).await;
+            until_value(&rig.target, "SELECT max(id) FROM a", &id.to_string()).await;
+        } else if failpoint == "acknowledge-after-store" {
+            rig.source.run(&format!("INSERT INTO a VALUES ({id})")).await;
+            until_value(&rig.target, &format!("SELECT ({stored}) > '{before}'"), "t").await;
+        } else {
+            rig.console.run("RELOAD TABLE a").await;
+            until_value(&rig.target, load, "Active").await;
+        }
+        rig.source.run(&format!("INSERT INTO a VALUES (100 + {id})")).await;
+        rig.kill().await;
+
+        rig.freshgate.set_env("FAILPOINTS", "");
+        rig.start_again().await;
+        rig.assert_follows("a").await;
+        assert_eq!(rig.loaded_rows().await, 0.0, "after {failpoint}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_read_has_seen_survives_a_crash_of_a_target_that_commits_lazily() {
+    let target =
+        Cluster::builder().setting("synchronous_commit", "off").setting("wal_writer_delay", "10s");
+    let pair = Pair::start_with(Cluster::builder(), target).await;
+    let mut rig = Rig::on(pair, TWO_TABLES, |freshgate| freshgate.tables("a")).await;
+    rig.assert_follows("a").await;
+    rig.source.run("UPDATE a SET v = 'seen'").await;
+    rig.assert_same("a").await;
+    rig.freshgate.kill().await;
+    rig.pair.target.crash().await;
+    rig.pair.target.start_again().await;
+    assert_eq!(rig.pair.target.connect().await.value("SELECT v FROM a").await, "seen");
+}
