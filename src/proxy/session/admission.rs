@@ -115,8 +115,10 @@ impl Session {
             return Some(outcome);
         }
         self.drain()?;
-        if self.batch.is_open && !self.batch.has_bound && !self.state.transaction.in_block {
-            // The implicit transaction has only parsed. Ending it frees its locks and its snapshot.
+        let transaction = &self.state.transaction;
+        if self.batch.is_open && !transaction.has_bound && !transaction.in_block {
+            // Ending it loses nothing, and frees its locks and its snapshot. A question inside it
+            // would count as a first statement, after which VACUUM or a COMMIT in a CALL fails.
             self.ask(Topic::Nothing);
             return None;
         }

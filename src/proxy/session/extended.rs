@@ -84,7 +84,6 @@ impl Session {
             period.is_zero() && set.is_none() && !matches!(statement.reads, Reads::Nothing);
         let batch = self.batch.number;
         self.portals.insert(portal, Portal { statement, assignment, binary, is_unchecked, batch });
-        self.batch.has_bound = true;
         if set.is_some() {
             // Its next Bind may bring another value.
             self.admission.passed = None;

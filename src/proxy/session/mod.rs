@@ -76,7 +76,6 @@ pub struct Session {
 #[derive(Default)]
 struct Batch {
     is_open: bool,
-    has_bound: bool,
     /// One has failed, and the backend ignores everything up to a Sync.
     is_skipping: bool,
     /// The backend's `statement_timeout` is ticking, as it does from a Parse to the Execute.

@@ -193,10 +193,11 @@ impl Walk<'_> {
                 Kind::Data => is_analysed,
                 _ => true,
             };
+        if self.state.transaction.claim.is_none() {
+            (self.older, self.takes_snapshot) = (None, true);
+        }
         match (&command.kind, &command.body) {
-            _ if command.ends_transaction() => {
-                (self.older, self.takes_snapshot, self.can_ask) = (None, true, false);
-            }
+            _ if command.ends_transaction() => self.can_ask = false,
             (Kind::Transaction(Control::SetIsolation(None)), _) => self.can_ask = false,
             (Kind::Transaction(Control::ImportSnapshot), _) => {
                 self.older = self.state.transaction.claim.clone();

@@ -164,6 +164,7 @@ impl Session {
         self.batch.is_timed = self.batch.is_open && tag != b'C';
         match reply {
             Reply::Parse(name, statement) => _ = self.prepared.insert(name, statement),
+            Reply::Bind => self.state.transaction.has_bound = true,
             Reply::Close(Some(name)) => _ = self.prepared.remove(&name),
             Reply::Execute { command, .. } => {
                 if self.state.may_have_committed(&command) {
@@ -184,6 +185,13 @@ impl Session {
         match (command.kind, command.body) {
             (Kind::Prepare { name, .. }, Some(body)) => {
                 self.prepared.insert(Name::new(&name), body);
+            }
+            // A COMMIT that was prepared by Parse can be run by EXECUTE.
+            (Kind::Execute { name: Some(name) }, _) => {
+                let body = self.prepared.get(&Name::new(&name)).map(|body| &body.command);
+                if let Some(end) = body.filter(|body| body.ends_transaction()) {
+                    self.state.complete(end);
+                }
             }
             (Kind::Deallocate { name: Some(name) }, _) => {
                 self.prepared.remove(&Name::new(&name));

@@ -89,9 +89,13 @@ impl Session {
         for (index, statement) in found.iter().enumerate().rev() {
             let claim = outcome.claim(index, true).filter(|_| statement.traits.takes_snapshot);
             let refusal = outcome.take_refusal(index);
-            let text =
-                refusal.as_ref().map(|_| stand_in::REFUSAL).or(stand_in::of(&statement.kind));
-            edits.extend(text.map(|text| (statement.range.clone(), text)));
+            let range = statement.range.clone();
+            edits.extend(match (stand_in::of(&statement.kind), &refusal) {
+                (text, None) => text.map(|text| (range, text)),
+                (Some(_), Some(_)) => Some((range, stand_in::REFUSAL)),
+                // It stays behind the stand-in: if its syntax is wrong, nothing at all must run.
+                (None, Some(_)) => Some((range.start..range.start, stand_in::REFUSAL)),
+            });
             let quiet = rows_follow && matches!(statement.kind, Kind::SetRegister { .. });
             rows_follow = quiet || self.returns_rows(statement);
             let reply = Reply::Statement { command: Command::of(statement, source), quiet };

@@ -11,11 +11,11 @@ use crate::proxy::wire;
 use crate::sql::{self, Kind, Period, REGISTER_SETTING};
 
 /// Fails, already when parsed, with an error that repeats the name.
-pub const REFUSAL: &str = "SHOW \"freshgate refused this statement\"";
+pub const REFUSAL: &str = "SHOW \"freshgate refused this statement\";";
 
 /// Whether an error is the failure of [`REFUSAL`], and not, say, a syntax error after it.
 pub fn is_refusal(error: &[u8]) -> bool {
-    let name = REFUSAL.trim_start_matches("SHOW ").trim_matches('"');
+    let name = REFUSAL.split('"').nth(1).expect("the name is quoted");
     memchr::memmem::find(error, name.as_bytes()).is_some() || wire::has_field(error, "C25P02")
 }
 

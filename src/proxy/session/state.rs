@@ -35,6 +35,8 @@ pub struct Transaction {
     pub default_isolation: Option<Isolation>,
     pub claim: Option<Claim>,
     pub changed_catalog: bool,
+    /// Whether it has made a portal. Until then, an implicit one has only parsed.
+    pub has_bound: bool,
 }
 
 /// That the transaction's first snapshot has been taken, or may have been.
@@ -63,6 +65,17 @@ impl Register {
     /// Whether it is above 0 now, or will be when the transaction ends.
     pub fn may_be_on(&self) -> bool {
         !self.value().is_zero() || !self.session.unwrap_or(self.initial).is_zero()
+    }
+}
+
+impl Transaction {
+    fn set_isolation(&mut self, level: Option<Isolation>) {
+        // The backend allows a change only before the first snapshot.
+        if self.isolation.or(self.default_isolation).zip(level).is_some_and(|(old, new)| old != new)
+        {
+            self.claim.take_if(|claim| !claim.is_certain);
+        }
+        (self.isolation, self.default_isolation) = (level, None);
     }
 }
 
@@ -122,7 +135,9 @@ impl State {
         match *control {
             Control::Begin { isolation } => {
                 transaction.in_block = true;
-                transaction.isolation = isolation.or(transaction.isolation);
+                if isolation.is_some() {
+                    transaction.set_isolation(isolation);
+                }
             }
             Control::Commit { chain } | Control::Rollback { chain } => {
                 self.end_transaction();
@@ -130,9 +145,7 @@ impl State {
             }
             Control::Prepare => self.end_transaction(),
             Control::RollbackTo(_) => transaction.failed = false,
-            Control::SetIsolation(isolation) => {
-                (transaction.isolation, transaction.default_isolation) = (isolation, None);
-            }
+            Control::SetIsolation(isolation) => transaction.set_isolation(isolation),
             Control::ImportSnapshot => {
                 transaction.claim = Some(Claim { snapshot: None, is_certain: true });
             }

@@ -13,6 +13,7 @@ async fn a_refusal_in_a_query_acts_as_any_error() {
     let insert = "INSERT INTO local VALUES (1)";
     for (text, replies) in [
         (&*format!("{insert}; {COUNT}; {insert}"), "INSERT 0 1 57W01 ZI"),
+        (&format!("{insert}; COMMIT; {COUNT} WHERE"), "42601 ZI"),
         ("TABLE local", "T SELECT 0 ZI"),
         (&format!("{insert}; COMMIT; {COUNT}"), "INSERT 0 1 N COMMIT 57W01 ZI"),
         (&format!("BEGIN; SAVEPOINT a; {COUNT}"), "BEGIN SAVEPOINT 57W01 ZE"),

@@ -1,5 +1,7 @@
 //! The same messages, sent to the target and to the proxy, must get the same bytes back.
 
+use rand::prelude::*;
+
 use super::Shop;
 use super::raw::*;
 use crate::support::Sql;
@@ -18,6 +20,9 @@ async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
     for (messages, tags) in script.iter().chain([&simple("ROLLBACK")]) {
         client.send(messages).await;
         let mut replies = client.replies(tags).await;
+        let last = replies.last().map(|reply| reply.tag);
+        let sent = || messages.concat().escape_ascii().to_string();
+        assert_eq!(last, tags.bytes().last(), "{replies:?} after {}", sent());
         // A notification begins with the sender's PID.
         replies.iter_mut().filter(|reply| reply.tag == b'A').for_each(|r| r.body[..4].fill(0));
         transcript.push(replies);
@@ -35,7 +40,8 @@ async fn compare(script: &[Step]) {
         let option = [("freshgate.waitfordata", seconds)];
         let found = transcript(Raw::connect(shop.freshgate.port(), &option).await, script).await;
         for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            assert_eq!(found, expected, "step {step} with the register at {seconds}");
+            let sent = || script.get(step).map(|step| step.0.concat().escape_ascii().to_string());
+            assert_eq!(found, expected, "step {step} with the register at {seconds}: {:?}", sent());
         }
     }
 }
@@ -160,4 +166,58 @@ async fn a_notification_reaches_an_idle_client() {
     client.query("LISTEN news").await;
     shop.target.run("NOTIFY news").await;
     assert_eq!(client.until("A").await, "A");
+}
+
+fn random_request(random: &mut StdRng) -> Message {
+    const TEXTS: [&str; 16] = [
+        "TABLE t",
+        "TABLE other",
+        "TABLE local",
+        "SELECT generate_series(id, 3) FROM t",
+        "SELECT 1 / (id - 1) FROM t",
+        "INSERT INTO local SELECT count(*) FROM local",
+        "BEGIN",
+        "BEGIN ISOLATION LEVEL REPEATABLE READ",
+        "COMMIT",
+        "ROLLBACK",
+        "SAVEPOINT x",
+        "ROLLBACK TO x",
+        "COPY t TO STDOUT",
+        "SET default_transaction_isolation = serializable",
+        "SELEC",
+        "",
+    ];
+    let [text, second] = [(); 2].map(|()| *TEXTS.choose(random).unwrap());
+    let [name, portal] = [(); 2].map(|()| *["", "a"].choose(random).unwrap());
+    match random.random_range(0..16) {
+        // PostgreSQL 18 loses track of its own state if a Query comes in place of a Sync.
+        0 | 1 => [sync(), query(text)].concat(),
+        2 => [sync(), query(format!("{text}; {second}"))].concat(),
+        3..=5 => run(text),
+        6 => parse(name, text),
+        7 => bind(portal, name, &[]),
+        8 => [bind(portal, name, &[]), execute(portal, 1)].concat(),
+        9 => describe(&format!("{}{name}", ["S", "P"].choose(random).unwrap())),
+        10 => [execute(portal, 0), close(&format!("S{name}"))].concat(),
+        11 => flush(),
+        _ => sync(),
+    }
+}
+
+#[tokio::test]
+async fn seeded_pipelines() {
+    let mut random = StdRng::seed_from_u64(2);
+    let conversation = |_| {
+        let mut messages: Vec<_> = (0..12).map(|_| random_request(&mut random)).collect();
+        messages.extend([
+            sync(),
+            query("ROLLBACK"),
+            query("DISCARD ALL"),
+            query("DELETE FROM local"),
+        ]);
+        // Nothing else answers with a notification.
+        messages.push(query("LISTEN done; NOTIFY done"));
+        (messages, "AZ")
+    };
+    compare(&(0..400).map(conversation).collect::<Vec<_>>()).await;
 }
