@@ -89,6 +89,7 @@ impl Config {
             source: source.ok_or(missing("source", ""))?,
             target: target.ok_or(missing("target", ""))?,
             tables: setting("tables", flags.tables, file.tables, patterns)?.unwrap_or_default(),
+            location: setting("location", flags.location, file.location, location)?,
             state_dir: setting("state_dir", flags.state_dir, file.state_dir, path)?
                 .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         };
@@ -179,6 +180,14 @@ fn patterns(text: &str) -> Result<Vec<TablePattern>, String> {
         return Ok(Vec::new());
     }
     TablePattern::parse_list(text).map_err(|error| error.to_string())
+}
+
+fn location(text: &str) -> Result<String, String> {
+    if text.is_empty() {
+        Err("it is empty; give a name such as DB2A".into())
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub fn path(text: &str) -> Result<PathBuf, String> {

@@ -48,6 +48,7 @@ pub enum Command {
     },
     ShowWaiters,
     ShowProblems,
+    ShowSchemaHistory(TablePattern),
     ShowHelp,
 }
 
@@ -72,6 +73,7 @@ impl Command {
             | Self::ShowSourceTables { .. }
             | Self::ShowWaiters
             | Self::ShowProblems
+            | Self::ShowSchemaHistory(_)
             | Self::ShowHelp => "SHOW",
         }
     }
@@ -86,6 +88,7 @@ impl Command {
             Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(),
             Self::ShowWaiters => listings::WAITERS.columns(),
             Self::ShowProblems => listings::PROBLEMS.columns(),
+            Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),
             Self::ShowHelp => listings::HELP.columns(),
             _ => Vec::new(),
         }
@@ -100,6 +103,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("SHOW SOURCE TABLES [LIKE 'text']", "The source's tables: size, and why one is unfit"),
     ("SHOW WAITERS", "The reads that are waiting, and for what"),
     ("SHOW PROBLEMS", "What needs an operator, with the remedy"),
+    ("SHOW SCHEMA HISTORY table", "Each version of a table and of its columns"),
     ("SHOW HELP", "This list"),
     ("START SYNC [set]", "Resume the instance, or one set"),
     ("STOP SYNC [set]", "Pause the instance, or one set"),

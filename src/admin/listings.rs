@@ -4,7 +4,9 @@ use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::as_typed;
-use crate::sync::{Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification};
+use crate::sync::{
+    ColumnHistory, Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification,
+};
 
 /// VERIFY TABLE names at most this many keys of a table.
 const MAX_KEYS_NAMED: usize = 20;
@@ -64,6 +66,19 @@ pub const PROBLEMS: Layout<Problem> = Layout(&[
     ("table", MaybeText(|p| text(&p.table))),
     ("cause", Text(|p| p.cause.clone())),
     ("remedy", Text(|p| p.remedy.clone())),
+]);
+
+pub const SCHEMA_HISTORY: Layout<ColumnHistory> = Layout(&[
+    ("table", Text(|h| h.table.to_string())),
+    ("version", Count(|h| h.version.try_into().ok())),
+    ("lsn", Text(|h| h.position.to_string())),
+    ("changed_at", Text(|h| h.at.clone())),
+    ("column", Text(|h| h.column.clone())),
+    ("column_version", Count(|h| Some(h.column_version.into()))),
+    ("type", Text(|h| h.type_name.clone())),
+    ("nullable", Text(|h| if h.nullable { "yes" } else { "no" }.into())),
+    ("key", Text(|h| if h.in_key { "yes" } else { "no" }.into())),
+    ("change", MaybeText(|h| h.change.clone())),
 ]);
 
 pub const VERIFICATIONS: Layout<Verification> = Layout(&[

@@ -102,6 +102,9 @@ impl Admin {
             }
             Command::ShowWaiters => Ok(listings::WAITERS.reply(self.gate.waiters())),
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
+            Command::ShowSchemaHistory(pattern) => {
+                Ok(listings::SCHEMA_HISTORY.reply(engine.schema_history(&pattern).await?))
+            }
             Command::ShowHelp => Ok(listings::HELP.reply(command::HELP.iter().copied())),
         }
     }

@@ -1,4 +1,4 @@
-//! `freshgate check` and `freshgate uninstall`.
+//! `freshgate check`, `freshgate triggers` and `freshgate uninstall`.
 
 use super::{Failure, say};
 use crate::sync::{self, Pair};
@@ -19,11 +19,16 @@ pub async fn run(pair: &Pair) -> Result<(), Failure> {
     Ok(())
 }
 
+pub async fn triggers(pair: &Pair) -> Result<(), Failure> {
+    say(sync::trigger_script(pair).await?);
+    Ok(())
+}
+
 pub async fn uninstall(pair: &Pair) -> Result<(), Failure> {
     say(match sync::uninstall(pair).await? {
         Some(name) => format!(
-            "Removed the slot and the publication {name} from the source, and the control schema \
-             from the target.\nThe tables and their replica identities are as they were."
+            "Removed the slot {name}, its publications and its triggers from the source, and the \
+             control schema from the target.\nThe tables and their replica identities are as they were."
         ),
         None => format!("Freshgate is not installed in {}.", pair.target),
     });

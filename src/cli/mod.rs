@@ -30,7 +30,9 @@ enum Invocation {
     Demo(demo::Flags),
     /// Say what the source and the target lack, and how to fix it; change nothing
     Check(Flags),
-    /// Remove this instance's slot, publication and control schema; keep the tables
+    /// Print the SQL with which a superuser installs our event triggers on the source
+    Triggers(Flags),
+    /// Remove this instance's slot, publications, triggers and control schema; keep the tables
     Uninstall(Flags),
 }
 
@@ -85,6 +87,7 @@ async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
         Invocation::Serve(flags) => serve::run(configure(flags)?).await,
         Invocation::Demo(flags) => demo::run(flags).await,
         Invocation::Check(flags) => check::run(&configure(flags)?.pair).await,
+        Invocation::Triggers(flags) => check::triggers(&configure(flags)?.pair).await,
         Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?.pair).await,
     }
 }

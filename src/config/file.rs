@@ -25,6 +25,7 @@ pub struct File {
     pub listen: Option<String>,
     #[serde(deserialize_with = "text_or_port")]
     pub http: Option<String>,
+    pub location: Option<String>,
     pub state_dir: Option<String>,
     pub tls_cert: Option<String>,
     pub tls_key: Option<String>,

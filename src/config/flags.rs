@@ -19,6 +19,9 @@ pub struct Flags {
     pub tables: Option<String>,
     #[command(flatten)]
     pub addresses: Addresses,
+    /// Names the source in target schemas: SYSABC becomes DG_<NAME>_SYSABC [default: its database]
+    #[arg(long, value_name = "NAME")]
+    pub location: Option<String>,
     /// Where changes wait on disk for a slow table; safe to lose [default: freshgate-state]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<String>,

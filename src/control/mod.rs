@@ -11,11 +11,13 @@ mod lease;
 mod migrations;
 mod records;
 mod store;
+mod versions;
 
 pub use cursor::{Advance, Cursor};
 pub use installation::{DROP_CONTROL_TABLES, Installation};
 pub use records::{ApplyOrder, DEFAULT_SET, Instance, SetRecord, Stored, TableRecord};
 pub use store::{Store, open_writer, save_table};
+pub use versions::{Version, add_version, versions};
 
 use crate::pg::{ConnectError, describe_error};
 

@@ -17,6 +17,9 @@ use crate::pg::Lsn;
 
 pub type WaiterId = u64;
 
+/// Stands for tables that have no id yet.
+const ARRIVING: TableId = TableId(0);
+
 /// A probe's answer. It is valid for reads that arrived before probe number `probe` was sent.
 #[derive(Clone, Copy, Debug)]
 pub struct Fence {
@@ -58,6 +61,8 @@ pub struct Table {
     pub entry: TableEntry,
     /// The generation in which the table was added, enabled or rewritten. Older snapshots lack it.
     pub enabled_in: u64,
+    /// A load put the table this far ahead of the others, which may lack the rest of its transactions.
+    pub whole_from: Lsn,
     hold: Option<Hold>,
 }
 
@@ -67,6 +72,10 @@ pub struct Board {
     /// Why and since when the watermarks are withdrawn.
     pub withdrawn: Option<(String, Instant)>,
     pub captured: Lsn,
+    /// The highest `whole_from` of any table.
+    pub whole_from: Lsn,
+    /// Whether the source may have tables that are about to be added.
+    pub expects_tables: bool,
     capture_lag: Duration,
     /// The tables that can advance and whose watermark is capped, lowest first.
     behind: BTreeSet<(Lsn, TableId)>,
@@ -103,6 +112,8 @@ impl Board {
             tables: BTreeMap::new(),
             withdrawn: Some(("synchronization is starting".into(), Instant::now())),
             captured: Lsn::ZERO,
+            whole_from: Lsn::ZERO,
+            expects_tables: false,
             capture_lag: Duration::ZERO,
             behind: BTreeSet::new(),
             stuck: BTreeSet::new(),
@@ -128,7 +139,8 @@ impl Board {
             let kept = old.as_ref().filter(|old| old.is_enabled());
             let enabled_in = kept.map_or(generation, |old| old.enabled_in);
             let hold = old.as_ref().and_then(|old| old.hold);
-            self.tables.insert(id, Table { entry, enabled_in, hold });
+            let whole_from = old.as_ref().map_or(Lsn::ZERO, |old| old.whole_from);
+            self.tables.insert(id, Table { entry, enabled_in, whole_from, hold });
             self.index(id, true);
         }
         old.map(|old| old.entry)
@@ -141,6 +153,13 @@ impl Board {
         let reached = table.cap().unwrap_or(Lsn::MAX);
         self.index(id, true);
         self.review(Spot::Table(id, Lsn::ZERO)..=Spot::Table(id, reached), None);
+    }
+
+    /// Holds reads of all tables at the commit that made a table which is not registered yet.
+    pub fn set_arrival(&mut self, position: Option<Lsn>) {
+        self.behind.retain(|(_, id)| *id != ARRIVING);
+        self.behind.extend(position.map(|position| (position, ARRIVING)));
+        self.review(Spot::Table(ARRIVING, Lsn::ZERO)..=Spot::Table(ARRIVING, Lsn::MAX), None);
     }
 
     pub fn set_captured(&mut self, position: Lsn, lag: Duration) {
@@ -156,6 +175,10 @@ impl Board {
 
     pub fn forget_fences(&mut self) {
         self.first_valid_probe = self.ticket();
+        // The next fences lie above these, unless the source is another, where they mean nothing.
+        if std::mem::take(&mut self.whole_from) > Lsn::ZERO {
+            self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
+        }
         self.review_all();
     }
 
@@ -219,7 +242,7 @@ impl Board {
 
     /// The tables of `goal` that are not current at `fence`, and why.
     pub fn obstacles(&self, goal: &Goal, fence: Option<Fence>) -> Vec<(TableId, Obstacle)> {
-        let fence = self.valid(fence).map(|fence| fence.position);
+        let fence = self.valid(goal, fence).map(|fence| fence.position);
         let captured = fence.filter(|fence| *fence <= self.captured && self.running);
         let suspects: Vec<TableId> = match (goal, captured) {
             (Goal::Read(Scope::Tables(ids)), _) => ids.to_vec(),
@@ -243,8 +266,19 @@ impl Board {
         suspects.into_iter().filter_map(obstacle).collect()
     }
 
-    fn valid(&self, fence: Option<Fence>) -> Option<Fence> {
-        fence.filter(|fence| fence.probe >= self.first_valid_probe)
+    /// The fence, unless it is forgotten; raised so that the read sees no half of a transaction.
+    fn valid(&self, goal: &Goal, fence: Option<Fence>) -> Option<Fence> {
+        let fence = fence.filter(|fence| fence.probe >= self.first_valid_probe)?;
+        let whole_from = match goal {
+            _ if self.whole_from <= fence.position => return Some(fence),
+            Goal::Read(Scope::Tables(ids)) if ids.len() == 1 => return Some(fence),
+            Goal::Read(Scope::Tables(ids)) => ids
+                .iter()
+                .filter_map(|id| Some(self.tables.get(id)?.whole_from))
+                .fold(Lsn::ZERO, Lsn::max),
+            Goal::Read(Scope::All) | Goal::Snapshot => self.whole_from,
+        };
+        Some(Fence { position: fence.position.max(whole_from), ..fence })
     }
 
     fn index(&mut self, id: TableId, present: bool) {
@@ -270,7 +304,7 @@ impl Board {
     }
 
     fn place(&mut self, id: WaiterId, mut waiter: Waiter) {
-        waiter.fence = self.valid(waiter.fence);
+        waiter.fence = self.valid(&waiter.goal, waiter.fence);
         let verdict = match self.holdup(&waiter) {
             Ok(Some(spot)) => {
                 self.parked.insert((spot, id));
@@ -294,7 +328,8 @@ impl Board {
                 (tables.clone().next().is_some(), tables.any(|(_, t)| t.is_stuck()), lowest)
             }
             Goal::Read(Scope::All) => {
-                (self.enabled > 0, !self.stuck.is_empty(), self.behind.first().copied())
+                let any = self.enabled > 0 || self.expects_tables && self.running;
+                (any, !self.stuck.is_empty(), self.behind.first().copied())
             }
             Goal::Snapshot => {
                 let any = self.running && self.enabled > self.stuck.len();

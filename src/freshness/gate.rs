@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::board::Board;
+use super::snapshot::{Eras, OlderSnapshots};
 use super::wait::WaitMetrics;
 use super::{Hold, Progress, Reader, Stall, TableEntry, TableId, TableState, Wait, deadlock};
 use crate::pg::{Lsn, TableName};
@@ -22,6 +23,7 @@ pub struct Gate {
     board: Mutex<Board>,
     probe_wanted: Notify,
     capture_wanted: Notify,
+    pub(super) eras: Mutex<Eras>,
     pub(super) metrics: WaitMetrics,
 }
 
@@ -48,6 +50,7 @@ impl Gate {
             board: Mutex::new(Board::new()),
             probe_wanted: Notify::new(),
             capture_wanted: Notify::new(),
+            eras: Mutex::default(),
             metrics: WaitMetrics::new(),
         })
     }
@@ -144,13 +147,37 @@ impl Gate {
         self.generation.fetch_add(1, Ordering::SeqCst);
     }
 
-    /// Call before a rewrite of the tables, after which older snapshots do not see their rows.
-    pub fn outdate_snapshots(&self, ids: impl IntoIterator<Item = TableId>) {
+    /// Call before a rewrite of the tables, after which older snapshots do not see their rows. They
+    /// fail their next read of them, and new ones wait until the tables have reached `done_at`.
+    pub fn outdate_snapshots(
+        &self,
+        ids: impl IntoIterator<Item = TableId>,
+        done_at: Lsn,
+    ) -> OlderSnapshots {
         self.with_board(|board| {
             self.catalog_changed();
+            board.whole_from = board.whole_from.max(done_at);
             for id in ids {
                 board.tables.entry(id).and_modify(|table| table.enabled_in = self.generation());
             }
+            self.eras.lock().close()
+        })
+    }
+
+    /// Says that a table which has been loaded may have commits up to `position` whose changes to
+    /// other tables are pending. A read of it and others then waits for those too.
+    pub fn set_whole_from(&self, id: TableId, position: Lsn) {
+        self.with_board(|board| {
+            board.whole_from = board.whole_from.max(position);
+            board.tables.entry(id).and_modify(|table| table.whole_from = position);
+        });
+    }
+
+    /// Says that tables may be added by themselves. With `pending`, one was made by that commit.
+    pub fn expect_tables(&self, pending: Option<Lsn>) {
+        self.with_board(|board| {
+            board.expects_tables = true;
+            board.set_arrival(pending);
         });
     }
 

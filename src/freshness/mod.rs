@@ -22,10 +22,12 @@ mod fence;
 mod gate;
 pub mod probe;
 mod refusal;
+mod snapshot;
 mod table;
 mod wait;
 
 pub use deadlock::Stall;
 pub use gate::{Gate, WaiterStatus};
+pub use snapshot::Snapshot;
 pub use table::{Hold, Progress, Scope, TableEntry, TableId, TableState};
-pub use wait::{Reader, Snapshot, Wait};
+pub use wait::{Reader, Wait};

@@ -60,6 +60,11 @@ impl Refusal {
             format!("Table {} (lag {lag:.3} s): {cause}.", entry.target)
         };
         let mut lines: Vec<String> = named.iter().map(line).collect();
+        if lines.is_empty() {
+            let cause =
+                board.withdrawn.as_ref().map_or("a new table is being added", |(cause, _)| cause);
+            lines.push(format!("The source may have tables that the target lacks: {cause}."));
+        }
         if ids.len() > MAX_TABLES_NAMED {
             lines.push(format!("The same holds for {} more tables.", ids.len() - MAX_TABLES_NAMED));
         }

@@ -1,6 +1,5 @@
 //! One statement's wait.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::board::{Fence, Goal, Verdict, Waiter, WaiterId};
 use super::refusal::{Obstacle, Refusal};
-use super::{Gate, Scope, TableId};
+use super::{Gate, Scope, Snapshot, TableId};
 use crate::pg::Diagnostic;
 
 /// Who is reading.
@@ -34,13 +33,6 @@ pub struct Wait {
     fence: Option<Fence>,
     /// `None` while there has been nothing to wait for.
     ended: Option<(Outcome, Option<Duration>)>,
-}
-
-/// Which tables were current when a REPEATABLE READ or SERIALIZABLE transaction took its snapshot.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    generation: u64,
-    not_current: BTreeMap<TableId, Obstacle>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +88,7 @@ impl Wait {
             return Err(self.refuse(&refusal, false));
         }
         Ok(self.gate.with_board(|board| Snapshot {
+            _era: self.gate.eras.lock().current(),
             generation: self.gate.generation(),
             not_current: board.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
         }))

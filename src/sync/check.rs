@@ -5,16 +5,15 @@ use std::collections::BTreeSet;
 use tokio_postgres::error::SqlState;
 
 use super::error::SyncError;
-use super::schema::Definition;
+use super::schema::{Definition, target_name};
 use super::settings::Pair;
 use super::shared::unreachable;
-use super::source::{self, Origin, candidates, requirements};
+use super::source::{self, Origin, candidates, requirements, triggers};
 use crate::control::Installation;
 use crate::pg::{Diagnostic, Endpoint, Session, TableName, quote_ident};
 
 const TARGET_FACTS: &str = "
     SELECT pg_is_in_recovery() AS is_standby,
-        current_setting('server_encoding') AS encoding,
         has_parameter_privilege('session_replication_role', 'SET') AS may_replay,
         coalesce(has_schema_privilege(to_regnamespace('freshgate'), 'CREATE'),
             has_database_privilege(current_database(), 'CREATE')) AS may_create";
@@ -49,6 +48,9 @@ pub async fn check(pair: &Pair) -> Findings {
     let name = source::name_for(installation.as_ref().map_or("…", |found| &found.id));
     let checked = findings.check_source(source, &name).await;
     findings.note(checked);
+    let has_run = installation.as_ref().is_some_and(|found| found.origin.is_some());
+    let checked = findings.check_triggers(source, has_run.then_some(&name)).await;
+    findings.note(checked);
     if let Some(target) = &target {
         findings.note(requirements::distinct(source, target).await);
     }
@@ -57,6 +59,19 @@ pub async fn check(pair: &Pair) -> Findings {
     let checked = findings.check_tables(pair, source, target.as_ref(), &name, &known).await;
     findings.note(checked);
     findings
+}
+
+/// The SQL with which a superuser of the source installs this instance's event triggers.
+pub async fn trigger_script(pair: &Pair) -> Result<String, Diagnostic> {
+    let target = pair.target.connect("check").await.map_err(unreachable("target", &pair.target))?;
+    let found = Installation::<Origin, Definition>::find(&target).await.map_err(SyncError::from)?;
+    let found = found.filter(|found| found.origin.is_some()).ok_or_else(|| {
+        lack(
+            "Freshgate has not run on this target yet",
+            "Start `freshgate serve` once: the triggers are named after the instance.",
+        )
+    })?;
+    Ok(format!("BEGIN;\n{}COMMIT;", triggers::script(&source::name_for(&found.id))))
 }
 
 impl Findings {
@@ -95,6 +110,28 @@ impl Findings {
         Ok(())
     }
 
+    /// Before the first start there is no `name`, and what counts is whether we could install them.
+    async fn check_triggers(
+        &mut self,
+        source: &Session,
+        name: Option<&String>,
+    ) -> Result<(), SyncError> {
+        let obstacle = triggers::obstacle(source).await?;
+        let missing = match name {
+            Some(name) => triggers::working(source, name).await?.is_none(),
+            None => obstacle.is_some(),
+        };
+        if missing {
+            let warning = lack(triggers::WEAKER, triggers::REMEDY);
+            self.warnings.push(Diagnostic {
+                detail: obstacle
+                    .map(|why| format!("Freshgate does not install them, since {why}.")),
+                ..warning
+            });
+        }
+        Ok(())
+    }
+
     async fn check_target(
         &mut self,
         target: &Session,
@@ -126,13 +163,7 @@ impl Findings {
                 ),
             ));
         }
-        let encoding: &str = facts.get("encoding");
-        if encoding != "UTF8" {
-            self.warnings.push(lack(
-                format!("the target's encoding {encoding} may not hold all of the source's text"),
-                "Create the target database with ENCODING 'UTF8'.",
-            ));
-        }
+        self.problems.extend(requirements::unicode(target).await?);
         Ok(Installation::find(target).await?)
     }
 
@@ -162,7 +193,10 @@ impl Findings {
             if !known.contains(&name) {
                 why = tree.iter().find_map(|part| part.plan(publication, None).err());
                 if let (None, Some(target)) = (&why, target) {
-                    why = unfit_target(target, &pair.target, &name).await?;
+                    why = match target_name(&name, pair.location()) {
+                        Ok(name) => unfit_target(target, &pair.target, &name).await?,
+                        Err(why) => Some(why),
+                    };
                 }
             }
             let is_named =

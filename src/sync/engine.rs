@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::{self, SetOptions, TableOptions};
+use super::admission::TableOptions;
+use super::commands::{self, SetOptions};
 use super::error::SyncError;
 use super::report::Outcome;
 use super::settings::{Pair, Settings};
@@ -122,6 +123,9 @@ impl Engine {
 /// Tries what a run will need, so that a mistake in the set-up stops the start.
 async fn configure(shared: &Shared) -> Result<(), SyncError> {
     let (writer, _) = shared.open_writer("check").await?;
+    if let Some(lack) = requirements::unicode(&writer).await? {
+        return Err(lack.into());
+    }
     let source = shared.connect_source("check").await?;
     requirements::distinct(&source, &writer).await?;
     commands::add_configured(shared).await

@@ -36,6 +36,10 @@ pub enum SyncError {
     /// The stream cannot bring the table up to date.
     #[error("{0}")]
     NeedsLoad(String),
+    #[error("its partitions or heirs have changed")]
+    Regrouped,
+    #[error("it was a part of another table, and was dropped on the source")]
+    PartDropped,
     /// What was asked cannot be done as things are.
     #[error("{}{}", .0.message, .0.hint.as_ref().map(|hint| format!(". {hint}")).unwrap_or_default())]
     Refused(Box<Diagnostic>),
@@ -69,6 +73,10 @@ pub enum Remedy {
     /// Merging may be to blame: try once more, the careful way.
     RetryCarefully,
     Reload,
+    /// Load a parent, which sorts out its children.
+    Regroup,
+    /// Drop the target table and its record.
+    Forget,
     /// Put the table in Error.
     GiveUp,
 }
@@ -76,6 +84,10 @@ pub enum Remedy {
 impl SyncError {
     pub fn refused(code: SqlState, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Diagnostic::new(code, message).with_hint(hint).into()
+    }
+
+    pub fn code(&self) -> Option<&SqlState> {
+        if let Self::Query(error) = self { error.code() } else { None }
     }
 
     pub fn remedy(&self) -> Remedy {
@@ -90,6 +102,8 @@ impl SyncError {
             Self::NoTarget | Self::Superseded => Remedy::Restart,
             Self::RowMissing(_) => Remedy::RetryCarefully,
             Self::NeedsLoad(_) => Remedy::Reload,
+            Self::Regrouped => Remedy::Regroup,
+            Self::PartDropped => Remedy::Forget,
             Self::Refused(_) => Remedy::GiveUp,
         }
     }
@@ -102,6 +116,8 @@ fn remedy_for(code: &SqlState) -> Remedy {
         ("40" | "53" | "57" | "58", _) | (_, "55P03" | "55006") => Remedy::Retry,
         // A unique or exclusion violation, or a plan made before a user's DDL on the target.
         (_, "23505" | "23P01" | "42804") => Remedy::RetryCarefully,
+        // An enum label that was added in the same transaction.
+        (_, "55P04") => Remedy::Reload,
         _ => Remedy::GiveUp,
     }
 }
@@ -109,7 +125,10 @@ fn remedy_for(code: &SqlState) -> Remedy {
 /// The message of a data exception quotes the offending value, which must not reach a log.
 fn without_values(error: &tokio_postgres::Error) -> String {
     let message = describe_error(error);
-    let is_data_exception = error.code().is_some_and(|code| code.code().starts_with("22"));
+    let is_data_exception = error.code().is_some_and(|code| {
+        // These two quote encodings, and show only the bytes that cannot be converted.
+        code.code().starts_with("22") && !matches!(code.code(), "22021" | "22P05")
+    });
     let quotes = ['"', '«', '»'];
     match (message.find(quotes), message.rsplit_once(quotes)) {
         (Some(first), Some((_, rest))) if is_data_exception => {

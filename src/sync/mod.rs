@@ -5,12 +5,14 @@
 //! the stream cannot supply. [`state`] ties these together and tells the gate; [`supervisor`] starts
 //! them all over when a connection is lost.
 
+mod admission;
 mod apply;
 mod capture;
 mod check;
 mod commands;
 mod engine;
 mod error;
+mod history;
 mod load;
 mod registry;
 mod report;
@@ -27,12 +29,12 @@ mod upkeep;
 mod verify;
 
 pub use crate::control::ApplyOrder;
-pub use check::check;
-pub use commands::{SetOptions, TableOptions};
+pub use admission::TableOptions;
+pub use check::{check, trigger_script};
+pub use commands::SetOptions;
 pub use engine::Engine;
-pub use report::{
-    LoadProgress, Outcome, Problem, SetState, SetStatus, SourceTable, Status, TableStatus,
-};
+pub use history::ColumnHistory;
+pub use report::{Outcome, Problem, SetState, SetStatus, SourceTable, Status, TableStatus};
 pub use settings::{Pair, Settings};
 pub use uninstall::uninstall;
 pub use verify::{Difference, Verification};

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio_util::sync::CancellationToken;
 
 use super::apply::backlog::BatchId;
-use super::schema::Definition;
+use super::schema::{Definition, Shape};
 use super::source::Origin;
 use crate::control::{Instance, SetRecord, Stored, TableRecord};
 use crate::freshness::{TableEntry, TableId, TableState};
@@ -85,7 +85,10 @@ impl Table {
     }
 
     pub fn waiting_for(&self) -> Option<String> {
-        let lock = |pid| format!("waiting for a lock on the target that process {pid} holds");
+        let lock = |pid| match pid {
+            0 => "waiting for a lock on the target that a prepared transaction holds".to_owned(),
+            pid => format!("waiting for a lock on the target that process {pid} holds"),
+        };
         self.blocked_by.map(lock).or_else(|| self.note.clone()).filter(|_| self.is_enabled())
     }
 }
@@ -141,14 +144,34 @@ impl Registry {
 
     /// `ids` and their synchronized partitions and heirs, parents first.
     pub fn with_descendants(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
-        let mut found = self
-            .closure(ids, |definition| definition.shape.children.iter().map(|c| c.oid).collect());
+        let mut found = self.closure(ids, |table| {
+            table.record.definition.shape.children.iter().map(|c| c.oid).collect()
+        });
         found.sort_by_cached_key(|id| self.with_ancestors([*id]).len());
         found
     }
 
+    /// A table's stored shape may name a parent that has detached it since. A parent's may lack a
+    /// new child, which is then still Loading.
     pub fn with_ancestors(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
-        self.closure(ids, |definition| definition.shape.parents.clone())
+        self.closure(ids, |table| {
+            let shape = &table.record.definition.shape;
+            let lists_it = |parent: &Table| {
+                parent.record.definition.shape.children.iter().any(|child| child.oid == shape.oid)
+            };
+            let is_parent = |oid: &u32| {
+                table.record.state == TableState::Loading
+                    || self.by_source(*oid).is_some_and(|(_, parent)| lists_it(parent))
+            };
+            shape.parents.iter().copied().filter(is_parent).collect()
+        })
+    }
+
+    pub fn has_enabled_parent(&self, shape: &Shape) -> bool {
+        shape
+            .parents
+            .iter()
+            .any(|oid| self.by_source(*oid).is_some_and(|(_, parent)| parent.is_enabled()))
     }
 
     /// The tree of partitions or heirs that a table is in, parents first.
@@ -172,12 +195,12 @@ impl Registry {
     fn closure(
         &self,
         ids: impl IntoIterator<Item = TableId>,
-        kin: impl Fn(&Definition) -> Vec<u32>,
+        kin: impl Fn(&Table) -> Vec<u32>,
     ) -> Vec<TableId> {
         let (mut found, mut next) = (BTreeSet::new(), Vec::from_iter(ids));
         while let Some(id) = next.pop() {
             if let Some(table) = self.tables.get(&id).filter(|_| found.insert(id)) {
-                let relatives = kin(&table.record.definition).into_iter();
+                let relatives = kin(table).into_iter();
                 next.extend(relatives.filter_map(|oid| Some(self.by_source(oid)?.0)));
             }
         }

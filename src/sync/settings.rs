@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::pg::{Endpoint, TablePattern};
+use crate::pg::{Endpoint, TableName, TablePattern};
 
 /// What to keep in step.
 #[derive(Clone, Debug)]
@@ -14,8 +14,21 @@ pub struct Pair {
     pub target: Endpoint,
     /// Tables that belong in the set `default`.
     pub tables: Vec<TablePattern>,
+    /// Goes into the target names of `SYS…` schemas. By default, the source database's name.
+    pub location: Option<String>,
     /// Where the spool goes. Nothing in it outlives the process.
     pub state_dir: PathBuf,
+}
+
+impl Pair {
+    /// Whether a source table belongs in the set `default`.
+    pub fn wants(&self, table: &TableName) -> bool {
+        self.tables.iter().any(|pattern| pattern.matches(table))
+    }
+
+    pub fn location(&self) -> &str {
+        self.location.as_deref().unwrap_or(self.source.dbname())
+    }
 }
 
 /// The `[sync]` section.
@@ -30,12 +43,21 @@ pub struct Settings {
     pub readers_per_load: NonZeroUsize,
     /// Changes that wait in memory. The rest wait in the spool.
     pub queue_megabytes: NonZeroU32,
-    /// Past this size of the spool, the table with the most in it goes to Error.
+    /// Past this size of the spool, the table that is furthest behind goes to Error.
     pub max_spool_megabytes: NonZeroU32,
     /// A table that keeps the source from releasing this much WAL goes to Error.
     pub max_retained_wal_megabytes: NonZeroU32,
     /// How long one attempt at DDL, on either server, waits for a lock.
     pub lock_timeout_milliseconds: NonZeroU32,
+    /// Whether event triggers are put on the source when its slot is made, if our role may.
+    pub install_triggers: bool,
+    /// Whether a schema change that the stream cannot carry reloads the table, or puts it in Error.
+    pub auto_reload: bool,
+    /// Whether character columns are widened even if converting to Unicode cannot lengthen a value.
+    pub widen_columns: bool,
+    /// A widened column of more than 10 characters gets at least this many times its width.
+    #[serde(deserialize_with = "factor")]
+    pub widening_factor: f64,
 }
 
 impl Default for Settings {
@@ -50,8 +72,26 @@ impl Default for Settings {
             max_spool_megabytes: amount(16 * 1024),
             max_retained_wal_megabytes: amount(16 * 1024),
             lock_timeout_milliseconds: amount(200),
+            install_triggers: true,
+            auto_reload: true,
+            widen_columns: false,
+            widening_factor: 2.0,
         }
     }
+}
+
+impl Settings {
+    /// How columns are widened for a source of this encoding, if they are. In EUC_JIS_2004, one
+    /// character can become two.
+    pub fn widening_for(&self, encoding: &str) -> Option<f64> {
+        (self.widen_columns || encoding == "EUC_JIS_2004").then_some(self.widening_factor)
+    }
+}
+
+fn factor<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let factor =
+        Some(f64::deserialize(deserializer)?).filter(|factor| (1.0..=100.0).contains(factor));
+    factor.ok_or_else(|| serde::de::Error::custom("expected a number from 1 to 100"))
 }
 
 pub fn bytes(megabytes: NonZeroU32) -> u64 {

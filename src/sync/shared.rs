@@ -14,11 +14,12 @@ use tokio_postgres::error::SqlState;
 use super::apply::watchdog::Watchlist;
 use super::error::SyncError;
 use super::registry::Registry;
-use super::schema::Ddl;
+use super::schema::{Ddl, Kind};
 use super::settings::{Pair, Settings, bytes};
+use super::source::Origin;
 use super::spool::Spool;
 use super::state::State;
-use crate::control::{self, ControlError, Store};
+use crate::control::{self, ControlError, Instance, Store};
 use crate::freshness::{Gate, TableId, TableState};
 use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, quote_ident};
 
@@ -71,6 +72,7 @@ impl Shared {
             Arc::clone(&gate),
             Arc::clone(&spool),
             Registry::new(store.read_back().await?),
+            &pair.tables,
         );
         let (watchlist, commands) = Default::default();
         let (store, state) = (Some(store).into(), state.into());
@@ -131,6 +133,21 @@ impl Shared {
         self.store.lock().await.as_ref().map(|_| look(self)).ok_or(SyncError::NoTarget)
     }
 
+    /// Stores a change to the instance's record.
+    pub async fn save_instance(
+        &self,
+        change: impl FnOnce(&mut Instance<Origin>),
+    ) -> Result<(), SyncError> {
+        self.with_store(async |store| {
+            let mut instance = self.state().registry.instance.clone();
+            change(&mut instance);
+            store.save_instance(&instance).await?;
+            self.state().registry.instance = instance;
+            Ok(())
+        })
+        .await
+    }
+
     pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<(), SyncError> {
         self.reset_chosen(|_| ids.to_vec(), reset).await
     }
@@ -141,10 +158,46 @@ impl Shared {
             .await
     }
 
-    /// Has tables loaded again that the stream cannot bring up to date.
+    /// Has tables loaded again that the stream cannot bring up to date, if that is allowed.
     pub async fn reload_or_fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
-        tracing::info!(tables = ?self.names(claims.iter().map(|(id, _)| *id)), ?cause, "reloading");
-        self.reset_chosen(|registry| current(registry, claims), Reset::Load { must_copy: true })
+        let keeps_rows = |(id, _): &Claim| {
+            self.state()
+                .registry
+                .tables
+                .get(id)
+                .is_some_and(|table| table.record.definition.keeps_rows)
+        };
+        if !self.settings.auto_reload {
+            return self
+                .fail(claims, &format!("it needs a reload, and auto_reload is off: {cause}"))
+                .await;
+        }
+        let (kept, others): (Vec<Claim>, Vec<Claim>) = claims.iter().copied().partition(keeps_rows);
+        self.fail(
+            &kept,
+            &format!("it needs a reload, which would replace rows that were never copied: {cause}"),
+        )
+        .await?;
+        if !others.is_empty() {
+            tracing::info!(tables = ?self.names(others.iter().map(|(id, _)| *id)), ?cause, "reloading");
+        }
+        self.reset_chosen(|registry| current(registry, &others), Reset::Load { must_copy: true })
+            .await
+    }
+
+    /// Has parents loaded again whose children have changed. A partitioned one has no rows to copy.
+    pub async fn regroup(&self, claims: &[Claim]) -> Result<(), SyncError> {
+        let has_rows = |(id, _): &Claim| {
+            self.state()
+                .registry
+                .tables
+                .get(id)
+                .is_some_and(|table| table.record.definition.shape.kind == Kind::Table)
+        };
+        let (with_rows, without): (Vec<Claim>, Vec<Claim>) =
+            claims.iter().copied().partition(has_rows);
+        self.reload_or_fail(&with_rows, &SyncError::Regrouped.to_string()).await?;
+        self.reset_chosen(|registry| current(registry, &without), Reset::Load { must_copy: true })
             .await
     }
 
@@ -218,7 +271,10 @@ impl Shared {
         };
         self.with_store(async |store| {
             let ids = choose(&self.state().registry);
-            if let Some(cause) = error.filter(|_| !ids.is_empty()) {
+            if ids.is_empty() {
+                return Ok(());
+            }
+            if let Some(cause) = error {
                 tracing::error!(tables = ?self.names(ids.iter().copied()), ?cause, "in Error until RELOAD TABLE");
             }
             // Memory first: that stops a lane whose transaction would block the write.

@@ -2,25 +2,32 @@
 //! in the order that keeps reads safe: what holds a table back first, what lets it go last.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tokio::sync::Notify;
+use tokio_postgres::error::SqlState;
 
+use super::admission::arrivals::Arrivals;
 use super::apply::backlog::{Backlog, BatchId, Track};
 use super::capture::Transaction;
+use super::error::SyncError;
 use super::registry::{CatchUp, Registry, Table};
-use super::schema::Definition;
-use super::spool::{OpenPart, Spool};
+use super::schema::{ARRIVALS, Definition};
+use super::spool::{OpenPart, Part, Spool};
 use crate::control::{ApplyOrder, Cursor};
 use crate::freshness::{Gate, TableId, TableState};
-use crate::pg::Lsn;
+use crate::pg::{Lsn, TableName, TablePattern};
 
 pub struct State {
     gate: Arc<Gate>,
     pub registry: Registry,
     pub backlog: Backlog,
+    pub arrivals: Arrivals,
+    /// Whether our event triggers are in place on the source. `None` until that is known.
+    pub has_triggers: Option<bool>,
     /// Why nothing is being captured. The watermarks are withdrawn while this is set.
     pub interruption: Option<String>,
     pub spool_fault: Option<String>,
@@ -28,6 +35,7 @@ pub struct State {
     /// The source's encoding, unless it is UTF-8.
     pub source_encoding: Option<String>,
     pub retained_wal_bytes: u64,
+    pub loads_done: u64,
     /// For each table, those that a foreign key on the target ties it to.
     pub links: HashMap<TableId, Vec<TableId>>,
     blocked: BTreeSet<TableId>,
@@ -37,9 +45,23 @@ pub struct State {
     pub changed: Arc<Notify>,
 }
 
+/// Shares of one transaction that become visible together.
+struct Group<'a> {
+    /// `None` for a table that is on its own.
+    set: Option<&'a str>,
+    shares: Vec<(TableId, OpenPart)>,
+}
+
 impl State {
-    pub fn new(gate: Arc<Gate>, spool: Arc<Spool>, registry: Registry) -> Self {
+    pub fn new(
+        gate: Arc<Gate>,
+        spool: Arc<Spool>,
+        registry: Registry,
+        wanted: &[TablePattern],
+    ) -> Self {
         let state = Self {
+            arrivals: Arrivals::new(Arc::clone(&gate), wanted),
+            has_triggers: None,
             gate,
             registry,
             backlog: Backlog::new(spool),
@@ -48,6 +70,7 @@ impl State {
             captured: Lsn::ZERO,
             source_encoding: None,
             retained_wal_bytes: 0,
+            loads_done: 0,
             links: HashMap::default(),
             blocked: BTreeSet::new(),
             batch_ready: Arc::default(),
@@ -79,19 +102,29 @@ impl State {
 
     /// Ends an interruption: every Active table has all commits below `start`.
     pub fn resume(&mut self, start: Lsn) {
-        self.interruption = None;
-        self.queue(Vec::new(), start, Duration::ZERO);
+        (self.interruption, self.captured) = (None, start);
+        self.gate.set_captured(start, Duration::ZERO);
     }
 
     /// Queues transactions, which are all that commit below `captured`.
-    pub fn queue(&mut self, transactions: Vec<Transaction>, captured: Lsn, lag: Duration) {
+    pub fn queue(
+        &mut self,
+        transactions: Vec<Transaction>,
+        captured: Lsn,
+        lag: Duration,
+    ) -> io::Result<()> {
         if self.interruption.is_some() {
-            return;
+            return Ok(());
         }
         let now = Instant::now();
         let (since, mut holds) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
-        for Transaction { commit, aborted, shares } in transactions {
-            let mut groups: Vec<(Option<&str>, Vec<(TableId, OpenPart)>)> = Vec::new();
+        for Transaction { commit, aborted, mut shares } in transactions {
+            if let Some(notices) = shares.remove(&ARRIVALS) {
+                let mut part = Part::new(self.backlog.spool());
+                part.append(commit.start, &aborted, notices);
+                self.arrivals.hear(part.entries(Lsn::ZERO), &self.registry)?;
+            }
+            let mut groups: Vec<Group<'_>> = Vec::new();
             for (oid, share) in shares {
                 let wanted = |(_, table): &(TableId, &Table)| {
                     table.is_enabled() && table.record.cursor.position <= commit.start
@@ -100,12 +133,12 @@ impl State {
                     continue;
                 };
                 let set = (!table.is_alone()).then_some(&*table.record.set);
-                match groups.iter_mut().find(|(other, _)| set.is_some() && *other == set) {
-                    Some((_, shares)) => shares.push((id, share)),
-                    None => groups.push((set, vec![(id, share)])),
+                match groups.iter_mut().find(|group| set.is_some() && group.set == set) {
+                    Some(group) => group.shares.push((id, share)),
+                    None => groups.push(Group { set, shares: vec![(id, share)] }),
                 }
             }
-            for (set, shares) in groups {
+            for Group { set, shares } in groups {
                 let tracks = self.tracks(set, shares.iter().map(|(id, _)| *id));
                 self.backlog.push((&commit, &aborted, since), shares, &tracks, |id, hold| {
                     holds.push((id, Some(hold)))
@@ -118,6 +151,7 @@ impl State {
         }
         self.captured = captured;
         self.gate.set_captured(captured, lag);
+        Ok(())
     }
 
     /// A batch is durable on the target.
@@ -153,6 +187,7 @@ impl State {
     /// A load is durable on the target. Publish the table afterwards.
     pub fn loaded(&mut self, id: TableId, cursor: Cursor) {
         let through = self.backlog.batches_of(id).next_back();
+        self.loads_done += 1;
         let table = self.registry.tables.get_mut(&id);
         let Some(table) = table.filter(|table| table.record.cursor.epoch == cursor.epoch) else {
             return;
@@ -235,16 +270,37 @@ impl State {
     /// The position below which no table needs the stream again.
     pub fn releasable(&self) -> Lsn {
         let holds = self.backlog.tables().filter_map(|id| self.backlog.hold(id));
-        holds.map(|hold| hold.position).fold(self.captured, Lsn::min)
+        holds.map(|hold| hold.position).chain(self.arrivals.oldest()).fold(self.captured, Lsn::min)
     }
 
-    /// The queued bytes of each table, by its OID on the source.
-    pub fn queued_bytes_by_source(&self) -> BTreeMap<u32, u64> {
-        let size = |id: TableId| {
-            let oid = self.registry.tables.get(&id)?.record.definition.shape.oid;
-            Some((oid, self.backlog.queued(id).map(|queued| queued.part.bytes()).sum()))
+    /// Fails if a synchronized table that is not among `except` has this name on the target. With
+    /// `ddl_below`, the failure is a passing one while that table may be about to give the name up.
+    pub fn check_name(
+        &self,
+        name: &TableName,
+        ddl_below: Option<Lsn>,
+        except: &[TableId],
+    ) -> Result<(), SyncError> {
+        let owner = self
+            .gate
+            .tables_named(&name.name)
+            .into_iter()
+            .find(|(other, id)| other == name && !except.contains(id));
+        let Some((_, owner)) = owner else {
+            let is_ours = name.schema == "freshgate" && name.name.starts_with("sync_");
+            return if is_ours { Err(name_is_taken(name)) } else { Ok(()) };
         };
-        self.backlog.tables().filter_map(size).collect()
+        let is_loading = self
+            .registry
+            .tables
+            .get(&owner)
+            .is_some_and(|table| table.record.state == TableState::Loading);
+        match ddl_below {
+            Some(position) if is_loading || self.backlog.has_ddl_below(owner, position) => Err(
+                SyncError::Later(format!("another table still has the name {name} on the target")),
+            ),
+            _ => Err(name_is_taken(name)),
+        }
     }
 
     fn publish_all(&self) {
@@ -252,7 +308,6 @@ impl State {
         self.publish(self.registry.tables.keys().copied());
     }
 
-    /// `set` is `None` for a table that is on its own.
     fn tracks(
         &self,
         set: Option<&str>,
@@ -286,5 +341,17 @@ impl State {
             }
             _ => None,
         };
+        if table.catch_up.is_none() {
+            self.gate.set_whole_from(id, table.record.cursor.position.max(self.captured));
+        }
     }
+}
+
+pub fn name_is_taken(name: &TableName) -> SyncError {
+    let message = format!("the target table {name} is taken by another synchronized table");
+    SyncError::refused(
+        SqlState::DUPLICATE_TABLE,
+        message,
+        "Choose another: ADD TABLE … WITH (target = 's.t').",
+    )
 }

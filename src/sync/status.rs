@@ -8,6 +8,7 @@ use super::error::SyncError;
 use super::registry::Table;
 use super::report::{LoadProgress, Problem, SetState, SetStatus, SourceTable, Status, TableStatus};
 use super::source::candidates::{self, Candidate};
+use super::source::triggers;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
@@ -95,7 +96,12 @@ impl Engine {
                 table: Some(table.source),
             })
         });
-        interruption.into_iter().chain(broken).collect()
+        let uncovered = (self.shared.state().has_triggers == Some(false)).then(|| Problem {
+            table: None,
+            cause: triggers::WEAKER.into(),
+            remedy: triggers::REMEDY.into(),
+        });
+        interruption.into_iter().chain(uncovered).chain(broken).collect()
     }
 
     /// `like` is looked for in `schema.table`, in any case. `%` and `_` are as in SQL.

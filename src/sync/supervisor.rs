@@ -18,7 +18,7 @@ use super::commands::add_configured;
 use super::error::SyncError;
 use super::shared::{Shared, backoff};
 use super::upkeep::Upkeep;
-use super::{apply, load, source};
+use super::{admission, apply, load, source};
 use crate::freshness::probe::Prober;
 
 /// A run that lasted this long was not part of a series of failures.
@@ -72,7 +72,13 @@ impl Supervisor {
 
     async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible, SyncError> {
         if !self.configured {
-            add_configured(shared).await?;
+            // We are serving by now, and the other tables should not pay for a mistake in the list.
+            match add_configured(shared).await {
+                Err(SyncError::Refused(why)) => {
+                    tracing::error!(cause = ?why.to_string(), "--tables was not added")
+                }
+                added => added?,
+            }
             self.configured = true;
         }
         let link = source::attach(shared).await?;
@@ -80,19 +86,20 @@ impl Supervisor {
             Prober::connect(Arc::clone(&shared.gate), &shared.pair.source, link.premise.clone())
                 .await?;
         let (acknowledged, to_report) = watch::channel(link.start);
-        let mut upkeep =
+        let upkeep =
             Upkeep::new(Arc::clone(shared), link.session, link.premise, acknowledged).await?;
-        // What changed while we were away must be known before any read passes.
-        upkeep.inspect().await?;
 
         self.stale = true;
         shared.state().resume(link.start);
         tracing::info!(from = %link.start, "streaming changes");
-        self.tasks.spawn(Capture::new(Arc::clone(shared), link.stream, link.start).run(to_report));
+        self.tasks.spawn(
+            Capture::new(Arc::clone(shared), link.stream, link.start, link.notices).run(to_report),
+        );
         self.tasks.spawn(async { Err(prober.run().await.into()) });
         self.tasks.spawn(apply::run(Arc::clone(shared)));
         self.tasks.spawn(apply::watchdog::run(Arc::clone(shared)));
         self.tasks.spawn(load::run(Arc::clone(shared)));
+        self.tasks.spawn(admission::arrivals::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
         let ended = self.tasks.join_next().await.expect("tasks were just spawned");
         ended.map_err(io::Error::other)?

@@ -9,9 +9,9 @@ use super::error::SyncError;
 use super::schema::Definition;
 use super::settings::Pair;
 use super::shared::{backoff, unreachable};
-use super::source::{self, DATABASE, Origin};
+use super::source::{self, DATABASE, Origin, triggers};
 use crate::control::{DROP_CONTROL_TABLES, Installation};
-use crate::pg::{Diagnostic, Session};
+use crate::pg::{Diagnostic, Session, describe_error};
 
 /// About three seconds, for the sender of a process that has just ended to let go of the slot.
 const SLOT_ATTEMPTS: u32 = 7;
@@ -43,7 +43,18 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>, SyncError> {
         ));
     }
     drop_slot(&source, &name).await?;
-    source.batch_execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}")).await?;
+    let removal =
+        format!("{}; DROP PUBLICATION IF EXISTS {name}, {name}_notices", triggers::removal(&name));
+    source.batch_execute(&format!("{LOCK_TIMEOUT}; {removal}")).await.map_err(
+        |error| match error.code() {
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => SyncError::refused(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("the slot is dropped, but not the rest: {}", describe_error(&error)),
+                format!("On the source, have a superuser run: {removal}; then uninstall again."),
+            ),
+            _ => error.into(),
+        },
+    )?;
     target.batch_execute(LOCK_TIMEOUT).await?;
     installation.remove(&target).await?;
     Ok(Some(name))

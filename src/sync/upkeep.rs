@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
+use super::admission::arrivals;
 use super::error::SyncError;
-use super::schema::Kind;
 use super::settings::bytes;
 use super::shared::{Claim, Shared};
-use super::source::{publication, requirements};
+use super::source::{comparison, publication, requirements};
 use crate::freshness::probe::{Premise, ProbeError};
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
@@ -19,7 +19,8 @@ use crate::pg::{Lsn, Session};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// After an inspection, the next waits this many times as long as it took. That bounds its cost,
 /// however many tables there are.
-const INSPECTION_REST_FACTOR: u32 = 100;
+const INSPECTION_REST_FACTOR: u32 = 20;
+const MAX_REST: Duration = Duration::from_secs(30);
 
 const TARGET_FACTS: &str = "SELECT
     ARRAY(SELECT unnest($1::oid[]) EXCEPT SELECT oid FROM pg_class WHERE oid = ANY ($1)),
@@ -34,15 +35,8 @@ pub struct Upkeep {
     acknowledged: watch::Sender<Lsn>,
 }
 
-/// An Active table, as it was before the servers were asked about it.
-struct Seen {
-    claim: Claim,
-    source_oid: u32,
-    target_oid: u32,
-    membership: Option<u32>,
-}
-
 impl Upkeep {
+    /// Looks at the target and for new tables once, before any read passes.
     pub async fn new(
         shared: Arc<Shared>,
         source: Session,
@@ -50,7 +44,10 @@ impl Upkeep {
         acknowledged: watch::Sender<Lsn>,
     ) -> Result<Self, SyncError> {
         let target = shared.connect_target("upkeep").await?;
-        Ok(Self { shared, source, target, premise, acknowledged })
+        let upkeep = Self { shared, source, target, premise, acknowledged };
+        upkeep.inspect_target().await?;
+        arrivals::look(&upkeep.shared, &upkeep.source, true).await?;
+        Ok(upkeep)
     }
 
     pub async fn run(self) -> Result<Infallible, SyncError> {
@@ -60,43 +57,27 @@ impl Upkeep {
         }
     }
 
-    /// Compares the Active tables with the publication and with the target's catalog.
-    pub async fn inspect(&self) -> Result<(), SyncError> {
-        let seen = self.active_tables();
-        self.inspect_target(&seen).await?;
-        let name = self.shared.source_name();
-        let members = publication::members(&self.source, &name, None).await?;
-        let (mut missed, mut keyless) = (Vec::new(), Vec::new());
-        for table in seen.iter().filter(|table| table.membership.is_some()) {
-            match members
-                .get(&table.source_oid)
-                .filter(|member| Some(member.oid) == table.membership)
-            {
-                None => missed.push(table.claim),
-                Some(member) if !member.has_identity => keyless.push(table.claim),
-                Some(_) => {}
-            }
-        }
-        if !missed.is_empty() {
-            self.shared
-                .fail(&missed, "it was dropped on the source, or taken out of our publication")
-                .await?;
-        }
-        if !keyless.is_empty() {
-            self.shared.reload_or_fail(&keyless, "its key was dropped on the source").await?;
-        }
-        Ok(())
-    }
-
     async fn keep_inspecting(&self) -> Result<Infallible, SyncError> {
-        let mut took = Duration::ZERO;
+        let (mut rest, mut compared) = (INTERVAL, String::new());
         loop {
-            tokio::time::sleep(INTERVAL.max(took * INSPECTION_REST_FACTOR)).await;
+            tokio::time::sleep(rest).await;
             let began = Instant::now();
-            self.inspect().await?;
-            took = began.elapsed().min(INTERVAL / 10);
-            let _no_commands = self.shared.commands.lock().await;
-            publication::prune(&self.shared, &self.source).await?;
+            self.inspect_target().await?;
+            if self.shared.state().has_triggers != Some(true) {
+                // A table that has just been loaded may be of an older catalog than the last compared.
+                let version: String =
+                    self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
+                let version = format!("{version} {}", self.shared.state().loads_done);
+                if version != compared {
+                    comparison::compare(&self.shared, &self.source).await?;
+                    arrivals::look(&self.shared, &self.source, true).await?;
+                    compared = version;
+                }
+            }
+            rest = (began.elapsed() * INSPECTION_REST_FACTOR).clamp(INTERVAL, MAX_REST);
+            if let Ok(_no_commands) = self.shared.commands.try_lock() {
+                publication::prune(&self.shared, &self.source).await?;
+            }
         }
     }
 
@@ -172,28 +153,16 @@ impl Upkeep {
         self.shared.fail(&lagging, &cause).await
     }
 
-    fn active_tables(&self) -> Vec<Seen> {
-        let state = self.shared.state();
-        let active = state
-            .registry
-            .tables
-            .iter()
-            .filter(|(_, table)| table.record.state == TableState::Active);
-        let seen = active.map(|(id, table)| {
-            let definition = &table.record.definition;
-            Seen {
-                claim: (*id, table.record.cursor.epoch),
-                source_oid: definition.shape.oid,
-                target_oid: table.record.target_oid,
-                membership: definition.membership.filter(|_| definition.shape.kind == Kind::Table),
-            }
-        });
-        seen.collect()
-    }
-
-    async fn inspect_target(&self, seen: &[Seen]) -> Result<(), SyncError> {
-        let by_oid: HashMap<u32, Claim> =
-            seen.iter().map(|table| (table.target_oid, table.claim)).collect();
+    /// Finds target tables that were dropped, and the foreign keys between the others.
+    async fn inspect_target(&self) -> Result<(), SyncError> {
+        let by_oid: HashMap<u32, Claim> = {
+            let tables = &self.shared.state().registry.tables;
+            let active =
+                tables.iter().filter(|(_, table)| table.record.state == TableState::Active);
+            active
+                .map(|(id, table)| (table.record.target_oid, (*id, table.record.cursor.epoch)))
+                .collect()
+        };
         let row = self.target.query_one(TARGET_FACTS, &[&Vec::from_iter(by_oid.keys())]).await?;
         let (dropped, children, parents): (Vec<u32>, Vec<u32>, Vec<u32>) =
             (row.get(0), row.get(1), row.get(2));

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{ToSql, Type};
 
 use super::Engine;
 use super::commands::select;
@@ -244,15 +244,29 @@ impl Comparison<'_> {
                 ARRAY[{}]::text[] AS parts, concat(xmin, ctid) AS version
             FROM ONLY {} {filter} ORDER BY 1, 2",
             self.key(),
-            self.definition.shape.carried_list(),
+            self.comparable(self.definition.shape.carried()),
             parts.join(", "),
             table.sql(),
         )
     }
 
     fn key(&self) -> String {
-        let columns: Vec<_> = self.definition.key.columns.iter().map(|c| quote_ident(c)).collect();
-        format!("convert_to(ROW({})::text, 'UTF8')", columns.join(", "))
+        let Definition { shape, key, .. } = &*self.definition;
+        let columns = key.columns.iter().filter_map(|name| shape.column(name));
+        format!("convert_to(ROW({})::text, 'UTF8')", self.comparable(columns))
+    }
+
+    /// A widened `char(n)` has more padding on the target, so it is compared without any.
+    fn comparable<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> String {
+        let cast = |column: &Column| match Type::from_oid(column.type_oid) {
+            Some(Type::BPCHAR) if self.definition.widening_factor.is_some() => "::text",
+            Some(Type::BPCHAR_ARRAY) if self.definition.widening_factor.is_some() => "::text[]",
+            _ => "",
+        };
+        columns
+            .map(|column| quote_ident(&column.name) + cast(column))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// The key's columns that `= ANY` can look up, which spares a scan for each round.

@@ -98,6 +98,10 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
         let like = words.eat("LIKE").then(|| words.string()).transpose()?;
         return Ok(Command::ShowSourceTables { like });
     }
+    if words.eat("SCHEMA") {
+        words.expect("HISTORY")?;
+        return Ok(Command::ShowSchemaHistory(words.pattern()?));
+    }
     let listings = [
         ("STATUS", Command::ShowStatus),
         ("SETS", Command::ShowSets),
@@ -107,7 +111,7 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
         ("HELP", Command::ShowHelp),
     ];
     let found = listings.into_iter().find(|(word, _)| words.eat(word));
-    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, WAITERS, PROBLEMS or HELP";
+    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, WAITERS, PROBLEMS, SCHEMA HISTORY or HELP";
     found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
 }
 

@@ -113,6 +113,7 @@ impl Stage {
             source: endpoint(&self.source),
             target: endpoint(&self.target),
             tables: vec!["public.*".parse().expect("our own pattern is valid")],
+            location: None,
             state_dir: self.state.path().to_owned(),
         }
     }

@@ -38,3 +38,12 @@ CREATE TABLE freshgate.sync_positions (
     -- The table has all commits below this position.
     position pg_lsn NOT NULL DEFAULT '0/0'
 ) WITH (fillfactor = 20);
+
+CREATE TABLE freshgate.sync_versions (
+    id         integer REFERENCES freshgate.sync_tables ON DELETE CASCADE,
+    version    integer,
+    position   pg_lsn NOT NULL,
+    changed_at timestamptz NOT NULL,
+    structure  jsonb NOT NULL,
+    PRIMARY KEY (id, version)
+);

@@ -49,6 +49,7 @@ pub struct Batch {
     pub attempts: u32,
     tracks: BTreeSet<Track>,
     bytes: u64,
+    has_notices: bool,
     /// Stops the lane that has it.
     running: Option<CancellationToken>,
     not_before: Option<Instant>,
@@ -70,22 +71,30 @@ impl Backlog {
         Self { spool, batches, tracks, ready, running, newest: 0 }
     }
 
+    pub fn spool(&self) -> &Arc<Spool> {
+        &self.spool
+    }
+
     /// Queues shares of a transaction that must become visible together. `on_hold` hears of each
     /// table that had nothing pending before.
     pub fn push(
         &mut self,
         (commit, aborted, since): (&Commit, &Aborted, Instant),
-        shares: impl IntoIterator<Item = (TableId, OpenPart)>,
+        shares: Vec<(TableId, OpenPart)>,
         tracks: &[Track],
         mut on_hold: impl FnMut(TableId, Hold),
     ) {
         let last = tracks.iter().filter_map(|track| self.tracks.get(track)?.back()).max();
-        let open = last.copied().filter(|id| self.batches[id].takes_more());
+        // DDL gets a batch of its own: its locks are held briefly, and a new enum label is committed
+        // before it is used.
+        let has_notices = shares.iter().any(|(_, share)| share.has_notices);
+        let open = last.copied().filter(|id| !has_notices && self.batches[id].takes_more());
         let id = open.unwrap_or_else(|| {
             self.newest += 1;
             self.newest
         });
         let batch = self.batches.entry(id).or_default();
+        batch.has_notices |= has_notices;
         let mut tracks_changed = false;
         for track in tracks {
             if !batch.tracks.contains(track) {
@@ -188,16 +197,23 @@ impl Backlog {
     }
 
     pub fn hold(&self, table: TableId) -> Option<Hold> {
-        self.queued(table).next().map(|queued| queued.oldest)
+        self.batches_of(table).next().map(|id| self.batches[&id].tables[&table].oldest)
+    }
+
+    /// The table that is furthest behind.
+    pub fn oldest(&self) -> Option<TableId> {
+        self.tables().min_by_key(|id| self.hold(*id).map(|hold| hold.position))
+    }
+
+    /// Whether DDL that commits below `position` is pending for a table.
+    pub fn has_ddl_below(&self, table: TableId, position: Lsn) -> bool {
+        let mut batches = self.batches_of(table).map(|id| &self.batches[&id]);
+        batches.any(|batch| batch.has_notices && batch.tables[&table].oldest.position < position)
     }
 
     /// The ids of a table's batches, oldest first.
     pub fn batches_of(&self, table: TableId) -> impl DoubleEndedIterator<Item = BatchId> {
         self.tracks.get(&Track::Table(table)).into_iter().flatten().copied()
-    }
-
-    pub fn queued(&self, table: TableId) -> impl Iterator<Item = &Queued> {
-        self.batches_of(table).map(move |id| &self.batches[&id].tables[&table])
     }
 
     /// The tables that have changes pending.
@@ -265,7 +281,7 @@ impl Backlog {
 impl Batch {
     fn takes_more(&self) -> bool {
         let limit = BATCH_BYTES.max(self.tables.len() as u64 * BATCH_BYTES_PER_TABLE);
-        self.running.is_none() && self.attempts == 0 && self.bytes < limit
+        self.running.is_none() && !self.has_notices && self.attempts == 0 && self.bytes < limit
     }
 }
 

@@ -1,25 +1,28 @@
 //! A target connection that applies one batch at a time, each in one transaction.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio_postgres::Statement;
 
+use super::follow::{self, Follower};
 use super::pipeline::Pipeline;
 use super::statements::Statements;
-use super::writer::Writer;
+use super::writer::{Then, Writer};
 use crate::control::{Advance, Cursor};
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session};
 use crate::sync::error::{Failure, SyncError};
-use crate::sync::schema::Definition;
+use crate::sync::schema::{Definition, Notice};
 use crate::sync::shared::Shared;
+use crate::sync::spool::Told;
 
 /// A lane keeps prepared statements for this many tables.
 const MAX_PREPARED_TABLES: usize = 256;
 
 /// The statements find each row by index or by `ctid`, and are planned once.
-pub const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
+const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET enable_memoize = off; SET plan_cache_mode = force_generic_plan";
 
 /// One table's part in a batch.
@@ -29,6 +32,10 @@ pub struct Assignment {
     /// The table's position after the batch.
     pub end: Lsn,
     pub careful: bool,
+    pub target_oid: u32,
+    /// Whether the DDL that is told next has rewritten the rows by casts.
+    pub is_being_cast: bool,
+    pub is_redefined: bool,
 }
 
 pub struct Lane {
@@ -36,14 +43,14 @@ pub struct Lane {
     pub pid: i32,
     begin: Statement,
     advance: Advance,
-    encoding: Option<String>,
-    prepared: HashMap<TableId, Prepared>,
+    prepared: Prepared,
 }
 
+/// The statements of the tables that a lane has written lately.
 struct Prepared {
-    definition: Arc<Definition>,
-    careful: bool,
-    statements: Statements,
+    encoding: Option<String>,
+    /// With the definition and the carefulness that they were made for.
+    tables: HashMap<TableId, (Arc<Definition>, bool, Statements)>,
 }
 
 impl Lane {
@@ -52,7 +59,13 @@ impl Lane {
         session.batch_execute(PLANNER_SETTINGS).await?;
         let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);
         let encoding = shared.state().source_encoding.clone();
-        Ok(Self { session, pid, begin, advance, encoding, prepared: HashMap::default() })
+        Ok(Self {
+            session,
+            pid,
+            begin,
+            advance,
+            prepared: Prepared { encoding, tables: HashMap::default() },
+        })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -60,8 +73,15 @@ impl Lane {
     }
 
     /// Does all but the COMMIT. After a failure, or if this is cancelled, drop the lane.
-    pub async fn write(&mut self, assignments: &mut [Assignment]) -> Result<(), Failure> {
-        let Self { session, begin, advance, encoding, prepared, .. } = self;
+    ///
+    /// Each table is written up to its next notice. Then the notice that came first is followed, so
+    /// DDL that reaches several tables finds all that came before it done, and nothing that came after.
+    pub async fn write(
+        &mut self,
+        shared: &Shared,
+        assignments: &mut [Assignment],
+    ) -> Result<(), Failure> {
+        let Self { session, begin, advance, prepared, .. } = self;
         let session = &*session;
         let moves: Vec<_> = assignments.iter().map(|a| (a.writer.table, a.cursor, a.end)).collect();
         let mut pipeline = Pipeline::default();
@@ -71,27 +91,28 @@ impl Lane {
             if moved { Ok(()) } else { Err(SyncError::Superseded.into()) }
         };
         pipeline.send(0, moved).await?;
-        for Assignment { writer, careful, .. } in assignments {
-            let (table, definition) = (writer.table, Arc::clone(&writer.definition));
-            let current = |known: &Prepared| {
-                Arc::ptr_eq(&known.definition, &definition) && known.careful == *careful
-            };
-            if !prepared.get(&table).is_some_and(current) {
-                pipeline.settle().await?;
-                if prepared.len() >= MAX_PREPARED_TABLES {
-                    prepared.clear();
-                }
-                let statements = Statements::prepare(
-                    session,
-                    &definition.target,
-                    &definition,
-                    encoding.as_deref(),
-                    *careful,
-                );
-                let statements = statements.await.map_err(Failure::of(table))?;
-                prepared.insert(table, Prepared { definition, careful: *careful, statements });
-            }
-            writer.write(session, &prepared[&table].statements, &mut pipeline).await?;
+
+        let mut notices = BTreeMap::new();
+        for (at, assignment) in assignments.iter_mut().enumerate() {
+            let told = prepared.write_rows(session, assignment, &mut pipeline).await?;
+            notices.extend(told.map(|told| (told.place, (at, told))));
+        }
+        let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
+        while let Some((_, (at, Told { commit, body, .. }))) = notices.pop_first() {
+            let (assignment, follower) = (
+                &mut assignments[at],
+                Follower { shared, session, batch: &batch, position: commit },
+            );
+            pipeline.settle().await?;
+            let notice = Notice::decode(&body);
+            follower.follow(assignment, notice).await.map_err(Failure::of(batch[at]))?;
+            let told = prepared.write_rows(session, assignment, &mut pipeline).await?;
+            notices.extend(told.map(|told| (told.place, (at, told))));
+        }
+        for Assignment { writer, .. } in
+            assignments.iter().filter(|assignment| assignment.is_redefined)
+        {
+            follow::check_key(&writer.definition).map_err(Failure::of(writer.table))?;
         }
         pipeline.settle().await
     }
@@ -101,5 +122,51 @@ impl Lane {
         self.session.batch_execute("COMMIT").await?;
         fail::fail_point!("apply-after-commit", |_| Err(SyncError::NoTarget.into()));
         Ok(())
+    }
+}
+
+impl Prepared {
+    /// Sends a table's rows up to its end or its next notice, and returns that.
+    async fn write_rows<'a>(
+        &mut self,
+        session: &'a Session,
+        Assignment { writer, careful, .. }: &mut Assignment,
+        pipeline: &mut Pipeline<'a>,
+    ) -> Result<Option<Told>, Failure> {
+        let (table, definition) = (writer.table, Arc::clone(&writer.definition));
+        loop {
+            let piece = writer.next_piece().map_err(Failure::of(table))?;
+            if !piece.is_empty() {
+                let known = self.tables.get(&table);
+                if !known.is_some_and(|(of, how, _)| Arc::ptr_eq(of, &definition) && how == careful)
+                {
+                    pipeline.settle().await?;
+                    if self.tables.len() >= MAX_PREPARED_TABLES {
+                        self.tables.clear();
+                    }
+                    let statements = Statements::prepare(
+                        session,
+                        &definition,
+                        self.encoding.as_deref(),
+                        *careful,
+                    )
+                    .await;
+                    self.tables.insert(
+                        table,
+                        (
+                            Arc::clone(&definition),
+                            *careful,
+                            statements.map_err(Failure::of(table))?,
+                        ),
+                    );
+                }
+                writer.send(&piece, session, &self.tables[&table].2, pipeline).await?;
+            }
+            match piece.then {
+                Then::More => {}
+                Then::Notice(told) => return Ok(Some(told)),
+                Then::End => return Ok(None),
+            }
+        }
     }
 }

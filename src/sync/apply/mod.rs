@@ -6,6 +6,7 @@
 
 mod arrays;
 pub mod backlog;
+mod follow;
 mod lane;
 mod merge;
 mod pipeline;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use metrics::Counter;
 use tokio::task::JoinSet;
+use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
 
 use backlog::BatchId;
@@ -26,6 +28,7 @@ use lane::{Assignment, Lane};
 use watchdog::Work;
 use writer::Writer;
 
+use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
 use super::shared::{Shared, backoff};
 use super::state::State;
@@ -80,6 +83,9 @@ impl Job {
                 cursor,
                 end: queued.end.max(cursor.position),
                 careful: table.careful,
+                target_oid: table.record.target_oid,
+                is_being_cast: false,
+                is_redefined: false,
             }
         });
         let assignments = assignments.collect();
@@ -96,7 +102,7 @@ impl Job {
             Some(Ok(lane)) => match lane.commit().await {
                 Err(failure) => self.handle(failure).await?,
                 Ok(()) => {
-                    self.shared.state().applied(self.batch);
+                    self.publish();
                     self.rows_applied
                         .increment(self.assignments.iter().map(|a| a.writer.rows).sum());
                     return Ok(Ended::Applied(Box::new(lane)));
@@ -116,8 +122,19 @@ impl Job {
                 .map_err(|error| SyncError::Later(error.to_string()))?,
         };
         let _watched = self.shared.watchlist.watch(lane.pid, Work::Batch(self.batch));
-        lane.write(&mut self.assignments).await?;
+        lane.write(&self.shared, &mut self.assignments).await?;
         Ok(lane)
+    }
+
+    fn publish(&self) {
+        let state = &mut *self.shared.state();
+        for Assignment { writer, target_oid, .. } in
+            self.assignments.iter().filter(|a| a.is_redefined)
+        {
+            state.redefined(writer.table, *target_oid, Arc::clone(&writer.definition));
+            state.publish([writer.table]);
+        }
+        state.applied(self.batch);
     }
 
     /// Acts on a failure, and returns how long the batch, or what is left of it, should pause.
@@ -128,6 +145,16 @@ impl Job {
         let blamed =
             self.assignments.iter().filter(|a| table.is_none_or(|id| id == a.writer.table));
         let was_careful = blamed.clone().all(|assignment| assignment.careful);
+        // Another table's lane may have renamed a label that these changes still use.
+        let has_enum = blamed
+            .clone()
+            .any(|a| a.writer.definition.shape.types.iter().any(|used| used.kind == 'e'));
+        let error = match error.code() {
+            Some(&SqlState::INVALID_TEXT_REPRESENTATION) if has_enum => {
+                SyncError::NeedsLoad(error.to_string())
+            }
+            _ => error,
+        };
         let blamed: Vec<_> = blamed.map(|a| (a.writer.table, a.cursor.epoch)).collect();
         match error.remedy() {
             Remedy::Restart => return Err(error),
@@ -146,6 +173,8 @@ impl Job {
                 }
             }
             Remedy::Reload => self.shared.reload_or_fail(&blamed, &error.to_string()).await?,
+            Remedy::Regroup => self.shared.regroup(&blamed).await?,
+            Remedy::Forget => return forget_dropped(&self.shared, &blamed).await,
             Remedy::RetryCarefully | Remedy::GiveUp => {
                 self.shared.fail(&blamed, &error.to_string()).await?
             }

@@ -7,19 +7,20 @@
 use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
 
-use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
+use crate::pg::{Session, as_typed, quote_ident, quote_literal};
 use crate::sync::error::SyncError;
 use crate::sync::schema::Definition;
 
-/// Each column with its type, less the modifier: an explicit cast to `varchar(n)` would cut a value
-/// silently, where the assignment raises an error. Then the schema of the type's own equality.
+/// Each column with its type, less any modifier or domain: an explicit cast to `varchar(n)` would cut
+/// a value silently, where the assignment raises an error. Then the schema of the type's equality.
 const TARGET_COLUMNS: &str = "
-    SELECT attname::text, format_type(atttypid, -1), attidentity = 'a', coalesce((
-        WITH RECURSIVE base (oid) AS (
-            VALUES (atttypid) UNION SELECT typbasetype FROM base JOIN pg_type USING (oid))
-        SELECT oprnamespace::regnamespace::text FROM base JOIN pg_operator
-            ON oprname = '=' AND oprleft = base.oid AND oprright = base.oid LIMIT 1), 'pg_catalog')
-    FROM pg_attribute
+    SELECT attname::text, format_type(base.oid, -1), attidentity = 'a', coalesce((
+        SELECT oprnamespace::regnamespace::text FROM pg_operator
+        WHERE oprname = '=' AND oprleft = base.oid AND oprright = base.oid ORDER BY oid LIMIT 1), 'pg_catalog')
+    FROM pg_attribute, LATERAL (
+        WITH RECURSIVE chain (oid) AS (
+            VALUES (atttypid) UNION SELECT typbasetype FROM chain JOIN pg_type USING (oid))
+        SELECT oid FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') base
     WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum";
 
@@ -54,11 +55,11 @@ impl Statements {
     /// rows before it inserts any, so that unique values can move between them.
     pub async fn prepare(
         session: &Session,
-        table: &TableName,
         definition: &Definition,
         encoding: Option<&str>,
         careful: bool,
     ) -> Result<Self, SyncError> {
+        let table = &definition.target;
         let rows = session.query(TARGET_COLUMNS, &[&table.sql()]).await?;
         let column = |row: &tokio_postgres::Row| TargetColumn {
             name: row.get(0),
@@ -92,7 +93,13 @@ impl Statements {
         let insert = builder.insert();
         let delete =
             if definition.key.strict { builder.delete() } else { builder.delete_from_bag() };
-        let update = if careful { builder.replace() } else { builder.update() };
+        let update = if !definition.key.strict {
+            String::new()
+        } else if careful {
+            builder.replace()
+        } else {
+            builder.update()
+        };
         let delete_all = format!("DELETE FROM ONLY {}", builder.table);
         let (insert, delete, update, delete_all) = tokio::try_join!(
             biased;
@@ -129,7 +136,15 @@ impl Builder<'_> {
                 quote_ident(&column.name)
             )
         });
-        let stored = self.carried.iter().map(|column| format!("r.{}", quote_ident(&column.name)));
+        // As text, a `char(n)` loses its padding, which is longer in a widened column.
+        let unpadded =
+            |column: &TargetColumn| if column.type_name == "bpchar" { "::text" } else { "" };
+        let stored = self
+            .carried
+            .iter()
+            .map(|column| format!("r.{}{}", quote_ident(&column.name), unpadded(column)));
+        let values =
+            self.carried.iter().zip(self.values(0)).map(|(column, value)| value + unpadded(column));
         format!(
             "DELETE FROM ONLY {table} WHERE ctid = ANY (ARRAY(SELECT m.ctid FROM {rows}, LATERAL (
                 SELECT r.ctid FROM ONLY {table} r
@@ -137,9 +152,9 @@ impl Builder<'_> {
                 LIMIT u.extra::int8) m))",
             table = self.table,
             rows = self.unnest(self.carried.len(), true),
-            has_key = has_key.collect::<Vec<_>>().join(" AND "),
+            has_key = all(has_key),
             stored = stored.collect::<Vec<_>>().join(", "),
-            values = self.values(0).join(", "),
+            values = values.collect::<Vec<_>>().join(", "),
         )
     }
 
@@ -193,11 +208,7 @@ impl Builder<'_> {
     /// The `ctid` of the row whose key is in the first arrays.
     fn locate(&self) -> String {
         let tests = self.key.iter().enumerate().map(|(at, column)| self.equals(column, at));
-        format!(
-            "(SELECT r.ctid FROM ONLY {} r WHERE {})",
-            self.table,
-            tests.collect::<Vec<_>>().join(" AND ")
-        )
+        format!("(SELECT r.ctid FROM ONLY {} r WHERE {})", self.table, all(tests))
     }
 
     fn equals(&self, column: &TargetColumn, at: usize) -> String {
@@ -226,4 +237,8 @@ impl Builder<'_> {
         let (arrays, names): (Vec<_>, Vec<_>) = columns.chain(extra).unzip();
         format!("unnest({}) u ({})", arrays.join(", "), names.join(", "))
     }
+}
+
+fn all(conditions: impl Iterator<Item = String>) -> String {
+    conditions.reduce(|a, b| format!("{a} AND {b}")).unwrap_or_else(|| "true".into())
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::backlog::BatchId;
 use crate::freshness::{Stall, TableId};
@@ -25,6 +26,10 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// How long a batch that gave up its lane to others waits before it asks for one again.
 const YIELD_PAUSE: Duration = Duration::from_millis(500);
 
+/// A load that has been blocked this long starts over, so that its locks on the source do not pass
+/// the wait on to the application there.
+const LOAD_PATIENCE: Duration = Duration::from_secs(2);
+
 const BLOCKERS: &str = "
     WITH RECURSIVE blocked (writer, pid) AS (
         SELECT writer, unnest(pg_blocking_pids(writer)) FROM unnest($1::int[]) writer
@@ -34,7 +39,8 @@ const BLOCKERS: &str = "
 #[derive(Clone)]
 pub enum Work {
     Batch(BatchId),
-    Load(Vec<TableId>),
+    /// With the token that stops it, for as long as it holds locks on the source.
+    Load(Vec<TableId>, Option<CancellationToken>),
 }
 
 /// The writers that are at work, by backend PID.
@@ -64,6 +70,7 @@ impl Drop for Watched<'_> {
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     let session = shared.connect_target("watchdog").await?;
     let (blockers, list) = (session.prepare(BLOCKERS).await?, &shared.watchlist);
+    let mut blocked_for = HashMap::<i32, Duration>::default();
     loop {
         if list.writers.lock().is_empty() {
             shared.state().set_blocked(BTreeMap::new());
@@ -82,6 +89,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
         let lanes_are_short = lanes >= shared.settings.max_lanes.get()
             && state.backlog.has_ready(|id| state.registry.may_apply(id));
         let mut stalls = Vec::new();
+        blocked_for.retain(|pid, _| writers.contains_key(pid));
         for row in rows {
             let pid = row.get(0);
             // It may have got its lock and moved on since.
@@ -90,8 +98,18 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
                 continue;
             };
             stalls.push(Stall { tables: held_up(state, work), blockers: row.get(1) });
-            if let (Work::Batch(batch), true) = (work, lanes_are_short) {
-                state.backlog.postpone(*batch, Instant::now() + YIELD_PAUSE);
+            match work {
+                Work::Batch(batch) if lanes_are_short => {
+                    state.backlog.postpone(*batch, Instant::now() + YIELD_PAUSE)
+                }
+                Work::Load(_, Some(stop)) => {
+                    let blocked = blocked_for.entry(pid).or_default();
+                    *blocked += INTERVAL;
+                    if *blocked > LOAD_PATIENCE {
+                        stop.cancel();
+                    }
+                }
+                _ => {}
             }
         }
         shared.gate.break_deadlocks(&stalls);
@@ -106,6 +124,6 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
 fn held_up(state: &State, work: &Work) -> BTreeMap<TableId, Lsn> {
     match work {
         Work::Batch(batch) => state.backlog.held_up_by(*batch),
-        Work::Load(tables) => tables.iter().map(|id| (*id, Lsn::ZERO)).collect(),
+        Work::Load(tables, _) => tables.iter().map(|id| (*id, Lsn::ZERO)).collect(),
     }
 }

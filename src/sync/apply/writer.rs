@@ -14,7 +14,7 @@ use crate::pg::Session;
 use crate::sync::capture::pgoutput::malformed;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::schema::Definition;
-use crate::sync::spool::{Entries, Entry};
+use crate::sync::spool::{Entries, Entry, Told};
 
 /// How much is merged before it is sent.
 const MERGE_BYTES: usize = 2 << 20;
@@ -28,44 +28,42 @@ pub struct Writer {
     pub rows: u64,
 }
 
+/// Some of a table's entries, merged.
+pub struct Piece {
+    /// Whether the table is emptied first.
+    truncated: bool,
+    net: Net,
+    pub then: Then,
+}
+
+/// What follows a piece.
+pub enum Then {
+    More,
+    Notice(Told),
+    End,
+}
+
+impl Piece {
+    pub fn is_empty(&self) -> bool {
+        let Net { deletes, updates, inserts } = &self.net;
+        !self.truncated && deletes.is_empty() && updates.is_empty() && inserts.is_empty()
+    }
+}
+
 impl Writer {
     pub fn new(table: TableId, definition: Arc<Definition>, entries: Entries) -> Self {
         Self { table, definition, entries, relation: None, rows: 0 }
     }
 
-    /// Sends all entries. Their replies are the pipeline's to collect.
-    pub async fn write<'a>(
-        &mut self,
-        session: &'a Session,
-        statements: &Statements,
-        pipeline: &mut Pipeline<'a>,
-    ) -> Result<(), Failure> {
-        loop {
-            let (truncated, net, more) = self.merge_some().map_err(Failure::of(self.table))?;
-            if truncated {
-                // TRUNCATE would lock readers out, and show older snapshots an empty table.
-                let all = Request {
-                    statement: &statements.delete_all,
-                    arrays: Arrays::new(0),
-                    must_find: None,
-                };
-                all.send(self.table, session, pipeline).await?;
-            }
-            for request in self.requests(statements, &net).map_err(Failure::of(self.table))? {
-                request.send(self.table, session, pipeline).await?;
-            }
-            if !more {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Whether the table is emptied first, what happens then, and whether entries are left.
-    fn merge_some(&mut self) -> Result<(bool, Net, bool), SyncError> {
+    pub fn next_piece(&mut self) -> Result<Piece, SyncError> {
         let (mut merge, mut truncated, mut layout) = (Merge::default(), false, None);
-        while merge.bytes() < MERGE_BYTES {
+        let then = loop {
+            if merge.bytes() >= MERGE_BYTES {
+                break Then::More;
+            }
             match self.entries.next()? {
-                None => return Ok((truncated, merge.finish(), false)),
+                None => break Then::End,
+                Some(Entry::Notice(told)) => break Then::Notice(told),
                 Some(Entry::Relation(body)) => (self.relation, layout) = (Some(body), None),
                 Some(Entry::Truncate) => (merge, truncated) = (Merge::default(), true),
                 Some(Entry::Row(op, body)) => {
@@ -80,8 +78,31 @@ impl Writer {
                     self.rows += 1;
                 }
             }
+        };
+        Ok(Piece { truncated, net: merge.finish(), then })
+    }
+
+    /// The replies are the pipeline's to collect.
+    pub async fn send<'a>(
+        &self,
+        piece: &Piece,
+        session: &'a Session,
+        statements: &Statements,
+        pipeline: &mut Pipeline<'a>,
+    ) -> Result<(), Failure> {
+        if piece.truncated {
+            // TRUNCATE would lock readers out, and show older snapshots an empty table.
+            let all = Request {
+                statement: &statements.delete_all,
+                arrays: Arrays::new(0),
+                must_find: None,
+            };
+            all.send(self.table, session, pipeline).await?;
         }
-        Ok((truncated, merge.finish(), true))
+        for request in self.requests(statements, &piece.net).map_err(Failure::of(self.table))? {
+            request.send(self.table, session, pipeline).await?;
+        }
+        Ok(())
     }
 
     fn requests<'s>(

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::pgoutput::{Change, Commit, Message, Xid, malformed};
-use crate::sync::spool::{Aborted, OpenPart, Spool};
+use super::pgoutput::{Cell, Change, Commit, Message, Tuples, Xid, malformed};
+use crate::sync::spool::{Aborted, OpenPart, RowOp, Spool};
 
 /// A committed transaction. Tables go by their OID on the source.
 pub struct Transaction {
@@ -28,6 +28,8 @@ struct Open {
 
 pub struct Assembler {
     spool: Arc<Spool>,
+    /// The OID of the table that our event triggers write, and how many notices it has brought.
+    notices: (Option<u32>, u64),
     relations: HashMap<u32, Bytes>,
     /// The transaction between Begin and Commit, or that of the current stream block.
     current: Option<(Option<Xid>, Open)>,
@@ -35,8 +37,14 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(spool: Arc<Spool>) -> Self {
-        Self { spool, relations: HashMap::default(), current: None, streamed: HashMap::default() }
+    pub fn new(spool: Arc<Spool>, notices: Option<u32>) -> Self {
+        Self {
+            spool,
+            notices: (notices, 0),
+            relations: HashMap::default(),
+            current: None,
+            streamed: HashMap::default(),
+        }
     }
 
     /// Takes one message, and returns the transaction that it commits.
@@ -97,6 +105,22 @@ impl Assembler {
         match change {
             Change::Relation(oid, body) => {
                 open.relations.insert(oid, Bytes::copy_from_slice(body));
+            }
+            Change::Row(oid, RowOp::Insert, body) if Some(oid) == self.notices.0 => {
+                let [Cell::Text(about), Cell::Text(notice), ..] = Tuples::decode(body)?.new[..]
+                else {
+                    return Err(malformed());
+                };
+                let about = std::str::from_utf8(about)
+                    .ok()
+                    .and_then(|oid| oid.parse().ok())
+                    .ok_or_else(malformed)?;
+                self.notices.1 += 1;
+                open.shares.entry(about).or_insert_with(new_share).push_notice(
+                    distance,
+                    self.notices.1,
+                    notice,
+                );
             }
             Change::Row(oid, ..) if open.discarded.contains(&oid) => {}
             Change::Row(oid, op, body) => {

@@ -6,9 +6,9 @@
 
 mod assembler;
 mod connection;
+mod limits;
 pub mod pgoutput;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -23,8 +23,7 @@ use connection::Event;
 pub use connection::ReplicationConnection;
 
 use super::error::SyncError;
-use super::settings::bytes;
-use super::shared::{Reset, Shared};
+use super::shared::Shared;
 use crate::pg::Lsn;
 
 /// While a read waits for the capture position, the source is asked for it this often. A sender
@@ -50,9 +49,14 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// `connection` is streaming from `start`.
-    pub fn new(shared: Arc<Shared>, connection: ReplicationConnection, start: Lsn) -> Self {
-        let assembler = Assembler::new(Arc::clone(&shared.spool));
+    /// `connection` is streaming from `start`. `notices` is the table that our event triggers write.
+    pub fn new(
+        shared: Arc<Shared>,
+        connection: ReplicationConnection,
+        start: Lsn,
+        notices: Option<u32>,
+    ) -> Self {
+        let assembler = Assembler::new(Arc::clone(&shared.spool), notices);
         let (lag, heard) = (Duration::ZERO, Instant::now());
         Self {
             shared,
@@ -77,7 +81,7 @@ impl Capture {
         let mut ask = Box::pin(time_to_ask(&gate));
         loop {
             self.digest().await?;
-            let paused = self.relieve_spool().await?;
+            let paused = limits::enforce(&self.shared, &mut self.assembler).await?;
             tokio::select! {
                 read = self.connection.fill(), if !paused => {
                     read?;
@@ -130,7 +134,7 @@ impl Capture {
         }
         if !committed.is_empty() || before != (self.position, self.lag) {
             fail::fail_point!("capture-before-queue");
-            self.shared.state().queue(committed, self.position, self.lag);
+            self.shared.state().queue(committed, self.position, self.lag)?;
         }
         if must_reply {
             self.report(None, false).await?;
@@ -141,37 +145,6 @@ impl Capture {
     async fn report(&mut self, release: Option<Lsn>, ask: bool) -> io::Result<()> {
         self.asked |= ask;
         self.connection.report(self.position, release, ask).await
-    }
-
-    /// Keeps memory and spool within their limits. True if reading has to pause for that.
-    async fn relieve_spool(&mut self) -> Result<bool, SyncError> {
-        let spool = &self.shared.spool;
-        if spool.is_crowded() {
-            self.assembler.seal_all();
-            self.shared.state().backlog.seal_all();
-        }
-        let limit = self.shared.settings.max_spool_megabytes;
-        if spool.disk_bytes() > bytes(limit) && !self.shared.state().backlog.is_winding_down() {
-            let mut sizes: BTreeMap<u32, u64> = self.shared.state().queued_bytes_by_source();
-            self.assembler.sizes().for_each(|(oid, size)| *sizes.entry(oid).or_default() += size);
-            if let Some((oid, _)) = sizes.into_iter().max_by_key(|(_, size)| *size) {
-                let cause =
-                    format!("its changes outgrew the spool (max_spool_megabytes = {limit})");
-                let table = self
-                    .shared
-                    .state()
-                    .registry
-                    .by_source(oid)
-                    .filter(|(_, table)| table.is_enabled())
-                    .map(|(id, _)| id);
-                self.shared.reset(table.as_slice(), Reset::Error(cause)).await?;
-                self.assembler.discard(oid);
-            }
-        }
-        let fault = spool.fault();
-        let paused = fault.is_some();
-        self.shared.state().spool_fault = fault;
-        Ok(paused)
     }
 }
 

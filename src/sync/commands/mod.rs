@@ -4,6 +4,6 @@ mod add;
 mod sets;
 mod tables;
 
-pub use add::{TableOptions, add_configured, add_tables, adopt_children};
+pub use add::{add_configured, add_tables};
 pub use sets::{SetOptions, alter_set, create_set, drop_set, set_started};
-pub use tables::{disable, enable, reload, remove, select};
+pub use tables::{disable, enable, forget_dropped, reload, remove, select};

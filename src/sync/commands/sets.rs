@@ -26,17 +26,8 @@ pub async fn set_started(
         return alter_set(shared, set, SetOptions { start: Some(started), apply_order: None })
             .await;
     }
-    shared
-        .with_store(async |store| {
-            let mut instance = shared.state().registry.instance.clone();
-            instance.started = started;
-            store.save_instance(&instance).await?;
-            let state = &mut *shared.state();
-            state.registry.instance = instance;
-            state.switched();
-            Ok(())
-        })
-        .await?;
+    shared.save_instance(|instance| instance.started = started).await?;
+    shared.state().switched();
     shared.until(|state| !state.backlog.is_winding_down()).await;
     Ok(())
 }
@@ -65,8 +56,9 @@ pub async fn create_set(
 }
 
 pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Result<(), SyncError> {
-    let _one_at_a_time = shared.commands.lock().await;
+    let one_at_a_time = shared.commands.lock().await;
     save(shared, name, find(shared, name)?, options).await?;
+    drop(one_at_a_time);
     shared.until(|state| !state.backlog.is_winding_down()).await;
     Ok(())
 }

@@ -1,17 +1,16 @@
 //! ENABLE, DISABLE, RELOAD and REMOVE TABLE. A table's partitions and heirs go with it.
 
+use std::time::Duration;
+
 use tokio_postgres::error::SqlState;
 
 use crate::freshness::{TableId, TableState};
 use crate::pg::TablePattern;
-use crate::sync::error::SyncError;
+use crate::sync::error::{Remedy, SyncError};
 use crate::sync::report::Outcome;
-use crate::sync::schema::target;
-use crate::sync::shared::{Reset, Shared};
+use crate::sync::schema::{COMMAND_ATTEMPTS, target};
+use crate::sync::shared::{Claim, Reset, Shared};
 use crate::sync::source::publication;
-
-/// How often a command asks for the locks of its DDL on the target before it gives up.
-pub const DDL_ATTEMPTS: Option<u32> = Some(10);
 
 /// Loads Disabled tables, since the changes that they missed are gone.
 pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
@@ -77,6 +76,32 @@ pub async fn forget(
     drop_target: bool,
 ) -> Result<Outcome, SyncError> {
     let outcome = outcome(shared, ids);
+    delete(shared, ids, drop_target).await??;
+    unpublish(shared).await;
+    Ok(outcome)
+}
+
+/// Drops partitions or heirs that the source has dropped. Returns how long to pause if that has to
+/// be tried again.
+pub async fn forget_dropped(shared: &Shared, claims: &[Claim]) -> Result<Duration, SyncError> {
+    let ids = shared.state().registry.with_descendants(claims.iter().map(|(id, _)| *id));
+    let tables = shared.names(ids.iter().copied());
+    match delete(shared, &ids, true).await? {
+        Ok(()) => tracing::info!(?tables, "dropped, as on the source"),
+        Err(error) if error.remedy() == Remedy::Retry => return Ok(Duration::from_secs(2)),
+        Err(error) => {
+            shared.fail(claims, &format!("it was dropped on the source, but {error}")).await?
+        }
+    }
+    Ok(Duration::ZERO)
+}
+
+/// The inner error is a refusal to drop, after which nothing has changed.
+async fn delete(
+    shared: &Shared,
+    ids: &[TableId],
+    drop_target: bool,
+) -> Result<Result<(), SyncError>, SyncError> {
     let targets: Vec<u32> = ids
         .iter()
         .filter_map(|id| Some(shared.state().registry.tables.get(id)?.record.target_oid))
@@ -99,7 +124,7 @@ pub async fn forget(
                     .inspect(|claim| claim.cancel());
             }
             if let Err(error) =
-                shared.ddl(session, DDL_ATTEMPTS).run(&format!("DROP TABLE {names}")).await
+                shared.ddl(session, COMMAND_ATTEMPTS).run(&format!("DROP TABLE {names}")).await
             {
                 session.batch_execute("ROLLBACK").await?;
                 return Ok(Err(target::name_dependents(error)));
@@ -109,13 +134,12 @@ pub async fn forget(
         store.delete_tables(ids).await?;
         session.batch_execute("COMMIT").await?;
         let state = &mut *shared.state();
-        ids.iter().for_each(|id| drop(state.registry.remove(*id)));
+        let removed = ids.iter().filter_map(|id| state.registry.remove(*id));
+        state.arrivals.removed.extend(removed.map(|table| table.record.definition.shape.oid));
         state.publish(ids.iter().copied());
         Ok(Ok(()))
     });
-    forgotten.await??;
-    unpublish(shared).await;
-    Ok(outcome)
+    forgotten.await
 }
 
 /// Waits until those of the tables that keep the target's rows follow the source: a commit made

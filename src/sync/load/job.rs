@@ -8,27 +8,20 @@ use tokio_postgres::error::SqlState;
 
 use super::copy::{Copy, MIN_PAGES_PER_READER};
 use super::snapshot::Snapshot;
+use super::survey::{Step, survey};
 use super::{Family, Member};
 use crate::control::{self, Advance, Cursor};
-use crate::freshness::{TableId, TableState};
+use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
 use crate::sync::apply::watchdog::Work;
 use crate::sync::error::{Failure, SyncError};
+use crate::sync::history;
 use crate::sync::schema::target::{self, Reshaped};
-use crate::sync::schema::{Ddl, Definition, Kind, Shape};
-use crate::sync::shared::{Reset, Shared};
-use crate::sync::source::{DATABASE, candidates};
+use crate::sync::schema::{Ddl, Definition};
+use crate::sync::shared::{Claim, Shared};
 
 /// How often the locks for constraints are asked for, once the table is loaded and usable.
 const CLOSING_ATTEMPTS: u32 = 1000;
-
-/// A member, with what the snapshot says of it.
-struct Step<'a> {
-    member: &'a Member,
-    definition: Arc<Definition>,
-    pages: u64,
-    reshaped: Reshaped,
-}
 
 struct Job<'a> {
     family: &'a Family,
@@ -49,9 +42,8 @@ pub async fn run(
         Ok(opened) => opened,
         Err(error) => return family.give_up(error.into()).await,
     };
-    let watched = shared.watchlist.watch(pid, Work::Load(family.ids().collect()));
-    let loaded = load(&family, &snapshot, &writer).await;
-    drop((watched, snapshot, permit));
+    let loaded = load(&family, &snapshot, &writer, pid).await;
+    drop((snapshot, permit));
     match loaded {
         Ok(leftovers) => {
             tracing::info!(tables = ?shared.names(family.ids()), "loaded");
@@ -79,17 +71,23 @@ async fn load(
     family: &Family,
     snapshot: &Snapshot,
     writer: &Session,
+    pid: i32,
 ) -> Result<Vec<Leftover>, Failure> {
     let shared = &*family.shared;
     let (source, advance) = (snapshot.open(shared).await?, Advance::prepare(writer).await?);
     let job = Job { family, shared, snapshot, source, ddl: shared.ddl(writer, None), advance };
-    let mut steps = job.unless_stopped(job.survey()).await?;
+    let watch = |stop| shared.watchlist.watch(pid, Work::Load(family.ids().collect(), stop));
+    let watched = watch(Some(family.stop.clone()));
+    let mut steps = job.unless_stopped(survey(family, &job.source)).await?;
 
     job.unless_stopped(job.reshape(&mut steps)).await?;
     job.commit(&steps, TableState::Loading, Lsn::ZERO).await?;
     shared.state().publish(family.ids());
 
-    job.unless_stopped(job.fill(&steps)).await?;
+    let attachments = job.unless_stopped(job.fill(&steps)).await?;
+    drop(watched);
+    let _watched = watch(None);
+    job.unless_stopped(job.finish(&steps, &attachments)).await?;
     fail::fail_point!("load-before-commit");
     job.commit(&steps, TableState::Active, snapshot.position).await?;
     fail::fail_point!("load-after-commit");
@@ -101,7 +99,7 @@ async fn load(
     Ok(steps.into_iter().map(|step| (step.definition, step.reshaped)).collect())
 }
 
-impl<'a> Job<'a> {
+impl Job<'_> {
     /// COMMITs are kept out of this, since their outcome has to be known.
     async fn unless_stopped<T>(
         &self,
@@ -114,69 +112,6 @@ impl<'a> Job<'a> {
             .unwrap_or(Err(SyncError::Superseded.into()))
     }
 
-    async fn survey(&self) -> Result<Vec<Step<'a>>, Failure> {
-        let (present, mut steps) = (self.shared.connect_source("survey").await?, Vec::new());
-        present
-            .batch_execute(&format!("SET lock_timeout = {}", self.ddl.lock_timeout_milliseconds))
-            .await?;
-        for member in &self.family.members {
-            steps.push(self.survey_one(member, &present).await.map_err(Failure::of(member.id))?);
-        }
-        Ok(steps)
-    }
-
-    /// COPY goes by the present catalog, so the table must be as it was in the snapshot.
-    async fn survey_one(
-        &self,
-        member: &'a Member,
-        present: &Session,
-    ) -> Result<Step<'a>, SyncError> {
-        let changed = || SyncError::Later("it was altered on the source as its load began".into());
-        let (name, oid) = (self.shared.source_name(), member.source_oid);
-        let known = Shape::read_all(present, &[oid]).await?.remove(&oid).ok_or_else(changed)?;
-        let lock = format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE", known.name.sql());
-        if known.kind == Kind::Table {
-            self.source.batch_execute(&lock).await.map_err(|error| match error.code() {
-                Some(&SqlState::UNDEFINED_TABLE) => changed(),
-                _ => error.into(),
-            })?;
-        }
-        // A rewritten table looks empty to an older snapshot.
-        let facts = format!(
-            "SELECT relfilenode = coalesce(pg_relation_filenode(oid), 0),
-                coalesce(pg_relation_size(oid), 0) / current_setting('block_size')::int8, {DATABASE}
-            FROM pg_class WHERE oid = $1"
-        );
-        let facts = self
-            .source
-            .query_opt(&facts, &[&oid])
-            .await?
-            .filter(|row| row.get(0))
-            .ok_or_else(changed)?;
-        let candidate = candidates::read(&self.source, &name, &[oid], true)
-            .await?
-            .remove(&oid)
-            .ok_or_else(changed)?;
-        let declared_key = member.definition.declared_key_in(&candidate.shape);
-        let plan = candidate.plan(&name, declared_key.as_deref())?;
-        if !plan.statements.is_empty()
-            || Shape::read_all(present, &[oid]).await?.get(&oid) != Some(&candidate.shape)
-        {
-            return Err(changed());
-        }
-        let definition = Definition {
-            target: member.definition.target_for(&candidate.shape),
-            target_is_chosen: member.definition.target_is_chosen,
-            membership: candidate.member.map(|member| member.oid),
-            shape: candidate.shape,
-            database: facts.get(2),
-            key: plan.key,
-            declared_key,
-        };
-        let pages = facts.get::<_, i64>(1).unsigned_abs();
-        Ok(Step { member, definition: Arc::new(definition), pages, reshaped: Reshaped::default() })
-    }
-
     /// Makes the changes of structure that take only a moment, in a transaction of their own.
     async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
         self.ddl.session.batch_execute("BEGIN").await?;
@@ -184,7 +119,8 @@ impl<'a> Job<'a> {
         for step in steps.iter_mut() {
             let (old, new) = (&*step.member.definition, &*step.definition);
             let reshape = async {
-                target::provide_types(self.ddl, &old.shape, &new.shape).await?;
+                self.shared.state().check_name(&new.target, Some(Lsn::MAX), &[step.member.id])?;
+                target::provide_types(self.ddl, old, new).await?;
                 let reshaped =
                     target::reshape(self.ddl, step.member.target_oid, (old, new), |_| None).await?;
                 if !step.member.copy_data && !reshaped.rewriting.is_empty() {
@@ -203,7 +139,12 @@ impl<'a> Job<'a> {
         let active = self.active_relatives();
         if concerns_family && !active.is_empty() {
             self.ddl.session.batch_execute("ROLLBACK").await?;
-            self.shared.reset(&active, Reset::Load { must_copy: true }).await?;
+            self.shared
+                .reload_or_fail(
+                    &active,
+                    "its columns have changed along with those of a table that is loading",
+                )
+                .await?;
             return Err(SyncError::Later(
                 "a change to its columns has its whole family loaded".into(),
             )
@@ -212,21 +153,28 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn active_relatives(&self) -> Vec<TableId> {
+    fn active_relatives(&self) -> Vec<Claim> {
         let registry = &self.shared.state().registry;
-        let mut relatives = registry.family(self.family.members[0].id);
-        relatives.retain(|id| registry.tables[id].record.state == TableState::Active);
-        relatives
+        let records = registry
+            .family(self.family.members[0].id)
+            .into_iter()
+            .map(|id| (id, &registry.tables[&id].record));
+        records
+            .filter(|(_, record)| record.state == TableState::Active)
+            .map(|(id, record)| (id, record.cursor.epoch))
+            .collect()
     }
 
-    async fn fill(&self, steps: &[Step<'_>]) -> Result<(), Failure> {
+    /// Replaces the rows, and returns the statements that attach each table's children.
+    async fn fill(&self, steps: &[Step<'_>]) -> Result<Vec<Vec<String>>, Failure> {
         self.ddl.session.batch_execute("BEGIN").await?;
         // A change of type needs its table empty, and locks readers out until the load is done.
         let rewrites = steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
         if rewrites {
-            self.shared.gate.outdate_snapshots(self.family.ids());
-            for step in steps {
-                self.empty(step, "TRUNCATE").await.map_err(Failure::of(step.member.id))?;
+            self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.position);
+            for step in steps.iter().filter(|step| step.copies()) {
+                let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
+                self.ddl.run(&truncate).await.map_err(Failure::of(step.member.id))?;
             }
             for step in steps {
                 let rewritten = self.ddl.run_all(&step.reshaped.rewriting).await;
@@ -235,23 +183,75 @@ impl<'a> Job<'a> {
         }
         let mut attachments = Vec::new();
         for step in steps {
-            let statements = self.sort_children(step).await.map_err(Failure::of(step.member.id))?;
-            attachments.push((step.member.id, statements));
+            attachments.push(self.sort_children(step).await.map_err(Failure::of(step.member.id))?);
         }
-        // Children first, so that a parent's index finds theirs.
+        for step in steps.iter().filter(|step| step.copies()) {
+            self.copy(step, rewrites).await.map_err(Failure::of(step.member.id))?;
+        }
+        self.source.batch_execute("ROLLBACK").await?;
+        Ok(attachments)
+    }
+
+    async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
+        let (definition, target) = (&*step.definition, self.ddl.session);
+        if !truncated {
+            target.batch_execute(&format!("DELETE FROM ONLY {}", definition.target.sql())).await?;
+        }
+        let rows = self
+            .shared
+            .state()
+            .registry
+            .tables
+            .get(&step.member.id)
+            .map(|table| Arc::clone(&table.load.rows));
+        let rows = rows.unwrap_or_default();
+        rows.store(0, Relaxed);
+        let (shared, snapshot, source) = (self.shared, self.snapshot, &self.source);
+        Copy {
+            shared,
+            snapshot,
+            source,
+            target,
+            definition,
+            pages: step.pages,
+            truncated,
+            rows: &rows,
+        }
+        .run()
+        .await?;
+        metrics::counter!("freshgate_loaded_rows_total").increment(rows.load(Relaxed));
+        Ok(())
+    }
+
+    /// Indexes and attaches the tables. Children go first, so that a parent's index finds theirs.
+    async fn finish(&self, steps: &[Step<'_>], attachments: &[Vec<String>]) -> Result<(), Failure> {
         for step in steps.iter().rev() {
-            self.fill_one(step, rewrites).await.map_err(Failure::of(step.member.id))?;
+            self.index(step).await.map_err(Failure::of(step.member.id))?;
         }
-        for (id, statements) in attachments.iter().rev() {
-            // Siblings that are further along may differ for a moment.
+        for (step, statements) in steps.iter().zip(attachments).rev() {
             let attached = self.ddl.run_all(statements).await;
             attached
                 .map_err(|error| self.attach_failure(error.into()))
-                .map_err(Failure::of(*id))?;
+                .map_err(Failure::of(step.member.id))?;
         }
         Ok(())
     }
 
+    async fn index(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (definition, shape) = (&*step.definition, &step.definition.shape);
+        // To be attached, a child needs its parent's constraints, so these cannot wait.
+        let is_related = !shape.parents.is_empty() || !shape.children.is_empty();
+        if is_related {
+            self.ddl.run_all(&step.reshaped.closing).await?;
+        }
+        target::provide_indexes(self.ddl, step.reshaped.oid, definition, !is_related).await?;
+        if step.pages >= MIN_PAGES_PER_READER {
+            self.ddl.run(&format!("ANALYZE (SKIP_LOCKED) {}", definition.target.sql())).await?;
+        }
+        Ok(())
+    }
+
+    /// Active siblings are at other positions, so their rows or columns may clash for a while.
     fn attach_failure(&self, error: SyncError) -> SyncError {
         let id = self.family.members[0].id;
         let attempts =
@@ -261,61 +261,6 @@ impl<'a> Job<'a> {
         } else {
             error
         }
-    }
-
-    async fn empty(&self, step: &Step<'_>, command: &str) -> Result<(), SyncError> {
-        if step.member.copy_data && step.definition.shape.kind == Kind::Table {
-            let statement = format!("{command} ONLY {}", step.definition.target.sql());
-            match command {
-                "TRUNCATE" => self.ddl.run(&statement).await?,
-                _ => self.ddl.session.batch_execute(&statement).await?,
-            }
-        }
-        Ok(())
-    }
-
-    async fn fill_one(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
-        let (definition, oid) = (&*step.definition, step.reshaped.oid);
-        let shape = &definition.shape;
-        let is_related = !shape.parents.is_empty() || !shape.children.is_empty();
-        if !truncated {
-            self.empty(step, "DELETE FROM").await?;
-        }
-        if step.member.copy_data && shape.kind == Kind::Table {
-            let rows = self
-                .shared
-                .state()
-                .registry
-                .tables
-                .get(&step.member.id)
-                .map(|table| Arc::clone(&table.load.rows));
-            let rows = rows.unwrap_or_default();
-            rows.store(0, Relaxed);
-            let (shared, snapshot, source, target) =
-                (self.shared, self.snapshot, &self.source, self.ddl.session);
-            Copy {
-                shared,
-                snapshot,
-                source,
-                target,
-                definition,
-                pages: step.pages,
-                truncated,
-                rows: &rows,
-            }
-            .run()
-            .await?;
-            metrics::counter!("freshgate_loaded_rows_total").increment(rows.load(Relaxed));
-        }
-        if is_related {
-            // To be attached, a child needs its parent's constraints.
-            self.ddl.run_all(&step.reshaped.closing).await?;
-        }
-        target::provide_indexes(self.ddl, oid, definition, !is_related).await?;
-        if step.pages >= MIN_PAGES_PER_READER {
-            self.ddl.run(&format!("ANALYZE (SKIP_LOCKED) {}", definition.target.sql())).await?;
-        }
-        Ok(())
     }
 
     async fn sort_children(&self, step: &Step<'_>) -> Result<Vec<String>, SyncError> {
@@ -358,6 +303,14 @@ impl<'a> Job<'a> {
                 state,
                 step.reshaped.oid,
                 &step.definition,
+            )
+            .await?;
+            history::record(
+                session,
+                step.member.id,
+                &step.definition,
+                self.snapshot.position,
+                None,
             )
             .await?;
         }

@@ -11,8 +11,10 @@
 mod copy;
 mod job;
 mod prepare;
-pub mod snapshot;
+mod snapshot;
+mod survey;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
 use super::schema::Definition;
 use super::shared::{Claim, Shared, backoff};
@@ -84,23 +87,25 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
 fn claim(shared: &Arc<Shared>) -> (Vec<Family>, Option<Instant>) {
     let registry = &mut shared.state().registry;
     let (mut families, mut next_due, now) = (Vec::new(), None, Instant::now());
-    let loading =
-        registry.tables.iter().filter(|(_, table)| table.record.state == TableState::Loading);
-    for id in loading.map(|(id, _)| *id).collect::<Vec<_>>() {
-        if families.len() == MAX_FAMILIES_PER_SNAPSHOT || registry.tables[&id].load.claim.is_some()
-        {
-            continue;
-        }
-        let mut ids = registry.family(id);
+    let mut waiting = BTreeMap::<TableId, Vec<(usize, TableId)>>::new();
+    for (id, _) in
+        registry.tables.iter().filter(|(_, table)| table.record.state == TableState::Loading)
+    {
+        let line = registry.with_ancestors([*id]);
+        let root = line.iter().min_by_key(|id| registry.with_ancestors([**id]).len());
+        waiting.entry(*root.unwrap_or(id)).or_default().push((line.len(), *id));
+    }
+    for mut ids in waiting.into_values() {
+        ids.sort_unstable();
+        let ids: Vec<TableId> = ids.into_iter().map(|(_, id)| id).collect();
         let is_claimed = ids.iter().any(|id| registry.tables[id].load.claim.is_some());
-        ids.retain(|id| registry.tables[id].record.state == TableState::Loading);
         let due = ids
             .iter()
             .filter_map(|id| registry.tables[id].load.not_before)
             .max()
             .filter(|due| *due > now);
         next_due = next_due.into_iter().chain(due).min();
-        if is_claimed || due.is_some() {
+        if is_claimed || due.is_some() || families.len() == MAX_FAMILIES_PER_SNAPSHOT {
             continue;
         }
         let stop = CancellationToken::new();
@@ -169,7 +174,8 @@ impl Family {
             Remedy::Restart if !matches!(error, SyncError::Superseded) => Err(error),
             _ if self.stop.is_cancelled() => Ok(()),
             Remedy::Restart => Err(error),
-            Remedy::Retry | Remedy::Reload => {
+            Remedy::Forget => forget_dropped(&self.shared, &blamed).await.map(drop),
+            Remedy::Retry | Remedy::Reload | Remedy::Regroup => {
                 tracing::info!(tables = ?self.shared.names(self.ids()), cause = ?error.to_string(), "the load is put off");
                 let state = &mut *self.shared.state();
                 for id in self.ids() {

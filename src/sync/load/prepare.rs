@@ -4,10 +4,10 @@ use tokio_postgres::error::SqlState;
 
 use super::Family;
 use crate::pg::Session;
-use crate::sync::commands::adopt_children;
+use crate::sync::admission::adopt_children;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::schema::Definition;
-use crate::sync::source::{DATABASE, candidates, publication};
+use crate::sync::source::{DATABASE, DROPPED, candidates, publication};
 
 /// A table is itself through renames. Only if it is gone does its name stand for it.
 const FIND: &str = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -18,9 +18,13 @@ const FIND: &str = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = 
 pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failure> {
     let shared = &*family.shared;
     let (name, timeout) = (shared.source_name(), shared.settings.lock_timeout_milliseconds.get());
+    let mut shapes = Vec::new();
     for member in &mut family.members {
         let publish = async {
-            let oid = find(session, &member.definition).await?;
+            let Some(oid) = find(session, &member.definition).await? else {
+                let is_part = shared.state().registry.has_enabled_parent(&member.definition.shape);
+                return Err(if is_part { SyncError::PartDropped } else { gone() });
+            };
             let candidate = candidates::read(session, &name, &[oid], false).await?.remove(&oid);
             let candidate =
                 candidate.ok_or_else(|| SyncError::Later("it is being dropped".into()))?;
@@ -49,28 +53,30 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
                     .and_modify(|table| table.load.estimated_rows = candidate.estimated_rows);
             }
             publication::publish(session, &plan.statements, timeout).await?;
-            if adopt_children(shared, session, member.id, &candidate.shape).await? {
-                return Err(SyncError::Later("its new partitions are being added".into()));
-            }
-            Ok(oid)
+            Ok(candidate.shape)
         };
-        member.source_oid = publish.await.map_err(Failure::of(member.id))?;
+        let shape = publish.await.map_err(Failure::of(member.id))?;
+        member.source_oid = shape.oid;
+        shapes.push((member.id, shape));
+    }
+    // Only now, since a partition that was dropped and made anew has just found its old entry.
+    for (id, shape) in &shapes {
+        if adopt_children(shared, session, *id, shape).await.map_err(Failure::of(*id))? {
+            return Err(SyncError::Later("its new partitions are being added".into()).into());
+        }
     }
     Ok(())
 }
 
-async fn find(session: &Session, definition: &Definition) -> Result<u32, SyncError> {
+async fn find(session: &Session, definition: &Definition) -> Result<Option<u32>, SyncError> {
     let Definition { shape, database, .. } = definition;
     let sql = FIND.replace("{database}", DATABASE);
     let row = session
         .query_opt(&sql, &[&shape.oid, database, &shape.name.schema, &shape.name.name])
         .await?;
-    let gone = || {
-        SyncError::refused(
-            SqlState::UNDEFINED_TABLE,
-            "the source has no such table any more",
-            "REMOVE TABLE forgets it.",
-        )
-    };
-    Ok(row.ok_or_else(gone)?.get(0))
+    Ok(row.map(|row| row.get(0)))
+}
+
+fn gone() -> SyncError {
+    SyncError::refused(SqlState::UNDEFINED_TABLE, DROPPED, "REMOVE TABLE forgets it.")
 }

@@ -16,6 +16,9 @@ pub struct ColumnChanges {
     pub quick: Vec<String>,
     /// These rewrite the table, and need it empty.
     pub rewriting: Vec<String>,
+    /// The same for a table that keeps its rows.
+    pub converting: Vec<String>,
+    pub has_doubtful_cast: bool,
     /// These hold only once the rows are the source's.
     pub closing: Vec<String>,
     /// Whether a parent's columns have to change first.
@@ -40,6 +43,7 @@ impl Column {
         let no_tighter = self.typmod < 0 || (0..=self.typmod).contains(&other.typmod);
         match (base(other), base(self)) {
             _ if self.type_name == other.type_name => true,
+            _ if self.type_name.ends_with(']') || other.type_name.ends_with(']') => false,
             ("character varying" | "text", "character varying" | "text") => no_tighter,
             ("numeric", "numeric") => {
                 no_tighter && (self.typmod < 0 || self.typmod & 0xffff == other.typmod & 0xffff)
@@ -47,6 +51,27 @@ impl Column {
             ("bit varying", "bit varying") => no_tighter,
             _ => false,
         }
+    }
+
+    /// Whether the cast to `other` is built in and depends on no setting.
+    fn casts_portably_to(&self, other: &Self) -> bool {
+        let is_exact =
+            |column| matches!(base(column), "smallint" | "integer" | "bigint" | "numeric");
+        let is_text = |column| matches!(base(column), "text" | "character varying" | "character");
+        let is_plain = |column: &Self| !column.type_name.ends_with(']') && !column.is_virtual;
+        let known = match (base(self), base(other)) {
+            _ if self.type_oid == other.type_oid => true,
+            ("real", "double precision")
+            | ("json", "jsonb")
+            | ("date", "timestamp without time zone") => true,
+            (_, "real" | "double precision") => is_exact(self),
+            ("uuid" | "boolean", _) => is_text(other),
+            _ => {
+                is_exact(self) && is_exact(other)
+                    || (is_exact(self) || is_text(self)) && is_text(other)
+            }
+        };
+        known && is_plain(self) && is_plain(other)
     }
 
     /// Whether this column takes every value of `other` unchanged.
@@ -141,6 +166,11 @@ pub fn changes(
 }
 
 impl ColumnChanges {
+    fn rewrite(&mut self, action: String, if_empty: &str) {
+        self.rewriting.push(format!("{action}{if_empty}"));
+        self.converting.push(action);
+    }
+
     fn add(&mut self, wanted: &Column, fill: Option<String>) {
         let add = format!("ADD COLUMN {}", wanted.definition());
         match fill {
@@ -148,7 +178,7 @@ impl ColumnChanges {
             _ if wanted.generated.is_some()
                 || self.rewriting.iter().any(|a| a.starts_with("ADD")) =>
             {
-                self.rewriting.push(add);
+                self.rewrite(add, "");
             }
             None => self.quick.push(add),
             Some(value) => {
@@ -163,9 +193,11 @@ impl ColumnChanges {
 
     fn retype(&mut self, before: Option<&Column>, wanted: &Column, found: &Column) {
         let name = quote_ident(&wanted.name);
-        let unchanged = before.is_none_or(|before| before.full_type() == wanted.full_type());
+        let unchanged = before.is_none_or(|before| before.has_type_of(wanted));
         let type_fits = found.full_type() == wanted.full_type() || unchanged && found.holds(wanted);
         let recomputed = before.is_some_and(|before| before.generated != wanted.generated);
+        self.has_doubtful_cast |=
+            before.is_some_and(|before| !unchanged && !before.casts_portably_to(wanted));
         if found.inherited {
             self.needs_parent |= !type_fits;
             return;
@@ -174,10 +206,8 @@ impl ColumnChanges {
             let retype = format!("ALTER COLUMN {name} TYPE {}", wanted.full_type());
             match wanted.generated {
                 None if wanted.is_wider_than(found) => self.quick.push(retype),
-                None => self
-                    .rewriting
-                    .push(format!("{retype} USING {name}::text::{}", wanted.type_name)),
-                Some(_) => self.rewriting.push(retype),
+                None => self.rewrite(retype, &format!(" USING {name}::text::{}", wanted.type_name)),
+                Some(_) => self.rewrite(retype, ""),
             }
         }
         match (&found.generated, &wanted.generated) {
@@ -188,7 +218,7 @@ impl ColumnChanges {
                     && !self.quick.iter().any(|a| a.starts_with("RENAME"))
                     && found.generated != wanted.generated =>
             {
-                self.rewriting.push(format!("ALTER COLUMN {name} SET EXPRESSION AS ({how})"));
+                self.rewrite(format!("ALTER COLUMN {name} SET EXPRESSION AS ({how})"), "");
             }
             _ => {}
         }

@@ -8,6 +8,9 @@ use tokio_postgres::error::SqlState;
 
 use crate::pg::Session;
 
+/// How often a command asks for the locks of its DDL before it gives up.
+pub const COMMAND_ATTEMPTS: Option<u32> = Some(10);
+
 /// Runs DDL inside the session's open transaction.
 #[derive(Clone, Copy)]
 pub struct Ddl<'a> {

@@ -1,6 +1,6 @@
 //! The DDL that gives a target table the source's indexes, and leaves the user's own. No I/O.
 
-use super::shape::{Index, Kind, Shape};
+use super::shape::{Index, Shape};
 use super::{Definition, Key};
 use crate::pg::{TableName, quote_ident};
 
@@ -48,7 +48,7 @@ impl Index {
 pub fn missing(definition: &Definition, actual: &Shape) -> Vec<Missing> {
     let Definition { shape, key, .. } = definition;
     let mut key_is_served =
-        shape.kind != Kind::Table || actual.indexes.iter().any(|index| index.finds(key));
+        key.columns.is_empty() || actual.indexes.iter().any(|index| index.finds(key));
     let mut missing = Vec::new();
     for index in shape
         .indexes

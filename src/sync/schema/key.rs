@@ -35,6 +35,13 @@ impl Identity {
 }
 
 impl Key {
+    /// For a table that has lost its key: those of its columns that are left, to look rows up by.
+    pub fn remnant(&self, earlier: &Shape, later: &Shape) -> Self {
+        let left =
+            self.columns.iter().filter_map(|name| later.successor(earlier, earlier.column(name)?));
+        Self { columns: left.map(|column| column.name.clone()).collect(), strict: false }
+    }
+
     /// Picks the key. An identity that works is never narrowed: other subscribers may rely on it.
     pub fn choose(
         shape: &Shape,

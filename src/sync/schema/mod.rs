@@ -4,17 +4,22 @@ mod columns;
 mod ddl;
 mod indexes;
 mod key;
+mod naming;
+mod notice;
 mod shape;
 pub mod target;
 mod types;
+mod widening;
 
 use serde::{Deserialize, Serialize};
 
-pub use ddl::Ddl;
+pub use ddl::{COMMAND_ATTEMPTS, Ddl};
 pub use key::{Identity, Key};
+pub use naming::target_name;
+pub use notice::{ARRIVALS, Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape};
 
-use crate::pg::TableName;
+use crate::pg::{Diagnostic, TableName};
 
 /// A synchronized table. This is stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,18 +31,31 @@ pub struct Definition {
     pub key: Key,
     /// The columns that the operator gave as the key.
     pub declared_key: Option<Vec<String>>,
+    /// The source's name when the table was added, which `--tables` may still use.
+    pub added_as: TableName,
     pub target: TableName,
     /// Whether the operator chose the target's name. If not, it follows the source's.
     pub target_is_chosen: bool,
+    /// Whether the target has rows that were never copied, which only an operator may have replaced.
+    pub keeps_rows: bool,
+    /// Set if character columns are wider on the target.
+    pub widening_factor: Option<f64>,
     /// The OID of the table's entry in the publication. Another one means that changes were missed.
     pub membership: Option<u32>,
 }
 
 impl Definition {
+    /// The source's shape with the widths that the target gets.
+    pub fn target_shape(&self) -> Shape {
+        let mut shape = self.shape.clone();
+        self.widening_factor.inspect(|factor| widening::widen(&mut shape, *factor));
+        shape
+    }
+
     /// The target's name once the source table has a later shape.
-    pub fn target_for(&self, later: &Shape) -> TableName {
+    pub fn target_for(&self, later: &Shape, location: &str) -> Result<TableName, Diagnostic> {
         let follows = !self.target_is_chosen && later.name != self.shape.name;
-        if follows { later.name.clone() } else { self.target.clone() }
+        if follows { target_name(&later.name, location) } else { Ok(self.target.clone()) }
     }
 
     /// The declared key under the names that its columns have in a later shape.

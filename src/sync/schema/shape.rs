@@ -17,6 +17,8 @@ pub struct Shape {
     pub logged: bool,
     /// `relreplident`: default, nothing, full or index.
     pub identity: char,
+    /// `relfilenode`, which changes with every rewrite.
+    pub file: u32,
     pub partition_by: Option<String>,
     pub parents: Vec<u32>,
     pub children: Vec<Child>,
@@ -50,6 +52,8 @@ pub struct Child {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub number: i16,
+    /// The transaction that last altered it.
+    pub version: u32,
     pub name: String,
     /// As SQL, with its modifier.
     pub type_name: String,
@@ -106,13 +110,30 @@ pub struct Member {
     pub body: String,
 }
 
+impl Column {
+    /// Whether both have the same place, name and kind of values.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.number, &self.name, self.generated.is_some())
+            == (other.number, &other.name, other.generated.is_some())
+            && self.has_type_of(other)
+    }
+
+    /// For columns of the same server. A type that was renamed is the same type.
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        (self.type_oid, self.typmod, &self.collation)
+            == (other.type_oid, other.typmod, &other.collation)
+    }
+}
+
 impl Shape {
-    /// The shapes of those of `oids` that exist.
+    /// The shapes of those of `oids` that exist. Without `whole`, they lack their expressions, and
+    /// no table is locked.
     pub async fn read_all(
         session: &Session,
         oids: &[u32],
+        whole: bool,
     ) -> Result<HashMap<u32, Self>, tokio_postgres::Error> {
-        let rows = session.query(SHAPES, &[&oids, &true]).await?;
+        let rows = session.query(SHAPES, &[&oids, &whole]).await?;
         rows.iter().map(|row| Ok((row.get(0), row.try_get::<_, Json<Self>>(1)?.0))).collect()
     }
 
@@ -125,7 +146,11 @@ impl Shape {
         let Some(row) = session.query_opt(find, &[&name.schema, &name.name]).await? else {
             return Ok(None);
         };
-        Ok(Self::read_all(session, &[row.get(0)]).await?.into_values().next())
+        Self::read(session, row.get(0)).await
+    }
+
+    pub async fn read(session: &Session, oid: u32) -> Result<Option<Self>, tokio_postgres::Error> {
+        Ok(Self::read_all(session, &[oid], true).await?.remove(&oid))
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {
@@ -139,6 +164,21 @@ impl Shape {
         } else {
             self.column(&column.name)
         }
+    }
+
+    /// Whether a table that matched `earlier` may differ from this shape in more than its indexes.
+    /// Expressions are not compared, so either may have been read without them.
+    pub fn departs_from(&self, earlier: &Self) -> bool {
+        let pairs = || self.columns.iter().zip(&earlier.columns);
+        let children =
+            |shape: &Self| shape.children.iter().map(|child| child.oid).collect::<Vec<_>>();
+        // TRUNCATE and VACUUM FULL change only the file; SET STATISTICS and GRANT only the column.
+        let rewritten = self.file != earlier.file && pairs().any(|(a, b)| a.version != b.version);
+        rewritten
+            || (&self.name, &self.types, self.columns.len())
+                != (&earlier.name, &earlier.types, earlier.columns.len())
+            || pairs().any(|(a, b)| !a.is_like(b) || a.not_null != b.not_null)
+            || children(self) != children(earlier)
     }
 
     /// The columns whose values are copied and streamed.

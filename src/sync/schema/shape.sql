@@ -6,6 +6,7 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
     'kind', c.relkind,
     'logged', c.relpersistence = 'p',
     'identity', c.relreplident,
+    'file', c.relfilenode::int8,
     'partition_by', CASE WHEN $2 AND c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END,
     'parents', ARRAY(SELECT inhparent::int8 FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending ORDER BY 1),
     'children', ARRAY(
@@ -18,6 +19,7 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
     'columns', ARRAY(
         SELECT jsonb_build_object(
             'number', a.attnum,
+            'version', a.xmin::text::int8,
             'name', a.attname,
             'type_name', format_type(a.atttypid, a.atttypmod),
             'type_oid', a.atttypid::int8,

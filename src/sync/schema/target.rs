@@ -3,7 +3,6 @@
 
 use tokio_postgres::error::SqlState;
 
-pub use super::types::provide as provide_types;
 use super::{Column, Ddl, Definition, Kind, Shape, columns, indexes, types};
 use crate::pg::{TableName, describe_error};
 use crate::sync::error::{Remedy, SyncError};
@@ -14,11 +13,24 @@ pub struct Reshaped {
     pub oid: u32,
     /// Statements that need the table empty.
     pub rewriting: Vec<String>,
+    /// The same for a table that keeps its rows, casting them as the source did.
+    pub converting: Vec<String>,
+    /// Whether those casts give the same on any server.
+    pub casts_are_portable: bool,
     /// Statements that hold once the rows are the source's.
     pub closing: Vec<String>,
     /// Whether the columns have changed, or still must, in a way that parents and children share.
     pub touches_family: bool,
     pub needs_parent: bool,
+}
+
+/// Provides the types that `new` needs. See [`types::provide`].
+pub async fn provide_types(
+    ddl: Ddl<'_>,
+    old: &Definition,
+    new: &Definition,
+) -> Result<bool, SyncError> {
+    types::provide(ddl, &old.target_shape(), &new.target_shape()).await.map_err(name_dependents)
 }
 
 /// Creates the table, or takes over the one that has its name, and returns its OID and whether it is new.
@@ -27,7 +39,7 @@ pub async fn claim(
     definition: &Definition,
     may_have_rows: bool,
 ) -> Result<(u32, bool), SyncError> {
-    let Definition { shape, target, .. } = definition;
+    let (shape, target) = (&definition.target_shape(), &definition.target);
     let Some(actual) = Shape::read_named(ddl.session, target).await? else {
         types::provide_schema(ddl, &target.schema).await?;
         let column = |column: &Column| {
@@ -85,7 +97,7 @@ pub async fn reshape(
     (old, new): (&Definition, &Definition),
     fill: impl Fn(&Column) -> Option<String>,
 ) -> Result<Reshaped, SyncError> {
-    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+    let Some(actual) = Shape::read(ddl.session, oid).await? else {
         return Ok(Reshaped { oid: claim(ddl, new, false).await?.0, ..Reshaped::default() });
     };
     if actual.kind != new.shape.kind {
@@ -96,7 +108,7 @@ pub async fn reshape(
             hint,
         ));
     }
-    let changes = columns::changes(&old.shape, &new.shape, &actual, fill);
+    let changes = columns::changes(&old.target_shape(), &new.target_shape(), &actual, fill);
     let alter = |actions: &[String]| -> Vec<String> {
         actions.iter().map(|action| format!("ALTER TABLE {} {action}", new.target.sql())).collect()
     };
@@ -113,6 +125,8 @@ pub async fn reshape(
             && (!changes.quick.is_empty() || !changes.rewriting.is_empty()),
         needs_parent: changes.needs_parent,
         rewriting: alter(&changes.rewriting),
+        converting: alter(&changes.converting),
+        casts_are_portable: !changes.has_doubtful_cast,
         closing: alter(&changes.closing),
     })
 }
@@ -124,7 +138,7 @@ pub async fn provide_indexes(
     definition: &Definition,
     quietly: bool,
 ) -> Result<(), SyncError> {
-    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+    let Some(actual) = Shape::read(ddl.session, oid).await? else {
         return Ok(());
     };
     let table = &definition.target;
@@ -165,7 +179,7 @@ pub async fn sort_children(
     wanted: &[(u32, TableName, Option<String>)],
     is_ours: impl Fn(u32) -> bool,
 ) -> Result<Vec<String>, SyncError> {
-    let Some(actual) = Shape::read_all(ddl.session, &[oid]).await?.remove(&oid) else {
+    let Some(actual) = Shape::read(ddl.session, oid).await? else {
         return Ok(Vec::new());
     };
     let parent = actual.name.sql();

@@ -16,9 +16,12 @@ const MEMBER_NAMES: &str = "SELECT ARRAY(
 
 /// Creates what `new` needs and the target lacks, and carries over what changed since `old`.
 /// A new enum label can be used only once the transaction has committed.
-pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape) -> Result<(), Error> {
+///
+/// Returns false if a member could not be renamed because its new name is taken. Rows that were
+/// written under the old name then mean something else than on the source.
+pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape) -> Result<bool, Error> {
     if new.extensions.is_empty() && new.collations.is_empty() && new.types.is_empty() {
-        return Ok(());
+        return Ok(true);
     }
     ddl.session.batch_execute(LOCK).await?;
     for TableName { schema, name } in &new.extensions {
@@ -36,11 +39,12 @@ pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape) -> Result<(), Error
                 .await?;
         }
     }
+    let mut faithful = true;
     for wanted in &new.types {
         let before = old.types.iter().find(|before| before.oid == wanted.oid);
-        provide_type(ddl, before.unwrap_or(wanted), wanted).await?;
+        faithful &= provide_type(ddl, before.unwrap_or(wanted), wanted).await?;
     }
-    Ok(())
+    Ok(faithful)
 }
 
 pub async fn provide_schema(ddl: Ddl<'_>, schema: &str) -> Result<(), Error> {
@@ -51,18 +55,31 @@ pub async fn provide_schema(ddl: Ddl<'_>, schema: &str) -> Result<(), Error> {
     Ok(())
 }
 
-async fn provide_type(ddl: Ddl<'_>, before: &UserType, wanted: &UserType) -> Result<(), Error> {
+async fn provide_type(ddl: Ddl<'_>, before: &UserType, wanted: &UserType) -> Result<bool, Error> {
     let members_of = async |name: &TableName| {
         let row = ddl.session.query_opt(MEMBER_NAMES, &[&name.sql()]).await?;
         Ok::<Option<Vec<String>>, Error>(row.map(|row| row.get(0)))
     };
-    if let Some(present) = members_of(&wanted.name).await? {
-        return ddl.run_all(&alterations(before, wanted, present)).await;
+    let mut present = members_of(&wanted.name).await?;
+    if present.is_none() {
+        provide_schema(ddl, &wanted.name.schema).await?;
+        present = members_of(&before.name).await?;
+        if present.is_some() {
+            ddl.run_all(&renaming("TYPE", &before.name, &wanted.name)).await?;
+        }
     }
-    provide_schema(ddl, &wanted.name.schema).await?;
-    if let Some(present) = members_of(&before.name).await? {
-        ddl.run_all(&renaming("TYPE", &before.name, &wanted.name)).await?;
-        return ddl.run_all(&alterations(before, wanted, present)).await;
+    if let Some(present) = present {
+        let clashes = |member: &Member| {
+            let later = wanted
+                .members
+                .iter()
+                .find(|later| later.id == member.id && later.name != member.name);
+            later.is_some_and(|later| {
+                present.contains(&member.name) && present.contains(&later.name)
+            })
+        };
+        let faithful = !before.members.iter().any(clashes);
+        return ddl.run_all(&alterations(before, wanted, present)).await.map(|()| faithful);
     }
     ddl.run(&creation(wanted)).await?;
     for check in wanted.members.iter().filter(|_| wanted.kind == 'd') {
@@ -78,7 +95,7 @@ async fn provide_type(ddl: Ddl<'_>, before: &UserType, wanted: &UserType) -> Res
             tracing::warn!(domain = ?wanted.name.to_string(), ?cause, "left a check off the target");
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// The statements that move a table or a type to another name and schema.

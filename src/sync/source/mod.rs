@@ -1,9 +1,11 @@
 //! Our objects on the source, and opening the stream only where it continues what is stored.
 
 pub mod candidates;
+pub mod comparison;
 pub mod publication;
 pub mod requirements;
 mod slot;
+pub mod triggers;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,10 @@ use slot::Slot;
 /// The `application_name` of the stream.
 pub const STREAM_NAME: &str = "freshgate_capture";
 
+/// Causes of the Error state.
+pub const DROPPED: &str = "it was dropped on the source; its rows on the target are kept";
+pub const UNPUBLISHED: &str = "changes may have been missed: it was taken out of our publication, or its entry there was altered";
+
 /// Tells one database of one cluster from any other.
 pub const DATABASE: &str = "(SELECT concat(system_identifier, '/', d.oid)
     FROM pg_control_system(), pg_database d WHERE datname = current_database())";
@@ -30,6 +36,10 @@ pub struct Origin {
     pub timeline: String,
     /// Changes whenever the publication is altered or made anew, but not with its tables.
     pub publication: String,
+    /// Changes whenever our event triggers do. Catalogs are compared then.
+    pub triggers: String,
+    /// The target's cluster and database. A copy made by dump and restore has others.
+    pub target: String,
 }
 
 /// The name of an instance's slot, and of its publication.
@@ -42,37 +52,53 @@ pub struct Link {
     pub stream: ReplicationConnection,
     pub start: Lsn,
     pub premise: Premise,
+    /// The OID of the table of notices, if our event triggers are in place.
+    pub notices: Option<u32>,
     pub session: Session,
 }
 
-/// Opens the stream. If changes may have been missed, the Active tables go to Error first, and the
-/// slot is made anew.
+/// Opens the stream, once all that happened to the source meanwhile is accounted for. If changes may
+/// have been missed, the Active tables go to Error, and the slot is made anew.
 pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
     let (source, name) = (&shared.pair.source, shared.source_name());
     let session = shared.connect_source("upkeep").await?;
     requirements::require(&session, shared).await?;
+    let stored = shared.state().registry.instance.origin.clone();
+    let target: String = shared
+        .connect_target("upkeep")
+        .await?
+        .query_one(&format!("SELECT {DATABASE}"), &[])
+        .await?
+        .get(0);
+    let is_copy = stored.as_ref().is_some_and(|stored| stored.target != target);
+    let slot = Slot::take_over(&session, &name, is_copy).await?;
     publication::provide(&session, &name).await?;
-    let stamp = publication::stamp(&name);
+    if slot.is_none() && shared.settings.install_triggers {
+        triggers::offer(&session, &name).await?;
+    }
 
     let mut stream = ReplicationConnection::open(source, STREAM_NAME)
         .await
         .map_err(unreachable("source", source))?;
+    let (publication, triggers) = (publication::stamp(&name), triggers::stamp(&name));
     // The start time tells the stream's server from any other that the address may lead to.
-    let expression =
-        format!("concat(extract(epoch FROM pg_postmaster_start_time()), ' ', {stamp})");
-    let facts =
-        format!("SELECT {DATABASE}, {stamp}, {expression}, current_setting('server_encoding')");
-    let [database, publication, value, encoding] =
+    let expression = format!(
+        "concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), {publication}, {triggers})"
+    );
+    let facts = format!(
+        "SELECT {DATABASE}, {publication}, {triggers}, {expression}, current_setting('server_encoding')"
+    );
+    let [database, publication, triggers, value, encoding] =
         stream.command(&facts).await?.try_into().map_err(|_| malformed())?;
     let [_, timeline, flushed, _] =
         stream.command("IDENTIFY_SYSTEM").await?.try_into().map_err(|_| malformed())?;
-    let origin = Origin { database, timeline, publication };
-    shared.state().source_encoding = match encoding.as_str() {
-        "UTF8" | "SQL_ASCII" => None,
-        _ => Some(encoding),
-    };
+    let origin = Origin { database, timeline, publication, triggers, target };
+    let notices = triggers::working(&session, &name).await?;
+    shared.state().has_triggers = Some(notices.is_some());
+    shared.state().source_encoding =
+        Some(encoding).filter(|name| !matches!(name.as_str(), "UTF8" | "SQL_ASCII"));
 
-    let slot = Slot::take_over(&session, &name).await?;
+    let mut start = shared.state().registry.instance.acknowledged;
     let gap = gap(shared, &origin, slot.as_ref(), flushed.parse().map_err(|_| malformed())?);
     if let Some(cause) = gap {
         shared
@@ -82,25 +108,24 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             )
             .await?;
         shared.state().interrupt(slot::CREATING.into());
-        let start = Slot::renew(&mut stream, &name, slot.is_some()).await?;
+        start = Slot::renew(&mut stream, &name, slot.is_some()).await?;
+    }
+    if gap.is_some() || notices.is_none() || stored.as_ref() != Some(&origin) {
+        comparison::compare(shared, &session).await?;
         shared
-            .with_store(async |store| {
-                let mut instance = shared.state().registry.instance.clone();
-                (instance.origin, instance.acknowledged) = (Some(origin), start);
-                store.save_instance(&instance).await?;
-                shared.state().registry.instance = instance;
-                Ok(())
+            .save_instance(|instance| {
+                (instance.origin, instance.acknowledged) = (Some(origin), start)
             })
             .await?;
     }
-    let start = shared.state().registry.instance.acknowledged;
-    let options = format!("proto_version '2', streaming 'on', publication_names '{name}'");
+    let options =
+        format!("proto_version '2', streaming 'on', publication_names '{name},{name}_notices'");
     stream.command(&format!("START_REPLICATION SLOT {name} LOGICAL {start} ({options})")).await?;
     // Until the stream had the slot, someone else could have moved it.
     if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {
         return Err(SyncError::Later("the replication slot was moved by someone else".into()));
     }
-    Ok(Link { stream, start, premise: Premise { expression, value }, session })
+    Ok(Link { stream, start, premise: Premise { expression, value }, notices, session })
 }
 
 /// Why the slot does not continue from the stored position, if it does not.

@@ -17,27 +17,43 @@ const GENTLE_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms'";
 #[derive(Clone, Copy, Debug)]
 pub struct Member {
     pub oid: u32,
-    /// Without one, the source refuses the application's UPDATEs and DELETEs.
-    pub has_identity: bool,
     /// Whether someone has given it a row filter or a column list.
     pub is_filtered: bool,
 }
 
+/// Creates the two publications, anew if they were altered. The second is for the notices of
+/// our event triggers. It has to be older than the slot, also if the triggers come later.
 pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
-    let facts = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text),
-        current_setting('server_version_num')::int >= 180000";
-    let row = session.query_one(facts, &[&name]).await?;
+    let is_18: bool = session
+        .query_one("SELECT current_setting('server_version_num')::int >= 180000", &[])
+        .await?
+        .get(0);
     // From 18 on, REPLICA IDENTITY FULL makes UPDATEs fail unless generated columns are published.
-    let options = if row.get(1) { "WITH (publish_generated_columns = stored)" } else { "" };
-    if !row.get::<_, bool>(0) {
-        session.batch_execute(&format!("CREATE PUBLICATION {name} {options}")).await?;
+    let generated = if is_18 { ", publish_generated_columns = stored" } else { "" };
+    let fits = "SELECT pubinsert AND (pubupdate, pubdelete, pubtruncate) = ($2, $2, $2) AND NOT pubviaroot
+            AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+            AND NOT puballtables AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)
+        FROM pg_publication p WHERE pubname = $1::text";
+    for (name, changes) in [
+        (name.to_owned(), "insert, update, delete, truncate"),
+        (format!("{name}_notices"), "insert"),
+    ] {
+        let fits = session.query_opt(fits, &[&name, &(changes != "insert")]).await?;
+        if !fits.is_some_and(|row| row.get(0)) {
+            let create =
+                format!("CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated})");
+            session.batch_execute(&format!("DROP PUBLICATION IF EXISTS {name}; {create}")).await?;
+        }
     }
     Ok(())
 }
 
-/// A SQL expression whose value changes when the publication is altered, dropped or made anew.
+/// A SQL expression whose value changes when a publication is altered, dropped or made anew.
 pub fn stamp(name: &str) -> String {
-    format!("(SELECT concat(oid, '/', xmin) FROM pg_publication WHERE pubname = '{name}')")
+    format!(
+        "(SELECT string_agg(concat(oid, '/', xmin), ' ' ORDER BY oid) FROM pg_publication
+            WHERE pubname IN ('{name}', '{name}_notices'))"
+    )
 }
 
 /// The published tables, by their OIDs: all of them, or those in `only`.
@@ -46,17 +62,10 @@ pub async fn members(
     name: &str,
     only: Option<&[u32]>,
 ) -> Result<HashMap<u32, Member>, Error> {
-    let sql = "SELECT prrelid, m.oid,
-            relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate
-                AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)),
-            prqual IS NOT NULL OR prattrs IS NOT NULL
-        FROM pg_publication p JOIN pg_publication_rel m ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
+    let sql = "SELECT prrelid, m.oid, prqual IS NOT NULL OR prattrs IS NOT NULL
+        FROM pg_publication p JOIN pg_publication_rel m ON prpubid = p.oid
         WHERE pubname = $1::text AND ($2::oid[] IS NULL OR prrelid = ANY ($2))";
-    let member = |row: &tokio_postgres::Row| Member {
-        oid: row.get(1),
-        has_identity: row.get(2),
-        is_filtered: row.get(3),
-    };
+    let member = |row: &tokio_postgres::Row| Member { oid: row.get(1), is_filtered: row.get(2) };
     Ok(session
         .query(sql, &[&name, &only])
         .await?

@@ -101,6 +101,14 @@ pub async fn distinct(source: &Session, target: &Session) -> Result<(), SyncErro
     Ok(())
 }
 
+/// What is wrong with the target's encoding, if anything. Only UTF-8 holds every source's text.
+pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>, tokio_postgres::Error> {
+    let encoding: String = target.query_one("SHOW server_encoding", &[]).await?.get(0);
+    let hint = "Create the target database with ENCODING 'UTF8' TEMPLATE template0.";
+    Ok((encoding != "UTF8")
+        .then(|| lack(format!("the target's encoding is {encoding}, not UTF8"), hint.into())))
+}
+
 /// As a synchronous standby, we would make the source's commits wait for a blocked lane.
 pub fn synchronous_standby(standby_names: &str) -> Option<Diagnostic> {
     let mut names = standby_names.split(|c: char| c.is_whitespace() || "(),\"".contains(c));

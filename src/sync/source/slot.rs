@@ -1,5 +1,7 @@
 //! Our replication slot.
 
+use tokio_postgres::error::SqlState;
+
 use crate::pg::{Lsn, Session};
 use crate::sync::capture::ReplicationConnection;
 use crate::sync::capture::pgoutput::malformed;
@@ -26,11 +28,26 @@ impl Slot {
         Ok(row.map(|row| Self { confirmed: row.get(0), invalidated: row.get(1) }))
     }
 
-    /// We hold the target's lease, so a sender that still has the slot serves a dead connection.
-    pub async fn take_over(session: &Session, name: &str) -> Result<Option<Self>, SyncError> {
-        let end = "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots
-            WHERE slot_name = $1::text AND active_pid IS NOT NULL";
-        session.execute(end, &[&name]).await?;
+    /// We hold the target's lease, so a sender that has one of our slots serves a dead connection.
+    /// That does not follow if the target `is_copy` of another.
+    pub async fn take_over(
+        session: &Session,
+        name: &str,
+        is_copy: bool,
+    ) -> Result<Option<Self>, SyncError> {
+        // One that waits for an open transaction does not notice by itself that we have gone.
+        let senders =
+            "FROM pg_replication_slots WHERE starts_with(slot_name, $1) AND active_pid IS NOT NULL";
+        if is_copy && session.execute(&format!("SELECT {senders}"), &[&name]).await? > 0 {
+            return Err(SyncError::refused(
+                SqlState::OBJECT_IN_USE,
+                format!("this target is a copy of one that is being fed from the slot {name}"),
+                "Stop the other Freshgate. To feed both, drop the schema freshgate in the copy and add its tables again.",
+            ));
+        }
+        session
+            .execute(&format!("SELECT pg_terminate_backend(active_pid, 5000) {senders}"), &[&name])
+            .await?;
         Self::read(session, name).await
     }
 

@@ -17,7 +17,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-pub use part::{Entries, Entry, OpenPart, Part};
+pub use part::{Entries, Entry, OpenPart, Part, Told};
 pub use record::{Aborted, RowOp};
 
 /// A file takes no more chunks past this size. Its space is freed when its last chunk is.

@@ -20,6 +20,7 @@ pub struct OpenPart {
     first_relation: Option<Bytes>,
     last_relation: Option<Bytes>,
     subtransaction: u32,
+    pub has_notices: bool,
 }
 
 /// One table's share of a run of committed transactions.
@@ -33,6 +34,15 @@ pub enum Entry {
     Relation(Bytes),
     Row(RowOp, Bytes),
     Truncate,
+    Notice(Told),
+}
+
+/// A notice of DDL, as yet undecoded.
+pub struct Told {
+    pub commit: Lsn,
+    /// Its place among the notices of all tables.
+    pub place: u64,
+    pub body: Bytes,
 }
 
 /// The entries of a part, from a position on.
@@ -52,6 +62,7 @@ impl OpenPart {
             first_relation: None,
             last_relation: None,
             subtransaction: 0,
+            has_notices: false,
         }
     }
 
@@ -75,6 +86,11 @@ impl OpenPart {
 
     pub fn push_truncate(&mut self, subtransaction: u32) {
         self.push(subtransaction, &Record::Truncate);
+    }
+
+    pub fn push_notice(&mut self, subtransaction: u32, place: u64, body: &[u8]) {
+        self.has_notices = true;
+        self.push(subtransaction, &Record::Notice(place, body));
     }
 
     fn push(&mut self, subtransaction: u32, record: &Record<&[u8]>) {
@@ -142,6 +158,9 @@ impl Entries {
                 _ if self.skipping => {}
                 Record::Row(op, body) => return Ok(Some(Entry::Row(op, body))),
                 Record::Truncate => return Ok(Some(Entry::Truncate)),
+                Record::Notice(place, body) => {
+                    return Ok(Some(Entry::Notice(Told { commit: self.commit, place, body })));
+                }
             }
         }
     }

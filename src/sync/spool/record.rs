@@ -60,6 +60,8 @@ pub enum Record<B> {
     Relation(B),
     Row(RowOp, B),
     Truncate,
+    /// A notice of DDL, and its place among those of all tables.
+    Notice(u64, B),
 }
 
 impl Record<&[u8]> {
@@ -76,6 +78,7 @@ impl Record<&[u8]> {
             Self::Relation(body) => put(b'R', &[], body),
             Self::Row(op, body) => put(op as u8, &[], body),
             Self::Truncate => put(b'T', &[], &[]),
+            Self::Notice(place, body) => put(b'N', &place.to_be_bytes(), body),
         }
     }
 }
@@ -96,6 +99,7 @@ impl Record<Bytes> {
             b'U' => Self::Row(RowOp::Update, body),
             b'D' => Self::Row(RowOp::Delete, body),
             b'T' => Self::Truncate,
+            b'N' => Self::Notice(body.try_get_u64()?, body),
             _ => return Err(damaged()),
         })
     }

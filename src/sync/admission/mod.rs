@@ -1,0 +1,123 @@
+//! Takes source tables in: checks them, makes their targets and records them. Loading comes after.
+//!
+//! Whoever calls this holds the lock on commands.
+
+pub mod arrivals;
+mod plan;
+mod record;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::error::{Remedy, SyncError};
+use super::report::Outcome;
+use super::schema::{Definition, Shape};
+use super::shared::Shared;
+use crate::freshness::TableId;
+use crate::pg::{Session, TableName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableOptions {
+    pub key: Option<Vec<String>>,
+    pub enable: bool,
+    pub copy_data: bool,
+    pub overwrite: bool,
+    pub target: Option<TableName>,
+}
+
+impl Default for TableOptions {
+    fn default() -> Self {
+        Self { key: None, enable: true, copy_data: true, overwrite: false, target: None }
+    }
+}
+
+/// Source tables by OID, and whether each was named outright. If one that was cannot be added, that
+/// is an error; any other is passed over with a warning.
+pub type Roots = BTreeMap<u32, bool>;
+
+/// A table and those of its descendants that are new, parents first. It is added whole or not at all.
+struct Tree {
+    root: (u32, TableName),
+    named_outright: bool,
+    definitions: Vec<Arc<Definition>>,
+}
+
+pub struct Admission<'a> {
+    shared: &'a Shared,
+    source: &'a Session,
+    set: &'a str,
+    options: &'a TableOptions,
+    /// Whether no operator asked, so that a name which may soon be free is worth waiting for.
+    is_unattended: bool,
+    pub outcome: Outcome,
+    /// Those that were passed over for a reason that may soon be gone.
+    pub postponed: Vec<u32>,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        source: &'a Session,
+        set: &'a str,
+        options: &'a TableOptions,
+    ) -> Self {
+        Self {
+            shared,
+            source,
+            set,
+            options,
+            is_unattended: false,
+            outcome: Outcome::default(),
+            postponed: Vec::new(),
+        }
+    }
+
+    fn unattended(self) -> Self {
+        Self { is_unattended: true, ..self }
+    }
+
+    pub async fn add(&mut self, roots: Roots) -> Result<Vec<TableId>, SyncError> {
+        let trees = self.plan(roots).await?;
+        let (named, others): (Vec<_>, Vec<_>) =
+            trees.into_iter().partition(|tree| tree.named_outright);
+        // The tables that are named outright go in together, so that an error leaves none behind.
+        let mut ids = self.record(&named).await??;
+        for tree in others {
+            match self.record(std::slice::from_ref(&tree)).await? {
+                Ok(added) => ids.extend(added),
+                Err(refusal) => {
+                    self.postponed
+                        .extend((refusal.remedy() == Remedy::Retry).then_some(tree.root.0));
+                    self.outcome.warnings.push(refusal.to_string());
+                }
+            }
+        }
+        Ok(ids)
+    }
+}
+
+/// Adds the partitions and heirs that a synchronized table has gained. True if there were any.
+/// This takes the lock on commands itself.
+pub async fn adopt_children(
+    shared: &Shared,
+    source: &Session,
+    parent: TableId,
+    shape: &Shape,
+) -> Result<bool, SyncError> {
+    let is_new = |oid: &u32| shared.state().registry.by_source(*oid).is_none();
+    if !shape.children.iter().any(|child| is_new(&child.oid)) {
+        return Ok(false);
+    }
+    let _one_at_a_time = shared.commands.lock().await;
+    let record = shared.state().registry.tables.get(&parent).map(|table| table.record.clone());
+    let Some(record) = record else { return Ok(false) };
+    let options =
+        TableOptions { key: record.definition.declared_key_in(shape), ..TableOptions::default() };
+    let roots = shape.children.iter().map(|child| child.oid).filter(is_new).map(|oid| (oid, true));
+    let roots = roots.collect();
+    Admission::new(shared, source, &record.set, &options)
+        .unattended()
+        .add(roots)
+        .await
+        .map(|_| true)
+}

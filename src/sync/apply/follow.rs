@@ -1,0 +1,261 @@
+//! Carries a schema change over to the target, in the lane's transaction, at its place in the stream.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_postgres::error::SqlState;
+
+use super::lane::Assignment;
+use crate::control;
+use crate::freshness::{TableId, TableState};
+use crate::pg::{Lsn, Session, quote_literal};
+use crate::sync::error::SyncError;
+use crate::sync::history;
+use crate::sync::schema::target::{self, Reshaped};
+use crate::sync::schema::{Change, Column, Ddl, Definition, Key, Notice, Shape};
+use crate::sync::shared::Shared;
+use crate::sync::source::{DROPPED, UNPUBLISHED};
+
+/// How long a rewrite waits for older snapshots to end, before the table is reloaded instead.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
+const SNAPSHOT_POLL: Duration = Duration::from_millis(20);
+
+/// The transactions of others that have a snapshot: all, or those among `$1`.
+const SNAPSHOT_HOLDERS: &str = "SELECT ARRAY(
+    SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND datname = current_database()
+      AND backend_xmin IS NOT NULL AND usesysid IS NOT NULL AND application_name NOT LIKE 'freshgate %'
+      AND ($1::text[] IS NULL OR virtualxid = ANY ($1)))";
+
+pub struct Follower<'a> {
+    pub shared: &'a Shared,
+    pub session: &'a Session,
+    /// All tables of the batch.
+    pub batch: &'a [TableId],
+    /// Where the change commits.
+    pub position: Lsn,
+}
+
+impl Follower<'_> {
+    pub async fn follow(
+        &self,
+        table: &mut Assignment,
+        Notice { at, change }: Notice,
+    ) -> Result<(), SyncError> {
+        let old = Arc::clone(&table.writer.definition);
+        let (shape, fill) = match change {
+            Change::Altered { membership, .. } if membership != old.membership => {
+                return Err(lost(UNPUBLISHED));
+            }
+            Change::Altered { mut shape, fill, .. } => {
+                shape.keep_types(&old.shape, |_| true);
+                (*shape, fill)
+            }
+            Change::Surroundings { shape, types, moved } => {
+                (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
+            }
+            Change::Rewriting { by_cast: true } => {
+                table.is_being_cast = true;
+                return Ok(());
+            }
+            Change::Rewriting { by_cast: false } => return Err(rewritten()),
+            Change::Kin { child, is_child, created } => {
+                return self.check_kin(&old.shape, child, is_child, created);
+            }
+            Change::Dropped { named: true }
+                if self.shared.state().registry.has_enabled_parent(&old.shape) =>
+            {
+                return Err(SyncError::PartDropped);
+            }
+            Change::Dropped { .. } => return Err(lost(DROPPED)),
+            Change::Unpublished => return Err(lost(UNPUBLISHED)),
+            Change::Unknown | Change::Arrival { .. } => {
+                return Err(SyncError::NeedsLoad(
+                    "it was altered on the source in a way that was not described".into(),
+                ));
+            }
+        };
+        self.check_family(table.writer.table, &old.shape, &shape)?;
+        let new = Arc::new(self.redefine(&old, shape)?);
+        let was_cast = std::mem::take(&mut table.is_being_cast);
+        // A rewrite stores the default of a column that the same statement adds, and forgets it.
+        if was_cast
+            && new.shape.columns.last().map(|c| c.number)
+                > old.shape.columns.last().map(|c| c.number)
+        {
+            return Err(rewritten());
+        }
+        self.reshape(table, &old, &new, &fill, was_cast).await?;
+        let id = table.writer.table;
+        control::save_table(self.session, id, TableState::Active, table.target_oid, &new).await?;
+        history::record(self.session, id, &new, self.position, Some(&at)).await?;
+        (table.writer.definition, table.is_redefined) = (new, true);
+        Ok(())
+    }
+
+    fn redefine(&self, old: &Definition, shape: Shape) -> Result<Definition, SyncError> {
+        let declared_key = old.declared_key_in(&shape);
+        // The trigger has given a table that lost its key REPLICA IDENTITY FULL.
+        let key = Key::choose(&shape, declared_key.as_deref())
+            .map_or_else(|_| old.key.remnant(&old.shape, &shape), |(key, _)| key);
+        let target = old.target_for(&shape, self.shared.pair.location())?;
+        if target != old.target {
+            self.shared.state().check_name(&target, Some(self.position), self.batch)?;
+        }
+        Ok(Definition { shape, key, declared_key, target, ..old.clone() })
+    }
+
+    async fn reshape(
+        &self,
+        table: &Assignment,
+        old: &Definition,
+        new: &Definition,
+        fill: &BTreeMap<String, String>,
+        was_cast: bool,
+    ) -> Result<(), SyncError> {
+        let ddl = self.shared.ddl(self.session, None);
+        if old.shape.types != new.shape.types
+            || old.shape.extensions != new.shape.extensions
+            || old.shape.collations != new.shape.collations
+        {
+            if !target::provide_types(ddl, old, new).await? {
+                return Err(SyncError::NeedsLoad(
+                    "a member of one of its types was renamed to a name that the target's type has"
+                        .into(),
+                ));
+            }
+        }
+        let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
+        let reshaped = target::reshape(ddl, table.target_oid, (old, new), fill).await?;
+        if reshaped.oid != table.target_oid
+            || reshaped.needs_parent
+            || was_cast && !reshaped.casts_are_portable
+        {
+            return Err(rewritten());
+        }
+        if !reshaped.converting.is_empty() {
+            self.convert(ddl, table.writer.table, &reshaped).await?;
+        }
+        ddl.run_all(&reshaped.closing).await?;
+        if old.shape.indexes != new.shape.indexes || old.key != new.key {
+            target::provide_indexes(ddl, table.target_oid, new, false).await?;
+        }
+        Ok(())
+    }
+
+    /// After a rewrite, an older snapshot sees no rows. So those of waiting readers are made to fail
+    /// their next read, and any that could be past that check, or never has one, is waited out.
+    async fn convert(
+        &self,
+        ddl: Ddl<'_>,
+        id: TableId,
+        reshaped: &Reshaped,
+    ) -> Result<(), SyncError> {
+        let family = self.shared.state().registry.with_descendants([id]);
+        let (older, began, mut holders) = (
+            self.shared.gate.outdate_snapshots(family, Lsn(self.position.0 + 1)),
+            Instant::now(),
+            None::<Vec<String>>,
+        );
+        loop {
+            self.session.batch_execute("SELECT pg_stat_clear_snapshot()").await?;
+            let left: Vec<String> =
+                self.session.query_one(SNAPSHOT_HOLDERS, &[&holders]).await?.get(0);
+            if left.is_empty() && older.have_ended() {
+                return ddl.run_all(&reshaped.converting).await.map_err(target::name_dependents);
+            }
+            if began.elapsed() > SNAPSHOT_PATIENCE {
+                let cause =
+                    "its rewrite waits for transactions on the target that have older snapshots"
+                        .to_owned();
+                return Err(if self.shared.settings.auto_reload {
+                    SyncError::NeedsLoad(cause)
+                } else {
+                    SyncError::Later(cause)
+                });
+            }
+            holders = Some(left);
+            tokio::time::sleep(SNAPSHOT_POLL).await;
+        }
+    }
+
+    /// Columns that a family shares change in all of it at once, so all of it has to be here.
+    fn check_family(&self, id: TableId, old: &Shape, new: &Shape) -> Result<(), SyncError> {
+        if old.children != new.children {
+            let gained = new
+                .children
+                .iter()
+                .find(|child| old.children.iter().all(|known| known.oid != child.oid));
+            return Err(gained.map_or(SyncError::Regrouped, |child| self.gained(child.oid, false)));
+        }
+        let alike = old.columns.len() == new.columns.len()
+            && old.columns.iter().zip(&new.columns).all(|(a, b)| a.is_like(b));
+        let registry = &self.shared.state().registry;
+        let is_elsewhere =
+            |other: &TableId| !self.batch.contains(other) && registry.tables[other].is_enabled();
+        let shares_columns = !new.children.is_empty()
+            || old.columns.iter().chain(&new.columns).any(|column| column.inherited);
+        let own_column_only = || {
+            let inherited = |shape: &Shape| {
+                shape.columns.iter().filter(|column| column.inherited).cloned().collect::<Vec<_>>()
+            };
+            let (before, after) = (inherited(old), inherited(new));
+            new.children.is_empty()
+                && before.len() == after.len()
+                && before.iter().zip(&after).all(|(a, b)| a.is_like(b))
+        };
+        if !alike
+            && shares_columns
+            && !own_column_only()
+            && registry.family(id).iter().any(is_elsewhere)
+        {
+            return Err(SyncError::NeedsLoad(
+                "its columns changed while a part of it was loading".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_kin(
+        &self,
+        shape: &Shape,
+        child: u32,
+        is_child: bool,
+        created: bool,
+    ) -> Result<(), SyncError> {
+        match (shape.children.iter().any(|known| known.oid == child), is_child) {
+            (false, true) => Err(self.gained(child, created)),
+            (true, false) => Err(SyncError::Regrouped),
+            _ => Ok(()),
+        }
+    }
+
+    fn gained(&self, child: u32, created: bool) -> SyncError {
+        if created || self.shared.state().registry.by_source(child).is_some() {
+            SyncError::Regrouped
+        } else {
+            SyncError::NeedsLoad(
+                "a table was attached to it on the source, whose rows have to be copied".into(),
+            )
+        }
+    }
+}
+
+/// Without any column to look a row up by, each change would read the whole table.
+pub fn check_key(definition: &Definition) -> Result<(), SyncError> {
+    if definition.key.columns.is_empty() {
+        Key::choose(&definition.shape, None)?;
+    }
+    Ok(())
+}
+
+fn rewritten() -> SyncError {
+    SyncError::NeedsLoad(
+        "its rows were rewritten on the source, with values that the stream does not carry".into(),
+    )
+}
+
+fn lost(cause: &str) -> SyncError {
+    crate::pg::Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, cause).into()
+}

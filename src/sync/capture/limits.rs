@@ -1,0 +1,47 @@
+//! Keeps memory and spool within their limits.
+
+use super::assembler::Assembler;
+use crate::sync::error::SyncError;
+use crate::sync::schema::ARRIVALS;
+use crate::sync::settings::bytes;
+use crate::sync::shared::{Reset, Shared};
+
+/// True if capture has to pause, because the disk takes nothing.
+pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool, SyncError> {
+    let (spool, limit) = (&shared.spool, shared.settings.max_spool_megabytes);
+    if spool.is_crowded() {
+        assembler.seal_all();
+        shared.state().backlog.seal_all();
+    }
+    let enabled = |oid: u32| {
+        shared
+            .state()
+            .registry
+            .by_source(oid)
+            .filter(|(_, table)| table.is_enabled())
+            .map(|(id, _)| id)
+    };
+    let (fault, is_over) = (spool.fault(), spool.disk_bytes() > bytes(limit));
+    if fault.is_some() || is_over {
+        let unwanted = assembler
+            .sizes()
+            .map(|(oid, _)| oid)
+            .filter(|oid| *oid != ARRIVALS && enabled(*oid).is_none());
+        unwanted.collect::<Vec<_>>().into_iter().for_each(|oid| assembler.discard(oid));
+    }
+    if spool.disk_bytes() > bytes(limit) && !shared.state().backlog.is_winding_down() {
+        // The oldest changes keep the most files from being freed, whatever their own size.
+        let largest_open = assembler.sizes().max_by_key(|(_, size)| *size);
+        let oldest = shared
+            .state()
+            .backlog
+            .oldest()
+            .filter(|_| largest_open.is_none_or(|(_, size)| size < bytes(limit) / 2));
+        let blamed = oldest.or_else(|| enabled(largest_open?.0));
+        let cause = format!("its changes outgrew the spool (max_spool_megabytes = {limit})");
+        shared.reset(blamed.as_slice(), Reset::Error(cause)).await?;
+    }
+    let paused = fault.is_some();
+    shared.state().spool_fault = fault;
+    Ok(paused)
+}

@@ -1,0 +1,92 @@
+//! Reads what a family's tables are like in the snapshot, and locks them on the source.
+
+use std::sync::Arc;
+
+use tokio_postgres::error::SqlState;
+
+use super::{Family, Member};
+use crate::pg::Session;
+use crate::sync::error::{Failure, SyncError};
+use crate::sync::schema::target::Reshaped;
+use crate::sync::schema::{Definition, Kind, Shape};
+use crate::sync::shared::Shared;
+use crate::sync::source::{DATABASE, candidates};
+
+/// A member, with what the snapshot says of it.
+pub struct Step<'a> {
+    pub member: &'a Member,
+    pub definition: Arc<Definition>,
+    pub pages: u64,
+    pub reshaped: Reshaped,
+}
+
+impl Step<'_> {
+    pub fn copies(&self) -> bool {
+        self.member.copy_data && self.definition.shape.kind == Kind::Table
+    }
+}
+
+/// `source` sees the snapshot.
+pub async fn survey<'a>(family: &'a Family, source: &Session) -> Result<Vec<Step<'a>>, Failure> {
+    let (shared, mut steps) = (&*family.shared, Vec::new());
+    let present = shared.connect_source("survey").await?;
+    present
+        .batch_execute(&format!("SET lock_timeout = {}", shared.settings.lock_timeout_milliseconds))
+        .await?;
+    for member in &family.members {
+        steps.push(
+            survey_one(shared, member, source, &present).await.map_err(Failure::of(member.id))?,
+        );
+    }
+    Ok(steps)
+}
+
+/// COPY goes by the present catalog, so the table must still be as it was in the snapshot.
+async fn survey_one<'a>(
+    shared: &Shared,
+    member: &'a Member,
+    source: &Session,
+    present: &Session,
+) -> Result<Step<'a>, SyncError> {
+    let changed = || SyncError::Later("it was altered on the source as its load began".into());
+    let (name, oid, old) = (shared.source_name(), member.source_oid, &*member.definition);
+    let known = Shape::read_all(present, &[oid], false).await?.remove(&oid).ok_or_else(changed)?;
+    if known.kind == Kind::Table {
+        let lock = format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE", known.name.sql());
+        source.batch_execute(&lock).await.map_err(|error| match error.code() {
+            Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => changed(),
+            _ => error.into(),
+        })?;
+    }
+    // This also compares the files: a table that was rewritten looks empty to an older snapshot.
+    // The old catalog goes first without its expressions, which may name what is gone.
+    let then = Shape::read_all(source, &[oid], false).await?.remove(&oid).ok_or_else(changed)?;
+    if Shape::read_all(present, &[oid], false).await?.get(&oid) != Some(&then) {
+        return Err(changed());
+    }
+    let candidate =
+        candidates::read(source, &name, &[oid], true).await?.remove(&oid).ok_or_else(changed)?;
+    let declared_key = old.declared_key_in(&candidate.shape);
+    let plan = candidate.plan(&name, declared_key.as_deref())?;
+    if !plan.statements.is_empty() {
+        return Err(changed());
+    }
+    let facts = format!(
+        "SELECT coalesce(pg_relation_size($1::oid), 0) / current_setting('block_size')::int8, {DATABASE},
+            current_setting('server_encoding')"
+    );
+    let facts = source.query_one(&facts, &[&oid]).await?;
+    let definition = Definition {
+        target: old.target_for(&candidate.shape, shared.pair.location())?,
+        membership: candidate.member.map(|member| member.oid),
+        shape: candidate.shape,
+        database: facts.get(1),
+        key: plan.key,
+        declared_key,
+        keeps_rows: !member.copy_data,
+        widening_factor: old.widening_factor.or(shared.settings.widening_for(facts.get(2))),
+        ..old.clone()
+    };
+    let pages = facts.get::<_, i64>(0).unsigned_abs();
+    Ok(Step { member, definition: Arc::new(definition), pages, reshaped: Reshaped::default() })
+}

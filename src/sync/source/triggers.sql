@@ -1,0 +1,249 @@
+-- Tells Freshgate of schema changes, in commit order. Run it as a superuser in the source database.
+-- Each notice is a row that is inserted into a published table and deleted at once. Only these
+-- triggers can write there, where any role could forge a logical message.
+SET LOCAL search_path = pg_catalog, pg_temp;
+SET LOCAL client_min_messages = warning;
+DROP SCHEMA IF EXISTS {name} CASCADE;
+CREATE SCHEMA {name};
+COMMENT ON SCHEMA {name} IS '{version}';
+
+CREATE TABLE {name}.notices (relation oid NOT NULL, notice text NOT NULL, sender int PRIMARY KEY DEFAULT pg_backend_pid());
+-- With no policy, this also keeps out pg_write_all_data.
+ALTER TABLE {name}.notices ENABLE ROW LEVEL SECURITY;
+-- The tables whose default replica identity was replaced when they lost their key.
+CREATE TABLE {name}.keyless (relation oid PRIMARY KEY);
+ALTER TABLE {name}.keyless ENABLE ROW LEVEL SECURITY;
+
+CREATE FUNCTION {name}.shapes(oid[], boolean) RETURNS TABLE (oid oid, shape jsonb) LANGUAGE sql AS $shapes$
+{shapes}
+$shapes$;
+
+CREATE FUNCTION {name}.tell(relation oid, kind text, facts jsonb DEFAULT '{}') RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    place tid;
+BEGIN
+    facts := facts || jsonb_build_object('kind', kind, 'at', clock_timestamp()::text);
+    INSERT INTO {name}.notices VALUES (relation, encode(convert_to(facts::text, 'UTF8'), 'hex')) RETURNING ctid INTO place;
+    DELETE FROM {name}.notices WHERE ctid = place;
+END $$;
+
+CREATE FUNCTION {name}.membership(oid) RETURNS oid LANGUAGE sql STABLE AS $$
+    SELECT m.oid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid
+    WHERE prrelid = $1 AND pubname = '{name}'
+$$;
+
+-- The relations that this transaction has locked: at all, or against other DDL.
+CREATE FUNCTION {name}.locked(strongly boolean) RETURNS oid[] LANGUAGE sql AS $$
+    SELECT ARRAY(SELECT DISTINCT relation FROM pg_locks
+        WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
+          AND (NOT strongly OR mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock', 'SIReadLock')))
+$$;
+
+-- A published table without a replica identity would refuse the application's UPDATEs and DELETEs.
+CREATE FUNCTION {name}.keep_identity(target oid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    identity "char" := (SELECT relreplident FROM pg_class WHERE oid = target);
+    has_key boolean := EXISTS (SELECT FROM pg_index WHERE indrelid = target AND indisprimary AND indimmediate AND indisvalid);
+    has_index boolean := EXISTS (SELECT FROM pg_index WHERE indrelid = target AND indisreplident AND indisvalid);
+BEGIN
+    IF identity = 'd' AND has_key OR identity = 'i' AND has_index THEN
+        RETURN;
+    ELSIF identity = 'f' AND has_key AND target IN (TABLE {name}.keyless) THEN
+        DELETE FROM {name}.keyless WHERE relation = target;
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY DEFAULT', target::regclass);
+    ELSIF EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attgenerated = 'v' AND NOT attisdropped) THEN
+        RAISE 'REPLICA IDENTITY FULL cannot be published with a virtual column';
+    ELSIF identity <> 'f' THEN
+        INSERT INTO {name}.keyless SELECT target WHERE identity = 'd' AND NOT has_key ON CONFLICT DO NOTHING;
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', target::regclass);
+    END IF;
+EXCEPTION WHEN OTHERS THEN
+    EXECUTE format('ALTER PUBLICATION {name} DROP TABLE ONLY %s', target::regclass);
+END $$;
+
+-- Sends the new shapes of tables that no other transaction can be altering, parents first.
+CREATE FUNCTION {name}.tell_shapes(tables oid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    watched oid[] := ARRAY(SELECT oid FROM pg_class
+        WHERE oid = ANY (tables) AND (relkind = 'p' OR {name}.membership(oid) IS NOT NULL));
+    doubtful oid[] := '{}';
+    altered record;
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        -- This transaction's snapshot may lack what others have done to the catalog since.
+        doubtful := ARRAY(SELECT t FROM unnest(tables) t WHERE t <> ALL (watched)
+            OR EXISTS (SELECT FROM pg_class WHERE oid = t AND xmax <> 0)
+            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = t AND xmax <> 0)
+            OR EXISTS (SELECT FROM pg_index WHERE indrelid = t AND xmax <> 0));
+        PERFORM {name}.tell(t, 'unknown') FROM unnest(doubtful) t;
+    END IF;
+    IF watched = '{}' THEN
+        RETURN;
+    END IF;
+    FOR altered IN
+        SELECT s.* FROM {name}.shapes(watched, true) s WHERE s.oid <> ALL (doubtful)
+        ORDER BY (WITH RECURSIVE up (oid) AS (
+            VALUES (s.oid) UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = up.oid) SELECT count(*) FROM up)
+    LOOP
+        PERFORM {name}.tell(altered.oid, 'altered', jsonb_build_object(
+            'shape', altered.shape,
+            'membership', {name}.membership(altered.oid)::int8,
+            -- What existing rows read in a column that was added with a constant default.
+            'fill', (
+                WITH RECURSIVE down (oid) AS (
+                    VALUES (altered.oid) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid)
+                SELECT coalesce(jsonb_object_agg(attname, array_to_string(attmissingval, '')), '{}')
+                FROM down JOIN pg_attribute ON attrelid = down.oid WHERE atthasmissing AND NOT attisdropped)));
+    END LOOP;
+    PERFORM {name}.keep_identity(t) FROM unnest(watched) t WHERE {name}.membership(t) IS NOT NULL;
+END $$;
+
+-- Tells the tables that use these types, or lie in these schemas. They are not locked, so only that
+-- part of their shapes counts.
+CREATE FUNCTION {name}.tell_users(types oid[], schemas oid[]) RETURNS void LANGUAGE sql AS $$
+    WITH RECURSIVE altered (oid) AS (
+        SELECT unnest(types) UNION SELECT oid FROM pg_type WHERE typnamespace = ANY (schemas)
+    ), built (oid) AS (
+        TABLE altered
+        UNION
+        SELECT outer_type.oid FROM built, LATERAL (
+            SELECT CASE WHEN d.classid = 'pg_type'::regclass THEN d.objid ELSE c.reltype END
+            FROM pg_depend d LEFT JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
+            WHERE d.refclassid = 'pg_type'::regclass AND d.refobjid = built.oid
+              AND d.classid IN ('pg_type'::regclass, 'pg_class'::regclass)
+        ) outer_type (oid)
+    )
+    SELECT count({name}.tell(s.oid, 'surroundings', jsonb_build_object(
+        'shape', s.shape,
+        'types', ARRAY(SELECT oid::int8 FROM altered WHERE oid::int8 IN (SELECT (jsonb_array_elements(s.shape -> 'types') -> 'oid')::int8)),
+        'moved', EXISTS (SELECT FROM pg_class WHERE oid = s.oid AND relnamespace = ANY (schemas)))))
+    FROM {name}.shapes(ARRAY(
+        SELECT typrelid FROM built JOIN pg_type USING (oid) JOIN pg_class c ON c.oid = typrelid
+        WHERE relkind = 'p' OR {name}.membership(typrelid) IS NOT NULL), false) s
+$$;
+
+CREATE FUNCTION {name}.after_command(tag text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    relations oid[];
+    types oid[];
+    schemas oid[];
+    tables oid[];
+    affected oid[];
+    named record;
+BEGIN
+    SELECT array_agg(objid) FILTER (WHERE classid = 'pg_class'::regclass),
+        array_agg(objid) FILTER (WHERE classid = 'pg_type'::regclass AND tag LIKE 'ALTER%'),
+        array_agg(objid) FILTER (WHERE classid = 'pg_namespace'::regclass AND tag LIKE 'ALTER%')
+    INTO relations, types, schemas FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
+    types := types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations) AND relkind = 'c' AND tag LIKE 'ALTER%');
+    IF types <> '{}' OR schemas <> '{}' THEN
+        PERFORM {name}.tell_users(types, schemas);
+    END IF;
+    tables := ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f')
+        AND oid = ANY (relations || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations))));
+    IF tables = '{}' AND types = '{}' AND schemas IS NULL THEN
+        RETURN;
+    END IF;
+    IF tag = 'CREATE INDEX' THEN
+        -- CONCURRENTLY has let go of the table by now.
+        FOR named IN SELECT t::regclass FROM unnest(tables) t WHERE {name}.membership(t) IS NOT NULL LOOP
+            EXECUTE format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', named.t);
+        END LOOP;
+    END IF;
+    affected := tables;
+    -- A change to a parent reaches the children that it has locked, also one that it has detached.
+    IF types <> '{}' OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tables) AND relhassubclass) THEN
+        affected := affected || {name}.locked(true);
+    END IF;
+    -- Unless the snapshot is this statement's own, it may not show the table at all.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        affected := affected || {name}.locked(true);
+    END IF;
+    PERFORM {name}.tell_shapes(ARRAY(SELECT DISTINCT unnest(affected)));
+
+    PERFORM {name}.tell(parent.oid, 'kin', jsonb_build_object('child', t::int8, 'created', tag <> 'ALTER TABLE',
+        'is_child', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t AND inhparent = parent.oid)))
+    FROM unnest(tables) t, LATERAL (
+        SELECT inhparent FROM pg_inherits WHERE inhrelid = t
+        -- NO INHERIT leaves only a lock on the former parent.
+        UNION SELECT oid FROM pg_class
+        WHERE tag = 'ALTER TABLE' AND oid = ANY ({name}.locked(false)) AND oid <> t AND relkind = 'r' AND relhassubclass
+    ) parent (oid);
+    PERFORM {name}.tell(0, 'arrival', jsonb_build_object('oid', c.oid::int8, 'name', jsonb_build_object('schema', nspname, 'name', relname)))
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid = ANY (tables || ARRAY(SELECT oid FROM pg_class WHERE schemas IS NOT NULL AND relnamespace = ANY (schemas)))
+      AND relkind IN ('r', 'p') AND {name}.membership(c.oid) IS NULL;
+END $$;
+
+CREATE FUNCTION {name}.after_drop(tag text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM {name}.tell(objid, 'dropped', jsonb_build_object('named', original))
+    FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table' AND NOT is_temporary;
+    PERFORM {name}.tell(c.oid, 'unpublished')
+    FROM pg_event_trigger_dropped_objects() d, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE object_type = 'publication relation' AND address_args = '{{name}}'
+      AND nspname = address_names[1] AND relname = address_names[2];
+    -- The catalog no longer says whose index or column it was, but the locks do.
+    IF tag NOT LIKE 'ALTER%' AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
+        WHERE object_type IN ('table', 'foreign table', 'table column', 'index') AND NOT is_temporary)
+    THEN
+        PERFORM {name}.tell_shapes({name}.locked(true));
+    END IF;
+END $$;
+
+-- Whatever goes wrong in here, the application's DDL goes through.
+CREATE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' SET client_min_messages = error SET jit = off
+SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
+SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET standard_conforming_strings = on
+AS $$
+DECLARE
+    stack text;
+BEGIN
+    IF tg_event = 'table_rewrite' THEN
+        -- Reason 2 is a default to be computed for each row, 4 a change of type. Whether that has a
+        -- USING clause can be told only from the text, and only for a statement at the top level.
+        GET DIAGNOSTICS stack = PG_CONTEXT;
+        PERFORM {name}.tell(pg_event_trigger_table_rewrite_oid(), 'rewriting', jsonb_build_object('by_cast',
+            pg_event_trigger_table_rewrite_reason() & 2 = 0 AND stack !~ '\n' AND coalesce(current_query() !~* 'using\M', false)))
+        WHERE pg_event_trigger_table_rewrite_reason() & 6 <> 0;
+    ELSIF tg_event = 'sql_drop' THEN
+        PERFORM {name}.after_drop(tg_tag);
+    ELSIF tg_tag ~ '^(CREATE|ALTER|SELECT INTO|IMPORT)' THEN
+        PERFORM {name}.after_command(tg_tag);
+    END IF;
+EXCEPTION WHEN OTHERS THEN
+    BEGIN
+        RAISE LOG 'Freshgate could not describe a schema change: %', SQLERRM;
+        PERFORM {name}.tell(t, 'unknown') FROM (
+            SELECT unnest({name}.locked(true))
+            UNION SELECT prrelid FROM pg_publication_rel
+            WHERE tg_tag !~ 'TABLE|INDEX' AND {name}.membership(prrelid) = oid) affected (t);
+    EXCEPTION WHEN OTHERS THEN
+        NULL;
+    END;
+END $$;
+
+-- Default privileges may have granted something.
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT 'PUBLIC' UNION
+        SELECT a.grantee::regrole::text FROM pg_default_acl, aclexplode(defaclacl) a
+        WHERE a.grantee NOT IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
+    LOOP
+        EXECUTE format('REVOKE ALL ON SCHEMA {name} FROM %1$s; REVOKE ALL ON ALL TABLES IN SCHEMA {name} FROM %1$s;
+            REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {name} FROM %1$s', grantee);
+    END LOOP;
+END $$;
+
+-- In a publication of its own, so that altering the other one does not silence it.
+ALTER PUBLICATION {name}_notices ADD TABLE {name}.notices;
+CREATE EVENT TRIGGER {name}_end ON ddl_command_end EXECUTE FUNCTION {name}.on_ddl();
+CREATE EVENT TRIGGER {name}_drop ON sql_drop EXECUTE FUNCTION {name}.on_ddl();
+CREATE EVENT TRIGGER {name}_rewrite ON table_rewrite EXECUTE FUNCTION {name}.on_ddl();
+ALTER EVENT TRIGGER {name}_end ENABLE ALWAYS;
+ALTER EVENT TRIGGER {name}_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER {name}_rewrite ENABLE ALWAYS;

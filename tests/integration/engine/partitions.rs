@@ -1,0 +1,93 @@
+//! Partitions and heirs that come and go.
+
+use super::rig::Rig;
+use crate::support::Sql;
+
+const TREE: &str = "CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (100); CREATE TABLE rest PARTITION OF p DEFAULT;
+    INSERT INTO p SELECT n, 'first' FROM generate_series(1, 50) n; INSERT INTO p VALUES (450, 'stray')";
+
+const CHANGES: &[&str] = &[
+    "CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (100) TO (200); INSERT INTO p VALUES (150, 'created')",
+    "CREATE TABLE p3 (v text, id int PRIMARY KEY); INSERT INTO p3 VALUES ('attached', 250);
+        ALTER TABLE p ATTACH PARTITION p3 FOR VALUES FROM (200) TO (300)",
+    "UPDATE p SET v = v || '+'; ALTER TABLE p ADD w int DEFAULT 4; UPDATE p SET w = w + 1 WHERE id > 100",
+    "CREATE TABLE p4 (LIKE p INCLUDING ALL); WITH moved AS (DELETE FROM rest RETURNING *) INSERT INTO p4 TABLE moved;
+        ALTER TABLE p ATTACH PARTITION p4 FOR VALUES FROM (400) TO (500)",
+    "ALTER TABLE p DETACH PARTITION p2",
+    "TRUNCATE p3",
+    "DROP TABLE p1; CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10); INSERT INTO p VALUES (1, 'again')",
+    "ALTER TABLE p RENAME v TO text; ALTER TABLE p ALTER w TYPE int8; CREATE INDEX ON p (w)",
+    "ALTER TABLE p ALTER w TYPE text USING 'w' || w",
+    "ALTER TABLE p DROP text",
+    "DROP TABLE p4",
+];
+
+async fn assert_in_step(rig: &Rig) {
+    rig.assert_same("p").await;
+    rig.assert_same_answer("SELECT tableoid::regclass, id FROM p").await;
+}
+
+#[tokio::test]
+async fn partitions_are_followed_one_change_at_a_time() {
+    let rig =
+        Rig::on(crate::support::Pair::start().await, TREE, |freshgate| freshgate.tables("p")).await;
+    for change in CHANGES {
+        rig.source.run(change).await;
+        assert_in_step(&rig).await;
+    }
+    rig.source.run("UPDATE p2 SET v = 'detached, and still followed'").await;
+    rig.assert_same("p2").await;
+    rig.freshgate.wait_until_active().await;
+    assert_eq!(rig.freshgate.table_column("public.p4", "state").await, None);
+    assert_eq!(rig.console.error("REMOVE TABLE p3").await.code().code(), "2BP01");
+    rig.console.run("REMOVE TABLE p2").await;
+
+    rig.source.run("DROP TABLE p").await;
+    rig.assert_refused("p", "55W02").await;
+    rig.assert_refused("p1", "55W02").await;
+    assert_eq!(rig.target.value("SELECT count(*) FROM p").await, "1");
+}
+
+#[tokio::test]
+async fn partitions_are_followed_after_a_kill_with_all_changes_pending() {
+    let mut rig = Rig::start(TREE).await;
+    rig.freshgate.kill().await;
+    for change in CHANGES {
+        rig.source.run(change).await;
+    }
+    rig.freshgate.start_again().await;
+    rig.reconnect().await;
+    assert_in_step(&rig).await;
+    rig.assert_same("p2").await;
+}
+
+#[tokio::test]
+async fn a_new_partition_is_not_published_before_it_has_an_identity() {
+    let rig = Rig::empty("CREATE TABLE p (id int, v int) PARTITION BY LIST (id)").await;
+    rig.console.run("ADD TABLE p WITH (key = 'id')").await;
+    rig.source.run("CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1, 1); UPDATE p SET v = 2").await;
+    rig.assert_same("p").await;
+    rig.source.run("UPDATE p SET v = 3").await;
+    rig.assert_same("p").await;
+}
+
+#[tokio::test]
+async fn heirs_are_followed() {
+    let rig = Rig::on(
+        crate::support::Pair::start().await,
+        "CREATE TABLE base (id int PRIMARY KEY)",
+        |f| f.tables("base"),
+    )
+    .await;
+    for change in [
+        "CREATE TABLE heir (own text, PRIMARY KEY (id)) INHERITS (base); INSERT INTO heir VALUES (1, 'x')",
+        "ALTER TABLE base ADD shared int DEFAULT 3; ALTER TABLE heir ADD more int DEFAULT 4",
+        "ALTER TABLE heir NO INHERIT base",
+        "ALTER TABLE heir INHERIT base",
+    ] {
+        rig.source.run(change).await;
+        rig.assert_same("base").await;
+        rig.assert_same("heir").await;
+    }
+}
