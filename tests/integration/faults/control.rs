@@ -39,3 +39,17 @@ async fn a_second_process_and_a_newer_format_are_refused_and_a_restored_dump_goe
     rig.assert_follows("a").await;
     assert_eq!(rig.loaded_rows().await, 0.0);
 }
+
+#[tokio::test]
+async fn a_copy_of_the_target_does_not_take_the_slot_from_the_original() {
+    let rig = Rig::start(TWO_TABLES).await;
+    restore(&rig.pair.target, "staging", &dump(&rig.pair.target).await).await;
+    rig.source.run("UPDATE a SET v = 'after the copy'").await;
+    rig.until_wal_is_released().await;
+
+    let staging = rig.pair.target.url_for("postgres", "staging");
+    let copy = rig.pair.freshgate().target(&staging).spawn();
+    copy.wait_for_log("copy").await;
+    rig.assert_follows("a").await;
+    assert_eq!(rig.freshgate.metric("freshgate_sync_restarts_total").await, 0.0);
+}

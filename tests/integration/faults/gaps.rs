@@ -64,6 +64,15 @@ async fn a_publication_that_is_dropped_or_altered_and_put_back() {
 }
 
 #[tokio::test]
+async fn a_publication_that_is_left_without_updates_is_set_right() {
+    let rig = Rig::start(TWO_TABLES).await;
+    let name = rig.status("slot").await;
+    rig.source.run(&format!("ALTER PUBLICATION {name} SET (publish = 'insert')")).await;
+    rig.source.run(MISSED).await;
+    assert_gap(&rig, "publication").await;
+}
+
+#[tokio::test]
 async fn a_table_that_left_the_publication_while_we_were_away() {
     let mut rig = Rig::start(TWO_TABLES).await;
     let alter = format!("ALTER PUBLICATION {}", rig.status("slot").await);
@@ -129,4 +138,12 @@ async fn a_source_that_is_put_back_from_a_copy_of_its_disk() {
     put_back(&mut rig.pair.source).await;
     rig.reconnect().await;
     assert_gap(&rig, "restored from a backup").await;
+}
+
+#[tokio::test]
+async fn a_table_that_leaves_the_publication_while_we_stream() {
+    let rig = Rig::start(TWO_TABLES).await;
+    let publication = rig.status("slot").await;
+    rig.source.run(&format!("ALTER PUBLICATION {publication} DROP TABLE a; {MISSED}")).await;
+    assert_gap(&rig, "publication").await;
 }

@@ -45,6 +45,38 @@ async fn our_ddl_on_the_source_gives_way_to_the_application() {
 }
 
 #[tokio::test]
+async fn a_load_that_is_blocked_on_the_target_lets_go_of_the_source() {
+    let rig = Rig::start(TWO_TABLES).await;
+    let blocker = rig.block("a").await;
+    rig.console.run("RELOAD TABLE a").await;
+    until_value(&rig.target, "SELECT count(*) FROM pg_locks WHERE NOT granted", "1").await;
+    rig.source.run("SET lock_timeout = '20s'; TRUNCATE a").await;
+    drop(blocker);
+    rig.assert_follows("a").await;
+}
+
+#[tokio::test]
+async fn restarts_during_a_long_source_transaction_leave_no_slots_behind() {
+    let mut rig = Rig::start(TWO_TABLES).await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN; SELECT pg_current_xact_id()").await;
+    rig.console.run("RELOAD TABLE a").await;
+    let temporary = "SELECT slot_name FROM pg_replication_slots WHERE temporary";
+    eventually("a load waits", async || rig.source.lines(temporary).await.len() == 1).await;
+    let first = rig.source.value(temporary).await;
+
+    rig.freshgate.kill().await;
+    rig.start_again().await;
+    eventually("it waits again", async || {
+        rig.source.lines(temporary).await.iter().any(|slot| *slot != first)
+    })
+    .await;
+    assert_eq!(rig.source.lines(temporary).await.len(), 1);
+    drop(open);
+    rig.assert_follows("a").await;
+}
+
+#[tokio::test]
 async fn we_never_stay_a_synchronous_standby() {
     let mut rig = Rig::start(TWO_TABLES).await;
     set_system(&rig.source, "synchronous_standby_names", "ANY 1 (replica, *)").await;

@@ -61,3 +61,22 @@ async fn a_table_that_outgrows_the_spool_gives_it_back() {
     rig.assert_same("a").await;
     rig.assert_same("b").await;
 }
+
+#[tokio::test]
+async fn a_disk_that_stays_full_holds_only_so_much_wal() {
+    let rig = two_tables_on(Cluster::builder(), |freshgate| {
+        let config = "[sync]\nqueue_megabytes = 1\nmax_retained_wal_megabytes = 5";
+        freshgate.config(config).env("FAILPOINTS", "spool-write=return")
+    })
+    .await;
+    rig.source.run(&insert_kilobytes("a", 1, 3000)).await;
+    rig.until_interrupted("cannot write the spool").await;
+    rig.assert_times_out("a").await;
+
+    rig.source.run(OTHER_WAL).await;
+    assert_mentions(&rig.error_of("public.a").await, "max_retained_wal_megabytes = 5");
+    rig.until_wal_is_released().await;
+    rig.console.run("RELOAD TABLE public.*").await;
+    rig.assert_follows("a").await;
+    rig.assert_follows("b").await;
+}

@@ -2,7 +2,7 @@
 
 use super::{TWO_TABLES, two_tables_on};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, Pair, Sql};
+use crate::support::{Cluster, Pair, Sql, eventually};
 
 #[tokio::test]
 async fn a_kill_between_two_steps_loses_nothing_and_loads_nothing_twice() {
@@ -52,4 +52,26 @@ async fn what_a_read_has_seen_survives_a_crash_of_a_target_that_commits_lazily()
     rig.pair.target.crash().await;
     rig.pair.target.start_again().await;
     assert_eq!(rig.pair.target.connect().await.value("SELECT v FROM a").await, "seen");
+}
+
+#[tokio::test]
+async fn a_read_that_waits_through_a_load_sees_no_half_transaction() {
+    let rig = Rig::start(TWO_TABLES).await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN; SELECT pg_current_xact_id()").await;
+    rig.console.run("RELOAD TABLE b").await;
+    let blocker = rig.block("a").await;
+
+    let (seen, ()) = tokio::join!(rig.reader.value("SELECT a.v = b.v FROM a, b"), async {
+        eventually("the read has its fence", async || {
+            let waiters = rig.console.records("SHOW WAITERS").await;
+            waiters.first().is_some_and(|waiter| waiter.get("fence_lsn").is_some())
+        })
+        .await;
+        open.run("UPDATE a SET v = 'second'; UPDATE b SET v = 'second'; COMMIT").await;
+        let other = rig.freshgate.waiting_client(50).await;
+        assert_eq!(other.value("SELECT v FROM b").await, "second");
+        drop(blocker);
+    });
+    assert_eq!(seen, "t");
 }
