@@ -150,6 +150,7 @@ fn add_row(fact: &mut Fact, query: Query, row: &Row) -> Result<(), Error> {
             name: TableName { schema: row.try_get(2)?, name: row.try_get(3)? },
             is_partitioned: row.try_get(4)?,
             has_read_edges: row.try_get(5)?,
+            may_lead_back: row.try_get(6)?,
         }),
         Query::ReadEdges | Query::WriteEdges => fact.edges.extend(edges(row)?),
         Query::Functions => fact.functions.push(function(row)?),
@@ -158,7 +159,7 @@ fn add_row(fact: &mut Fact, query: Query, row: &Row) -> Result<(), Error> {
             cause: match row.try_get(2)? {
                 "operator" => Cause::Operator(row.try_get(3)?),
                 "conversion" => Cause::Conversion,
-                _ => Cause::ImplicitCast,
+                _ => Cause::Implicit,
             },
             needs_type: row.try_get(4)?,
         }),

@@ -53,6 +53,8 @@ pub struct Relation {
     pub name: TableName,
     pub is_partitioned: bool,
     pub has_read_edges: bool,
+    /// It is a foreign table, and its server may be the target itself.
+    pub may_lead_back: bool,
 }
 
 /// Says that some uses of a relation bring in another object.
@@ -110,8 +112,8 @@ pub struct Hazard {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Cause {
     Operator(String),
-    /// A cast that PostgreSQL applies unasked.
-    ImplicitCast,
+    /// A cast that PostgreSQL applies unasked, or a member of an operator class.
+    Implicit,
     /// An explicit cast, or a domain's check.
     Conversion,
 }

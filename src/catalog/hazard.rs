@@ -1,5 +1,5 @@
-//! Whether a statement can call a function that it does not name: through an operator, a cast or
-//! a domain's check.
+//! Whether a statement can call a function that it does not name: through an operator, a cast,
+//! a domain's check or an operator class.
 //!
 //! That depends on types, which we do not infer. But a value of a user-defined type has to come from
 //! somewhere: a table, a function, an operator or the type's name. A statement that touches none of
@@ -14,7 +14,7 @@ use crate::sql::{Access, Reads};
 pub fn is_possible(hazard: &Hazard, reads: &Reads) -> bool {
     match &hazard.cause {
         Cause::Operator(name) => reads.operators.contains(name),
-        Cause::ImplicitCast | Cause::Conversion => true,
+        Cause::Implicit | Cause::Conversion => true,
     }
 }
 
@@ -39,7 +39,7 @@ impl Touched<'_> {
             Carrier::Word(word) => self.reads.words.contains(word) || self.calls(word),
             // A built-in operator wins over its namesake, unless a cast can supply the operands.
             Carrier::Operator { name, is_common } => {
-                (!is_common || hazard.cause == Cause::ImplicitCast)
+                (!is_common || hazard.cause == Cause::Implicit)
                     && self.reads.operators.contains(name)
             }
         })

@@ -51,6 +51,8 @@ pub enum Reason {
     Code,
     /// A function that may read tables, however it comes to be called.
     Function,
+    /// A foreign table that may lead back to the target.
+    ForeignTable,
     UnresolvedName,
     /// EXECUTE of a statement that we did not see prepared.
     UnknownStatement,
@@ -69,6 +71,7 @@ impl Reason {
             Self::TooComplex => "too_complex",
             Self::Code => "do_or_call",
             Self::Function => "function",
+            Self::ForeignTable => "foreign_table",
             Self::UnresolvedName => "unresolved_name",
             Self::UnknownStatement => "unknown_statement",
             Self::UncommittedDdl => "uncommitted_ddl",
@@ -100,7 +103,7 @@ pub(super) fn describe_metrics() {
     use Reason::*;
     metrics::describe_counter!(FALLBACKS, "Reads that waited for all tables, by the reason why");
     let from_text = [Unparsed, TooComplex, Code, Encoding];
-    let from_catalog = [Function, UnresolvedName, CatalogUnavailable];
+    let from_catalog = [Function, ForeignTable, UnresolvedName, CatalogUnavailable];
     let from_session = [UnknownStatement, UncommittedDdl];
     for reason in from_text.iter().chain(&from_catalog).chain(&from_session) {
         reason.counter().increment(0);
@@ -146,6 +149,12 @@ impl Resolution {
             depends_on_path: self.depends_on_path || other.depends_on_path,
             stamp: self.stamp.into_iter().chain(other.stamp).reduce(Stamp::older),
         }
+    }
+
+    /// The same verdict, which expires when `other` does if not before.
+    #[must_use]
+    pub fn no_newer_than(self, other: &Self) -> Self {
+        Self { stamp: self.stamp.into_iter().chain(other.stamp).reduce(Stamp::older), ..self }
     }
 
     /// Counts a fallback, if this is one. Call it once for each statement that is held.

@@ -1,4 +1,8 @@
 //! Carries out the waits that a session has planned, while its relay keeps running.
+//!
+//! A wait gives the catalog time to change, under its own read and under the earlier reads of the
+//! message. So all are resolved again, each with its old fence and deadline, until a round has found
+//! nothing new to wait for.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,29 +16,43 @@ use crate::catalog::{Catalog, Reason, Resolution, SearchPath, Verdict};
 use crate::freshness::{Scope, Snapshot, Wait};
 use crate::pg::Diagnostic;
 
-/// A catalog that has changed during this many waits of one read is no longer relied on.
-const MAX_RESOLUTIONS: usize = 4;
+/// After this many rounds that each found other tables, the catalog is no longer relied on.
+const MAX_ROUNDS: usize = 4;
 
 /// Waits for a message's reads in order, up to the first that is refused.
 pub async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
-    let (since, mut outcome) = (Instant::now(), Outcome::default());
-    // A function that we cannot see into may change the search path of the statements after it.
-    let mut trusts_path = true;
-    for read in &reads {
-        let wait = relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader));
-        let mut hold = Hold { relay, read, wait, path: None, snapshot: None };
-        let result = hold.run(trusts_path).await;
-        outcome.snapshots.extend(hold.snapshot.map(|taken| (read.index, Arc::new(taken))));
-        match result {
-            Ok(verdict) => trusts_path &= !matches!(verdict, Verdict::All(_)),
-            Err(Stop::Ended(end)) => return Err(end),
-            Err(Stop::Refused(index, error)) => {
-                outcome.refusal = Some((index, error));
-                break;
+    let (since, mut refusal) = (Instant::now(), None);
+    let (mut reached, mut progresses) = (&reads[..], Vec::new());
+    for round in 1.. {
+        // A function that we cannot see into may change the search path of the statements after it.
+        let (mut trusts_path, mut is_stable) = (true, true);
+        for (place, read) in reached.iter().enumerate() {
+            if place == progresses.len() {
+                let wait = relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader));
+                progresses.push(Progress::new(wait));
             }
+            let mut hold = Hold { relay, read, progress: &mut progresses[place] };
+            match hold.run(trusts_path, round > MAX_ROUNDS).await {
+                Ok(is_new) => is_stable &= !is_new,
+                Err(Stop::Ended(end)) => return Err(end),
+                Err(Stop::Refused(index, error)) => {
+                    reached = &reached[..reached.partition_point(|read| read.index < index)];
+                    (refusal, is_stable) = (Some((index, error)), false);
+                    break;
+                }
+            }
+            trusts_path &= !progresses[place].waits_for_all();
+        }
+        let mut resolutions = progresses[..reached.len()].iter().flat_map(|p| &p.resolution);
+        if is_stable || resolutions.all(|resolution| relay.proxy.catalog.is_current(resolution)) {
+            break;
         }
     }
-    Ok(Outcome { waited: since.elapsed(), ..outcome })
+    let snapshots = reads.iter().zip(progresses).filter_map(|(read, progress)| {
+        progress.resolution.inspect(Resolution::count);
+        Some((read.index, Arc::new(progress.snapshot?)))
+    });
+    Ok(Outcome { snapshots: snapshots.collect(), refusal, waited: since.elapsed() })
 }
 
 enum Stop {
@@ -43,90 +61,116 @@ enum Stop {
     Ended(End),
 }
 
-/// One read: one fence and one deadline.
+/// What a read keeps from round to round: one fence and one deadline.
+struct Progress {
+    wait: Wait,
+    resolution: Option<Resolution>,
+    snapshot: Option<Snapshot>,
+    /// Whether our question about the search path has made the backend take that snapshot.
+    snapshot_is_taken: bool,
+}
+
+impl Progress {
+    fn new(wait: Wait) -> Self {
+        Self { wait, resolution: None, snapshot: None, snapshot_is_taken: false }
+    }
+
+    fn waits_for_all(&self) -> bool {
+        matches!(self.resolution, Some(Resolution { verdict: Verdict::All(_), .. }))
+    }
+}
+
+/// One round of one read.
 struct Hold<'a, 'r> {
     relay: &'a mut Relay<'r>,
     read: &'a Read,
-    wait: Wait,
-    path: Option<SearchPath>,
-    snapshot: Option<Snapshot>,
+    progress: &'a mut Progress,
 }
 
 impl Hold<'_, '_> {
-    async fn run(&mut self, trusts_path: bool) -> Result<Verdict, Stop> {
+    /// False if the read comes to what it has waited for already.
+    async fn run(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
         if matches!(self.read.statement.reads, Reads::Nothing) {
-            return self.wait_for_snapshot().await.map(|()| Verdict::NoWait);
+            let is_new = self.progress.snapshot.is_none();
+            return self.wait_for_snapshot().await.map(|()| is_new);
         }
-        let mut resolution = self.resolve().await?;
-        let access = Some(self.read.path).filter(|_| resolution.depends_on_path && trusts_path);
-        let takes_snapshot = access == Some(PathAccess::AfterSnapshotWait);
-        if takes_snapshot {
-            self.wait_for_snapshot().await?;
+        if self.progress.waits_for_all() {
+            return Ok(false);
         }
-        if takes_snapshot || access == Some(PathAccess::AnyTime) {
-            self.ask_path().await?;
-            resolution = self.resolve().await?;
+        let resolution = match gives_up {
+            true => Resolution::all(Reason::CatalogUnavailable),
+            false => self.resolve_on_path(trusts_path).await?,
+        };
+        let verdict = resolution.verdict.clone();
+        if self.progress.resolution.replace(resolution).is_some_and(|old| old.verdict == verdict) {
+            return Ok(false);
         }
-
-        for attempt in 1.. {
-            if let Some(scope) = resolution.verdict.scope() {
-                let met = self.meet(&scope, takes_snapshot).await;
-                met.inspect_err(|_| resolution.count())?;
-            }
-            self.wait_for_snapshot().await?;
-            if self.relay.proxy.catalog.is_current(&resolution) {
-                break;
-            }
-            resolution = match attempt {
-                MAX_RESOLUTIONS => Resolution::all(Reason::CatalogUnavailable),
-                _ => self.resolve().await?,
-            };
+        if !self.progress.snapshot_is_taken {
+            // It lacks the new tables, and may hold up the change that they are waiting for.
+            self.progress.snapshot = None;
         }
-        resolution.count();
-
-        if resolution.verdict == Verdict::NoTable && self.read.may_sleep {
+        if let Some(scope) = verdict.scope() {
+            self.meet(&scope).await?;
+        }
+        self.wait_for_snapshot().await?;
+        if verdict == Verdict::NoTable && self.read.may_sleep {
             self.relay.session.announce_sleep(self.read.period);
-            let sleeping = self.wait.sleep();
-            during(self.relay, self.read, sleeping.map(Ok)).await?;
+            during(self.relay, self.read, self.progress.wait.sleep().map(Ok)).await?;
         }
-        Ok(resolution.verdict)
+        Ok(true)
+    }
+
+    /// The path is asked for in every round: it leaves out the schemas that do not exist yet.
+    async fn resolve_on_path(&mut self, trusts_path: bool) -> Result<Resolution, Stop> {
+        let anywhere = self.resolve(None).await?;
+        if !anywhere.depends_on_path || !trusts_path || self.read.path == PathAccess::Never {
+            return Ok(anywhere);
+        }
+        if self.read.path == PathAccess::AfterSnapshotWait {
+            self.wait_for_snapshot().await?;
+            self.progress.snapshot_is_taken = true;
+        }
+        let path = self.ask_path().await?;
+        // The path is as old as the first resolution, so the second holds no longer than that.
+        Ok(self.resolve(path.as_ref()).await?.no_newer_than(&anywhere))
     }
 
     /// Makes sure that the statement will see all commits in the tables of `scope`.
-    async fn meet(&mut self, scope: &Scope, snapshot_is_taken: bool) -> Result<(), Stop> {
+    async fn meet(&mut self, scope: &Scope) -> Result<(), Stop> {
+        let Progress { wait, snapshot, snapshot_is_taken, .. } = self.progress;
         let refuse = |error| Stop::Refused(self.read.index, Box::new(error));
         match &self.read.within {
             Some(Claim { snapshot: None, .. }) => return Err(refuse(snapshot_too_early())),
             Some(Claim { snapshot: Some(older), .. }) => {
-                self.wait.check(older, scope).map_err(refuse)?;
+                wait.check(older, scope).map_err(refuse)?;
             }
             None => {}
         }
-        match &self.snapshot {
-            Some(taken) if snapshot_is_taken => self.wait.check(taken, scope).map_err(refuse),
+        match snapshot {
+            Some(taken) if *snapshot_is_taken => wait.check(taken, scope).map_err(refuse),
             _ if !self.read.waits_for_own_tables => Ok(()),
-            _ => during(self.relay, self.read, self.wait.until_fresh(scope)).await,
+            _ => during(self.relay, self.read, wait.until_fresh(scope)).await,
         }
     }
 
     async fn wait_for_snapshot(&mut self) -> Result<(), Stop> {
-        if self.read.waits_for_snapshot && self.snapshot.is_none() {
-            self.snapshot = Some(during(self.relay, self.read, self.wait.until_snapshot()).await?);
+        let Progress { wait, snapshot, .. } = self.progress;
+        if self.read.waits_for_snapshot && snapshot.is_none() {
+            *snapshot = Some(during(self.relay, self.read, wait.until_snapshot()).await?);
         }
         Ok(())
     }
 
-    async fn ask_path(&mut self) -> Result<(), Stop> {
+    async fn ask_path(&mut self) -> Result<Option<SearchPath>, Stop> {
         self.relay.session.ask_search_path();
         let answer = self.relay.until(Session::take_search_path).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
         let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
-        self.path = path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path });
-        Ok(())
+        Ok(path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path }))
     }
 
-    async fn resolve(&mut self) -> Result<Resolution, Stop> {
-        let (catalog, path, read) = (&*self.relay.proxy.catalog, self.path.as_ref(), self.read);
+    async fn resolve(&mut self, path: Option<&SearchPath>) -> Result<Resolution, Stop> {
+        let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
         if let Some(reason) = read.opaque {
             return Ok(Resolution::all(reason));
         }

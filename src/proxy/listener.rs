@@ -191,7 +191,11 @@ impl Proxy {
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         })?;
-        let backend = login::log_in(self, client, &startup, needs_password).await?;
+        let mut backend = login::log_in(self, client, &startup, needs_password).await?;
+        let register = match register {
+            None => backend.default_register().await?,
+            option => option,
+        };
         Ok(Admitted::Client { backend: Box::new(backend), role: startup.user(), register, seat })
     }
 

@@ -23,7 +23,9 @@ pub use cursor::Cursor;
 pub use lexer::{Token, TokenKind};
 pub use period::Period;
 pub use reads::{Access, Call, Name, Notation, Reads};
-pub use register::{Checked, REGISTER_SETTING, RegisterValue};
+pub use register::{
+    Checked, REGISTER_SETTING, RegisterValue, is_register_setting, set_config_refusal,
+};
 pub use shape::{Shape, Unreadable};
 pub use split::statements;
 pub use statement::{Isolation, Kind, Statement, Traits, Transaction};

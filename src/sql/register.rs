@@ -122,22 +122,29 @@ fn syntax_error(at: Option<Token>) -> Box<Diagnostic> {
 }
 
 /// The server would accept `set_config('freshgate.waitfordata', …)` as a setting of its own, and the
-/// client would go on reading without a wait.
+/// client would go on reading without a wait. Where the name is computed, any literal may supply it.
 pub(super) fn refuse_set_config(mut cursor: Cursor) -> Option<Box<Diagnostic>> {
-    let is_register = |name: &[u8]| name.eq_ignore_ascii_case(REGISTER_SETTING.as_bytes());
+    let (mut may_set_it, mut is_named) = (false, false);
     while let Some(token) = cursor.next() {
-        if plain_value(&token).is_some_and(|name| name.eq_ignore_ascii_case(b"set_config"))
-            && cursor.eat_mark(b'(')
-            && cursor.peek().as_ref().and_then(plain_value).is_some_and(is_register)
-        {
-            let message = format!("set_config() cannot set {REGISTER_SETTING}");
-            let hint = format!("Use SET {REGISTER_SETTING} = 5, or SET LOCAL for one transaction.");
-            return Some(
-                Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint).into(),
-            );
+        let value = plain_value(&token).unwrap_or_default();
+        is_named |= is_register_setting(value);
+        if value.eq_ignore_ascii_case(b"set_config") && cursor.eat_mark(b'(') {
+            let literal = cursor.peek().filter(|name| name.kind == TokenKind::String);
+            may_set_it |= literal.as_ref().and_then(plain_value).is_none_or(is_register_setting);
         }
     }
-    None
+    (may_set_it && is_named).then(|| set_config_refusal().into())
+}
+
+pub fn is_register_setting(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(REGISTER_SETTING.as_bytes())
+}
+
+/// The error of a statement that would set the register through `set_config`.
+pub fn set_config_refusal() -> Diagnostic {
+    let message = format!("set_config() cannot set {REGISTER_SETTING}");
+    let hint = format!("Use SET {REGISTER_SETTING} = 5, or SET LOCAL for one transaction.");
+    Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint)
 }
 
 /// The last `/* waitfordata=5 */` among the comments that `text[range]` begins with.

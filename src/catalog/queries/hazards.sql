@@ -1,4 +1,4 @@
--- Users' operators, casts and domain checks whose function is not IMMUTABLE.
+-- Users' operators, casts, domain checks and operator classes whose function is not IMMUTABLE.
 SELECT 1::int8, h.*
 FROM (
     -- An operator that shares its name with a built-in one is chosen only for an operand of its own
@@ -20,5 +20,14 @@ FROM (
     SELECT called[1]::oid, 'conversion', NULL, contypid
     FROM pg_constraint, regexp_matches(conbin::text, ':(?:op)?funcid (\d+)', 'g') called
     WHERE contypid >= 16384
+    UNION ALL
+    -- Sorting, grouping and indexes call these. Extensions leave theirs VOLATILE, but write them in C.
+    SELECT m.function, 'implicit', NULL, CASE WHEN m.type >= 16384 THEN m.type END
+    FROM (SELECT amproc::oid, amproclefttype FROM pg_amproc WHERE oid >= 16384
+          UNION
+          SELECT (SELECT oprcode::oid FROM pg_operator WHERE oid = amopopr), amoplefttype
+          FROM pg_amop WHERE oid >= 16384) m (function, type)
+    WHERE (SELECT lanname NOT IN ('c', 'internal') FROM pg_language
+           WHERE oid = (SELECT prolang FROM pg_proc WHERE oid = m.function))
 ) h (function, cause, operator, type)
 WHERE (SELECT provolatile <> 'i' FROM pg_proc WHERE oid = h.function)

@@ -120,8 +120,7 @@ impl<'a> Walk<'a> {
             Step::Relation(oid, access) => {
                 let fact = self.fact(Key::Relation(oid))?;
                 let dropped = Stop::Unknowable(Reason::UnresolvedName);
-                self.relation(fact.relations.first().ok_or(dropped)?, access);
-                Ok(())
+                self.relation(fact.relations.first().ok_or(dropped)?, access)
             }
             Step::Edges { of, access, for_writing } => {
                 let key = if for_writing { Key::WriteEdges(of) } else { Key::ReadEdges(of) };
@@ -145,8 +144,11 @@ impl<'a> Walk<'a> {
         Ok(Arc::clone(&self.known.entry(key).or_insert(entry).0))
     }
 
-    fn relation(&mut self, relation: &Relation, mut access: Access) {
-        let Relation { oid, is_partitioned, has_read_edges, .. } = *relation;
+    fn relation(&mut self, relation: &Relation, mut access: Access) -> Result<(), Stop> {
+        let Relation { oid, is_partitioned, has_read_edges, may_lead_back, .. } = *relation;
+        if may_lead_back && access.has_any(Access::SCAN) {
+            return Err(Stop::Unknowable(Reason::ForeignTable));
+        }
         if is_partitioned && access.has_any(Access::INSERT.and(Access::UPDATE)) {
             // New rows go to a partition, and an update can move a row from one to another.
             let moves = if access.has_any(Access::UPDATE) { Access::WRITE } else { Access::INSERT };
@@ -156,7 +158,7 @@ impl<'a> Walk<'a> {
         let access = before.map_or(access, |before| before.and(access));
         self.relations.insert(oid, access);
         if before == Some(access) || oid < FIRST_USER_OID {
-            return;
+            return Ok(());
         }
         if access.has_any(Access::SCAN) {
             self.tables.extend(self.context.gate.table_at(oid, &relation.name));
@@ -167,6 +169,7 @@ impl<'a> Walk<'a> {
         if access.has_any(Access::WRITE) {
             self.steps.push(Step::Edges { of: oid, access, for_writing: true });
         }
+        Ok(())
     }
 
     fn follow(&mut self, edge: &Edge, access: Access) {

@@ -38,7 +38,7 @@ impl Walk<'_> {
         let mut found = false;
         for (schema, fact) in schemas.iter().zip(facts) {
             if let Some(relation) = fact?.relations.first() {
-                self.relation(relation, access);
+                self.relation(relation, access)?;
                 found = true;
             } else if let Some(table) =
                 self.context.gate.table_at(NO_OID, &TableName::new(schema, name))
@@ -60,10 +60,11 @@ impl Walk<'_> {
             self.depends_on_path = true;
             return Ok(false);
         }
+        self.depends_on_path |= fact.relations.len() > 1;
         let mut meanings = HashSet::new();
         for relation in &fact.relations {
             meanings.insert(&relation.name);
-            self.relation(relation, access);
+            self.relation(relation, access)?;
         }
         let registered = self.context.gate.tables_named(name);
         for (target, table) in &registered {

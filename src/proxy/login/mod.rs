@@ -29,6 +29,7 @@ use super::Proxy;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
 use crate::pg::{Diagnostic, quote_ident};
+use crate::sql::{Period, REGISTER_SETTING};
 
 /// Why a client did not get in.
 #[derive(Debug, thiserror::Error)]
@@ -265,6 +266,15 @@ fn unproven_target() -> Diagnostic {
     Diagnostic::new(SqlState::CONNECTION_FAILURE, message)
 }
 
+fn invalid_default(error: Diagnostic) -> LoginError {
+    let origin =
+        format!("It is the target's {REGISTER_SETTING}, as from ALTER ROLE or ALTER DATABASE.");
+    let hint = format!(
+        "Set it to seconds from 0 to 3600. Until then, connect with the option -c {REGISTER_SETTING}=0."
+    );
+    error.with_detail(origin).with_hint(hint).into()
+}
+
 fn unreachable_target(cause: impl std::fmt::Display) -> LoginError {
     Diagnostic::new(SqlState::CONNECTION_FAILURE, "Freshgate cannot reach the target database")
         .with_detail(format!("The cause: {cause}."))
@@ -273,6 +283,32 @@ fn unreachable_target(cause: impl std::fmt::Display) -> LoginError {
 }
 
 impl Backend {
+    /// The register's value from `ALTER ROLE` or `ALTER DATABASE`. Only the backend knows which of
+    /// them applies. The role's other defaults must neither delay the question nor end it.
+    pub async fn default_register(&mut self) -> Result<Option<Period>, LoginError> {
+        let question = format!(
+            "SET LOCAL statement_timeout = 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+             SELECT pg_catalog.current_setting('{REGISTER_SETTING}', true)"
+        );
+        frontend::query(&question, &mut self.peer.output)?;
+        let mut value = String::new();
+        loop {
+            let frame = self.peer.next().await.map_err(unreachable_target)?;
+            match frame.tag {
+                b'D' => {
+                    let mut fields = Fields(&frame.body);
+                    let bytes = fields.u16().and_then(|_| fields.value()?);
+                    value = String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+                }
+                b'E' => return Err(frame.diagnostic().into()),
+                b'S' => self.greeting.insert(self.greeting.len() - 1, frame),
+                b'Z' if value.is_empty() => return Ok(None),
+                b'Z' => return value.parse().map(Some).map_err(invalid_default),
+                _ => {}
+            }
+        }
+    }
+
     /// The body of its BackendKeyData: the PID, then the secret.
     pub fn key(&self) -> Bytes {
         let frame = self.greeting.iter().find(|frame| frame.tag == b'K');

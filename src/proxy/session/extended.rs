@@ -15,7 +15,7 @@ use super::{Outcome, Session, stand_in};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{Fields, Header};
 use crate::proxy::wire::{Bind, Parse};
-use crate::sql::Kind;
+use crate::sql::{self, Kind};
 
 /// A Bind is passed on as it comes, once its two names are here.
 const MAX_NAMES_BYTES: usize = 16 * 1024;
@@ -62,6 +62,13 @@ impl Session {
         };
         let (portal, name) = (Name::new(portal), Name::new(name));
         let statement = self.statement_named(&name)?;
+        if statement.command.calls_set_config() && header.body_bytes <= self.max_statement_bytes {
+            self.buffer(header)?;
+            let values = Bind::read(self.body(header)).map(|bind| bind.values).unwrap_or_default();
+            if values.into_iter().flatten().any(sql::is_register_setting) {
+                return self.refuse(header, Outcome::refusing(0, sql::set_config_refusal()), None);
+            }
+        }
         let (mut set, mut assignment, mut binary, mut rewritten) = (None, None, false, None);
         let has_stand_in = stand_in::of(&statement.command.kind).is_some();
         if has_stand_in || statement.leading_set.is_some() {

@@ -118,7 +118,7 @@ impl From<Violation> for Diagnostic {
 }
 
 impl Session {
-    /// `option` is the register's value from the start-up packet.
+    /// `option` is the register's value from the start-up packet, or the role's default.
     pub fn new(register: RegisterSettings, option: Option<Period>, settings: &Settings) -> Self {
         let initial = Register::new(option.unwrap_or(register.waitfordata));
         Self {

@@ -63,6 +63,10 @@ impl Command {
         )
     }
 
+    pub fn calls_set_config(&self) -> bool {
+        self.kind == Kind::Data && self.traits.changes_any_setting && !self.traits.changes_catalog
+    }
+
     pub fn ends_transaction(&self) -> bool {
         use Transaction::{Commit, Prepare, Rollback};
         matches!(self.kind, Kind::Transaction(Commit { .. } | Rollback { .. } | Prepare))

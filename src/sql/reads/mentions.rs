@@ -13,18 +13,21 @@ const NEVER_FUNCTIONS: [&str; 20] = [
 ];
 
 /// What drivers, pools and tools ask of a session, besides the functions with these prefixes.
-const HOUSEKEEPING_PREFIXES: [&str; 5] = ["pg_", "txid_", "inet_", "has_", "lo_"];
 #[rustfmt::skip]
-const HOUSEKEEPING: [&str; 23] = [
+const HOUSEKEEPING_PREFIXES: [&str; 7] = ["pg_", "txid_", "inet_", "has_", "lo_", "to_reg", "postgis_"];
+#[rustfmt::skip]
+const HOUSEKEEPING: [&str; 21] = [
     "col_description", "current_database", "current_query", "current_schemas", "current_setting",
-    "currval", "format_type", "getdatabaseencoding", "lastval", "loread", "lowrite", "nextval",
-    "obj_description", "postgis_lib_version", "postgis_version", "set_config", "setval",
-    "to_regclass", "to_regnamespace", "to_regproc", "to_regrole", "to_regtype", "version",
+    "currval", "format_type", "get_current_ts_config", "getdatabaseencoding", "lastval", "loread",
+    "lowrite", "nextval", "obj_description", "oidvectortypes", "row_security_active", "set_config",
+    "setval", "shobj_description", "ts_token_type", "version",
 ];
+/// The session's own names, and the types that look a name up in the catalog.
 #[rustfmt::skip]
-const HOUSEKEEPING_WORDS: [&str; 9] = [
+const HOUSEKEEPING_WORDS: [&str; 18] = [
     "current_catalog", "current_role", "current_schema", "current_user", "session_user",
-    "system_user", "user", "regclass", "regtype",
+    "system_user", "user", "regclass", "regcollation", "regconfig", "regdictionary", "regnamespace",
+    "regoper", "regoperator", "regproc", "regprocedure", "regrole", "regtype",
 ];
 
 /// A name that is a call if the catalog has a function to match.

@@ -46,3 +46,58 @@ async fn only_statements_that_may_read_the_lagging_table_time_out() {
     target.run("ROLLBACK").await;
     assert_eq!(patient.value("TABLE moving").await, "1");
 }
+
+#[tokio::test]
+async fn foreign_tables_and_operator_classes_hide_no_read() {
+    let pair = Pair::start().await;
+    let (source, target) = (pair.source.connect().await, pair.target.connect().await);
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = pair.freshgate().tables("public.*").start().await;
+    freshgate.wait_until_active().await;
+    let server = format!(
+        "FOREIGN DATA WRAPPER postgres_fdw OPTIONS (sslmode 'disable', host '127.0.0.1', port '{}'",
+        pair.target.port()
+    );
+    target
+        .run(&format!(
+            "CREATE EXTENSION postgres_fdw; CREATE EXTENSION dblink;
+             CREATE SERVER here {server}, dbname 'app');
+             CREATE SERVER elsewhere {server}, dbname 'postgres');
+             CREATE USER MAPPING FOR PUBLIC SERVER here OPTIONS (user 'postgres');
+             CREATE USER MAPPING FOR PUBLIC SERVER elsewhere OPTIONS (user 'postgres');
+             CREATE FOREIGN TABLE back (id int) SERVER here OPTIONS (table_name 't');
+             CREATE FOREIGN TABLE away (amname name) SERVER elsewhere
+               OPTIONS (schema_name 'pg_catalog', table_name 'pg_am');
+             CREATE TABLE parent (id int); ALTER FOREIGN TABLE back INHERIT parent;
+             CREATE TYPE rank AS (id int); CREATE TABLE ranked (r rank);
+             CREATE FUNCTION compare(a rank, b rank) RETURNS int LANGUAGE sql STABLE
+               RETURN btint4cmp(a.id, b.id) * (SELECT max(id) FROM t);
+             CREATE FUNCTION less(a rank, b rank) RETURNS bool IMMUTABLE RETURN a.id < b.id;
+             CREATE FUNCTION same(a rank, b rank) RETURNS bool IMMUTABLE RETURN a.id = b.id;
+             CREATE OPERATOR <<< (leftarg = rank, rightarg = rank, function = less);
+             CREATE OPERATOR === (leftarg = rank, rightarg = rank, function = same);
+             CREATE OPERATOR CLASS by_t DEFAULT FOR TYPE rank USING btree
+               AS OPERATOR 1 <<<, OPERATOR 3 ===, FUNCTION 1 compare(rank, rank)"
+        ))
+        .await;
+    target.run("BEGIN; LOCK t IN EXCLUSIVE MODE").await;
+    source.run("INSERT INTO t VALUES (1)").await;
+
+    let hasty = freshgate.waiting_client(0.05).await;
+    let mut stale = Vec::new();
+    for statement in [
+        "TABLE back",
+        "TABLE parent",
+        "SELECT * FROM dblink('here', 'TABLE t') AS t (id int)",
+        "SELECT * FROM ranked ORDER BY r",
+    ] {
+        match hasty.batch_execute(statement).await {
+            Ok(()) => stale.push(statement),
+            Err(error) => {
+                assert_eq!(error.code().unwrap().code(), "57W01", "{statement}: {error:?}")
+            }
+        }
+    }
+    assert_eq!(stale, [""; 0]);
+    hasty.run("TABLE away; SELECT * FROM ONLY parent ORDER BY id").await;
+}

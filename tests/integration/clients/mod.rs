@@ -7,6 +7,7 @@ mod isolation;
 mod limits;
 mod login;
 mod raw;
+mod redefinition;
 mod register;
 mod transparency;
 

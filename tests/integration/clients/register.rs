@@ -2,6 +2,7 @@
 
 use super::raw::*;
 use super::{COUNT, Shop};
+use crate::support::{Sql, try_connect};
 
 const SET: &str = "SET CURRENT QUERY WAITFORDATA";
 
@@ -25,6 +26,7 @@ async fn it_belongs_to_the_connection() {
         (&format!("{SET} = 2; {SET} = 'x'; {SET} = 3"), "SET 22P02 ZI", "2.0"),
         (&format!("TABLE nowhere; {SET} = 3"), "42P01 ZI", "2.0"),
         (&format!("{SET} = 3; SELEC"), "42601 ZI", "2.0"),
+        ("SET freshgate.wait_for_data = 3", "42704 ZI", "2.0"),
         ("/* waitfordata=-1 */ TABLE t", "22023 ZI", "2.0"),
         ("/* waitfordata=9 */ TABLE t", "T [1] SELECT 1 ZI", "2.0"),
         ("BEGIN; SET LOCAL freshgate.waitfordata = 4", "BEGIN SET ZT", "4.0"),
@@ -121,4 +123,64 @@ async fn a_read_of_no_table_sleeps_only_when_asked_to() {
 
     let shop = Shop::with_config("tableless_delay = false").await;
     assert_eq!(shop.waiting("3600").await.query("SELECT 1").await, runs);
+}
+
+#[tokio::test]
+async fn a_default_of_the_role_or_the_database_acts_as_a_connection_option() {
+    let shop = Shop::with_config("waitfordata = 7").await;
+    shop.target.run("ALTER DATABASE app SET freshgate.waitfordata = 0.05").await;
+    shop.lag("t").await;
+    let mut client = shop.raw().await;
+    assert_eq!(value(&mut client).await, "0.05");
+    assert_eq!(client.query(COUNT).await, "57W01 ZI");
+
+    shop.target.run("ALTER ROLE postgres SET freshgate.waitfordata = 3000").await;
+    let mut client = shop.raw().await;
+    assert_eq!(client.query(&format!("{SET} = 1; RESET ALL")).await, "SET RESET ZI");
+    assert_eq!(value(&mut client).await, "3000.0");
+    assert_eq!(client.query("SELECT 1 + 1").await, "T [2] SELECT 1 ZI");
+
+    shop.target.run("ALTER ROLE postgres SET freshgate.waitfordata = '5s'").await;
+    let refusal = try_connect(&shop.freshgate.url()).await.unwrap_err();
+    let refusal = refusal.as_db_error().unwrap();
+    assert_eq!(refusal.code().code(), "22P02");
+    assert!(refusal.detail().unwrap().contains("ALTER ROLE"), "{refusal}");
+    let option = [("options", "-c freshgate.waitfordata=2.5")];
+    assert_eq!(value(&mut Raw::connect(shop.freshgate.port(), &option).await).await, "2.5");
+}
+
+#[tokio::test]
+async fn a_misspelled_connection_option_is_refused() {
+    let shop = Shop::open().await;
+    let mut config: tokio_postgres::Config = shop.freshgate.url().parse().unwrap();
+    let login = config.options("-c freshgate.waitfor=5").connect(tokio_postgres::NoTls).await;
+    assert_eq!(login.err().expect("it is refused").code().unwrap().code(), "42704");
+}
+
+#[tokio::test]
+async fn set_config_is_refused_however_the_name_reaches_it() {
+    let shop = Shop::open().await;
+    let mut client = shop.raw().await;
+    let text = "SELECT set_config($1, $2, false)";
+    client.exchange(&[parse("s", text), sync()], "Z").await;
+    for (name, replies) in [("Freshgate.WaitForData", "0A000 ZI"), ("a.b", "2 [5] SELECT 1 ZI")] {
+        let messages = [bind("", "s", &[name, "5"]), execute("", 0), sync()];
+        assert_eq!(client.exchange(&messages, "Z").await, replies);
+    }
+    for text in [
+        "SELECT set_config(n, '5', false) FROM (VALUES ('freshgate.waitfordata')) v (n)",
+        "SELECT set_config(CAST('freshgate.waitfordata' AS text), '5', false)",
+    ] {
+        assert_eq!(client.query(text).await, "0A000 ZI", "{text}");
+    }
+}
+
+#[tokio::test]
+async fn what_psql_asks_of_the_catalog_neither_sleeps_nor_waits() {
+    let shop = Shop::open().await;
+    shop.target.run("CREATE VIEW v AS TABLE t; CREATE FUNCTION f() RETURNS int RETURN 1").await;
+    shop.lag("t").await;
+    let commands = r"\d+ \d+ t \d+ v \df+ \dFp+ \dp \du+ \dx+ \l+ \sf f \sf f() \sv v";
+    let script = format!("{SET} = 0.05;{}\n", commands.replace('\\', "\n\\"));
+    assert_eq!(shop.freshgate.psql(&script).await.stderr, "");
 }
