@@ -24,7 +24,8 @@ pub use lexer::{Token, TokenKind};
 pub use period::Period;
 pub use reads::{Access, Call, Name, Notation, Reads};
 pub use register::{
-    Checked, REGISTER_SETTING, RegisterValue, is_register_setting, set_config_refusal,
+    Checked, REGISTER_SETTING, RegisterValue, is_register_setting, misspelled_setting,
+    set_config_refusal,
 };
 pub use shape::{Shape, Unreadable};
 pub use split::statements;

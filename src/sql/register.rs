@@ -140,6 +140,17 @@ pub fn is_register_setting(name: &[u8]) -> bool {
     name.eq_ignore_ascii_case(REGISTER_SETTING.as_bytes())
 }
 
+/// The error for any other setting under our prefix. The server takes every dotted name for a custom
+/// setting, so a slip of the pen would leave the register at 0 without a word.
+pub fn misspelled_setting(name: &[u8]) -> Option<Diagnostic> {
+    let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+    (name.starts_with("freshgate.") && name != REGISTER_SETTING).then(|| {
+        let message = format!("unrecognized configuration parameter \"{}\"", echo(&name));
+        let hint = format!("Freshgate's only parameter is {REGISTER_SETTING}.");
+        Diagnostic::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint)
+    })
+}
+
 /// The error of a statement that would set the register through `set_config`.
 pub fn set_config_refusal() -> Diagnostic {
     let message = format!("set_config() cannot set {REGISTER_SETTING}");

@@ -4,11 +4,13 @@ use super::cursor::{Cursor, plain_value};
 use super::register::{self, REGISTER_SETTING, REGISTER_WORDS};
 use super::transaction::isolation_among_modes;
 use super::{Isolation, Kind, RegisterValue, Traits, Transaction};
+use crate::pg::Diagnostic;
 
 /// The settings that the proxy follows.
 #[derive(PartialEq)]
 enum Setting {
     Register,
+    Misspelled(Box<Diagnostic>),
     Isolation,
     DefaultIsolation,
     SearchPath,
@@ -36,6 +38,7 @@ pub fn set(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
     }
     match setting(cursor) {
         Setting::Register => Kind::SetRegister { local, value: register::assignment(cursor) },
+        Setting::Misspelled(error) => Kind::SetRegister { local, value: Err(error) },
         Setting::Isolation => Kind::Transaction(Transaction::SetIsolation(isolation(cursor))),
         Setting::DefaultIsolation => Kind::Transaction(default(isolation(cursor))),
         other => changed(&other, traits),
@@ -97,7 +100,8 @@ fn setting(cursor: &mut Cursor) -> Setting {
         b"search_path" | b"schema" | b"role" | b"session_authorization" => Setting::SearchPath,
         b"client_encoding" | b"names" | b"standard_conforming_strings" => Setting::Syntax,
         name if name == REGISTER_SETTING.as_bytes() => Setting::Register,
-        _ => Setting::Other,
+        name => register::misspelled_setting(name)
+            .map_or(Setting::Other, |e| Setting::Misspelled(e.into())),
     }
 }
 

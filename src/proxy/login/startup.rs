@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::LoginError;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, Stream};
 use crate::proxy::{Tls, cancel};
-use crate::sql::{Period, REGISTER_SETTING};
+use crate::sql::{self, Period};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const GSS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 48];
@@ -121,8 +121,15 @@ impl Startup {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let parameters = self.parameters().map(|(name, value)| (text(name), text(value)));
         let settings = option_settings(&text(self.get("options"))).into_iter().chain(parameters);
-        let ours = settings.filter(|(name, _)| name.eq_ignore_ascii_case(REGISTER_SETTING));
-        ours.last().map(|(_, value)| value.parse()).transpose()
+        let mut last = None;
+        for (name, value) in settings {
+            if let Some(error) = sql::misspelled_setting(name.as_bytes()) {
+                return Err(error);
+            } else if sql::is_register_setting(name.as_bytes()) {
+                last = Some(value);
+            }
+        }
+        last.map(|value| value.parse()).transpose()
     }
 
     pub fn packet(&self) -> &[u8] {

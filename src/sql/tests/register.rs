@@ -79,7 +79,7 @@ fn every_spelling_of_the_statement() {
         ("values (current query waitfordata)", Kind::ValuesRegister),
         ("RESET ALL", Kind::ResetAll),
         ("DISCARD ALL", Kind::DiscardAll),
-        ("SET freshgate.other = 5", Kind::Utility),
+        ("SET app.waitfordata = 5", Kind::Utility),
         (
             "SELECT '; SET CURRENT QUERY WAITFORDATA = 5' -- ; SET freshgate.waitfordata = 5",
             Kind::Data,
