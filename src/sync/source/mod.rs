@@ -71,7 +71,11 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
         .await?
         .get(0);
     let is_copy = stored.as_ref().is_some_and(|stored| stored.target != target);
-    let slot = Slot::take_over(&session, &name, is_copy).await?;
+    if is_copy && Slot::is_in_use(&session, &name).await? {
+        drop(session);
+        return stand_aside(shared, &name).await;
+    }
+    let slot = Slot::take_over(&session, &name).await?;
     publication::provide(&session, &name).await?;
     if slot.is_none() && shared.settings.install_triggers {
         triggers::offer(&session, &name).await?;
@@ -126,6 +130,18 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
         return Err(SyncError::Later("the replication slot was moved by someone else".into()));
     }
     Ok(Link { stream, start, premise: Premise { expression, value }, notices, session })
+}
+
+/// Never returns: a copy that tried again would take the slot when the original next restarts.
+async fn stand_aside<T>(shared: &Shared, slot: &str) -> T {
+    let cause = format!(
+        "this target is a copy of one that is being fed from the slot {slot}. Stop the other \
+         Freshgate and restart this one; or, to feed both, drop the schema freshgate in the copy \
+         and add its tables again"
+    );
+    tracing::error!(?cause, "synchronization does not start");
+    shared.state().interrupt(cause);
+    std::future::pending().await
 }
 
 /// Why the slot does not continue from the stored position, if it does not.

@@ -1,7 +1,5 @@
 //! Our replication slot.
 
-use tokio_postgres::error::SqlState;
-
 use crate::pg::{Lsn, Session};
 use crate::sync::capture::ReplicationConnection;
 use crate::sync::capture::pgoutput::malformed;
@@ -10,6 +8,10 @@ use crate::sync::error::SyncError;
 /// What holds things up while a slot is being made.
 pub const CREATING: &str =
     "creating a replication slot, which waits for the transactions that are open on the source";
+
+/// Our slot and the temporary ones of loads, where a sender has them.
+const SENDERS: &str =
+    "FROM pg_replication_slots WHERE starts_with(slot_name, $1) AND active_pid IS NOT NULL";
 
 pub struct Slot {
     /// The stream cannot start below this position.
@@ -28,26 +30,15 @@ impl Slot {
         Ok(row.map(|row| Self { confirmed: row.get(0), invalidated: row.get(1) }))
     }
 
+    pub async fn is_in_use(session: &Session, name: &str) -> Result<bool, SyncError> {
+        Ok(session.execute(&format!("SELECT {SENDERS}"), &[&name]).await? > 0)
+    }
+
     /// We hold the target's lease, so a sender that has one of our slots serves a dead connection.
-    /// That does not follow if the target `is_copy` of another.
-    pub async fn take_over(
-        session: &Session,
-        name: &str,
-        is_copy: bool,
-    ) -> Result<Option<Self>, SyncError> {
-        // One that waits for an open transaction does not notice by itself that we have gone.
-        let senders =
-            "FROM pg_replication_slots WHERE starts_with(slot_name, $1) AND active_pid IS NOT NULL";
-        if is_copy && session.execute(&format!("SELECT {senders}"), &[&name]).await? > 0 {
-            return Err(SyncError::refused(
-                SqlState::OBJECT_IN_USE,
-                format!("this target is a copy of one that is being fed from the slot {name}"),
-                "Stop the other Freshgate. To feed both, drop the schema freshgate in the copy and add its tables again.",
-            ));
-        }
-        session
-            .execute(&format!("SELECT pg_terminate_backend(active_pid, 5000) {senders}"), &[&name])
-            .await?;
+    /// One that waits for an open transaction does not notice that by itself.
+    pub async fn take_over(session: &Session, name: &str) -> Result<Option<Self>, SyncError> {
+        let end = format!("SELECT pg_terminate_backend(active_pid, 5000) {SENDERS}");
+        session.execute(&end, &[&name]).await?;
         Self::read(session, name).await
     }
 

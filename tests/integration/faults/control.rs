@@ -1,5 +1,7 @@
 //! The control schema: one owner, a known format, and no tie to one cluster.
 
+use std::time::Duration;
+
 use tokio::process::Command;
 
 use super::{TWO_TABLES, assert_mentions};
@@ -42,7 +44,7 @@ async fn a_second_process_and_a_newer_format_are_refused_and_a_restored_dump_goe
 
 #[tokio::test]
 async fn a_copy_of_the_target_does_not_take_the_slot_from_the_original() {
-    let rig = Rig::start(TWO_TABLES).await;
+    let mut rig = Rig::start(TWO_TABLES).await;
     restore(&rig.pair.target, "staging", &dump(&rig.pair.target).await).await;
     rig.source.run("UPDATE a SET v = 'after the copy'").await;
     rig.until_wal_is_released().await;
@@ -52,4 +54,10 @@ async fn a_copy_of_the_target_does_not_take_the_slot_from_the_original() {
     copy.wait_for_log("copy").await;
     rig.assert_follows("a").await;
     assert_eq!(rig.freshgate.metric("freshgate_sync_restarts_total").await, 0.0);
+
+    // Nor while the original is away for longer than the longest pause between two attempts.
+    rig.kill().await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    rig.start_again().await;
+    rig.assert_follows("a").await;
 }
