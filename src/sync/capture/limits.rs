@@ -30,16 +30,24 @@ pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool,
         unwanted.collect::<Vec<_>>().into_iter().for_each(|oid| assembler.discard(oid));
     }
     if spool.disk_bytes() > bytes(limit) && !shared.state().backlog.is_winding_down() {
-        // The oldest changes keep the most files from being freed, whatever their own size.
-        let largest_open = assembler.sizes().max_by_key(|(_, size)| *size);
-        let oldest = shared
-            .state()
-            .backlog
-            .oldest()
-            .filter(|_| largest_open.is_none_or(|(_, size)| size < bytes(limit) / 2));
-        let blamed = oldest.or_else(|| enabled(largest_open?.0));
         let cause = format!("its changes outgrew the spool (max_spool_megabytes = {limit})");
-        shared.reset(blamed.as_slice(), Reset::Error(cause)).await?;
+        let mut open: Vec<(u32, u64)> = assembler.sizes().collect();
+        let are_open_small = open.iter().map(|(_, size)| size).sum::<u64>() < bytes(limit) / 2;
+        // The oldest changes keep the most files from being freed, whatever their own size.
+        let oldest = shared.state().backlog.oldest().filter(|_| are_open_small);
+        if let Some(oldest) = oldest {
+            shared.reset(&[oldest], Reset::Error(cause)).await?;
+        } else {
+            // They share files, so it may take several to free any.
+            open.retain(|(oid, _)| *oid != ARRIVALS);
+            open.sort_unstable_by_key(|(_, size)| *size);
+            while spool.disk_bytes() > bytes(limit)
+                && let Some((oid, _)) = open.pop()
+            {
+                shared.reset(enabled(oid).as_slice(), Reset::Error(cause.clone())).await?;
+                assembler.discard(oid);
+            }
+        }
     }
     let paused = fault.is_some();
     shared.state().spool_fault = fault;

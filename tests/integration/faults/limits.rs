@@ -80,3 +80,25 @@ async fn a_disk_that_stays_full_holds_only_so_much_wal() {
     rig.assert_follows("a").await;
     rig.assert_follows("b").await;
 }
+
+#[tokio::test]
+async fn an_open_transaction_of_several_tables_is_not_blamed_on_another() {
+    let config = "[sync]\nqueue_megabytes = 1\nmax_spool_megabytes = 4";
+    let source = Cluster::builder().setting("logical_decoding_work_mem", "64kB");
+    let rig = two_tables_on(source, |freshgate| freshgate.config(config)).await;
+    let bulk = ["c", "d", "e", "f"];
+    for table in bulk {
+        rig.source.run(&format!("CREATE TABLE {table} (LIKE a INCLUDING ALL)")).await;
+    }
+    rig.console.run("ADD TABLE c, d, e, f").await;
+    rig.freshgate.wait_until_active().await;
+    let blocker = rig.block("a").await;
+    rig.source.run("UPDATE a SET v = 'pending'").await;
+
+    let inserts = bulk.map(|table| insert_kilobytes(table, 1, 1500)).join("; ");
+    rig.source.run(&format!("BEGIN; {inserts}; COMMIT")).await;
+    rig.assert_same("b").await;
+    assert_mentions(&rig.console.lines("SHOW PROBLEMS").await.concat(), "max_spool_megabytes");
+    drop(blocker);
+    rig.assert_follows("a").await;
+}
