@@ -41,3 +41,55 @@ async fn the_search_path_is_asked_for_again_after_a_wait() {
     shop.catch_up().await;
     assert_eq!(client.until("Z").await, "57W01 ZI");
 }
+
+#[tokio::test]
+async fn a_prepared_statement_follows_its_name_to_another_table() {
+    let shop = Shop::open().await;
+    let mut client = shop.waiting("30").await;
+    let running = [bind("", "s", &[]), execute("", 0), sync()];
+    client.exchange(&[parse("s", COUNT), sync()], "Z").await;
+    assert_eq!(client.exchange(&running, "Z").await, "2 [1] SELECT 1 ZI");
+    for (change, count) in [
+        (
+            "ALTER TABLE t RENAME TO old; ALTER TABLE other RENAME TO t; INSERT INTO t VALUES (7), (8)",
+            3,
+        ),
+        ("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO child VALUES (20)", 5),
+    ] {
+        shop.lag("t").await;
+        shop.source.run(change).await;
+        client.send(&running).await;
+        shop.catch_up_for_waiter().await;
+        assert_eq!(client.until("Z").await, format!("2 [{count}] SELECT 1 ZI"), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_is_new_on_the_source_is_read_whole() {
+    let shop = Shop::open().await;
+    let client = shop.freshgate.waiting_client(30).await;
+    for (table, begin) in [("a", "BEGIN"), ("b", "BEGIN ISOLATION LEVEL REPEATABLE READ")] {
+        let create = format!("CREATE TABLE {table} (id int PRIMARY KEY)");
+        shop.source.run(&format!("{create}; INSERT INTO {table} VALUES (1), (2)")).await;
+        client.run(begin).await;
+        assert_eq!(client.value(&format!("SELECT count(*) FROM {table}")).await, "2");
+        client.run("COMMIT").await;
+    }
+}
+
+#[tokio::test]
+async fn a_snapshot_holds_up_no_rewrite_once_its_transaction_has_ended() {
+    let shop = Shop::with_config("[sync]\nauto_reload = false").await;
+    let mut idle = Vec::new();
+    for end in ["COMMIT", "ROLLBACK", "COMMIT AND CHAIN", "COMMIT; BEGIN", "SELECT 1 / 0 FROM t"] {
+        let mut client = shop.waiting("30").await;
+        client.query(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {COUNT}")).await;
+        if client.query(end).await.ends_with("ZE") {
+            client.exchange(&[run("ROLLBACK"), flush()], "C").await;
+        }
+        idle.push(client);
+    }
+    shop.source.run("ALTER TABLE t ALTER id TYPE bigint").await;
+    let reader = shop.freshgate.waiting_client(5).await;
+    assert_eq!(reader.value("SELECT pg_typeof(id)::text FROM t").await, "bigint");
+}
