@@ -26,6 +26,8 @@ pub enum Command {
     DropSet {
         name: String,
     },
+    PostEvent(String),
+    SyncSequences,
     AddTables {
         patterns: Vec<TablePattern>,
         set: Option<String>,
@@ -61,6 +63,8 @@ impl Command {
             Self::CreateSet { .. } => "CREATE REPLICATION SET",
             Self::AlterSet { .. } => "ALTER REPLICATION SET",
             Self::DropSet { .. } => "DROP REPLICATION SET",
+            Self::PostEvent(_) => "POST EVENT",
+            Self::SyncSequences => "SYNC SEQUENCES",
             Self::AddTables { .. } => "ADD TABLE",
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
@@ -109,13 +113,15 @@ pub const HELP: &[(&str, &str)] = &[
     ("STOP SYNC [set]", "Pause the instance, or one set"),
     (
         "CREATE REPLICATION SET [IF NOT EXISTS] name [WITH (…)]",
-        "Options: start = false, apply_order = 'commit'",
+        "Options: start = false, apply_order = 'commit', origin = 'none',\ntiming = 'interval' | 'event', interval = '1h', event = 'name'",
     ),
     ("ALTER REPLICATION SET name SET (…)", "Change those options"),
     ("DROP REPLICATION SET name", "Forget a set"),
+    ("POST EVENT name", "Run a cycle of the sets that wait for it"),
+    ("SYNC SEQUENCES", "Move the target's sequences to where the source's are"),
     (
         "ADD TABLE [IF NOT EXISTS] pattern [, …] [TO set] [WITH (…)]",
-        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true",
+        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true, refresh = 'full',\nhistory = 's.t_ccd', mirror = false, condensed = true,\ncomplete = false, image = 'after'",
     ),
     ("ENABLE TABLE pattern [, …]", "Load a Disabled table and keep it in step"),
     ("DISABLE TABLE pattern [, …]", "Stop keeping it in step; reads no longer wait for it"),

@@ -28,6 +28,10 @@ pub const SETS: Layout<SetStatus> = Layout(&[
     ("apply_order", Text(|s| s.apply_order.as_str().into())),
     ("tables", Count(|s| Some(s.tables as u64))),
     ("lag_seconds", Seconds(|s| Some(s.lag))),
+    ("origin", Text(|s| if s.local_only { "none" } else { "any" }.into())),
+    ("timing", Text(|s| s.timing.as_str().into())),
+    ("interval", MaybeText(|s| text(&s.timing.interval().map(humantime::format_duration)))),
+    ("event", MaybeText(|s| text(&s.timing.event()))),
 ]);
 
 pub const TABLES: Layout<TableStatus> = Layout(&[
@@ -42,6 +46,8 @@ pub const TABLES: Layout<TableStatus> = Layout(&[
     ("loaded_rows", Count(|t| Some(t.load?.rows))),
     ("estimated_rows", Count(|t| t.load?.estimated_rows)),
     ("waiting_for", MaybeText(|t| t.waiting_for.clone())),
+    ("refresh", Text(|t| if t.full_refresh { "full" } else { "differential" }.into())),
+    ("history", MaybeText(|t| text(&t.history))),
 ]);
 
 pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[

@@ -81,6 +81,8 @@ impl Admin {
             }
             Command::AlterSet { name, options } => engine.alter_set(&name, options).await.map(done),
             Command::DropSet { name } => engine.drop_set(&name).await.map(changed),
+            Command::PostEvent(event) => engine.post_event(&event).await.map(changed),
+            Command::SyncSequences => engine.sync_sequences().await.map(changed),
             Command::AddTables { patterns, set, options, if_not_exists } => engine
                 .add_tables(&patterns, set.as_deref(), options, if_not_exists)
                 .await

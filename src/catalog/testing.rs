@@ -50,6 +50,8 @@ impl Analyzer {
             (
                 id,
                 Some(TableEntry {
+                    history: None,
+                    pace: crate::freshness::Pace::Continuous,
                     source,
                     target,
                     target_oid,

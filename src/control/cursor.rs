@@ -14,15 +14,23 @@ pub struct Cursor {
     pub position: Lsn,
 }
 
-/// The prepared compare-and-set.
+/// The prefix of the logical message that marks a transaction as ours.
+pub const MARK_PREFIX: &str = "freshgate_writer";
+
+/// The prepared compare-and-set. It also marks the transaction, so that a Freshgate which reads this
+/// database does not send it back.
 pub struct Advance(Statement);
 
 impl Advance {
     pub async fn prepare(session: &Session) -> Result<Self, Error> {
-        let sql = "UPDATE freshgate.sync_positions p SET position = m.new
+        let sql = format!(
+            "UPDATE freshgate.sync_positions p SET position = m.new
             FROM unnest($1::int[], $2::int8[], $3::pg_lsn[], $4::pg_lsn[]) m (id, epoch, old, new)
-            WHERE p.id = m.id AND p.epoch = m.epoch AND p.position = m.old";
-        Ok(Self(session.prepare(sql).await?))
+            WHERE p.id = m.id AND p.epoch = m.epoch AND p.position = m.old AND (
+                SELECT pg_logical_emit_message(true, '{MARK_PREFIX}', concat(secret, ' ', origin ->> 'database'))
+                FROM freshgate.sync_instance WHERE only_row) IS NOT NULL"
+        );
+        Ok(Self(session.prepare(&sql).await?))
     }
 
     /// Moves each table from its cursor to a position. If that returns false, roll back: someone

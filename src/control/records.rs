@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::Cursor;
 use crate::freshness::{TableId, TableState};
@@ -27,10 +28,54 @@ pub struct Instance<O> {
     pub acknowledged: Lsn,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct SetRecord {
     pub started: bool,
     pub apply_order: ApplyOrder,
+    /// Whether changes that were themselves replicated into the source are left out.
+    pub local_only: bool,
+    pub timing: Timing,
+    /// A timed set may apply the commits below this position.
+    pub released: Lsn,
+    pub cycled_at: SystemTime,
+}
+
+impl Default for SetRecord {
+    fn default() -> Self {
+        Self {
+            started: true,
+            apply_order: ApplyOrder::Dependency,
+            local_only: false,
+            timing: Timing::Continuous,
+            released: Lsn::ZERO,
+            cycled_at: SystemTime::now(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Continuous,
+    Interval(Duration),
+    Event(String),
+}
+
+impl Timing {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Continuous => "continuous",
+            Self::Interval(_) => "interval",
+            Self::Event(_) => "event",
+        }
+    }
+
+    pub fn interval(&self) -> Option<Duration> {
+        if let Self::Interval(interval) = self { Some(*interval) } else { None }
+    }
+
+    pub fn event(&self) -> Option<&str> {
+        if let Self::Event(event) = self { Some(event) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

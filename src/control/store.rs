@@ -1,6 +1,7 @@
 //! Reading and writing the control schema.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,7 +9,8 @@ use tokio_postgres::types::Json;
 use tokio_postgres::{Error, Row};
 
 use super::{
-    ApplyOrder, ControlError, Cursor, Instance, SetRecord, Stored, TableRecord, lease, migrations,
+    ApplyOrder, ControlError, Cursor, Instance, SetRecord, Stored, TableRecord, Timing, lease,
+    migrations,
 };
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Endpoint, Session};
@@ -78,7 +80,14 @@ impl Store {
         };
         let set = |row: &Row| {
             let apply_order = named(ApplyOrder::ALL, ApplyOrder::as_str, row.get("apply_order"))?;
-            let record = SetRecord { started: row.get("started"), apply_order };
+            let timing = match (row.get::<_, Option<i64>>("interval_ms"), row.get("event")) {
+                (Some(ms), _) => Timing::Interval(Duration::from_millis(ms.unsigned_abs())),
+                (None, event) => Option::map_or(event, Timing::Continuous, Timing::Event),
+            };
+            let (started, local_only) = (row.get("started"), row.get("local_only"));
+            let (released, cycled_at) = (row.get("released"), row.get("cycled_at"));
+            let record =
+                SetRecord { started, apply_order, local_only, timing, released, cycled_at };
             Ok::<_, ControlError>((row.get::<_, &str>("name").into(), record))
         };
         let table = |row: &Row| {
@@ -113,10 +122,28 @@ impl Store {
         self.session.execute(sql, &[started, &Json(origin), acknowledged]).await.map(drop)
     }
 
-    pub async fn save_set(&self, name: &str, set: SetRecord) -> Result<(), Error> {
-        let sql = "INSERT INTO freshgate.sync_sets VALUES ($1, $2, $3)
-            ON CONFLICT (name) DO UPDATE SET started = $2, apply_order = $3";
-        self.session.execute(sql, &[&name, &set.started, &set.apply_order.as_str()]).await.map(drop)
+    pub async fn save_set(&self, name: &str, set: &SetRecord) -> Result<(), Error> {
+        let sql = "INSERT INTO freshgate.sync_sets VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (name) DO UPDATE
+            SET (started, apply_order, local_only, interval_ms, event, released, cycled_at) = ($2, $3, $4, $5, $6, $7, $8)";
+        let SetRecord { started, apply_order, local_only, timing, released, cycled_at } = set;
+        let (order, interval) =
+            (apply_order.as_str(), timing.interval().map(|interval| interval.as_millis() as i64));
+        self.session
+            .execute(
+                sql,
+                &[
+                    &name,
+                    started,
+                    &order,
+                    local_only,
+                    &interval,
+                    &timing.event(),
+                    released,
+                    cycled_at,
+                ],
+            )
+            .await
+            .map(drop)
     }
 
     pub async fn delete_set(&self, name: &str) -> Result<(), Error> {

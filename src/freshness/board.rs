@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::refusal::{Obstacle, Refusal};
-use super::{Hold, Progress, Reader, Scope, TableEntry, TableId, TableState};
+use super::{Hold, Pace, Progress, Reader, Scope, TableEntry, TableId, TableState};
 use crate::pg::Lsn;
 
 pub type WaiterId = u64;
@@ -34,6 +34,8 @@ pub enum Goal {
     Read(Scope),
     /// Every table that can advance.
     Snapshot,
+    /// The capture position alone.
+    Capture,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +78,8 @@ pub struct Board {
     pub whole_from: Lsn,
     /// Whether the source may have tables that are about to be added.
     pub expects_tables: bool,
+    /// The highest fence that a read has waited for at each table that advances on demand.
+    pub demands: BTreeMap<TableId, Lsn>,
     capture_lag: Duration,
     /// The tables that can advance and whose watermark is capped, lowest first.
     behind: BTreeSet<(Lsn, TableId)>,
@@ -114,6 +118,7 @@ impl Board {
             captured: Lsn::ZERO,
             whole_from: Lsn::ZERO,
             expects_tables: false,
+            demands: BTreeMap::new(),
             capture_lag: Duration::ZERO,
             behind: BTreeSet::new(),
             stuck: BTreeSet::new(),
@@ -175,6 +180,7 @@ impl Board {
 
     pub fn forget_fences(&mut self) {
         self.first_valid_probe = self.ticket();
+        self.demands.clear();
         // The next fences lie above these, unless the source is another, where they mean nothing.
         if std::mem::take(&mut self.whole_from) > Lsn::ZERO {
             self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
@@ -246,6 +252,7 @@ impl Board {
         let captured = fence.filter(|fence| *fence <= self.captured && self.running);
         let suspects: Vec<TableId> = match (goal, captured) {
             (Goal::Read(Scope::Tables(ids)), _) => ids.to_vec(),
+            (Goal::Capture, _) => Vec::new(),
             (_, Some(fence)) => {
                 let behind = self.behind.range(..(fence, TableId(i32::MIN)));
                 behind.map(|(_, id)| *id).chain(self.stuck.iter().copied()).collect()
@@ -271,6 +278,7 @@ impl Board {
         let fence = fence.filter(|fence| fence.probe >= self.first_valid_probe)?;
         let whole_from = match goal {
             _ if self.whole_from <= fence.position => return Some(fence),
+            Goal::Capture => return Some(fence),
             Goal::Read(Scope::Tables(ids)) if ids.len() == 1 => return Some(fence),
             Goal::Read(Scope::Tables(ids)) => ids
                 .iter()
@@ -279,6 +287,10 @@ impl Board {
             Goal::Read(Scope::All) | Goal::Snapshot => self.whole_from,
         };
         Some(Fence { position: fence.position.max(whole_from), ..fence })
+    }
+
+    fn pace(&self, id: TableId) -> Pace {
+        self.tables.get(&id).map_or(Pace::Continuous, |table| table.entry.pace)
     }
 
     fn index(&mut self, id: TableId, present: bool) {
@@ -307,6 +319,12 @@ impl Board {
         waiter.fence = self.valid(&waiter.goal, waiter.fence);
         let verdict = match self.holdup(&waiter) {
             Ok(Some(spot)) => {
+                if let Spot::Table(table, fence) = spot
+                    && self.pace(table) == Pace::OnDemand
+                {
+                    let demand = self.demands.entry(table).or_default();
+                    *demand = fence.max(*demand);
+                }
                 self.parked.insert((spot, id));
                 self.waiters.insert(id, (spot, waiter));
                 return;
@@ -333,13 +351,15 @@ impl Board {
             }
             Goal::Snapshot => {
                 let any = self.running && self.enabled > self.stuck.len();
-                (any, false, self.behind.first().copied())
+                let can_advance = |(cap, id): &&(Lsn, TableId)| !matches!(self.pace(*id), Pace::Until(limit) if *cap >= limit && *cap > Lsn::ZERO);
+                (any, false, self.behind.iter().find(can_advance).copied())
             }
+            Goal::Capture => (true, false, None),
         };
         if !any {
             return Ok(None);
         }
-        if stuck || !self.running {
+        if stuck || !self.running && !matches!(waiter.goal, Goal::Capture) {
             return Err(Refusal::Obstacles(self.obstacles(&waiter.goal, waiter.fence)));
         }
         Ok(match waiter.fence.map(|fence| fence.position) {

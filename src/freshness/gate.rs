@@ -1,5 +1,6 @@
 //! The one object that readers and the sync engine share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub struct Gate {
     board: Mutex<Board>,
     probe_wanted: Notify,
     capture_wanted: Notify,
+    demanded: Notify,
     pub(super) eras: Mutex<Eras>,
     pub(super) metrics: WaitMetrics,
 }
@@ -50,6 +52,7 @@ impl Gate {
             board: Mutex::new(Board::new()),
             probe_wanted: Notify::new(),
             capture_wanted: Notify::new(),
+            demanded: Notify::new(),
             eras: Mutex::default(),
             metrics: WaitMetrics::new(),
         })
@@ -113,6 +116,9 @@ impl Gate {
         }
         if board.wanted_capture().is_some() {
             self.capture_wanted.notify_one();
+        }
+        if !board.demands.is_empty() {
+            self.demanded.notify_one();
         }
         result
     }
@@ -211,6 +217,24 @@ impl Gate {
         }
     }
 
+    /// Returns once reads wait at tables that advance on demand, with the fence that each has to
+    /// reach. For one caller at a time.
+    pub async fn demands(&self) -> BTreeMap<TableId, Lsn> {
+        loop {
+            let demands = std::mem::take(&mut self.board.lock().demands);
+            if !demands.is_empty() {
+                return demands;
+            }
+            self.demanded.notified().await;
+        }
+    }
+
+    /// Waits until all that the source has committed by now is captured, and returns its fence.
+    pub async fn until_captured(self: &Arc<Self>, period: Duration) -> Option<Lsn> {
+        let reader = Reader { backend_pid: -1, role: String::new(), client: "console".into() };
+        self.begin(period, Arc::new(reader)).until_captured().await
+    }
+
     /// Fails reads that wait for changes which their own locks keep from being applied.
     pub fn break_deadlocks(&self, stalls: &[Stall]) {
         self.with_board(|board| deadlock::break_all(board, stalls));
@@ -227,23 +251,25 @@ impl Gate {
     }
 
     fn rename(&self, id: TableId, old: Option<TableEntry>, new: Option<TableEntry>) {
+        let has = |entry: &Option<TableEntry>, name: &TableName| {
+            entry.iter().flat_map(TableEntry::names).any(|other| other == name)
+        };
         // The new keys go in first, so that a reader never finds the table missing.
-        if let Some(new) = &new {
-            if old.as_ref().is_none_or(|old| old.target != new.target) {
-                let mut namesakes = self.by_name.entry(new.target.name.clone()).or_default();
-                namesakes.push((new.target.clone(), id));
-            }
-            self.by_oid.insert(new.target_oid, id);
+        for name in new.iter().flat_map(TableEntry::names).filter(|name| !has(&old, name)) {
+            self.by_name.entry(name.name.clone()).or_default().push((name.clone(), id));
         }
-        let Some(old) = old else { return };
-        if new.as_ref().is_none_or(|new| new.target != old.target) {
-            self.by_name.remove_if_mut(&old.target.name, |_, namesakes| {
-                namesakes.retain(|(name, owner)| (name, *owner) != (&old.target, id));
+        let oid = |entry: &Option<TableEntry>| entry.as_ref().map(|entry| entry.target_oid);
+        if let Some(oid) = oid(&new) {
+            self.by_oid.insert(oid, id);
+        }
+        for name in old.iter().flat_map(TableEntry::names).filter(|name| !has(&new, name)) {
+            self.by_name.remove_if_mut(&name.name, |_, namesakes| {
+                namesakes.retain(|(other, owner)| (other, *owner) != (name, id));
                 namesakes.is_empty()
             });
         }
-        if new.is_none_or(|new| new.target_oid != old.target_oid) {
-            self.by_oid.remove_if(&old.target_oid, |_, owner| *owner == id);
+        if let Some(oid) = oid(&old).filter(|old| Some(*old) != oid(&new)) {
+            self.by_oid.remove_if(&oid, |_, owner| *owner == id);
         }
     }
 }

@@ -29,5 +29,5 @@ mod wait;
 pub use deadlock::Stall;
 pub use gate::{Gate, WaiterStatus};
 pub use snapshot::Snapshot;
-pub use table::{Hold, Progress, Scope, TableEntry, TableId, TableState};
+pub use table::{Hold, Pace, Progress, Scope, TableEntry, TableId, TableState};
 pub use wait::{Reader, Wait};

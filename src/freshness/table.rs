@@ -49,11 +49,31 @@ pub struct TableEntry {
     pub target: TableName,
     /// The table's OID on the target, so that it is still known if a user renames it there.
     pub target_oid: u32,
+    /// Its history table on the target, which advances with it.
+    pub history: Option<TableName>,
     pub state: TableState,
+    pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,
     /// Why the table is in Error, or what keeps it from advancing.
     pub cause: Option<String>,
+}
+
+/// What makes a table advance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Continuous,
+    /// A waiting read does, through [`super::Gate::demands`].
+    OnDemand,
+    /// Nothing that a read could cause takes it past this position.
+    Until(Lsn),
+}
+
+impl TableEntry {
+    /// The names by which reads reach it.
+    pub(super) fn names(&self) -> impl Iterator<Item = &TableName> {
+        [&self.target].into_iter().chain(self.history.as_ref().filter(|name| **name != self.target))
+    }
 }
 
 /// Caps a table's watermark at its oldest commit that is not yet applied.

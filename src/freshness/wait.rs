@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::board::{Fence, Goal, Verdict, Waiter, WaiterId};
 use super::refusal::{Obstacle, Refusal};
 use super::{Gate, Scope, Snapshot, TableId};
-use crate::pg::Diagnostic;
+use crate::pg::{Diagnostic, Lsn};
 
 /// Who is reading.
 #[derive(Debug)]
@@ -118,6 +118,11 @@ impl Wait {
         self.ended = Some((Outcome::Cancelled, None));
         tokio::time::sleep_until((self.since + self.period).into()).await;
         self.end(Outcome::Slept);
+    }
+
+    /// This is no read, so it leaves no outcome.
+    pub(super) async fn until_captured(&mut self) -> Option<Lsn> {
+        Some(self.verdict(Goal::Capture).await.ok()??.position)
     }
 
     async fn reach(&mut self, goal: Goal) -> Result<(), Refusal> {

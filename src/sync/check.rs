@@ -191,7 +191,7 @@ impl Findings {
             let tree = candidates::tree_of(oid, &found);
             let mut why = None;
             if !known.contains(&name) {
-                why = tree.iter().find_map(|part| part.plan(publication, None).err());
+                why = tree.iter().find_map(|part| part.plan(publication, Default::default()).err());
                 if let (None, Some(target)) = (&why, target) {
                     why = match target_name(&name, pair.location()) {
                         Ok(name) => unfit_target(target, &pair.target, &name).await?,

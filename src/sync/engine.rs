@@ -73,6 +73,15 @@ impl Engine {
         command!(self, |shared| commands::alter_set(&shared, &name, options))
     }
 
+    pub async fn post_event(&self, event: &str) -> Result<Outcome, Diagnostic> {
+        let event = event.to_owned();
+        command!(self, |shared| commands::post_event(&shared, &event))
+    }
+
+    pub async fn sync_sequences(&self) -> Result<Outcome, Diagnostic> {
+        command!(self, |shared| commands::sync_sequences(&shared))
+    }
+
     pub async fn drop_set(&self, name: &str) -> Result<Outcome, Diagnostic> {
         let name = name.to_owned();
         command!(self, |shared| commands::drop_set(&shared, &name))

@@ -9,6 +9,9 @@ use crate::freshness::TableId;
 use crate::freshness::probe::ProbeError;
 use crate::pg::{ConnectError, Diagnostic, describe_error};
 
+/// What comes after this in the cause of an Error has row values, and stays out of the log.
+pub const VALUES_FOLLOW: &str = ". The row: ";
+
 #[derive(Debug, thiserror::Error)]
 pub enum SyncError {
     /// `server` says which one, and where it is.
@@ -33,6 +36,9 @@ pub enum SyncError {
     Later(String),
     #[error("a row that the source {0} is missing on the target")]
     RowMissing(&'static str),
+    /// Both sides have changed a row. The second part names its key.
+    #[error("conflict: {0}{VALUES_FOLLOW}{1}")]
+    Conflict(&'static str, String),
     /// The stream cannot bring the table up to date.
     #[error("{0}")]
     NeedsLoad(String),
@@ -104,7 +110,7 @@ impl SyncError {
             Self::NeedsLoad(_) => Remedy::Reload,
             Self::Regrouped => Remedy::Regroup,
             Self::PartDropped => Remedy::Forget,
-            Self::Refused(_) => Remedy::GiveUp,
+            Self::Refused(_) | Self::Conflict(..) => Remedy::GiveUp,
         }
     }
 }

@@ -11,13 +11,16 @@ use tokio_util::sync::CancellationToken;
 use super::apply::backlog::BatchId;
 use super::schema::{Definition, Shape};
 use super::source::Origin;
-use crate::control::{Instance, SetRecord, Stored, TableRecord};
-use crate::freshness::{TableEntry, TableId, TableState};
+use crate::control::{Instance, SetRecord, Stored, TableRecord, Timing};
+use crate::freshness::{Pace, TableEntry, TableId, TableState};
+use crate::pg::{Lsn, as_typed};
 
 pub struct Registry {
     pub instance: Instance<Origin>,
     pub sets: BTreeMap<Arc<str>, SetRecord>,
     pub tables: BTreeMap<TableId, Table>,
+    /// The tables that are refreshed in full.
+    pub refreshed: BTreeSet<TableId>,
     by_source: HashMap<u32, TableId>,
 }
 
@@ -40,6 +43,9 @@ pub struct Load {
     pub claim: Option<CancellationToken>,
     pub attempts: u32,
     pub not_before: Option<Instant>,
+    /// For a full refresh: the highest fence that a read has waited for, and when the last one ended.
+    pub wanted: Lsn,
+    pub ended: Option<Instant>,
     pub rows: Arc<AtomicU64>,
     pub estimated_rows: Option<u64>,
 }
@@ -74,7 +80,11 @@ impl Table {
         if self.catch_up.is_some() { TableState::Loading } else { self.record.state }
     }
 
-    /// Whether its changes are queued.
+    /// Whether it is published, and its changes are queued.
+    pub fn is_streamed(&self) -> bool {
+        self.is_enabled() && !self.record.definition.full_refresh
+    }
+
     pub fn is_enabled(&self) -> bool {
         matches!(self.record.state, TableState::Loading | TableState::Active)
     }
@@ -96,8 +106,13 @@ impl Table {
 impl Registry {
     pub fn new(stored: Stored<Origin, Arc<Definition>>) -> Self {
         let Stored { instance, sets, tables } = stored;
-        let mut registry =
-            Self { instance, sets, tables: BTreeMap::new(), by_source: HashMap::default() };
+        let mut registry = Self {
+            instance,
+            sets,
+            tables: BTreeMap::new(),
+            refreshed: BTreeSet::new(),
+            by_source: HashMap::default(),
+        };
         tables.into_iter().for_each(|(id, record)| registry.insert(id, Table::new(record)));
         registry
     }
@@ -109,11 +124,15 @@ impl Registry {
         {
             self.by_source.insert(definition.shape.oid, id);
         }
+        if definition.full_refresh {
+            self.refreshed.insert(id);
+        }
         self.tables.insert(id, table);
     }
 
     pub fn remove(&mut self, id: TableId) -> Option<Table> {
         let table = self.tables.remove(&id)?;
+        self.refreshed.remove(&id);
         let oid = table.record.definition.shape.oid;
         if self.by_source.get(&oid) == Some(&id) {
             self.by_source.remove(&oid);
@@ -140,6 +159,13 @@ impl Registry {
         let table = self.tables.get(&id);
         table
             .is_some_and(|table| table.record.state == TableState::Active && !self.is_paused(table))
+    }
+
+    /// Whether a table may apply the commit at `position` now.
+    pub fn may_apply_at(&self, id: TableId, position: Lsn) -> bool {
+        let is_released =
+            |set: &SetRecord| set.timing == Timing::Continuous || position < set.released;
+        self.may_apply(id) && is_released(&self.sets[&self.tables[&id].record.set])
     }
 
     /// `ids` and their synchronized partitions and heirs, parents first.
@@ -179,16 +205,44 @@ impl Registry {
         self.with_descendants(self.with_ancestors([id]))
     }
 
-    pub fn entry(&self, id: TableId) -> Option<TableEntry> {
+    /// `early_cycles` says whether a waiting read starts an interval set's cycle.
+    pub fn entry(&self, id: TableId, early_cycles: bool) -> Option<TableEntry> {
         let table = self.tables.get(&id)?;
         let TableRecord { set, definition, error, target_oid, .. } = &table.record;
+        let (released, name) = (self.sets[set].released, as_typed(set));
+        let (pace, schedule) = match &self.sets[set].timing {
+            Timing::Continuous if definition.full_refresh => {
+                (Pace::OnDemand, Some("it is being refreshed in full".into()))
+            }
+            Timing::Continuous => (Pace::Continuous, None),
+            Timing::Interval(_) if early_cycles => (Pace::OnDemand, None),
+            Timing::Interval(every) => (
+                Pace::Until(released),
+                Some(format!(
+                    "its set {name} moves only once in {}",
+                    humantime::format_duration(*every)
+                )),
+            ),
+            Timing::Event(event) => (
+                Pace::Until(released),
+                Some(format!(
+                    "its set {name} moves only on its event: POST EVENT {}",
+                    as_typed(event)
+                )),
+            ),
+        };
         Some(TableEntry {
+            pace,
+            history: definition.history.as_ref().map(|history| history.name.clone()),
             source: definition.shape.name.clone(),
             target: definition.target.clone(),
             target_oid: *target_oid,
             state: table.state(),
             stopped_set: (!self.sets[set].started).then(|| set.to_string()),
-            cause: error.clone().or_else(|| table.waiting_for()),
+            cause: error
+                .clone()
+                .or_else(|| table.waiting_for())
+                .or(schedule.filter(|_| table.state() == TableState::Active)),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::control::ApplyOrder;
+use crate::control::{ApplyOrder, Timing};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, TableName};
 
@@ -44,6 +44,9 @@ pub struct SetStatus {
     pub name: String,
     pub state: SetState,
     pub apply_order: ApplyOrder,
+    /// `origin = 'none'`.
+    pub local_only: bool,
+    pub timing: Timing,
     pub tables: usize,
     /// The greatest lag of its Active tables.
     pub lag: Duration,
@@ -56,6 +59,8 @@ pub struct TableStatus {
     pub set: String,
     pub state: TableState,
     pub key: Vec<String>,
+    pub history: Option<TableName>,
+    pub full_refresh: bool,
     /// Every source commit below this position is visible in the table.
     pub applied: Option<Lsn>,
     /// Known for an Active table.

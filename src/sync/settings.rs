@@ -58,6 +58,10 @@ pub struct Settings {
     /// A widened column of more than 10 characters gets at least this many times its width.
     #[serde(deserialize_with = "factor")]
     pub widening_factor: f64,
+    /// Whether a waiting read starts the cycle of an interval set at once.
+    pub early_cycles: bool,
+    /// Rows of history tables are deleted at this age. 0 keeps them.
+    pub history_retention_seconds: u32,
 }
 
 impl Default for Settings {
@@ -76,6 +80,8 @@ impl Default for Settings {
             auto_reload: true,
             widen_columns: false,
             widening_factor: 2.0,
+            early_cycles: true,
+            history_retention_seconds: 0,
         }
     }
 }

@@ -12,14 +12,14 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio_postgres::error::SqlState;
 
 use super::apply::watchdog::Watchlist;
-use super::error::SyncError;
+use super::error::{SyncError, VALUES_FOLLOW};
 use super::registry::Registry;
 use super::schema::{Ddl, Kind};
 use super::settings::{Pair, Settings, bytes};
 use super::source::Origin;
 use super::spool::Spool;
 use super::state::State;
-use crate::control::{self, ControlError, Instance, Store};
+use crate::control::{self, ControlError, Instance, SetRecord, Store};
 use crate::freshness::{Gate, TableId, TableState};
 use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, quote_ident};
 
@@ -73,6 +73,7 @@ impl Shared {
             Arc::clone(&spool),
             Registry::new(store.read_back().await?),
             &pair.tables,
+            settings.early_cycles,
         );
         let (watchlist, commands) = Default::default();
         let (store, state) = (Some(store).into(), state.into());
@@ -146,6 +147,40 @@ impl Shared {
             Ok(())
         })
         .await
+    }
+
+    /// A set's record, or that of a new one.
+    pub fn set(&self, name: &str) -> SetRecord {
+        self.state().registry.sets.get(name).cloned().unwrap_or_default()
+    }
+
+    /// Stores a change to a set, if it still exists.
+    pub async fn update_set(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut SetRecord),
+    ) -> Result<(), SyncError> {
+        self.with_store(async |store| {
+            let Some(mut set) = self.state().registry.sets.get(name).cloned() else {
+                return Ok(());
+            };
+            change(&mut set);
+            self.save_set(store, name, set).await
+        })
+        .await
+    }
+
+    pub async fn save_set(
+        &self,
+        store: &Store,
+        name: &str,
+        set: SetRecord,
+    ) -> Result<(), SyncError> {
+        store.save_set(name, &set).await?;
+        let state = &mut *self.state();
+        state.registry.sets.insert(name.into(), set);
+        state.switched();
+        Ok(())
     }
 
     pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<(), SyncError> {
@@ -274,7 +309,7 @@ impl Shared {
             if ids.is_empty() {
                 return Ok(());
             }
-            if let Some(cause) = error {
+            if let Some(cause) = error.and_then(|cause| cause.split(VALUES_FOLLOW).next()) {
                 tracing::error!(tables = ?self.names(ids.iter().copied()), ?cause, "in Error until RELOAD TABLE");
             }
             // Memory first: that stops a lane whose transaction would block the write.

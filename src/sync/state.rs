@@ -2,7 +2,6 @@
 //! in the order that keeps reads safe: what holds a table back first, what lets it go last.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,18 +10,21 @@ use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
 
 use super::admission::arrivals::Arrivals;
-use super::apply::backlog::{Backlog, BatchId, Track};
-use super::capture::Transaction;
+use super::apply::backlog::{Backlog, BatchId};
+use super::cycles::Cycle;
 use super::error::SyncError;
-use super::registry::{CatchUp, Registry, Table};
-use super::schema::{ARRIVALS, Definition};
-use super::spool::{OpenPart, Part, Spool};
-use crate::control::{ApplyOrder, Cursor};
-use crate::freshness::{Gate, TableId, TableState};
+use super::registry::{CatchUp, Registry};
+use super::schema::Definition;
+use super::spool::Spool;
+use crate::control::Cursor;
+use crate::freshness::{Gate, Hold, TableId, TableState};
 use crate::pg::{Lsn, TableName, TablePattern};
 
 pub struct State {
-    gate: Arc<Gate>,
+    pub(super) gate: Arc<Gate>,
+    early_cycles: bool,
+    pub cycles: HashMap<Arc<str>, Cycle>,
+    pub resumed_at: Instant,
     pub registry: Registry,
     pub backlog: Backlog,
     pub arrivals: Arrivals,
@@ -41,15 +43,9 @@ pub struct State {
     blocked: BTreeSet<TableId>,
     pub batch_ready: Arc<Notify>,
     pub load_wanted: Arc<Notify>,
+    pub cycle_wanted: Arc<Notify>,
     /// Wakes all who wait for a table's state to change or for a lane to stop.
     pub changed: Arc<Notify>,
-}
-
-/// Shares of one transaction that become visible together.
-struct Group<'a> {
-    /// `None` for a table that is on its own.
-    set: Option<&'a str>,
-    shares: Vec<(TableId, OpenPart)>,
 }
 
 impl State {
@@ -58,10 +54,15 @@ impl State {
         spool: Arc<Spool>,
         registry: Registry,
         wanted: &[TablePattern],
+        early_cycles: bool,
     ) -> Self {
         let state = Self {
             arrivals: Arrivals::new(Arc::clone(&gate), wanted),
             has_triggers: None,
+            early_cycles,
+            cycles: HashMap::default(),
+            resumed_at: Instant::now(),
+            cycle_wanted: Arc::default(),
             gate,
             registry,
             backlog: Backlog::new(spool),
@@ -102,56 +103,10 @@ impl State {
 
     /// Ends an interruption: every Active table has all commits below `start`.
     pub fn resume(&mut self, start: Lsn) {
-        (self.interruption, self.captured) = (None, start);
+        (self.interruption, self.captured, self.resumed_at) = (None, start, Instant::now());
+        self.registry.refreshed.iter().for_each(|id| self.hold_at_snapshot(*id));
+        self.cycles.values_mut().for_each(|cycle| cycle.next = None);
         self.gate.set_captured(start, Duration::ZERO);
-    }
-
-    /// Queues transactions, which are all that commit below `captured`.
-    pub fn queue(
-        &mut self,
-        transactions: Vec<Transaction>,
-        captured: Lsn,
-        lag: Duration,
-    ) -> io::Result<()> {
-        if self.interruption.is_some() {
-            return Ok(());
-        }
-        let now = Instant::now();
-        let (since, mut holds) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
-        for Transaction { commit, aborted, mut shares } in transactions {
-            if let Some(notices) = shares.remove(&ARRIVALS) {
-                let mut part = Part::new(self.backlog.spool());
-                part.append(commit.start, &aborted, notices);
-                self.arrivals.hear(part.entries(Lsn::ZERO), &self.registry)?;
-            }
-            let mut groups: Vec<Group<'_>> = Vec::new();
-            for (oid, share) in shares {
-                let wanted = |(_, table): &(TableId, &Table)| {
-                    table.is_enabled() && table.record.cursor.position <= commit.start
-                };
-                let Some((id, table)) = self.registry.by_source(oid).filter(wanted) else {
-                    continue;
-                };
-                let set = (!table.is_alone()).then_some(&*table.record.set);
-                match groups.iter_mut().find(|group| set.is_some() && group.set == set) {
-                    Some(group) => group.shares.push((id, share)),
-                    None => groups.push(Group { set, shares: vec![(id, share)] }),
-                }
-            }
-            for Group { set, shares } in groups {
-                let tracks = self.tracks(set, shares.iter().map(|(id, _)| *id));
-                self.backlog.push((&commit, &aborted, since), shares, &tracks, |id, hold| {
-                    holds.push((id, Some(hold)))
-                });
-            }
-        }
-        if !holds.is_empty() {
-            self.gate.set_holds(holds);
-            self.batch_ready.notify_one();
-        }
-        self.captured = captured;
-        self.gate.set_captured(captured, lag);
-        Ok(())
     }
 
     /// A batch is durable on the target.
@@ -194,8 +149,11 @@ impl State {
         };
         (table.record.state, table.record.copy_data, table.record.cursor) =
             (TableState::Active, true, cursor);
-        (table.note, table.load.attempts) = (None, 0);
+        (table.note, table.load.attempts, table.load.ended) = (None, 0, Some(Instant::now()));
         table.catch_up = through.map(|through| CatchUp { through, alone: true });
+        if table.record.definition.full_refresh {
+            self.hold_at_snapshot(id);
+        }
         self.catch_up(id);
     }
 
@@ -222,10 +180,14 @@ impl State {
         self.gate.set_holds(ids.iter().map(|id| (*id, None)));
     }
 
-    /// Call after the instance or a set has been started or stopped.
+    /// Call after the instance or a set has been started, stopped or otherwise changed.
     pub fn switched(&mut self) {
         let registry = &self.registry;
         self.backlog.interrupt(|id| !registry.may_apply(id));
+        let refreshed = registry.refreshed.iter().map(|id| &registry.tables[id]);
+        let stopped = refreshed
+            .filter(|table| table.record.state == TableState::Active && registry.is_paused(table));
+        stopped.filter_map(|table| table.load.claim.as_ref()).for_each(|claim| claim.cancel());
         let catching_up = registry.tables.iter().filter(|(_, table)| table.catch_up.is_some());
         for id in catching_up.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.catch_up(id);
@@ -235,9 +197,11 @@ impl State {
 
     /// Tells the gate and the engine's tasks of the tables as they are now, or that they are gone.
     pub fn publish(&self, ids: impl IntoIterator<Item = TableId>) {
-        self.gate.set_tables(ids.into_iter().map(|id| (id, self.registry.entry(id))));
+        self.gate
+            .set_tables(ids.into_iter().map(|id| (id, self.registry.entry(id, self.early_cycles))));
         self.batch_ready.notify_one();
         self.load_wanted.notify_one();
+        self.cycle_wanted.notify_one();
         self.changed.notify_waiters();
     }
 
@@ -303,35 +267,26 @@ impl State {
         }
     }
 
+    /// A table that is refreshed in full has no more than its last snapshot had.
+    fn hold_at_snapshot(&self, id: TableId) {
+        let table = &self.registry.tables[&id];
+        let hold = Hold {
+            position: table.record.cursor.position,
+            since: table.load.ended.unwrap_or(self.resumed_at),
+        };
+        self.gate.set_holds([(id, Some(hold))]);
+    }
+
     fn publish_all(&self) {
         self.gate.set_running(self.registry.instance.started);
         self.publish(self.registry.tables.keys().copied());
-    }
-
-    fn tracks(
-        &self,
-        set: Option<&str>,
-        tables: impl Iterator<Item = TableId> + Clone,
-    ) -> Vec<Track> {
-        let mut tracks: Vec<Track> = tables.clone().map(Track::Table).collect();
-        let Some((name, set)) = set.and_then(|name| self.registry.sets.get_key_value(name)) else {
-            return tracks;
-        };
-        if set.apply_order == ApplyOrder::Commit {
-            tracks.push(Track::Set(Arc::clone(name)));
-        }
-        for id in tables {
-            let linked = self.links.get(&id).into_iter().flatten();
-            tracks.extend(linked.map(|other| Track::Link(id.min(*other), id.max(*other))));
-        }
-        tracks
     }
 
     /// Moves a loaded table on to the next stage once it has passed the batch that ends this one.
     fn catch_up(&mut self, id: TableId) {
         let (first, last) =
             (self.backlog.batches_of(id).next(), self.backlog.batches_of(id).next_back());
-        let paused = !self.registry.may_apply(id);
+        let paused = !self.registry.may_apply_at(id, Lsn::MAX);
         let Some(table) = self.registry.tables.get_mut(&id) else { return };
         table.catch_up = match table.catch_up {
             _ if paused => None,

@@ -7,7 +7,7 @@ use super::Engine;
 use super::error::SyncError;
 use super::registry::Table;
 use super::report::{LoadProgress, Problem, SetState, SetStatus, SourceTable, Status, TableStatus};
-use super::source::candidates::{self, Candidate};
+use super::source::candidates::{self, Candidate, Needs};
 use super::source::triggers;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Diagnostic, Lsn, TableName};
@@ -42,6 +42,8 @@ impl Engine {
                 name: name.to_string(),
                 state,
                 apply_order: set.apply_order,
+                local_only: set.local_only,
+                timing: set.timing,
                 tables: count,
                 lag,
             }
@@ -57,7 +59,11 @@ impl Engine {
             let (record, definition) = (&table.record, &table.record.definition);
             let progress =
                 self.shared.gate.progress(*id).filter(|_| table.state() == TableState::Active);
-            let stored = record.cursor.position.max(acknowledged);
+            let stored = record.cursor.position.max(if definition.full_refresh {
+                Lsn::ZERO
+            } else {
+                acknowledged
+            });
             let is_copying = record.state == TableState::Loading;
             TableStatus {
                 source: definition.shape.name.clone(),
@@ -65,6 +71,8 @@ impl Engine {
                 set: record.set.to_string(),
                 state: table.state(),
                 key: definition.key.columns.clone(),
+                history: definition.history.as_ref().map(|history| history.name.clone()),
+                full_refresh: definition.full_refresh,
                 applied: progress.and_then(|progress| known(progress.watermark.max(stored))),
                 lag: progress.map(|progress| progress.lag),
                 load: is_copying.then(|| LoadProgress {
@@ -147,7 +155,7 @@ impl Engine {
             let unfit = tree
                 .iter()
                 .filter(|_| set.is_none())
-                .find_map(|part| part.plan(&publication, None).err());
+                .find_map(|part| part.plan(&publication, Needs::default()).err());
             SourceTable {
                 name: candidate.shape.name.clone(),
                 estimated_rows: tree

@@ -18,7 +18,7 @@ use super::commands::add_configured;
 use super::error::SyncError;
 use super::shared::{Shared, backoff};
 use super::upkeep::Upkeep;
-use super::{admission, apply, load, source};
+use super::{admission, apply, ccd, cycles, load, source};
 use crate::freshness::probe::Prober;
 
 /// A run that lasted this long was not part of a series of failures.
@@ -100,6 +100,8 @@ impl Supervisor {
         self.tasks.spawn(apply::watchdog::run(Arc::clone(shared)));
         self.tasks.spawn(load::run(Arc::clone(shared)));
         self.tasks.spawn(admission::arrivals::run(Arc::clone(shared)));
+        self.tasks.spawn(cycles::run(Arc::clone(shared)));
+        self.tasks.spawn(ccd::retention::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
         let ended = self.tasks.join_next().await.expect("tasks were just spawned");
         ended.map_err(io::Error::other)?

@@ -81,7 +81,7 @@ async fn verify(
             continue;
         };
         let table = definition.shape.name.clone();
-        verifications.push(if state == TableState::Active {
+        verifications.push(if state == TableState::Active && definition.has_mirror() {
             let comparison =
                 Comparison { shared, id, definition, reader: &reader, checkers: &checkers };
             comparison.scan().await?

@@ -1,12 +1,10 @@
 //! The console's grammar.
 
-use tokio_postgres::error::SqlState;
-
+use super::meanings::{set_options, table_options};
 use super::options::Options;
 use super::words::Words;
 use crate::admin::Command;
-use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
-use crate::sync::{ApplyOrder, SetOptions, TableOptions};
+use crate::pg::{Diagnostic, TablePattern};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -71,6 +69,12 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
     } else if words.eat("DROP") {
         words.expect("REPLICATION SET")?;
         Command::DropSet { name: set_name(words)? }
+    } else if words.eat("POST") {
+        words.expect("EVENT")?;
+        Command::PostEvent(words.string().or_else(|_| words.name("the name of an event"))?)
+    } else if words.eat("SYNC") {
+        words.expect("SEQUENCES")?;
+        Command::SyncSequences
     } else if words.eat("ADD") {
         add_tables(words)?
     } else if words.eat("ENABLE") {
@@ -125,15 +129,6 @@ fn set_name(words: &mut Words) -> Result<String, Diagnostic> {
     words.name("the name of a set")
 }
 
-fn set_options(mut given: Options) -> Result<SetOptions, Diagnostic> {
-    let orders = [ApplyOrder::Dependency, ApplyOrder::Commit].map(|order| (order.as_str(), order));
-    let options = SetOptions {
-        start: given.boolean("start")?,
-        apply_order: given.choice("apply_order", &orders)?,
-    };
-    given.finish().map(|()| options)
-}
-
 /// `TABLE pattern [, …]`
 fn tables(words: &mut Words) -> Result<Vec<TablePattern>, Diagnostic> {
     words.expect("TABLE")?;
@@ -153,24 +148,8 @@ fn add_tables(words: &mut Words) -> Result<Command, Diagnostic> {
     let if_not_exists = words.eat("IF NOT EXISTS");
     let patterns = patterns(words)?;
     let set = words.eat("TO").then(|| set_name(words)).transpose()?;
-    let mut given = Options::parse_with(words)?;
-    let default = TableOptions::default();
-    let options = TableOptions {
-        key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
-        enable: given.boolean("enable")?.unwrap_or(default.enable),
-        copy_data: given.boolean("copy_data")?.unwrap_or(default.copy_data),
-        overwrite: given.boolean("overwrite")?.unwrap_or(default.overwrite),
-        target: given.text("target")?.as_deref().map(target_name).transpose()?,
-    };
-    given.finish()?;
+    let options = table_options(Options::parse_with(words)?)?;
     Ok(Command::AddTables { patterns, set, options, if_not_exists })
-}
-
-fn target_name(text: &str) -> Result<TableName, Diagnostic> {
-    text.parse::<TablePattern>()?.exact().ok_or_else(|| {
-        Diagnostic::new(SqlState::INVALID_NAME, format!("the target {text} is a pattern"))
-            .with_hint("Name one table, like target = 'archive.orders'.")
-    })
 }
 
 #[cfg(test)]
@@ -178,6 +157,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::pg::TableName;
+    use crate::sync::{ApplyOrder, SetOptions};
+    use tokio_postgres::error::SqlState;
 
     fn only(text: &str) -> Command {
         match parse(text).unwrap().as_slice() {

@@ -4,17 +4,31 @@ CREATE TABLE freshgate.sync_instance (
     only_row     boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     id           text NOT NULL DEFAULT left(replace(gen_random_uuid()::text, '-', ''), 12),
     started      boolean NOT NULL DEFAULT true,
+    -- Marks our transactions for a Freshgate that reads this database. The comment below has its hash.
+    secret       text NOT NULL DEFAULT gen_random_uuid(),
     -- What the slot was made for. If the source shows anything else, changes were missed.
     origin       jsonb NOT NULL DEFAULT 'null',
     -- Every Active table has all commits below this position. The slot is never ahead of it.
     acknowledged pg_lsn NOT NULL DEFAULT '0/0'
 );
 INSERT INTO freshgate.sync_instance DEFAULT VALUES;
+DO $$ BEGIN
+    EXECUTE format('COMMENT ON TABLE freshgate.sync_instance IS %L',
+        (SELECT 'SHA-256 of the secret: ' || encode(sha256(secret::bytea), 'hex') FROM freshgate.sync_instance));
+END $$;
 
 CREATE TABLE freshgate.sync_sets (
     name        text PRIMARY KEY,
     started     boolean NOT NULL,
-    apply_order text NOT NULL
+    apply_order text NOT NULL,
+    -- Whether changes that were themselves replicated into the source are left out.
+    local_only  boolean NOT NULL DEFAULT false,
+    -- With neither of these, the set is continuous.
+    interval_ms bigint,
+    event       text,
+    -- A timed set may apply the commits below this position.
+    released    pg_lsn NOT NULL DEFAULT '0/0',
+    cycled_at   timestamptz NOT NULL DEFAULT now()
 );
 INSERT INTO freshgate.sync_sets VALUES ('default', true, 'dependency');
 

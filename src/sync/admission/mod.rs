@@ -9,6 +9,7 @@ mod record;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::ccd::History;
 use super::error::{Remedy, SyncError};
 use super::report::Outcome;
 use super::schema::{Definition, Shape};
@@ -23,11 +24,21 @@ pub struct TableOptions {
     pub copy_data: bool,
     pub overwrite: bool,
     pub target: Option<TableName>,
+    pub history: Option<History>,
+    pub full_refresh: bool,
 }
 
 impl Default for TableOptions {
     fn default() -> Self {
-        Self { key: None, enable: true, copy_data: true, overwrite: false, target: None }
+        Self {
+            key: None,
+            enable: true,
+            copy_data: true,
+            overwrite: false,
+            target: None,
+            history: None,
+            full_refresh: false,
+        }
     }
 }
 
@@ -111,8 +122,11 @@ pub async fn adopt_children(
     let _one_at_a_time = shared.commands.lock().await;
     let record = shared.state().registry.tables.get(&parent).map(|table| table.record.clone());
     let Some(record) = record else { return Ok(false) };
-    let options =
-        TableOptions { key: record.definition.declared_key_in(shape), ..TableOptions::default() };
+    let options = TableOptions {
+        key: record.definition.declared_key_in(shape),
+        full_refresh: record.definition.full_refresh,
+        ..TableOptions::default()
+    };
     let roots = shape.children.iter().map(|child| child.oid).filter(is_new).map(|oid| (oid, true));
     let roots = roots.collect();
     Admission::new(shared, source, &record.set, &options)

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
-use super::{Admission, Roots, Tree};
+use super::{Admission, Roots, TableOptions, Tree};
 use crate::pg::{Diagnostic, as_typed};
 use crate::sync::error::SyncError;
 use crate::sync::schema::{Definition, Kind, target_name};
 use crate::sync::source::DATABASE;
-use crate::sync::source::candidates::{self, Candidate, unfit};
+use crate::sync::source::candidates::{self, Candidate, Needs, unfit};
 
 /// Reading a table's expressions waits this long for its lock. That blocks nobody.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
@@ -130,8 +130,13 @@ impl Admission<'_> {
                 Err(why.with_hint("A table and its partitions belong in one set."))
             };
         }
-        let plan = candidate.plan(&self.shared.source_name(), self.options.key.as_deref())?;
-        let chosen = self.options.target.clone().filter(|_| is_root);
+        let TableOptions { key, history, full_refresh, .. } = self.options;
+        let needs =
+            Needs::new(key.as_deref(), history.as_ref(), *full_refresh, &self.shared.set(self.set));
+        let plan = candidate.plan(&self.shared.source_name(), needs)?;
+        let alone =
+            history.as_ref().filter(|history| !history.mirror).map(|history| history.name.clone());
+        let chosen = alone.clone().or_else(|| self.options.target.clone()).filter(|_| is_root);
         Ok(Some(Definition {
             shape: shape.clone(),
             database: database.identity.clone(),
@@ -142,7 +147,9 @@ impl Admission<'_> {
             target: chosen
                 .map_or_else(|| target_name(&shape.name, self.shared.pair.location()), Ok)?,
             widening_factor: database.widening_factor,
-            keeps_rows: !self.options.copy_data,
+            keeps_rows: !self.options.copy_data && alone.is_none(),
+            history: history.clone(),
+            full_refresh: *full_refresh,
             membership: None,
         }))
     }

@@ -66,6 +66,12 @@ impl Admission<'_> {
             if added.iter().any(|(_, other)| other.definition.target == definition.target) {
                 return Err(name_is_taken(&definition.target));
             }
+            if let Some(history) = definition.history.as_ref().filter(|history| history.mirror) {
+                self.shared.state().check_name(&history.name, None, &[])?;
+                if history.name == definition.target {
+                    return Err(name_is_taken(&history.name));
+                }
+            }
             target::provide_types(ddl, definition, definition).await?;
             let (target_oid, is_new) =
                 target::claim(ddl, definition, options.overwrite || !options.copy_data).await?;

@@ -17,12 +17,16 @@ use tokio_util::sync::CancellationToken;
 use crate::freshness::{Hold, TableId};
 use crate::pg::Lsn;
 use crate::sync::capture::pgoutput::Commit;
-use crate::sync::spool::{Aborted, OpenPart, Part, Spool};
+use crate::sync::cycles::Cut;
+use crate::sync::spool::{Aborted, Heading, OpenPart, Part, Spool};
 
 /// A batch takes no more transactions past this size…
 const BATCH_BYTES: u64 = 4 << 20;
 /// …or past this size for each of its tables if that is more, which bounds the bookkeeping.
 const BATCH_BYTES_PER_TABLE: u64 = 64 << 10;
+
+/// While a cut is undecided, transactions are merged all the same past this many batches.
+const MAX_UNMERGED_BATCHES: usize = 20_000;
 
 pub type BatchId = u64;
 
@@ -48,11 +52,23 @@ pub struct Batch {
     /// How many times it has been put back.
     pub attempts: u32,
     tracks: BTreeSet<Track>,
+    /// Where its first commit starts.
+    first: Lsn,
     bytes: u64,
     has_notices: bool,
     /// Stops the lane that has it.
     running: Option<CancellationToken>,
     not_before: Option<Instant>,
+}
+
+/// How a transaction is to be queued.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub commit: &'a Commit,
+    pub aborted: &'a Aborted,
+    pub since: Instant,
+    pub only_notices: bool,
+    pub cut: Option<Cut>,
 }
 
 pub struct Backlog {
@@ -79,7 +95,7 @@ impl Backlog {
     /// table that had nothing pending before.
     pub fn push(
         &mut self,
-        (commit, aborted, since): (&Commit, &Aborted, Instant),
+        Arrival { commit, aborted, since, only_notices, cut }: Arrival<'_>,
         shares: Vec<(TableId, OpenPart)>,
         tracks: &[Track],
         mut on_hold: impl FnMut(TableId, Hold),
@@ -88,12 +104,22 @@ impl Backlog {
         // DDL gets a batch of its own: its locks are held briefly, and a new enum label is committed
         // before it is used.
         let has_notices = shares.iter().any(|(_, share)| share.has_notices);
-        let open = last.copied().filter(|id| !has_notices && self.batches[id].takes_more());
+        let on_one_side = |batch: &Batch| match cut {
+            None => true,
+            Some(Cut::At(cut)) => (batch.first < cut) == (commit.start < cut),
+            Some(Cut::Undecided) => self.batches.len() > MAX_UNMERGED_BATCHES,
+        };
+        let open = last.copied().filter(|id| {
+            !has_notices && self.batches[id].takes_more() && on_one_side(&self.batches[id])
+        });
         let id = open.unwrap_or_else(|| {
             self.newest += 1;
             self.newest
         });
-        let batch = self.batches.entry(id).or_default();
+        let batch = self
+            .batches
+            .entry(id)
+            .or_insert_with(|| Batch { first: commit.start, ..Batch::default() });
         batch.has_notices |= has_notices;
         let mut tracks_changed = false;
         for track in tracks {
@@ -112,7 +138,11 @@ impl Backlog {
                 Queued { part: Part::new(&self.spool), oldest, end: commit.end }
             });
             batch.bytes += share.bytes();
-            queued.part.append(commit.start, aborted, share);
+            queued.part.append(
+                Heading { position: commit.start, time: commit.time, only_notices },
+                aborted,
+                share,
+            );
             queued.end = commit.end;
         }
         if tracks_changed {
@@ -120,10 +150,10 @@ impl Backlog {
         }
     }
 
-    /// Starts the oldest batch that is due and whose tables all `may_apply`.
+    /// Starts the oldest batch that is due and whose tables all `may_apply` its first commit.
     pub fn start_next(
         &mut self,
-        may_apply: impl Fn(TableId) -> bool,
+        may_apply: impl Fn(TableId, Lsn) -> bool,
     ) -> Option<(BatchId, &mut Batch, CancellationToken)> {
         let id = self.next_due(may_apply)?;
         self.ready.remove(&id);
@@ -134,7 +164,7 @@ impl Backlog {
     }
 
     /// Whether a batch could start, given a lane.
-    pub fn has_ready(&self, may_apply: impl Fn(TableId) -> bool) -> bool {
+    pub fn has_ready(&self, may_apply: impl Fn(TableId, Lsn) -> bool) -> bool {
         self.next_due(may_apply).is_some()
     }
 
@@ -244,11 +274,11 @@ impl Backlog {
     }
 
     /// Batches that have not been tried go first, so that blocked ones cannot crowd them out.
-    fn next_due(&self, may_apply: impl Fn(TableId) -> bool) -> Option<BatchId> {
+    fn next_due(&self, may_apply: impl Fn(TableId, Lsn) -> bool) -> Option<BatchId> {
         let mut due = self.ready.iter().copied().filter(|id| {
             let batch = &self.batches[id];
             batch.not_before.is_none_or(|due| due <= Instant::now())
-                && batch.tables.keys().all(|table| may_apply(*table))
+                && batch.tables.keys().all(|table| may_apply(*table, batch.first))
         });
         let untried = due.clone().find(|id| self.batches[id].attempts == 0);
         untried.or_else(|| due.next())
@@ -294,11 +324,17 @@ mod tests {
         let shares: Vec<_> =
             tables.iter().map(|id| (TableId(*id), OpenPart::new(&backlog.spool))).collect();
         let tracks: Vec<_> = tables.iter().map(|id| Track::Table(TableId(*id))).collect();
-        backlog.push((&commit, &Aborted::default(), Instant::now()), shares, &tracks, |_, _| {});
+        let (aborted, since) = (&Aborted::default(), Instant::now());
+        backlog.push(
+            Arrival { commit: &commit, aborted, since, only_notices: false, cut: None },
+            shares,
+            &tracks,
+            |_, _| {},
+        );
     }
 
     fn start(backlog: &mut Backlog) -> Option<(BatchId, Vec<i32>)> {
-        let (id, batch, _) = backlog.start_next(|_| true)?;
+        let (id, batch, _) = backlog.start_next(|_, _| true)?;
         Some((id, batch.tables.keys().map(|id| id.0).collect()))
     }
 

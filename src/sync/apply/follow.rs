@@ -127,7 +127,8 @@ impl Follower<'_> {
             }
         }
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
-        let reshaped = target::reshape(ddl, table.target_oid, (old, new), fill).await?;
+        let mut reshaped = target::reshape(ddl, table.target_oid, (old, new), fill).await?;
+        reshaped.converting.append(&mut reshaped.converting_history);
         if reshaped.oid != table.target_oid
             || reshaped.needs_parent
             || was_cast && !reshaped.casts_are_portable

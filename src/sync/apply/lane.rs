@@ -1,25 +1,20 @@
 //! A target connection that applies one batch at a time, each in one transaction.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use foldhash::HashMap;
 use tokio_postgres::Statement;
 
 use super::follow::{self, Follower};
 use super::pipeline::Pipeline;
-use super::statements::Statements;
-use super::writer::{Then, Writer};
+use super::prepared::Prepared;
+use super::writer::Writer;
 use crate::control::{Advance, Cursor};
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session};
 use crate::sync::error::{Failure, SyncError};
-use crate::sync::schema::{Definition, Notice};
+use crate::sync::schema::Notice;
 use crate::sync::shared::Shared;
 use crate::sync::spool::Told;
-
-/// A lane keeps prepared statements for this many tables.
-const MAX_PREPARED_TABLES: usize = 256;
 
 /// The statements find each row by index or by `ctid`, and are planned once.
 const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
@@ -46,26 +41,13 @@ pub struct Lane {
     prepared: Prepared,
 }
 
-/// The statements of the tables that a lane has written lately.
-struct Prepared {
-    encoding: Option<String>,
-    /// With the definition and the carefulness that they were made for.
-    tables: HashMap<TableId, (Arc<Definition>, bool, Statements)>,
-}
-
 impl Lane {
     pub async fn open(shared: &Shared) -> Result<Self, SyncError> {
         let (session, pid) = shared.open_writer("apply").await?;
         session.batch_execute(PLANNER_SETTINGS).await?;
         let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);
         let encoding = shared.state().source_encoding.clone();
-        Ok(Self {
-            session,
-            pid,
-            begin,
-            advance,
-            prepared: Prepared { encoding, tables: HashMap::default() },
-        })
+        Ok(Self { session, pid, begin, advance, prepared: Prepared::new(encoding) })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -94,7 +76,9 @@ impl Lane {
 
         let mut notices = BTreeMap::new();
         for (at, assignment) in assignments.iter_mut().enumerate() {
-            let told = prepared.write_rows(session, assignment, &mut pipeline).await?;
+            let told = prepared
+                .write_rows(session, &mut assignment.writer, assignment.careful, &mut pipeline)
+                .await?;
             notices.extend(told.map(|told| (told.place, (at, told))));
         }
         let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
@@ -106,7 +90,9 @@ impl Lane {
             pipeline.settle().await?;
             let notice = Notice::decode(&body);
             follower.follow(assignment, notice).await.map_err(Failure::of(batch[at]))?;
-            let told = prepared.write_rows(session, assignment, &mut pipeline).await?;
+            let told = prepared
+                .write_rows(session, &mut assignment.writer, assignment.careful, &mut pipeline)
+                .await?;
             notices.extend(told.map(|told| (told.place, (at, told))));
         }
         for Assignment { writer, .. } in
@@ -122,51 +108,5 @@ impl Lane {
         self.session.batch_execute("COMMIT").await?;
         fail::fail_point!("apply-after-commit", |_| Err(SyncError::NoTarget.into()));
         Ok(())
-    }
-}
-
-impl Prepared {
-    /// Sends a table's rows up to its end or its next notice, and returns that.
-    async fn write_rows<'a>(
-        &mut self,
-        session: &'a Session,
-        Assignment { writer, careful, .. }: &mut Assignment,
-        pipeline: &mut Pipeline<'a>,
-    ) -> Result<Option<Told>, Failure> {
-        let (table, definition) = (writer.table, Arc::clone(&writer.definition));
-        loop {
-            let piece = writer.next_piece().map_err(Failure::of(table))?;
-            if !piece.is_empty() {
-                let known = self.tables.get(&table);
-                if !known.is_some_and(|(of, how, _)| Arc::ptr_eq(of, &definition) && how == careful)
-                {
-                    pipeline.settle().await?;
-                    if self.tables.len() >= MAX_PREPARED_TABLES {
-                        self.tables.clear();
-                    }
-                    let statements = Statements::prepare(
-                        session,
-                        &definition,
-                        self.encoding.as_deref(),
-                        *careful,
-                    )
-                    .await;
-                    self.tables.insert(
-                        table,
-                        (
-                            Arc::clone(&definition),
-                            *careful,
-                            statements.map_err(Failure::of(table))?,
-                        ),
-                    );
-                }
-                writer.send(&piece, session, &self.tables[&table].2, pipeline).await?;
-            }
-            match piece.then {
-                Then::More => {}
-                Then::Notice(told) => return Ok(Some(told)),
-                Then::End => return Ok(None),
-            }
-        }
     }
 }

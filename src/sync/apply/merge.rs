@@ -15,7 +15,7 @@ use crate::sync::schema::Definition;
 use crate::sync::spool::RowOp;
 
 /// Counted for each row on top of its values.
-const ROW_OVERHEAD_BYTES: usize = 128;
+pub const ROW_OVERHEAD_BYTES: usize = 128;
 
 /// Cells in pgoutput's encoding, one after another.
 pub type Cells = Vec<u8>;
@@ -23,17 +23,18 @@ pub type Cells = Vec<u8>;
 /// Where the stream's rows have the columns that we need.
 pub struct Layout {
     width: usize,
-    carried: Vec<usize>,
-    key: Vec<usize>,
-    /// Whether updates and deletes say enough to find their row.
-    finds_rows: bool,
+    pub carried: Vec<usize>,
+    pub key: Vec<usize>,
+    /// Whether updates and deletes tell the old key, and whether the whole old row.
+    has_key: bool,
+    pub has_whole_rows: bool,
 }
 
 impl Layout {
     /// Fails if the stream describes another table than the definition does.
     pub fn new(relation: &[u8], definition: &Definition) -> Result<Self, SyncError> {
         let Definition { shape, key, .. } = definition;
-        let streamed = relation_columns(relation)?;
+        let (is_full, streamed) = relation_columns(relation)?;
         // PostgreSQL 18 sends stored generated columns too.
         let with_generated = streamed.len() != shape.carried().count();
         let expected = shape
@@ -55,9 +56,25 @@ impl Layout {
         let carried: Vec<usize> =
             shape.carried().filter_map(|column| place(&column.name)).collect();
         let key_places: Vec<usize> = key.columns.iter().filter_map(place).collect();
-        let needed = if key.strict { &key_places } else { &carried };
-        let finds_rows = needed.iter().all(|at| streamed[*at].in_identity);
-        Ok(Self { width: streamed.len(), carried, key: key_places, finds_rows })
+        let in_identity = |places: &[usize]| places.iter().all(|at| streamed[*at].in_identity);
+        let (has_key, has_whole_rows) =
+            (in_identity(&key_places), in_identity(&carried) && is_full);
+        Ok(Self { width: streamed.len(), carried, key: key_places, has_key, has_whole_rows })
+    }
+
+    /// Decodes a change. Values that it left unchanged are taken from its old row, if that has them.
+    pub fn read<'a>(&self, op: RowOp, body: &'a [u8]) -> io::Result<Tuples<'a>> {
+        let Tuples { old, mut new } = Tuples::decode(body)?;
+        let needed = if op == RowOp::Delete { &old } else { &new };
+        if needed.len() != self.width || !old.is_empty() && old.len() != self.width {
+            return Err(malformed());
+        }
+        for (cell, before) in new.iter_mut().zip(&old) {
+            if *cell == Cell::Unchanged && matches!(before, Cell::Text(_)) {
+                *cell = *before;
+            }
+        }
+        Ok(Tuples { old, new })
     }
 }
 
@@ -92,27 +109,21 @@ impl Merge {
         self.bytes
     }
 
+    /// `bytes` is the size of the change. A key that is not `strict` needs whole old rows.
     pub fn add(
         &mut self,
         layout: &Layout,
         strict: bool,
         op: RowOp,
-        body: &[u8],
+        Tuples { old, new }: Tuples<'_>,
+        bytes: usize,
     ) -> Result<(), SyncError> {
-        let Tuples { old, mut new } = Tuples::decode(body)?;
-        let needed = if op == RowOp::Delete { &old } else { &new };
-        if needed.len() != layout.width || !old.is_empty() && old.len() != layout.width {
-            return Err(malformed().into());
-        }
-        if op != RowOp::Insert && !(layout.finds_rows && (strict || !old.is_empty())) {
+        let finds_row =
+            if strict { layout.has_key } else { layout.has_whole_rows && !old.is_empty() };
+        if op != RowOp::Insert && !finds_row {
             return Err(SyncError::NeedsLoad("its key has changed on the source".into()));
         }
-        for (cell, before) in new.iter_mut().zip(&old) {
-            if *cell == Cell::Unchanged && matches!(before, Cell::Text(_)) {
-                *cell = *before;
-            }
-        }
-        self.bytes += body.len() + ROW_OVERHEAD_BYTES;
+        self.bytes += bytes + ROW_OVERHEAD_BYTES;
         if strict {
             return self.follow(layout, op, &old, new);
         }
@@ -188,7 +199,7 @@ pub fn cells(mut encoded: &[u8]) -> impl Iterator<Item = io::Result<Cell<'_>>> {
     std::iter::from_fn(move || (!encoded.is_empty()).then(|| Cell::decode(&mut encoded)))
 }
 
-fn pick(row: &[Cell<'_>], places: &[usize]) -> Cells {
+pub fn pick(row: &[Cell<'_>], places: &[usize]) -> Cells {
     let size = |at: &usize| if let Cell::Text(text) = row[*at] { 5 + text.len() } else { 1 };
     let mut picked = Vec::with_capacity(places.iter().map(size).sum());
     places.iter().for_each(|at| row[*at].encode(&mut picked));

@@ -6,10 +6,15 @@
 
 mod arrays;
 pub mod backlog;
+mod columns;
 mod follow;
+mod history_statements;
+mod journal;
 mod lane;
 mod merge;
 mod pipeline;
+mod prepared;
+mod request;
 mod statements;
 pub mod watchdog;
 mod writer;
@@ -73,11 +78,17 @@ enum Ended {
 impl Job {
     fn next(shared: &Arc<Shared>, rows_applied: &Counter) -> Option<Self> {
         let State { backlog, registry, .. } = &mut *shared.state();
-        let (batch, queued, stop) = backlog.start_next(|id| registry.may_apply(id))?;
+        let (batch, queued, stop) =
+            backlog.start_next(|id, commit| registry.may_apply_at(id, commit))?;
         let assignments = queued.tables.iter_mut().map(|(id, queued)| {
             let table = &registry.tables[id];
             let cursor = table.record.cursor;
-            let writer = Writer::new(*id, table.definition(), queued.part.entries(cursor.position));
+            let writer = Writer::new(
+                *id,
+                table.definition(),
+                queued.part.entries(cursor.position),
+                registry.sets[&table.record.set].local_only,
+            );
             Assignment {
                 writer,
                 cursor,

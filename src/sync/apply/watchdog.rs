@@ -87,7 +87,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
         let writers = list.writers.lock().clone();
         let lanes = writers.values().filter(|(_, work)| matches!(work, Work::Batch(_))).count();
         let lanes_are_short = lanes >= shared.settings.max_lanes.get()
-            && state.backlog.has_ready(|id| state.registry.may_apply(id));
+            && state.backlog.has_ready(|id, commit| state.registry.may_apply_at(id, commit));
         let mut stalls = Vec::new();
         blocked_for.retain(|pid, _| writers.contains_key(pid));
         for row in rows {

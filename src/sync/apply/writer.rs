@@ -1,18 +1,14 @@
-//! Writes one table's entries: merges them, and sends the net effect in pieces of bounded size.
+//! Reads one table's entries, and merges them in pieces of bounded size.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio_postgres::Statement;
 
-use super::arrays::Arrays;
+use super::journal::{Journal, Stamp};
 use super::merge::{Layout, Merge, Net};
-use super::pipeline::Pipeline;
-use super::statements::Statements;
 use crate::freshness::TableId;
-use crate::pg::Session;
 use crate::sync::capture::pgoutput::malformed;
-use crate::sync::error::{Failure, SyncError};
+use crate::sync::error::SyncError;
 use crate::sync::schema::Definition;
 use crate::sync::spool::{Entries, Entry, Told};
 
@@ -22,17 +18,23 @@ const MERGE_BYTES: usize = 2 << 20;
 pub struct Writer {
     pub table: TableId,
     pub definition: Arc<Definition>,
+    /// Whether a row must be on the target just as the source had it before the change.
+    pub checks_conflicts: bool,
     entries: Entries,
     relation: Option<Bytes>,
+    stamp: Stamp,
     /// The row changes read so far.
     pub rows: u64,
 }
 
 /// Some of a table's entries, merged.
 pub struct Piece {
+    /// Whether rows are found by their key, or by all their values.
+    pub by_key: bool,
     /// Whether the table is emptied first.
-    truncated: bool,
-    net: Net,
+    pub truncated: bool,
+    pub net: Net,
+    pub journal: Journal,
     pub then: Then,
 }
 
@@ -44,139 +46,86 @@ pub enum Then {
 }
 
 impl Piece {
-    pub fn is_empty(&self) -> bool {
+    pub fn changes_mirror(&self) -> bool {
         let Net { deletes, updates, inserts } = &self.net;
-        !self.truncated && deletes.is_empty() && updates.is_empty() && inserts.is_empty()
+        self.truncated || !(deletes.is_empty() && updates.is_empty() && inserts.is_empty())
     }
 }
 
 impl Writer {
-    pub fn new(table: TableId, definition: Arc<Definition>, entries: Entries) -> Self {
-        Self { table, definition, entries, relation: None, rows: 0 }
+    pub fn new(
+        table: TableId,
+        definition: Arc<Definition>,
+        entries: Entries,
+        checks_conflicts: bool,
+    ) -> Self {
+        Self {
+            table,
+            definition,
+            checks_conflicts,
+            entries,
+            relation: None,
+            stamp: Stamp::default(),
+            rows: 0,
+        }
     }
 
     pub fn next_piece(&mut self) -> Result<Piece, SyncError> {
-        let (mut merge, mut truncated, mut layout) = (Merge::default(), false, None);
+        let definition = &*self.definition;
+        let (mut merge, mut journal, mut truncated) = (Merge::default(), Journal::default(), false);
+        let (mut layout, mut by_key) = (None, definition.key.strict);
         let then = loop {
-            if merge.bytes() >= MERGE_BYTES {
+            if merge.bytes() + journal.bytes >= MERGE_BYTES {
                 break Then::More;
             }
-            match self.entries.next()? {
-                None => break Then::End,
-                Some(Entry::Notice(told)) => break Then::Notice(told),
-                Some(Entry::Relation(body)) => (self.relation, layout) = (Some(body), None),
-                Some(Entry::Truncate) => (merge, truncated) = (Merge::default(), true),
-                Some(Entry::Row(op, body)) => {
+            let Some(entry) = self.entries.next()? else { break Then::End };
+            let (commit, time) = self.entries.commit();
+            if commit != self.stamp.commit {
+                self.stamp = Stamp { commit, time, seq: 0 };
+            }
+            match entry {
+                Entry::Notice(told) => break Then::Notice(told),
+                Entry::Relation(body) => {
+                    let is_other = self.relation.replace(body) != self.relation;
+                    if is_other && layout.is_some() {
+                        break Then::More;
+                    }
+                }
+                Entry::Truncate => {
+                    (merge, truncated) = (Merge::default(), definition.has_mirror());
+                    if let Some(history) = &definition.history {
+                        journal.truncate(
+                            history,
+                            definition.shape.carried().count(),
+                            &mut self.stamp,
+                        );
+                    }
+                }
+                Entry::Row(op, body) => {
                     let layout = match &mut layout {
                         Some(layout) => layout,
                         none => none.insert(Layout::new(
                             self.relation.as_ref().ok_or_else(malformed)?,
-                            &self.definition,
+                            definition,
                         )?),
                     };
-                    merge.add(layout, self.definition.key.strict, op, &body)?;
+                    by_key &= !(self.checks_conflicts && layout.has_whole_rows);
+                    let tuples = layout.read(op, &body)?;
+                    if let Some(history) = &definition.history {
+                        if history.condensed && !definition.key.strict {
+                            return Err(SyncError::NeedsLoad(
+                                "its condensed history needs a key that is always unique".into(),
+                            ));
+                        }
+                        journal.add(history, layout, &mut self.stamp, op, &tuples)?;
+                    }
+                    if definition.has_mirror() {
+                        merge.add(layout, by_key, op, tuples, body.len())?;
+                    }
                     self.rows += 1;
                 }
             }
         };
-        Ok(Piece { truncated, net: merge.finish(), then })
-    }
-
-    /// The replies are the pipeline's to collect.
-    pub async fn send<'a>(
-        &self,
-        piece: &Piece,
-        session: &'a Session,
-        statements: &Statements,
-        pipeline: &mut Pipeline<'a>,
-    ) -> Result<(), Failure> {
-        if piece.truncated {
-            // TRUNCATE would lock readers out, and show older snapshots an empty table.
-            let all = Request {
-                statement: &statements.delete_all,
-                arrays: Arrays::new(0),
-                must_find: None,
-            };
-            all.send(self.table, session, pipeline).await?;
-        }
-        for request in self.requests(statements, &piece.net).map_err(Failure::of(self.table))? {
-            request.send(self.table, session, pipeline).await?;
-        }
-        Ok(())
-    }
-
-    fn requests<'s>(
-        &self,
-        statements: &'s Statements,
-        net: &Net,
-    ) -> Result<Vec<Request<'s>>, SyncError> {
-        let mut requests = Vec::new();
-        let new = |statement: &'s Statement, must_find| Request {
-            statement,
-            arrays: Arrays::new(statement.params().len()),
-            must_find,
-        };
-        if !net.deletes.is_empty() {
-            let total = net.deletes.iter().map(|(_, count)| count).sum();
-            let mut delete = new(&statements.delete, Some((total, "deleted or updated")));
-            for (cells, count) in &net.deletes {
-                delete.arrays.push_cells(cells)?;
-                if !self.definition.key.strict {
-                    delete.arrays.push(Some(count.to_string().as_bytes()));
-                }
-            }
-            requests.push(delete);
-        }
-        if !net.updates.is_empty() {
-            let mut update = new(&statements.update, Some((net.updates.len() as u64, "updated")));
-            for (key, cells) in &net.updates {
-                update.arrays.push_cells(key)?;
-                let unchanged = update.arrays.push_cells(cells)?;
-                update.arrays.push(unchanged.as_deref());
-            }
-            requests.push(update);
-        }
-        if !net.inserts.is_empty() {
-            let mut insert = new(&statements.insert, Some((net.inserts.len() as u64, "inserted")));
-            for cells in &net.inserts {
-                if insert.arrays.push_cells(cells)?.is_some() {
-                    return Err(malformed().into());
-                }
-            }
-            requests.push(insert);
-        }
-        Ok(requests)
-    }
-}
-
-struct Request<'s> {
-    statement: &'s Statement,
-    arrays: Arrays,
-    /// How many rows it has to affect, and what the source did to them.
-    must_find: Option<(u64, &'static str)>,
-}
-
-impl Request<'_> {
-    async fn send<'a>(
-        self,
-        table: TableId,
-        session: &'a Session,
-        pipeline: &mut Pipeline<'a>,
-    ) -> Result<(), Failure> {
-        let Self { statement, arrays, must_find } = self;
-        let (statement, bytes) = (statement.clone(), arrays.bytes());
-        let reply = async move {
-            let affected = session
-                .execute_raw(&statement, arrays.columns)
-                .await
-                .map_err(Failure::of(table))?;
-            match must_find {
-                Some((rows, verb)) if rows != affected => {
-                    Err(Failure::of(table)(SyncError::RowMissing(verb)))
-                }
-                _ => Ok(()),
-            }
-        };
-        pipeline.send(bytes, reply).await
+        Ok(Piece { by_key, truncated, net: merge.finish(), journal, then })
     }
 }

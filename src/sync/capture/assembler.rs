@@ -7,12 +7,19 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use super::pgoutput::{Cell, Change, Commit, Message, Tuples, Xid, malformed};
+use super::provenance::Provenance;
+use crate::control::MARK_PREFIX;
 use crate::sync::spool::{Aborted, OpenPart, RowOp, Spool};
+
+const MAX_MARK_BYTES: usize = 128;
 
 /// A committed transaction. Tables go by their OID on the source.
 pub struct Transaction {
     pub commit: Commit,
     pub aborted: Aborted,
+    pub provenance: Provenance,
+    /// What claims to be the mark of a Freshgate's writer.
+    pub mark: Option<String>,
     pub shares: HashMap<u32, OpenPart>,
 }
 
@@ -23,6 +30,8 @@ struct Open {
     /// A streamed transaction sees its own uncommitted DDL, so it has its own descriptions.
     relations: HashMap<u32, Bytes>,
     aborted: Aborted,
+    provenance: Provenance,
+    mark: Option<String>,
     newest_subtransaction: u32,
 }
 
@@ -69,7 +78,16 @@ impl Assembler {
                 return Ok(Some(self.commit(commit, open)));
             }
             Message::StreamAbort { xid, subtransaction } => self.abort(xid, subtransaction),
-            Message::Other => {}
+            Message::Origin => {
+                self.current.as_mut().ok_or_else(malformed)?.1.provenance = Provenance::Replicated
+            }
+            Message::Logical { prefix, content }
+                if prefix == MARK_PREFIX.as_bytes() && content.len() <= MAX_MARK_BYTES =>
+            {
+                self.current.as_mut().ok_or_else(malformed)?.1.mark =
+                    String::from_utf8(content.to_vec()).ok();
+            }
+            Message::Logical { .. } | Message::Other => {}
         }
         Ok(None)
     }
@@ -139,7 +157,13 @@ impl Assembler {
 
     fn commit(&mut self, commit: Commit, open: Open) -> Transaction {
         self.relations.extend(open.relations);
-        Transaction { commit, aborted: open.aborted, shares: open.shares }
+        Transaction {
+            commit,
+            aborted: open.aborted,
+            provenance: open.provenance,
+            mark: open.mark,
+            shares: open.shares,
+        }
     }
 
     fn abort(&mut self, xid: Xid, subtransaction: Xid) {

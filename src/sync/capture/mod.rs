@@ -8,6 +8,7 @@ mod assembler;
 mod connection;
 mod limits;
 pub mod pgoutput;
+mod provenance;
 
 use std::convert::Infallible;
 use std::io;
@@ -21,6 +22,8 @@ use assembler::Assembler;
 pub use assembler::Transaction;
 use connection::Event;
 pub use connection::ReplicationConnection;
+use provenance::Marks;
+pub use provenance::Provenance;
 
 use super::error::SyncError;
 use super::shared::Shared;
@@ -38,6 +41,7 @@ pub struct Capture {
     shared: Arc<Shared>,
     connection: ReplicationConnection,
     assembler: Assembler,
+    marks: Marks,
     position: Lsn,
     /// How far the stream runs behind the source, as of the last commit.
     lag: Duration,
@@ -62,6 +66,7 @@ impl Capture {
             shared,
             connection,
             assembler,
+            marks: Marks::default(),
             position: start,
             lag,
             heard,
@@ -115,7 +120,13 @@ impl Capture {
             match event {
                 Event::Data { sent, message } => {
                     self.flowing = true;
-                    if let Some(transaction) = self.assembler.take(&message)? {
+                    if let Some(mut transaction) = self.assembler.take(&message)? {
+                        if let Some(mark) =
+                            transaction.mark.take().filter(|_| !transaction.shares.is_empty())
+                        {
+                            let marked = self.marks.judge(&self.shared, &mark).await?;
+                            transaction.provenance = marked.unwrap_or(transaction.provenance);
+                        }
                         // Both times are the source's, so the two machines' clocks need not agree.
                         let micros = sent.saturating_sub(transaction.commit.time).max(0);
                         self.lag = Duration::from_micros(micros.unsigned_abs());

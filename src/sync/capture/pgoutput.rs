@@ -30,7 +30,14 @@ pub enum Message<'a> {
     },
     /// Inside a stream block, a change names the (sub)transaction that made it.
     Change(Option<Xid>, Change<'a>),
-    /// Origins, types and logical messages.
+    /// The transaction was replicated into the source.
+    Origin,
+    /// A logical message that is part of its transaction.
+    Logical {
+        prefix: &'a [u8],
+        content: &'a [u8],
+    },
+    /// Types, and other logical messages.
     Other,
 }
 
@@ -56,7 +63,14 @@ impl<'a> Message<'a> {
             b'A' => {
                 Self::StreamAbort { xid: data.try_get_u32()?, subtransaction: data.try_get_u32()? }
             }
-            b'O' | b'Y' | b'M' => Self::Other,
+            b'O' => Self::Origin,
+            b'Y' => Self::Other,
+            b'M' => {
+                let _xid = in_stream_block.then(|| data.try_get_u32()).transpose()?;
+                let (flags, _position) = (data.try_get_u8()?, data.try_get_u64()?);
+                let (prefix, _length) = (c_string(&mut data)?, data.try_get_u32()?);
+                if flags & 1 == 0 { Self::Other } else { Self::Logical { prefix, content: data } }
+            }
             tag => {
                 let xid = in_stream_block.then(|| data.try_get_u32()).transpose()?;
                 let relation = data.try_get_u32()?;
@@ -87,10 +101,10 @@ pub struct StreamColumn<'a> {
     pub in_identity: bool,
 }
 
-/// The columns in the body of a [`Change::Relation`].
-pub fn relation_columns(mut body: &[u8]) -> io::Result<Vec<StreamColumn<'_>>> {
+/// Whether a [`Change::Relation`] tells of REPLICA IDENTITY FULL, and its columns.
+pub fn relation_columns(mut body: &[u8]) -> io::Result<(bool, Vec<StreamColumn<'_>>)> {
     let (_schema, _name) = (c_string(&mut body)?, c_string(&mut body)?);
-    let _identity = body.try_get_u8()?;
+    let is_full = body.try_get_u8()? == b'f';
     let count = body.try_get_u16()?;
     let column = |_| {
         let in_identity = body.try_get_u8()? & 1 != 0;
@@ -102,7 +116,7 @@ pub fn relation_columns(mut body: &[u8]) -> io::Result<Vec<StreamColumn<'_>>> {
             typmod: body.try_get_i32()?,
         })
     };
-    (0..count).map(column).collect()
+    Ok((is_full, (0..count).map(column).collect::<io::Result<_>>()?))
 }
 
 /// One value of a row.

@@ -54,8 +54,11 @@ pub async fn add_tables(
         let mut admission = Admission::new(shared, &source, set, options);
         let known = if if_not_exists { Known::Warn } else { Known::Refuse };
         let roots = matching(shared, &source, patterns, known, &mut admission.outcome).await?;
-        if options.target.is_some() && roots.len() > 1 {
-            let message = format!("target names one table, and {} are being added", roots.len());
+        if (options.target.is_some() || options.history.is_some()) && roots.len() > 1 {
+            let message = format!(
+                "target and history each name one table, and {} are being added",
+                roots.len()
+            );
             return Err(SyncError::refused(
                 SqlState::INVALID_PARAMETER_VALUE,
                 message,

@@ -2,19 +2,15 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::tables;
-use crate::control::{ApplyOrder, DEFAULT_SET, SetRecord};
+use super::{SetOptions, tables};
+use crate::control::{DEFAULT_SET, SetRecord};
 use crate::pg::as_typed;
 use crate::sync::error::SyncError;
+use crate::sync::registry::Table;
 use crate::sync::report::Outcome;
+use crate::sync::schema::{Identity, Kind};
 use crate::sync::shared::Shared;
-
-/// What is left out stays as it is, or for a new set, is started and in dependency order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SetOptions {
-    pub start: Option<bool>,
-    pub apply_order: Option<ApplyOrder>,
-}
+use crate::sync::source::{candidates, publication};
 
 /// Starts or stops a set, or with `None` the instance, whose sets keep their own switches.
 pub async fn set_started(
@@ -23,8 +19,12 @@ pub async fn set_started(
     started: bool,
 ) -> Result<(), SyncError> {
     if let Some(set) = set {
-        return alter_set(shared, set, SetOptions { start: Some(started), apply_order: None })
-            .await;
+        return alter_set(
+            shared,
+            set,
+            SetOptions { start: Some(started), ..SetOptions::default() },
+        )
+        .await;
     }
     shared.save_instance(|instance| instance.started = started).await?;
     shared.state().switched();
@@ -50,14 +50,20 @@ pub async fn create_set(
             "Choose another name, or add IF NOT EXISTS.",
         ));
     }
-    save(shared, name, SetRecord { started: true, apply_order: ApplyOrder::Dependency }, options)
-        .await?;
+    let mut set = SetRecord::default();
+    let timing = options.timing(&set.timing)?;
+    options.apply_to(&mut set, timing, shared.state().captured);
+    shared.with_store(async |store| shared.save_set(store, name, set).await).await?;
     Ok(Outcome::default())
 }
 
 pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Result<(), SyncError> {
     let one_at_a_time = shared.commands.lock().await;
-    save(shared, name, find(shared, name)?, options).await?;
+    let timing = options.timing(&find(shared, name)?.timing)?;
+    if options.local_only == Some(true) {
+        widen_identities(shared, name).await?;
+    }
+    shared.update_set(name, |set| options.apply_to(set, timing, shared.state().captured)).await?;
     drop(one_at_a_time);
     shared.until(|state| !state.backlog.is_winding_down()).await;
     Ok(())
@@ -84,13 +90,14 @@ pub async fn drop_set(shared: &Shared, name: &str) -> Result<Outcome, SyncError>
         .with_store(async |store| {
             store.delete_set(name).await?;
             shared.state().registry.sets.remove(name);
+            shared.state().cycles.remove(name);
             Ok(outcome)
         })
         .await
 }
 
 pub fn find(shared: &Shared, name: &str) -> Result<SetRecord, SyncError> {
-    shared.state().registry.sets.get(name).copied().ok_or_else(|| {
+    shared.state().registry.sets.get(name).cloned().ok_or_else(|| {
         let message = format!("there is no replication set {}", as_typed(name));
         SyncError::refused(
             SqlState::UNDEFINED_OBJECT,
@@ -100,23 +107,29 @@ pub fn find(shared: &Shared, name: &str) -> Result<SetRecord, SyncError> {
     })
 }
 
-async fn save(
-    shared: &Shared,
-    name: &str,
-    before: SetRecord,
-    options: SetOptions,
-) -> Result<(), SyncError> {
-    let set = SetRecord {
-        started: options.start.unwrap_or(before.started),
-        apply_order: options.apply_order.unwrap_or(before.apply_order),
-    };
-    shared
-        .with_store(async |store| {
-            store.save_set(name, set).await?;
-            let state = &mut *shared.state();
-            state.registry.sets.insert(name.into(), set);
-            state.switched();
-            Ok(())
-        })
-        .await
+/// Conflicts are found by comparing whole rows, so the source has to send them.
+async fn widen_identities(shared: &Shared, set: &str) -> Result<(), SyncError> {
+    let (session, publication) = (shared.connect_source("command").await?, shared.source_name());
+    let is_member = |table: &&Table| *table.record.set == *set && table.is_streamed();
+    let oids: Vec<u32> = shared
+        .state()
+        .registry
+        .tables
+        .values()
+        .filter(is_member)
+        .map(|table| table.record.definition.shape.oid)
+        .collect();
+    for candidate in candidates::read(&session, &publication, &oids, false).await?.into_values() {
+        let shape = &candidate.shape;
+        let identity = Identity::full(shape).map_err(|why| candidates::unfit(&shape.name, why))?;
+        if let Some(identity) = identity.filter(|_| shape.kind == Kind::Table) {
+            publication::publish(
+                &session,
+                &[identity.statement(shape)],
+                shared.settings.lock_timeout_milliseconds.get(),
+            )
+            .await?;
+        }
+    }
+    Ok(())
 }

@@ -106,12 +106,16 @@ async fn delete(
         .iter()
         .filter_map(|id| Some(shared.state().registry.tables.get(id)?.record.target_oid))
         .collect();
+    let history = |id: &TableId| {
+        Some(shared.state().registry.tables.get(id)?.record.definition.history.as_ref()?.name.sql())
+    };
+    let histories: Vec<String> = ids.iter().filter_map(history).collect();
     let forgotten = shared.with_store(async |store| {
         let session = store.session();
         session.batch_execute("BEGIN").await?;
         let names =
-            "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class WHERE oid = ANY ($1)";
-        let names: Option<String> = session.query_one(names, &[&targets]).await?.get(0);
+            "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class WHERE oid = ANY ($1 || ARRAY(SELECT to_regclass(unnest($2::text[]))::oid))";
+        let names: Option<String> = session.query_one(names, &[&targets, &histories]).await?.get(0);
         if let Some(names) = names.filter(|_| drop_target) {
             // A load holds a lock on its table for as long as it runs.
             for id in ids {

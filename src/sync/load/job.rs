@@ -15,10 +15,10 @@ use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
 use crate::sync::apply::watchdog::Work;
 use crate::sync::error::{Failure, SyncError};
-use crate::sync::history;
 use crate::sync::schema::target::{self, Reshaped};
 use crate::sync::schema::{Ddl, Definition};
 use crate::sync::shared::{Claim, Shared};
+use crate::sync::{ccd, history};
 
 /// How often the locks for constraints are asked for, once the table is loaded and usable.
 const CLOSING_ATTEMPTS: u32 = 1000;
@@ -35,7 +35,7 @@ struct Job<'a> {
 pub async fn run(
     family: Family,
     snapshot: Arc<Snapshot>,
-    permit: OwnedSemaphorePermit,
+    permit: Option<OwnedSemaphorePermit>,
 ) -> Result<(), SyncError> {
     let shared = Arc::clone(&family.shared);
     let (writer, pid) = match shared.open_writer("load").await {
@@ -46,7 +46,9 @@ pub async fn run(
     drop((snapshot, permit));
     match loaded {
         Ok(leftovers) => {
-            tracing::info!(tables = ?shared.names(family.ids()), "loaded");
+            if family.members[0].state == TableState::Loading {
+                tracing::info!(tables = ?shared.names(family.ids()), "loaded");
+            }
             // These only add constraints that the source enforces anyway.
             let closed = family
                 .stop
@@ -81,7 +83,7 @@ async fn load(
     let mut steps = job.unless_stopped(survey(family, &job.source)).await?;
 
     job.unless_stopped(job.reshape(&mut steps)).await?;
-    job.commit(&steps, TableState::Loading, Lsn::ZERO).await?;
+    job.commit(&steps, None).await?;
     shared.state().publish(family.ids());
 
     let attachments = job.unless_stopped(job.fill(&steps)).await?;
@@ -89,7 +91,13 @@ async fn load(
     let _watched = watch(None);
     job.unless_stopped(job.finish(&steps, &attachments)).await?;
     fail::fail_point!("load-before-commit");
-    job.commit(&steps, TableState::Active, snapshot.position).await?;
+    for step in steps.iter_mut().filter(|step| step.definition.history.is_some()) {
+        Arc::make_mut(&mut step.definition)
+            .history
+            .iter_mut()
+            .for_each(|history| history.is_begun = true);
+    }
+    job.commit(&steps, Some(snapshot.position)).await?;
     fail::fail_point!("load-after-commit");
     let state = &mut *shared.state();
     for Member { id, cursor, .. } in &family.members {
@@ -131,6 +139,10 @@ impl Job<'_> {
                         hint,
                     ));
                 }
+                if !reshaped.converting_history.is_empty() {
+                    self.shared.gate.outdate_snapshots([step.member.id], self.snapshot.position);
+                    self.ddl.run_all(&reshaped.converting_history).await?;
+                }
                 Ok(reshaped)
             };
             step.reshaped = reshape.await.map_err(Failure::of(step.member.id))?;
@@ -160,7 +172,9 @@ impl Job<'_> {
             .into_iter()
             .map(|id| (id, &registry.tables[&id].record));
         records
-            .filter(|(_, record)| record.state == TableState::Active)
+            .filter(|(id, record)| {
+                record.state == TableState::Active && self.family.ids().all(|member| member != *id)
+            })
             .map(|(id, record)| (id, record.cursor.epoch))
             .collect()
     }
@@ -187,6 +201,17 @@ impl Job<'_> {
         }
         for step in steps.iter().filter(|step| step.copies()) {
             self.copy(step, rewrites).await.map_err(Failure::of(step.member.id))?;
+        }
+        for Step { definition, member, .. } in steps {
+            let Some(history) = &definition.history else { continue };
+            let recorded = ccd::copy::record_load(
+                &self.source,
+                self.ddl.session,
+                &definition.shape,
+                history,
+                self.snapshot.position,
+            );
+            recorded.await.map_err(Failure::of(member.id))?;
         }
         self.source.batch_execute("ROLLBACK").await?;
         Ok(attachments)
@@ -284,19 +309,19 @@ impl Job<'_> {
     }
 
     /// Stores the definitions and commits, if no table has started over meanwhile.
-    async fn commit(
-        &self,
-        steps: &[Step<'_>],
-        state: TableState,
-        position: Lsn,
-    ) -> Result<(), SyncError> {
+    async fn commit(&self, steps: &[Step<'_>], loaded_at: Option<Lsn>) -> Result<(), SyncError> {
         let session = self.ddl.session;
-        let moves: Vec<_> =
-            self.family.members.iter().map(|member| (member.id, member.cursor, position)).collect();
+        let moves: Vec<_> = self
+            .family
+            .members
+            .iter()
+            .map(|member| (member.id, member.cursor, loaded_at.unwrap_or(member.cursor.position)))
+            .collect();
         if !self.advance.run(session, &moves).await? {
             return Err(SyncError::Superseded);
         }
         for step in steps {
+            let state = loaded_at.map_or(step.member.state, |_| TableState::Active);
             control::save_table(
                 session,
                 step.member.id,

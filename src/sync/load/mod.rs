@@ -11,6 +11,7 @@
 mod copy;
 mod job;
 mod prepare;
+mod refresh;
 mod snapshot;
 mod survey;
 
@@ -26,10 +27,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
+use super::registry::Registry;
 use super::schema::Definition;
 use super::shared::{Claim, Shared, backoff};
-use crate::control::Cursor;
+use super::source::candidates::Needs;
+use crate::control::{Cursor, SetRecord, TableRecord};
 use crate::freshness::{TableId, TableState};
+pub use refresh::Refresh;
 use snapshot::Snapshot;
 
 /// So many families share one snapshot, which holds back the source's vacuum until they are done.
@@ -38,12 +42,26 @@ const MAX_FAMILIES_PER_SNAPSHOT: usize = 256;
 /// A table that is to be loaded.
 struct Member {
     id: TableId,
+    /// Loading, or Active during a full refresh.
+    state: TableState,
     cursor: Cursor,
     copy_data: bool,
     target_oid: u32,
     /// What the target table was made for.
     definition: Arc<Definition>,
+    set: SetRecord,
     source_oid: u32,
+}
+
+impl Member {
+    fn needs<'a>(&self, declared_key: Option<&'a [String]>) -> Needs<'a> {
+        Needs::new(
+            declared_key,
+            self.definition.history.as_ref(),
+            self.definition.full_refresh,
+            &self.set,
+        )
+    }
 }
 
 /// The Loading tables of one tree of partitions or heirs, parents first. They load in one
@@ -78,7 +96,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
                     Some(ended) = jobs.join_next() => ended.map_err(io::Error::other)??,
                 }
             };
-            jobs.spawn(job::run(family, Arc::clone(&snapshot), permit));
+            jobs.spawn(job::run(family, Arc::clone(&snapshot), Some(permit)));
         }
     }
 }
@@ -108,23 +126,7 @@ fn claim(shared: &Arc<Shared>) -> (Vec<Family>, Option<Instant>) {
         if is_claimed || due.is_some() || families.len() == MAX_FAMILIES_PER_SNAPSHOT {
             continue;
         }
-        let stop = CancellationToken::new();
-        let member = |id: TableId| {
-            let table = registry.tables.get_mut(&id).expect("a family's members are registered");
-            table.load.claim = Some(stop.clone());
-            let (record, definition) = (&table.record, table.definition());
-            let source_oid = definition.shape.oid;
-            Member {
-                id,
-                cursor: record.cursor,
-                copy_data: record.copy_data,
-                target_oid: record.target_oid,
-                definition,
-                source_oid,
-            }
-        };
-        let members = ids.into_iter().map(member).collect();
-        families.push(Family { shared: Arc::clone(shared), members, stop });
+        families.push(Family::claim(shared, registry, ids));
     }
     (families, next_due)
 }
@@ -162,6 +164,29 @@ async fn snapshot_for(
 }
 
 impl Family {
+    fn claim(shared: &Arc<Shared>, registry: &mut Registry, ids: Vec<TableId>) -> Self {
+        let stop = CancellationToken::new();
+        let member = |id: TableId| {
+            let table = registry.tables.get_mut(&id).expect("a family's members are registered");
+            table.load.claim = Some(stop.clone());
+            let (TableRecord { state, cursor, copy_data, target_oid, .. }, definition) =
+                (&table.record, table.definition());
+            let (set, source_oid) =
+                (registry.sets[&table.record.set].clone(), definition.shape.oid);
+            Member {
+                id,
+                state: *state,
+                cursor: *cursor,
+                copy_data: *copy_data,
+                target_oid: *target_oid,
+                definition,
+                set,
+                source_oid,
+            }
+        };
+        Self { shared: Arc::clone(shared), members: ids.into_iter().map(member).collect(), stop }
+    }
+
     fn ids(&self) -> impl Iterator<Item = TableId> {
         self.members.iter().map(|member| member.id)
     }
@@ -205,6 +230,7 @@ impl Drop for Family {
             }
         }
         state.load_wanted.notify_one();
+        state.cycle_wanted.notify_one();
         state.changed.notify_waiters();
     }
 }

@@ -28,8 +28,10 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
             let candidate = candidates::read(session, &name, &[oid], false).await?.remove(&oid);
             let candidate =
                 candidate.ok_or_else(|| SyncError::Later("it is being dropped".into()))?;
-            let plan = candidate
-                .plan(&name, member.definition.declared_key_in(&candidate.shape).as_deref())?;
+            let plan = candidate.plan(
+                &name,
+                member.needs(member.definition.declared_key_in(&candidate.shape).as_deref()),
+            )?;
             {
                 let registry = &mut shared.state().registry;
                 if registry

@@ -22,7 +22,9 @@ pub struct Step<'a> {
 
 impl Step<'_> {
     pub fn copies(&self) -> bool {
-        self.member.copy_data && self.definition.shape.kind == Kind::Table
+        self.member.copy_data
+            && self.definition.has_mirror()
+            && self.definition.shape.kind == Kind::Table
     }
 }
 
@@ -67,7 +69,7 @@ async fn survey_one<'a>(
     let candidate =
         candidates::read(source, &name, &[oid], true).await?.remove(&oid).ok_or_else(changed)?;
     let declared_key = old.declared_key_in(&candidate.shape);
-    let plan = candidate.plan(&name, declared_key.as_deref())?;
+    let plan = candidate.plan(&name, member.needs(declared_key.as_deref()))?;
     if !plan.statements.is_empty() {
         return Err(changed());
     }
@@ -83,7 +85,7 @@ async fn survey_one<'a>(
         database: facts.get(1),
         key: plan.key,
         declared_key,
-        keeps_rows: !member.copy_data,
+        keeps_rows: !member.copy_data && old.has_mirror(),
         widening_factor: old.widening_factor.or(shared.settings.widening_for(facts.get(2))),
         ..old.clone()
     };

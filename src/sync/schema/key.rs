@@ -24,6 +24,18 @@ pub enum Identity {
 }
 
 impl Identity {
+    /// What a table has yet to be given, so that the source sends its old rows whole.
+    pub fn full(shape: &Shape) -> Result<Option<Self>, Diagnostic> {
+        if shape.columns.iter().any(|column| column.is_virtual) {
+            let why = "it needs REPLICA IDENTITY FULL, which PostgreSQL cannot publish with a virtual column";
+            return Err(unfit(
+                why.into(),
+                "Make the column STORED, or use an immediate key, no history and origin = 'any'.",
+            ));
+        }
+        Ok((shape.identity != 'f').then_some(Self::Full))
+    }
+
     pub fn statement(&self, shape: &Shape) -> String {
         let identity = match self {
             Self::Default => "DEFAULT".to_owned(),
@@ -47,9 +59,6 @@ impl Key {
         shape: &Shape,
         declared: Option<&[String]>,
     ) -> Result<(Self, Option<Identity>), Diagnostic> {
-        let unfit = |why: String, hint: &str| {
-            Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
-        };
         if shape.kind == Kind::Partitioned {
             return Ok((Self::default(), None));
         }
@@ -85,7 +94,7 @@ impl Key {
             (None, Some(declared)) => Self { columns: declared.to_vec(), strict: false },
             (None, None) => {
                 let why = "it has no primary key, and no unique index on NOT NULL columns".into();
-                let hint = "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').";
+                let hint = "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b'). Or copy it whole in each cycle: WITH (refresh = 'full').";
                 return Err(unfit(why, hint));
             }
         };
@@ -96,13 +105,10 @@ impl Key {
             }
             _ => Identity::Full,
         };
-        if identity == Identity::Full && shape.columns.iter().any(|column| column.is_virtual) {
-            let why = "it needs REPLICA IDENTITY FULL, which PostgreSQL cannot publish with a virtual column";
-            return Err(unfit(
-                why.into(),
-                "Give it an immediate primary key and the default replica identity.",
-            ));
-        }
-        Ok((key, Some(identity).filter(|_| shape.identity != 'f')))
+        Ok((key, if identity == Identity::Full { Identity::full(shape)? } else { Some(identity) }))
     }
+}
+
+fn unfit(why: String, hint: &str) -> Diagnostic {
+    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
 }

@@ -19,6 +19,9 @@ pub use naming::target_name;
 pub use notice::{ARRIVALS, Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape};
 
+pub use types::provide_schema;
+
+use super::ccd::History;
 use crate::pg::{Diagnostic, TableName};
 
 /// A synchronized table. This is stored as JSON, so a new field needs a default.
@@ -38,6 +41,9 @@ pub struct Definition {
     pub target_is_chosen: bool,
     /// Whether the target has rows that were never copied, which only an operator may have replaced.
     pub keeps_rows: bool,
+    pub history: Option<History>,
+    /// Whether it is copied whole in each cycle, and not published.
+    pub full_refresh: bool,
     /// Set if character columns are wider on the target.
     pub widening_factor: Option<f64>,
     /// The OID of the table's entry in the publication. Another one means that changes were missed.
@@ -45,6 +51,11 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// If not, `target` is the history table.
+    pub fn has_mirror(&self) -> bool {
+        self.history.as_ref().is_none_or(|history| history.mirror)
+    }
+
     /// The source's shape with the widths that the target gets.
     pub fn target_shape(&self) -> Shape {
         let mut shape = self.shape.clone();

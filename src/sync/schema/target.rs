@@ -5,6 +5,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Column, Ddl, Definition, Kind, Shape, columns, indexes, types};
 use crate::pg::{TableName, describe_error};
+use crate::sync::ccd;
 use crate::sync::error::{Remedy, SyncError};
 
 /// What is left of a change of structure after its quick part.
@@ -15,6 +16,8 @@ pub struct Reshaped {
     pub rewriting: Vec<String>,
     /// The same for a table that keeps its rows, casting them as the source did.
     pub converting: Vec<String>,
+    /// Statements that rewrite the history table, with its rows.
+    pub converting_history: Vec<String>,
     /// Whether those casts give the same on any server.
     pub casts_are_portable: bool,
     /// Statements that hold once the rows are the source's.
@@ -35,6 +38,20 @@ pub async fn provide_types(
 
 /// Creates the table, or takes over the one that has its name, and returns its OID and whether it is new.
 pub async fn claim(
+    ddl: Ddl<'_>,
+    definition: &Definition,
+    may_have_rows: bool,
+) -> Result<(u32, bool), SyncError> {
+    if let Some(history) = &definition.history {
+        let oid = ccd::table::claim(ddl, definition, history, may_have_rows).await?;
+        if !history.mirror {
+            return Ok((oid, false));
+        }
+    }
+    claim_mirror(ddl, definition, may_have_rows).await
+}
+
+async fn claim_mirror(
     ddl: Ddl<'_>,
     definition: &Definition,
     may_have_rows: bool,
@@ -97,8 +114,25 @@ pub async fn reshape(
     (old, new): (&Definition, &Definition),
     fill: impl Fn(&Column) -> Option<String>,
 ) -> Result<Reshaped, SyncError> {
+    let Some(history) = &new.history else {
+        return reshape_mirror(ddl, oid, (old, new), fill).await;
+    };
+    let (history_oid, converting_history) = ccd::table::reshape(ddl, old, new, history).await?;
+    let reshaped = match history.mirror {
+        true => reshape_mirror(ddl, oid, (old, new), fill).await?,
+        false => Reshaped { oid: history_oid, casts_are_portable: true, ..Reshaped::default() },
+    };
+    Ok(Reshaped { converting_history, ..reshaped })
+}
+
+async fn reshape_mirror(
+    ddl: Ddl<'_>,
+    oid: u32,
+    (old, new): (&Definition, &Definition),
+    fill: impl Fn(&Column) -> Option<String>,
+) -> Result<Reshaped, SyncError> {
     let Some(actual) = Shape::read(ddl.session, oid).await? else {
-        return Ok(Reshaped { oid: claim(ddl, new, false).await?.0, ..Reshaped::default() });
+        return Ok(Reshaped { oid: claim_mirror(ddl, new, false).await?.0, ..Reshaped::default() });
     };
     if actual.kind != new.shape.kind {
         let hint = "Run REMOVE TABLE … WITH (drop_target = true), then ADD TABLE.";
@@ -125,6 +159,7 @@ pub async fn reshape(
             && (!changes.quick.is_empty() || !changes.rewriting.is_empty()),
         needs_parent: changes.needs_parent,
         rewriting: alter(&changes.rewriting),
+        converting_history: Vec::new(),
         converting: alter(&changes.converting),
         casts_are_portable: !changes.has_doubtful_cast,
         closing: alter(&changes.closing),
@@ -141,6 +176,9 @@ pub async fn provide_indexes(
     let Some(actual) = Shape::read(ddl.session, oid).await? else {
         return Ok(());
     };
+    if !definition.has_mirror() {
+        return Ok(());
+    }
     let table = &definition.target;
     for mut index in indexes::missing(definition, &actual) {
         if let Some(name) = &index.name {

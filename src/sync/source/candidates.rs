@@ -8,9 +8,11 @@ use tokio_postgres::types::Json;
 use tokio_postgres::{Error, Row};
 
 use super::publication::{self, Member};
+use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
+use crate::sync::ccd::History;
 use crate::sync::error::SyncError;
-use crate::sync::schema::{Definition, Key, Kind, SHAPES, Shape};
+use crate::sync::schema::{Definition, Identity, Key, Kind, SHAPES, Shape};
 
 /// Ours, and those of other instances, are no user's tables.
 const TABLES: &str = r"
@@ -30,6 +32,35 @@ pub struct Candidate {
     hides_rows: bool,
     role: String,
     owner: String,
+}
+
+/// What is asked of a table.
+#[derive(Clone, Copy, Default)]
+pub struct Needs<'a> {
+    pub declared_key: Option<&'a [String]>,
+    /// Whether updates and deletes must carry whole old rows, for a history or to find conflicts.
+    pub whole_rows: bool,
+    /// Whether its key must be unique after every single change, for a condensed history.
+    pub strict_key: bool,
+    /// Whether it is only ever read, so that it needs no key and no WAL.
+    pub full_refresh: bool,
+}
+
+impl<'a> Needs<'a> {
+    pub fn new(
+        declared_key: Option<&'a [String]>,
+        history: Option<&History>,
+        full_refresh: bool,
+        set: &SetRecord,
+    ) -> Self {
+        let strict_key = history.is_some_and(|history| history.condensed);
+        Self {
+            declared_key,
+            whole_rows: history.is_some() || set.local_only,
+            strict_key,
+            full_refresh,
+        }
+    }
 }
 
 /// How a fit table is synchronized.
@@ -85,11 +116,7 @@ impl Candidate {
     }
 
     /// The error's message completes "The table cannot be synchronized: …".
-    pub fn plan(
-        &self,
-        publication: &str,
-        declared_key: Option<&[String]>,
-    ) -> Result<Plan, Diagnostic> {
+    pub fn plan(&self, publication: &str, needs: Needs<'_>) -> Result<Plan, Diagnostic> {
         let Self { shape, role, .. } = self;
         let unfit = |why: &str, hint: String| {
             Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
@@ -109,13 +136,24 @@ impl Candidate {
             Kind::Partitioned => return Ok(Plan { key: Key::default(), statements: Vec::new() }),
             Kind::Table => {}
         }
-        if !shape.logged {
+        if !shape.logged && !needs.full_refresh {
             return Err(unfit(
                 "it is unlogged, so its changes are not in the WAL",
                 format!("On the source, run: ALTER TABLE {table} SET LOGGED"),
             ));
         }
-        let (key, identity) = Key::choose(shape, declared_key)?;
+        let (key, mut identity) = match Key::choose(shape, needs.declared_key) {
+            Err(_) if needs.full_refresh && needs.declared_key.is_none() => (Key::default(), None),
+            chosen => chosen?,
+        };
+        if needs.strict_key && !key.strict {
+            let why =
+                "a condensed history needs a primary key or unique index that is not deferrable";
+            return Err(unfit(why, "Add one on the source, or leave condensed out.".into()));
+        }
+        if needs.whole_rows && !needs.full_refresh {
+            identity = Identity::full(shape)?;
+        }
         if !self.may_read {
             let schema = quote_ident(&shape.name.schema);
             return Err(denied(
@@ -131,8 +169,9 @@ impl Candidate {
                 format!("ALTER ROLE {role} BYPASSRLS"),
             ));
         }
-        let statements =
+        let mut statements =
             publication::statements(publication, shape, identity.as_ref(), self.member);
+        statements.retain(|_| !needs.full_refresh);
         if !self.is_owned && !statements.is_empty() {
             let why = "only its owner may publish it and set its replica identity";
             return Err(denied(

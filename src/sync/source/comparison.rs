@@ -21,7 +21,9 @@ pub const CATALOG_VERSION: &str = "SELECT concat(count(*), ' ', sum(xmin::text::
 pub async fn compare(shared: &Shared, session: &Session) -> Result<(), SyncError> {
     let active: Vec<_> = {
         let tables = &shared.state().registry.tables;
-        let active = tables.iter().filter(|(_, table)| table.record.state == TableState::Active);
+        let active = tables
+            .iter()
+            .filter(|(_, table)| table.record.state == TableState::Active && table.is_streamed());
         active.map(|(id, table)| ((*id, table.record.cursor.epoch), table.definition())).collect()
     };
     let oids: Vec<u32> = active.iter().map(|(_, definition)| definition.shape.oid).collect();

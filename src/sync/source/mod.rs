@@ -113,6 +113,12 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             .await?;
         shared.state().interrupt(slot::CREATING.into());
         start = Slot::renew(&mut stream, &name, slot.is_some()).await?;
+        // The positions of cycles may be those of another source.
+        shared.state().cycles.clear();
+        let sets = Vec::from_iter(shared.state().registry.sets.keys().cloned());
+        for set in sets {
+            shared.update_set(&set, |set| set.released = set.released.min(start)).await?;
+        }
     }
     if gap.is_some() || notices.is_none() || stored.as_ref() != Some(&origin) {
         comparison::compare(shared, &session).await?;
@@ -122,8 +128,9 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             })
             .await?;
     }
-    let options =
-        format!("proto_version '2', streaming 'on', publication_names '{name},{name}_notices'");
+    let options = format!(
+        "proto_version '2', streaming 'on', messages 'true', publication_names '{name},{name}_notices'"
+    );
     stream.command(&format!("START_REPLICATION SLOT {name} LOGICAL {start} ({options})")).await?;
     // Until the stream had the slot, someone else could have moved it.
     if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {

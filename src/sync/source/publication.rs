@@ -119,7 +119,7 @@ pub async fn prune(shared: &Shared, session: &Session) -> Result<(), SyncError> 
             .state()
             .registry
             .by_source(row.get(0))
-            .is_some_and(|(_, table)| table.is_enabled())
+            .is_some_and(|(_, table)| table.is_streamed())
         {
             continue;
         }

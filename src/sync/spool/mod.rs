@@ -18,7 +18,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub use part::{Entries, Entry, OpenPart, Part, Told};
-pub use record::{Aborted, RowOp};
+pub use record::{Aborted, Heading, RowOp};
 
 /// A file takes no more chunks past this size. Its space is freed when its last chunk is.
 const FILE_BYTES: u64 = 16 << 20;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::record::{Aborted, Record, RowOp};
+use super::record::{Aborted, Heading, Record, RowOp};
 use super::tape::Tape;
 use super::{Chunk, Spool};
 use crate::pg::Lsn;
@@ -50,7 +50,7 @@ pub struct Entries {
     chunks: std::vec::IntoIter<Chunk>,
     chunk: Bytes,
     from: Lsn,
-    commit: Lsn,
+    commit: Heading,
     aborted: Aborted,
     skipping: bool,
 }
@@ -106,16 +106,12 @@ impl Part {
         Self { tape: Tape::new(spool), last_relation: None }
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.tape.bytes()
-    }
-
     pub fn seal(&mut self) {
         self.tape.seal();
     }
 
-    /// Adds the share of a transaction whose commit starts at `commit`.
-    pub fn append(&mut self, commit: Lsn, aborted: &Aborted, share: OpenPart) {
+    /// Adds the share of a transaction.
+    pub fn append(&mut self, commit: Heading, aborted: &Aborted, share: OpenPart) {
         self.tape.push(&Record::Commit(commit, &aborted.encode()));
         if let Some(relation) = share.first_relation {
             if !same(self.last_relation.as_ref(), &relation) {
@@ -132,7 +128,7 @@ impl Part {
             chunks: self.tape.chunks().into_iter(),
             chunk: Bytes::new(),
             from,
-            commit: Lsn::ZERO,
+            commit: Heading::default(),
             aborted: Aborted::default(),
             skipping: false,
         }
@@ -140,6 +136,11 @@ impl Part {
 }
 
 impl Entries {
+    /// The position and the time of the commit that the last entry belongs to.
+    pub fn commit(&self) -> (Lsn, i64) {
+        (self.commit.position, self.commit.time)
+    }
+
     pub fn next(&mut self) -> io::Result<Option<Entry>> {
         loop {
             if self.chunk.is_empty() {
@@ -149,17 +150,23 @@ impl Entries {
             match Record::decode(&mut self.chunk)? {
                 Record::Commit(commit, aborted) => {
                     (self.commit, self.aborted) = (commit, Aborted::decode(&aborted));
-                    self.skipping = commit < self.from;
+                    self.skipping = commit.position < self.from;
                 }
                 Record::Subtransaction(distance) => {
-                    self.skipping = self.commit < self.from || self.aborted.contains(distance);
+                    self.skipping =
+                        self.commit.position < self.from || self.aborted.contains(distance);
                 }
                 Record::Relation(body) => return Ok(Some(Entry::Relation(body))),
                 _ if self.skipping => {}
+                Record::Row(..) | Record::Truncate if self.commit.only_notices => {}
                 Record::Row(op, body) => return Ok(Some(Entry::Row(op, body))),
                 Record::Truncate => return Ok(Some(Entry::Truncate)),
                 Record::Notice(place, body) => {
-                    return Ok(Some(Entry::Notice(Told { commit: self.commit, place, body })));
+                    return Ok(Some(Entry::Notice(Told {
+                        commit: self.commit.position,
+                        place,
+                        body,
+                    })));
                 }
             }
         }
@@ -194,7 +201,7 @@ mod tests {
             for sub in [0, 1, 2, 3, 4, 5, 0] {
                 share.push_row(sub, &relation, RowOp::Insert, format!("{commit}.{sub}").as_bytes());
             }
-            part.append(Lsn(commit), &aborted, share);
+            part.append(Heading { position: Lsn(commit), ..Heading::default() }, &aborted, share);
         }
         assert_eq!(rows(&mut part, 20), ["20.0", "20.1", "20.5", "20.0"]);
         assert_eq!(rows(&mut part, 10).len(), 8);
@@ -207,7 +214,7 @@ mod tests {
             (Bytes::from("r"), Part::new(&spool), OpenPart::new(&spool));
         let bodies: Vec<_> = (0..2000).map(|n| Bytes::from(format!("{n:1000}"))).collect();
         bodies.iter().for_each(|body| share.push_row(0, &relation, RowOp::Insert, body));
-        part.append(Lsn(1), &Aborted::default(), share);
+        part.append(Heading::default(), &Aborted::default(), share);
         assert!(spool.resident.get() <= 256 << 10 && spool.disk_bytes() > 1 << 20);
         assert_eq!(rows(&mut part, 0), bodies);
         drop(part);

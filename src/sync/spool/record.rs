@@ -51,9 +51,20 @@ impl Aborted {
     }
 }
 
+/// What a tape says of a transaction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heading {
+    /// Where its commit starts.
+    pub position: Lsn,
+    /// Microseconds since 2000.
+    pub time: i64,
+    /// Whether its rows are left out, and only its notices count.
+    pub only_notices: bool,
+}
+
 pub enum Record<B> {
-    /// What follows belongs to the transaction that commits at this position.
-    Commit(Lsn, B),
+    /// What follows belongs to this transaction. The body is its [`Aborted`].
+    Commit(Heading, B),
     /// What follows belongs to this subtransaction.
     Subtransaction(u32),
     /// The body of the Relation message that describes the rows that follow.
@@ -73,7 +84,12 @@ impl Record<&[u8]> {
             out.put_slice(body);
         };
         match *self {
-            Self::Commit(position, aborted) => put(b'C', &position.0.to_be_bytes(), aborted),
+            Self::Commit(Heading { position, time, only_notices }, aborted) => {
+                let mut head = [u8::from(only_notices); 17];
+                head[..8].copy_from_slice(&position.0.to_be_bytes());
+                head[8..16].copy_from_slice(&time.to_be_bytes());
+                put(b'C', &head, aborted);
+            }
             Self::Subtransaction(distance) => put(b'S', &distance.to_be_bytes(), &[]),
             Self::Relation(body) => put(b'R', &[], body),
             Self::Row(op, body) => put(op as u8, &[], body),
@@ -92,7 +108,13 @@ impl Record<Bytes> {
         let mut body =
             (length <= chunk.len()).then(|| chunk.split_to(length)).ok_or_else(damaged)?;
         Ok(match tag {
-            b'C' => Self::Commit(Lsn(body.try_get_u64()?), body),
+            b'C' => {
+                let (position, time) = (Lsn(body.try_get_u64()?), body.try_get_i64()?);
+                Self::Commit(
+                    Heading { position, time, only_notices: body.try_get_u8()? != 0 },
+                    body,
+                )
+            }
             b'S' => Self::Subtransaction(body.try_get_u32()?),
             b'R' => Self::Relation(body),
             b'I' => Self::Row(RowOp::Insert, body),

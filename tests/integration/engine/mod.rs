@@ -2,12 +2,15 @@
 
 mod encodings;
 mod fence;
+mod history;
 mod lanes;
 mod loads;
 mod merging;
 mod partitions;
+mod reverse;
 pub mod rig;
 mod schema_changes;
 mod streaming;
+mod timing;
 mod triggers;
 mod values;

@@ -1,0 +1,101 @@
+//! What the options of sets and tables mean to the engine.
+
+use std::time::Duration;
+
+use tokio_postgres::error::SqlState;
+
+use super::options::Options;
+use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
+use crate::sync::{ApplyOrder, History, SetOptions, TableOptions, TimingKind};
+
+pub fn set_options(mut given: Options) -> Result<SetOptions, Diagnostic> {
+    let timings = [
+        ("continuous", TimingKind::Continuous),
+        ("interval", TimingKind::Interval),
+        ("event", TimingKind::Event),
+    ];
+    let options = SetOptions {
+        start: given.boolean("start")?,
+        apply_order: given
+            .choice("apply_order", &ApplyOrder::ALL.map(|order| (order.as_str(), order)))?,
+        local_only: given.choice("origin", &[("any", false), ("none", true)])?,
+        timing: given.choice("timing", &timings)?,
+        interval: given.text("interval")?.as_deref().map(interval).transpose()?,
+        event: given.text("event")?,
+    };
+    given.finish().map(|()| options)
+}
+
+pub fn table_options(mut given: Options) -> Result<TableOptions, Diagnostic> {
+    let default = TableOptions::default();
+    let options = TableOptions {
+        key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
+        enable: given.boolean("enable")?.unwrap_or(default.enable),
+        copy_data: given.boolean("copy_data")?.unwrap_or(default.copy_data),
+        overwrite: given.boolean("overwrite")?.unwrap_or(default.overwrite),
+        target: given.text("target")?.as_deref().map(one_table).transpose()?,
+        full_refresh: given
+            .choice("refresh", &[("differential", false), ("full", true)])?
+            .unwrap_or(default.full_refresh),
+        history: history(&mut given)?,
+    };
+    given.finish()?;
+    if options.full_refresh && (options.history.is_some() || !options.copy_data) {
+        return Err(contradiction(
+            "a full refresh has no history, and always copies",
+            "Leave out refresh = 'full', or history and copy_data.",
+        ));
+    }
+    if options.target.is_some() && options.history.as_ref().is_some_and(|history| !history.mirror) {
+        return Err(contradiction(
+            "target names the mirror table, and there is none",
+            "Leave out target, or mirror = false.",
+        ));
+    }
+    Ok(options)
+}
+
+fn history(given: &mut Options) -> Result<Option<History>, Diagnostic> {
+    let name = given.text("history")?.as_deref().map(one_table).transpose()?;
+    let (mirror, condensed, complete) =
+        (given.boolean("mirror")?, given.boolean("condensed")?, given.boolean("complete")?);
+    let both_images = given.choice("image", &[("both", true), ("after", false)])?;
+    if name.is_none()
+        && mirror.filter(|mirror| !mirror).or(condensed).or(complete).or(both_images).is_some()
+    {
+        return Err(contradiction(
+            "mirror, condensed, complete and image describe a history table",
+            "Name one, like history = 'public.orders_ccd'.",
+        ));
+    }
+    Ok(name.map(|name| History {
+        name,
+        mirror: mirror.unwrap_or(true),
+        condensed: condensed.unwrap_or(false),
+        complete: complete.unwrap_or(true),
+        both_images: both_images.unwrap_or(true),
+        is_begun: false,
+    }))
+}
+
+/// In any case, since `M` would otherwise mean months.
+fn interval(text: &str) -> Result<Duration, Diagnostic> {
+    humantime::parse_duration(&text.to_ascii_lowercase()).map_err(|_| {
+        Diagnostic::new(
+            SqlState::INVALID_PARAMETER_VALUE,
+            format!("invalid value for option \"interval\": \"{text}\""),
+        )
+        .with_hint("Write it with a unit, like '30s', '5 minutes' or '1h 30m'.")
+    })
+}
+
+fn one_table(text: &str) -> Result<TableName, Diagnostic> {
+    text.parse::<TablePattern>()?.exact().ok_or_else(|| {
+        Diagnostic::new(SqlState::INVALID_NAME, format!("the target {text} is a pattern"))
+            .with_hint("Name one table, like 'archive.orders'.")
+    })
+}
+
+fn contradiction(message: &str, hint: &str) -> Diagnostic {
+    Diagnostic::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(hint)
+}

@@ -1,0 +1,103 @@
+//! A target table's columns, and the SQL that turns array parameters into their values.
+
+use tokio_postgres::error::SqlState;
+
+use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
+use crate::sync::error::SyncError;
+
+/// Each column with its type, less any modifier or domain: an explicit cast to `varchar(n)` would cut
+/// a value silently, where the assignment raises an error. Then the schema of the type's equality.
+const TARGET_COLUMNS: &str = "
+    SELECT attname::text, format_type(base.oid, -1), attidentity = 'a', coalesce((
+        SELECT oprnamespace::regnamespace::text FROM pg_operator
+        WHERE oprname = '=' AND oprleft = base.oid AND oprright = base.oid ORDER BY oid LIMIT 1), 'pg_catalog')
+    FROM pg_attribute, LATERAL (
+        WITH RECURSIVE chain (oid) AS (
+            VALUES (atttypid) UNION SELECT typbasetype FROM chain JOIN pg_type USING (oid))
+        SELECT oid FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') base
+    WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    ORDER BY attnum";
+
+pub struct TargetColumn {
+    pub name: String,
+    pub type_name: String,
+    pub is_identity: bool,
+    equality_schema: String,
+}
+
+pub struct TargetTable<'a> {
+    /// As SQL.
+    pub name: String,
+    pub columns: Vec<TargetColumn>,
+    /// The source's, unless that is UTF-8.
+    encoding: Option<&'a str>,
+}
+
+impl<'a> TargetTable<'a> {
+    pub async fn read(
+        session: &Session,
+        table: &TableName,
+        encoding: Option<&'a str>,
+    ) -> Result<Self, SyncError> {
+        let rows = session.query(TARGET_COLUMNS, &[&table.sql()]).await?;
+        let column = |row: &tokio_postgres::Row| TargetColumn {
+            name: row.get(0),
+            type_name: row.get(1),
+            is_identity: row.get(2),
+            equality_schema: row.get(3),
+        };
+        Ok(Self { name: table.sql(), columns: rows.iter().map(column).collect(), encoding })
+    }
+
+    pub fn find(
+        &self,
+        names: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<&TargetColumn>, SyncError> {
+        let find = |name: &str| {
+            self.columns.iter().find(|column| column.name == name).ok_or_else(|| {
+                let message =
+                    format!("the target table {} has no column {}", self.name, as_typed(name));
+                SyncError::refused(SqlState::UNDEFINED_COLUMN, message, "A reload adds it.")
+            })
+        };
+        names.into_iter().map(|name| find(name.as_ref())).collect()
+    }
+
+    /// The parameters as the rows `u (c0, c1, …)`, with a last text column `extra` if asked for.
+    pub fn unnest(&self, count: usize, with_extra: bool) -> String {
+        let element = if self.encoding.is_some() { "bytea" } else { "text" };
+        let columns = (0..count).map(|at| (format!("${}::{element}[]", at + 1), format!("c{at}")));
+        let extra = with_extra.then(|| (format!("${}::text[]", count + 1), "extra".to_owned()));
+        let (arrays, names): (Vec<_>, Vec<_>) = columns.chain(extra).unzip();
+        format!("unnest({}) u ({})", arrays.join(", "), names.join(", "))
+    }
+
+    /// The values of `columns` in the arrays from `first` on.
+    pub fn values(&self, columns: &[&TargetColumn], first: usize) -> Vec<String> {
+        columns.iter().zip(first..).map(|(column, at)| self.value(column, at)).collect()
+    }
+
+    pub fn value(&self, column: &TargetColumn, at: usize) -> String {
+        match self.encoding {
+            None => format!("u.c{at}::{}", column.type_name),
+            Some(encoding) => {
+                format!("convert_from(u.c{at}, {})::{}", quote_literal(encoding), column.type_name)
+            }
+        }
+    }
+
+    /// Whether `column` of the row `r` has the value in array `at`.
+    pub fn equals(&self, column: &TargetColumn, at: usize) -> String {
+        let (name, schema) = (quote_ident(&column.name), &column.equality_schema);
+        format!("r.{name} OPERATOR({schema}.=) {}", self.value(column, at))
+    }
+
+    /// Whether the row `r` has the key in the first arrays.
+    pub fn has_key(&self, key: &[&TargetColumn]) -> String {
+        all(key.iter().enumerate().map(|(at, column)| self.equals(column, at)))
+    }
+}
+
+pub fn all(conditions: impl Iterator<Item = String>) -> String {
+    conditions.reduce(|a, b| format!("{a} AND {b}")).unwrap_or_else(|| "true".into())
+}

@@ -1,0 +1,86 @@
+//! The statements that write a history table.
+
+use tokio_postgres::Statement;
+
+use super::columns::TargetTable;
+use crate::pg::{Session, quote_ident};
+use crate::sync::ccd::{History, STAMP, before};
+use crate::sync::error::SyncError;
+use crate::sync::schema::Definition;
+
+pub struct HistoryStatements {
+    /// Takes the rows of a journal.
+    pub insert: Statement,
+    /// Takes the key's columns.
+    pub delete_keys: Statement,
+    pub delete_all: Statement,
+}
+
+impl HistoryStatements {
+    pub async fn prepare(
+        session: &Session,
+        definition: &Definition,
+        history: &History,
+        encoding: Option<&str>,
+    ) -> Result<Self, SyncError> {
+        let table = TargetTable::read(session, &history.name, encoding).await?;
+        let key = table.find(&definition.key.columns)?;
+        let delete_keys = format!(
+            "DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT unnest(ARRAY(SELECT r.ctid FROM {name} r WHERE {})) FROM {}))",
+            table.has_key(&key),
+            table.unnest(key.len().max(1), false),
+            name = table.name,
+        );
+        let (insert, delete_all) =
+            (insert(&table, definition, history)?, format!("DELETE FROM {}", table.name));
+        let (insert, delete_keys, delete_all) = tokio::try_join!(
+            biased;
+            session.prepare(&insert),
+            session.prepare(&delete_keys),
+            session.prepare(&delete_all),
+        )?;
+        Ok(Self { insert, delete_keys, delete_all })
+    }
+}
+
+fn insert(
+    table: &TargetTable<'_>,
+    definition: &Definition,
+    history: &History,
+) -> Result<String, SyncError> {
+    let shape = &definition.shape;
+    let [op, commit, seq, (time, _)] = STAMP;
+    let mut names = vec![op.0.to_owned(), commit.0.to_owned(), seq.0.to_owned()];
+    let mut values = table.values(&table.find(&names)?, 0);
+    let (op, mut arrays) = (values[0].clone(), names.len());
+    let images: [(fn(&str) -> String, &str); 2] =
+        [(str::to_owned, "'I', 'U'"), (before, "'U', 'D'")];
+    for (image, ops) in images.into_iter().take(1 + usize::from(history.both_images)) {
+        let carried: Vec<String> = shape.carried().map(|column| image(&column.name)).collect();
+        let sent = table.values(&table.find(&carried)?, arrays);
+        arrays += sent.len();
+        // The source does not send generated columns, so they are computed from the same image.
+        let row = shape
+            .carried()
+            .zip(&sent)
+            .map(|(column, value)| format!("{value} AS {}", quote_ident(&column.name)));
+        let row = row.collect::<Vec<_>>().join(", ");
+        for column in &shape.columns {
+            let Some(how) = &column.generated else { continue };
+            names.push(image(&column.name));
+            values.push(format!(
+                "CASE WHEN {op} IN ({ops}) THEN (SELECT ({how})::{} FROM (SELECT {row}) r) END",
+                column.type_name
+            ));
+        }
+        names.extend(carried);
+        values.extend(sent);
+    }
+    Ok(format!(
+        "INSERT INTO {} ({}, {time}) SELECT {}, timestamptz '2000-01-01 00:00+00' + u.extra::int8 * interval '1 microsecond' FROM {}",
+        table.name,
+        names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", "),
+        values.join(", "),
+        table.unnest(arrays, true),
+    ))
+}

@@ -1,0 +1,123 @@
+//! Sends a table's rows through the statements that a lane keeps for it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::history_statements::HistoryStatements;
+use super::pipeline::Pipeline;
+use super::request::Request;
+use super::statements::{Method, Statements};
+use super::writer::{Piece, Then, Writer};
+use crate::freshness::TableId;
+use crate::pg::Session;
+use crate::sync::error::{Failure, SyncError};
+use crate::sync::schema::Definition;
+use crate::sync::spool::Told;
+
+/// A lane keeps prepared statements for this many tables.
+const MAX_PREPARED_TABLES: usize = 256;
+
+pub struct Prepared {
+    /// The source's, unless that is UTF-8.
+    encoding: Option<String>,
+    tables: HashMap<TableId, ForTable>,
+}
+
+struct ForTable {
+    definition: Arc<Definition>,
+    mirror: Option<Statements>,
+    history: Option<HistoryStatements>,
+}
+
+impl Prepared {
+    pub fn new(encoding: Option<String>) -> Self {
+        Self { encoding, tables: HashMap::default() }
+    }
+
+    /// Sends a table's rows up to its end or its next notice, and returns that. The replies are the
+    /// pipeline's to collect.
+    pub async fn write_rows<'a>(
+        &mut self,
+        session: &'a Session,
+        writer: &mut Writer,
+        careful: bool,
+        pipeline: &mut Pipeline<'a>,
+    ) -> Result<Option<Told>, Failure> {
+        let (table, names_conflicts) = (writer.table, writer.checks_conflicts);
+        if self.tables.len() >= MAX_PREPARED_TABLES && !self.tables.contains_key(&table) {
+            self.tables.clear();
+        }
+        let unprepared =
+            || ForTable { definition: Arc::clone(&writer.definition), mirror: None, history: None };
+        let known = self.tables.entry(table).or_insert_with(unprepared);
+        if !Arc::ptr_eq(&known.definition, &writer.definition) {
+            *known = unprepared();
+        }
+        loop {
+            let piece = writer.next_piece().map_err(Failure::of(table))?;
+            let method = match (piece.by_key, careful) {
+                (false, _) => Method::ByWholeRows,
+                (true, false) => Method::ByKey,
+                (true, true) => Method::CarefullyByKey,
+            };
+            known
+                .mirror
+                .take_if(|statements| piece.changes_mirror() && statements.method != method);
+            if known.mirror.is_none() && piece.changes_mirror()
+                || known.history.is_none() && !piece.journal.rows.is_empty()
+            {
+                // The driver cannot prepare while replies that nobody reads are in the way.
+                pipeline.settle().await?;
+            }
+            let requests = known.requests(session, &piece, self.encoding.as_deref(), method).await;
+            for request in requests.map_err(Failure::of(table))? {
+                let bytes = request.bytes();
+                pipeline
+                    .send(bytes, async move {
+                        request.run(session, names_conflicts).await.map_err(Failure::of(table))
+                    })
+                    .await?;
+            }
+            match piece.then {
+                Then::More => {}
+                Then::Notice(told) => return Ok(Some(told)),
+                Then::End => return Ok(None),
+            }
+        }
+    }
+}
+
+impl ForTable {
+    async fn requests(
+        &mut self,
+        session: &Session,
+        piece: &Piece,
+        encoding: Option<&str>,
+        method: Method,
+    ) -> Result<Vec<Request>, SyncError> {
+        let mut requests = Vec::new();
+        if piece.changes_mirror() {
+            let statements = match &mut self.mirror {
+                Some(statements) => statements,
+                none => none.insert(
+                    Statements::prepare(session, &self.definition, encoding, method).await?,
+                ),
+            };
+            requests = Request::for_mirror(piece, statements)?;
+        }
+        if let Some(history) =
+            self.definition.history.as_ref().filter(|_| !piece.journal.rows.is_empty())
+        {
+            let statements = match &mut self.history {
+                Some(statements) => statements,
+                none => none.insert(
+                    HistoryStatements::prepare(session, &self.definition, history, encoding)
+                        .await?,
+                ),
+            };
+            requests.extend(Request::for_history(&piece.journal, statements)?);
+        }
+        Ok(requests)
+    }
+}

@@ -1,0 +1,53 @@
+//! What a load adds to a history table.
+
+use std::pin::pin;
+
+use futures_util::SinkExt;
+
+use super::History;
+use crate::pg::{Lsn, Session, quote_ident};
+use crate::sync::error::SyncError;
+use crate::sync::schema::Shape;
+
+/// Adds the snapshot's rows as inserts. After a gap, a truncate with `_seq` 0 goes before them, so
+/// that replaying the history still gives the table, and the gap shows.
+pub async fn record_load(
+    source: &Session,
+    target: &Session,
+    shape: &Shape,
+    history: &History,
+    position: Lsn,
+) -> Result<(), SyncError> {
+    // Below the first commit that the snapshot lacks, and above all that it has.
+    let (table, position) = (history.name.sql(), Lsn(position.0 - 1));
+    let follows_gap = history.is_begun
+        || target.query_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await?.is_some();
+    let now: String = source.query_one("SELECT now()::text", &[]).await?.get(0);
+    let stamp = super::STAMP.map(|(name, _)| name).join(", ");
+    if follows_gap {
+        let forget =
+            if history.condensed { format!("DELETE FROM {table};") } else { String::new() };
+        target
+            .batch_execute(&format!(
+                "{forget} INSERT INTO {table} ({stamp}) VALUES ('T', '{position}', 0, '{now}')"
+            ))
+            .await?;
+    }
+    if follows_gap || history.complete {
+        let columns = shape
+            .columns
+            .iter()
+            .map(|column| quote_ident(&column.name))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let rows = format!(
+            "COPY (SELECT 'I', '{position}', row_number() OVER (), '{now}', {columns} FROM ONLY {}) TO STDOUT",
+            shape.name.sql()
+        );
+        let mut sink =
+            pin!(target.copy_in(&format!("COPY {table} ({stamp}, {columns}) FROM STDIN")).await?);
+        sink.send_all(&mut pin!(source.copy_out(&rows).await?)).await?;
+        sink.finish().await?;
+    }
+    Ok(())
+}

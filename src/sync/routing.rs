@@ -1,0 +1,117 @@
+//! Sends each share of a captured transaction to its table's queue.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::apply::backlog::{Arrival, Track};
+use super::capture::{Provenance, Transaction};
+use super::cycles::Cut;
+use super::schema::ARRIVALS;
+use super::spool::{Heading, OpenPart, Part};
+use super::state::State;
+use crate::control::{ApplyOrder, Timing};
+use crate::freshness::{Hold, TableId};
+use crate::pg::Lsn;
+
+/// Shares of one transaction that become visible together.
+struct Group {
+    set: Arc<str>,
+    /// Whether this is a table that is on its own.
+    is_alone: bool,
+    shares: Vec<(TableId, OpenPart)>,
+}
+
+impl State {
+    /// Queues transactions, which are all that commit below `captured`.
+    pub fn queue(
+        &mut self,
+        transactions: Vec<Transaction>,
+        captured: Lsn,
+        lag: Duration,
+    ) -> io::Result<()> {
+        if self.interruption.is_some() {
+            return Ok(());
+        }
+        let now = Instant::now();
+        let (since, mut holds) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
+        for transaction in transactions {
+            self.queue_one(transaction, since, &mut holds)?;
+        }
+        if !holds.is_empty() {
+            self.gate.set_holds(holds);
+            self.batch_ready.notify_one();
+        }
+        self.captured = captured;
+        self.gate.set_captured(captured, lag);
+        self.changed.notify_waiters();
+        Ok(())
+    }
+
+    fn queue_one(
+        &mut self,
+        transaction: Transaction,
+        since: Instant,
+        holds: &mut Vec<(TableId, Option<Hold>)>,
+    ) -> io::Result<()> {
+        let Transaction { commit, aborted, provenance, mut shares, .. } = transaction;
+        if let Some(notices) = shares.remove(&ARRIVALS) {
+            let mut part = Part::new(self.backlog.spool());
+            part.append(
+                Heading { position: commit.start, ..Heading::default() },
+                &aborted,
+                notices,
+            );
+            self.arrivals.hear(part.entries(Lsn::ZERO), &self.registry)?;
+        }
+        for Group { set: name, is_alone, mut shares } in self.group(shares, commit.start) {
+            let set = &self.registry.sets[&name];
+            let only_notices = provenance == Provenance::Echo
+                || provenance == Provenance::Replicated && set.local_only;
+            shares.retain(|(_, share)| !only_notices || share.has_notices);
+            if shares.is_empty() {
+                continue;
+            }
+            let mut tracks: Vec<Track> = shares.iter().map(|(id, _)| Track::Table(*id)).collect();
+            if !is_alone {
+                tracks.extend(
+                    (set.apply_order == ApplyOrder::Commit).then(|| Track::Set(Arc::clone(&name))),
+                );
+                for (id, _) in &shares {
+                    let linked = self.links.get(id).into_iter().flatten();
+                    tracks.extend(linked.map(|other| Track::Link(*id.min(other), *id.max(other))));
+                }
+            }
+            let next = || self.cycles.get(&name).and_then(|cycle| cycle.next);
+            let cut =
+                (set.timing != Timing::Continuous).then(|| next().unwrap_or(Cut::At(set.released)));
+            let arrival = Arrival { commit: &commit, aborted: &aborted, since, only_notices, cut };
+            self.backlog.push(arrival, shares, &tracks, |id, hold| holds.push((id, Some(hold))));
+        }
+        Ok(())
+    }
+
+    /// Leaves out the shares of tables that do not need the commit at `position`.
+    fn group(
+        &self,
+        shares: impl IntoIterator<Item = (u32, OpenPart)>,
+        position: Lsn,
+    ) -> Vec<Group> {
+        let mut groups: Vec<Group> = Vec::new();
+        for (oid, share) in shares {
+            let Some((id, table)) = self.registry.by_source(oid) else { continue };
+            if !table.is_streamed() || table.record.cursor.position > position {
+                continue;
+            }
+            let (set, is_alone) = (&table.record.set, table.is_alone());
+            match groups.iter_mut().find(|group| !is_alone && !group.is_alone && group.set == *set)
+            {
+                Some(group) => group.shares.push((id, share)),
+                None => {
+                    groups.push(Group { set: Arc::clone(set), is_alone, shares: vec![(id, share)] })
+                }
+            }
+        }
+        groups
+    }
+}

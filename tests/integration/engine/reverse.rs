@@ -1,0 +1,109 @@
+//! Replication in both directions, for failover and failback.
+
+use super::rig::{Rig, until_value};
+use crate::support::{Cluster, Freshgate, Pair, Sql};
+
+const ORDERS: &str =
+    "CREATE TABLE orders (id serial PRIMARY KEY, line int GENERATED ALWAYS AS IDENTITY, item text);
+    INSERT INTO orders (item) VALUES ('first'), ('second')";
+
+/// Both servers can be a source.
+async fn pair() -> Pair {
+    let server = || Cluster::builder().setting("wal_level", "logical");
+    Pair::start_with(server(), server()).await
+}
+
+async fn both_ways(forward_origin: &str) -> (Rig, Freshgate) {
+    let rig = Rig::on(pair().await, ORDERS, |freshgate| freshgate.tables("orders")).await;
+    rig.freshgate.wait_until_active().await;
+    rig.console
+        .run(&format!("ALTER REPLICATION SET default SET (origin = '{forward_origin}')"))
+        .await;
+    let reverse = Freshgate::builder(&rig.pair.target.url(), &rig.pair.source.url()).start().await;
+    let set_up = "CREATE REPLICATION SET back WITH (origin = 'none'); ADD TABLE orders TO back WITH (copy_data = false)";
+    reverse.console().await.run(set_up).await;
+    (rig, reverse)
+}
+
+/// A waiting read through each gives the same rows, and no more work is left for either.
+async fn assert_both_have(rig: &Rig, reverse: &Freshgate, expected: &str) {
+    let query = "SELECT string_agg(concat_ws(':', id, line, item), ' ' ORDER BY id) FROM orders";
+    for _there_and_back in 0..2 {
+        assert_eq!(rig.reader.value(query).await, expected);
+        assert_eq!(reverse.waiting_client(30).await.value(query).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_whole_failover_and_failback_loses_and_echoes_nothing() {
+    let (mut rig, reverse) = both_ways("any").await;
+    rig.source
+        .run("INSERT INTO orders (item) VALUES ('third'); DELETE FROM orders WHERE id = 1")
+        .await;
+    assert_both_have(&rig, &reverse, "2:2:second 3:3:third").await;
+
+    rig.console.run("SYNC SEQUENCES").await;
+    rig.pair.source.stop().await;
+    rig.target.run("INSERT INTO orders (item) VALUES ('during the outage'); UPDATE orders SET item = 'changed' WHERE id = 2").await;
+    rig.pair.source.start_again().await;
+    rig.reconnect().await;
+    assert_both_have(&rig, &reverse, "2:2:changed 3:3:third 4:4:during the outage").await;
+
+    reverse.console().await.run("SYNC SEQUENCES").await;
+    rig.source
+        .run("INSERT INTO orders (item) VALUES ('back home'); ALTER TABLE orders ADD note text")
+        .await;
+    assert_both_have(&rig, &reverse, "2:2:changed 3:3:third 4:4:during the outage 5:5:back home")
+        .await;
+    assert_eq!(rig.freshgate.metric("freshgate_applied_rows_total").await, 3.0);
+    assert_eq!(reverse.metric("freshgate_applied_rows_total").await, 2.0);
+
+    // A sequence that is ahead stays there.
+    rig.target.run("SELECT setval('orders_id_seq', 100)").await;
+    rig.console.run("SYNC SEQUENCES").await;
+    assert_eq!(rig.target.value("SELECT nextval('orders_id_seq')").await, "101");
+}
+
+#[tokio::test]
+async fn a_conflict_is_an_error_that_names_the_key() {
+    let (rig, reverse) = both_ways("none").await;
+    let back = reverse.console().await;
+    for (here, there, key) in [
+        (
+            "UPDATE orders SET item = 'here' WHERE id = 2",
+            "UPDATE orders SET item = 'there' WHERE id = 2",
+            "(id)=(2)",
+        ),
+        (
+            "INSERT INTO orders (id, item) VALUES (7654321, 'here')",
+            "INSERT INTO orders VALUES (7654321, 0, 'there')",
+            "(id)=(7654321)",
+        ),
+    ] {
+        rig.console.run("STOP SYNC").await;
+        back.run("STOP SYNC").await;
+        rig.source.run(here).await;
+        rig.target.run(there).await;
+        rig.console.run("START SYNC").await;
+        let cause = rig.error_of("public.orders").await;
+        assert!(cause.starts_with("conflict") && cause.contains(key), "{cause}");
+        assert_eq!(rig.target.value("SELECT count(*) FROM orders WHERE item = 'there'").await, "1");
+        rig.console.run("RELOAD TABLE orders").await;
+        rig.assert_same("orders").await;
+    }
+    assert!(!rig.freshgate.log().contains("7654321"));
+}
+
+#[tokio::test]
+async fn origin_none_leaves_out_replicated_changes_but_not_those_with_a_forged_mark() {
+    let rig =
+        Rig::empty(&format!("{ORDERS}; CREATE TABLE any_origin (LIKE orders INCLUDING ALL)")).await;
+    rig.console.run("CREATE REPLICATION SET s WITH (origin = 'none'); ADD TABLE orders TO s; ADD TABLE any_origin").await;
+    rig.freshgate.wait_until_active().await;
+    rig.source.run("SELECT pg_logical_emit_message(true, 'freshgate_writer', 'guess 1/1'); DELETE FROM orders WHERE id = 1").await;
+    rig.source.run("SELECT pg_replication_origin_create('elsewhere')").await;
+    rig.source.run("SELECT pg_replication_origin_session_setup('elsewhere')").await;
+    rig.source.run("INSERT INTO orders (item) VALUES ('replicated'); INSERT INTO any_origin (item) VALUES ('replicated')").await;
+    rig.assert_same("any_origin").await;
+    until_value(&rig.reader, "SELECT string_agg(item, ' ') FROM orders", "second").await;
+}
