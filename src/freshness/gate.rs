@@ -20,6 +20,8 @@ pub struct Gate {
     /// By the name without its schema.
     by_name: DashMap<String, Vec<(TableName, TableId)>>,
     by_oid: DashMap<u32, TableId>,
+    /// The tables that are about to be added.
+    arriving: Mutex<Vec<TableName>>,
     generation: AtomicU64,
     board: Mutex<Board>,
     probe_wanted: Notify,
@@ -48,6 +50,7 @@ impl Gate {
         Arc::new(Self {
             by_name: DashMap::new(),
             by_oid: DashMap::new(),
+            arriving: Mutex::default(),
             generation: AtomicU64::new(0),
             board: Mutex::new(Board::new()),
             probe_wanted: Notify::new(),
@@ -69,6 +72,13 @@ impl Gate {
     /// The synchronized tables that have this name on the target, in any schema.
     pub fn tables_named(&self, name: &str) -> Vec<(TableName, TableId)> {
         self.by_name.get(name).map(|namesakes| namesakes.clone()).unwrap_or_default()
+    }
+
+    /// Whether a table of this name is about to be added: in `schema`, or without one, in any.
+    pub fn is_arriving(&self, schema: Option<&str>, name: &str) -> bool {
+        let fits =
+            |table: &TableName| table.name == name && schema.is_none_or(|s| table.schema == s);
+        self.arriving.lock().iter().any(fits)
     }
 
     /// Moves whenever [`Self::table_at`] or the target's catalog may have changed by the engine's
@@ -179,9 +189,15 @@ impl Gate {
         });
     }
 
-    /// Says that tables may be added by themselves. With `pending`, one was made by that commit.
-    pub fn expect_tables(&self, pending: Option<Lsn>) {
+    /// Says that tables may be added by themselves. With `pending`, the oldest of `names` was
+    /// made by that commit.
+    pub fn expect_tables(&self, pending: Option<Lsn>, names: Vec<TableName>) {
         self.with_board(|board| {
+            let mut arriving = self.arriving.lock();
+            if *arriving != names {
+                *arriving = names;
+                self.catalog_changed();
+            }
             board.expects_tables = true;
             board.set_arrival(pending);
         });

@@ -16,6 +16,10 @@ const MAX_MEANINGS: usize = 32;
 
 impl Walk<'_> {
     pub(super) fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
+        // It may hide the table that has the name now, from a schema that is not on the path yet.
+        if self.context.gate.is_arriving(name.schema.as_deref(), &name.name) {
+            return Err(Stop::Unknowable(Reason::UnresolvedName));
+        }
         let found = match (name.schema.as_ref(), self.context.path) {
             (Some(schema), _) if schema != "pg_temp" => {
                 self.search(std::slice::from_ref(schema), &name.name, access)?

@@ -1,7 +1,7 @@
 //! Adds new source tables that match `--tables`.
 //!
 //! From the notice of such a table until it is recorded, reads that wait for all tables are held,
-//! and a read of a name that the target lacks is one of those. So it waits for the new table too.
+//! and a read of its name is one of those. So it waits for the new table too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::{Admission, Roots, TableOptions};
 use crate::control::DEFAULT_SET;
 use crate::freshness::Gate;
-use crate::pg::{Lsn, Session, TablePattern};
+use crate::pg::{Lsn, Session, TableName, TablePattern};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Registry;
 use crate::sync::schema::{Change, Notice, Shape};
@@ -34,8 +34,8 @@ const LOOKS: &str = "SELECT oid, concat(oid::regclass, relpersistence,
 pub struct Arrivals {
     gate: Arc<Gate>,
     wanted: Vec<TablePattern>,
-    /// By OID: where each was first announced, and the number of its latest announcement.
-    pending: BTreeMap<u32, (Lsn, u64)>,
+    /// By OID: where each was first announced, and the number and name in its latest announcement.
+    pending: BTreeMap<u32, (Lsn, u64, TableName)>,
     announcements: u64,
     announced: Arc<Notify>,
     /// The tables that match and are not synchronized, as they looked when last considered.
@@ -62,7 +62,7 @@ impl Arrivals {
 
     /// The commit of the oldest announcement that is not dealt with.
     pub fn oldest(&self) -> Option<Lsn> {
-        self.pending.values().map(|(position, _)| *position).min()
+        self.pending.values().map(|(position, ..)| *position).min()
     }
 
     /// Takes in the event triggers' notices of tables that are not published.
@@ -72,24 +72,26 @@ impl Arrivals {
                 && self.wanted.iter().any(|pattern| pattern.matches(&name))
                 && registry.by_source(oid).is_none()
             {
-                self.announce(oid, told.commit);
+                self.announce(oid, name, told.commit);
             }
         }
         self.publish();
         Ok(())
     }
 
-    fn announce(&mut self, oid: u32, position: Lsn) {
+    fn announce(&mut self, oid: u32, name: TableName, position: Lsn) {
         if !self.removed.contains(&oid) {
             self.announcements += 1;
-            self.pending.entry(oid).or_insert((position, 0)).1 = self.announcements;
+            let first = self.pending.get(&oid).map_or(position, |(first, ..)| *first);
+            self.pending.insert(oid, (first, self.announcements, name));
             self.announced.notify_one();
         }
     }
 
     fn publish(&self) {
         if !self.wanted.is_empty() {
-            self.gate.expect_tables(self.oldest());
+            let names = self.pending.values().map(|(.., name)| name.clone());
+            self.gate.expect_tables(self.oldest(), names.collect());
         }
     }
 }
@@ -105,9 +107,11 @@ pub async fn look(shared: &Shared, source: &Session, announce: bool) -> Result<(
     let now: BTreeMap<u32, String> =
         source.query(LOOKS, &[&oids]).await?.iter().map(|row| (row.get(0), row.get(1))).collect();
     let State { arrivals, captured, .. } = &mut *shared.state();
-    for (oid, looks) in &now {
-        if announce && arrivals.outsiders.get(oid) != Some(looks) {
-            arrivals.announce(*oid, *captured);
+    for (oid, name) in tables {
+        if announce
+            && now.get(&oid).is_some_and(|looks| arrivals.outsiders.get(&oid) != Some(looks))
+        {
+            arrivals.announce(oid, name, *captured);
         }
     }
     arrivals.outsiders = now;

@@ -2,7 +2,7 @@
 
 use super::raw::*;
 use super::{COUNT, Shop};
-use crate::support::Sql;
+use crate::support::{Pair, Sql};
 
 #[tokio::test]
 async fn a_statement_is_resolved_again_after_a_later_one_has_waited() {
@@ -92,4 +92,19 @@ async fn a_snapshot_holds_up_no_rewrite_once_its_transaction_has_ended() {
     shop.source.run("ALTER TABLE t ALTER id TYPE bigint").await;
     let reader = shop.freshgate.waiting_client(5).await;
     assert_eq!(reader.value("SELECT pg_typeof(id)::text FROM t").await, "bigint");
+}
+
+#[tokio::test]
+async fn a_table_that_is_new_on_the_source_hides_its_namesake() {
+    let pair = Pair::start().await;
+    let source = pair.source.connect().await;
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = pair.freshgate().tables("public.*,tenant.*").start().await;
+    freshgate.wait_until_active().await;
+    let client = freshgate.waiting_client(30).await;
+    client.run("SET search_path = tenant, public").await;
+    assert_eq!(client.value(COUNT).await, "0");
+    let create = "CREATE SCHEMA tenant CREATE TABLE t (id int PRIMARY KEY)";
+    source.run(&format!("{create}; INSERT INTO tenant.t VALUES (1)")).await;
+    assert_eq!(client.value(COUNT).await, "1");
 }
