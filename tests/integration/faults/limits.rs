@@ -73,7 +73,8 @@ async fn a_disk_that_stays_full_holds_only_so_much_wal() {
     rig.until_interrupted("cannot write the spool").await;
     rig.assert_times_out("a").await;
 
-    rig.source.run(OTHER_WAL).await;
+    // Capture may have paused anywhere in that transaction, so this alone has to pass the limit.
+    rig.source.run(&[OTHER_WAL; 2].join("; ")).await;
     assert_mentions(&rig.error_of("public.a").await, "max_retained_wal_megabytes = 5");
     rig.until_wal_is_released().await;
     rig.console.run("RELOAD TABLE public.*").await;
