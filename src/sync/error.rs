@@ -96,6 +96,18 @@ impl SyncError {
         if let Self::Query(error) = self { error.code() } else { None }
     }
 
+    /// Whether a server has rejected a statement for a reason that does not pass by itself.
+    pub fn is_rejection(&self) -> bool {
+        self.code().is_some() && matches!(self.remedy(), Remedy::GiveUp | Remedy::RetryCarefully)
+    }
+
+    /// Whether a partition has refused a row. Unlike a CHECK, its bounds have no name.
+    pub fn is_out_of_bounds(&self) -> bool {
+        let Self::Query(error) = self else { return false };
+        let db = error.as_db_error();
+        db.is_some_and(|db| *db.code() == SqlState::CHECK_VIOLATION && db.constraint().is_none())
+    }
+
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::Query(error) | Self::Control(ControlError::Query(error)) => {

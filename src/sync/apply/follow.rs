@@ -48,9 +48,8 @@ impl Follower<'_> {
             Change::Altered { membership, .. } if membership != old.membership => {
                 return Err(lost(UNPUBLISHED));
             }
-            Change::Altered { mut shape, fill, .. } => {
-                shape.keep_types(&old.shape, |_| true);
-                (*shape, fill)
+            Change::Altered { shape, fill, indexed, .. } => {
+                (old.shape.altered(*shape, indexed), fill)
             }
             Change::Surroundings { shape, types, moved } => {
                 (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
@@ -76,9 +75,12 @@ impl Follower<'_> {
                 ));
             }
         };
+        let was_cast = std::mem::take(&mut table.is_being_cast);
+        if shape == old.shape {
+            return Ok(());
+        }
         self.check_family(table.writer.table, &old.shape, &shape)?;
         let new = Arc::new(self.redefine(&old, shape)?);
-        let was_cast = std::mem::take(&mut table.is_being_cast);
         // A rewrite stores the default of a column that the same statement adds, and forgets it.
         if was_cast
             && new.shape.columns.last().map(|c| c.number)
@@ -86,7 +88,10 @@ impl Follower<'_> {
         {
             return Err(rewritten());
         }
-        self.reshape(table, &old, &new, &fill, was_cast).await?;
+        // A relative that is at another position may be in the way. If not, the load fails alike.
+        self.reshape(table, &old, &new, &fill, was_cast).await.map_err(|error| {
+            if error.is_rejection() { SyncError::NeedsLoad(error.to_string()) } else { error }
+        })?;
         let id = table.writer.table;
         control::save_table(self.session, id, TableState::Active, table.target_oid, &new).await?;
         history::record(self.session, id, &new, self.position, Some(&at)).await?;
@@ -119,12 +124,7 @@ impl Follower<'_> {
             || old.shape.extensions != new.shape.extensions
             || old.shape.collations != new.shape.collations
         {
-            if !target::provide_types(ddl, old, new).await? {
-                return Err(SyncError::NeedsLoad(
-                    "a member of one of its types was renamed to a name that the target's type has"
-                        .into(),
-                ));
-            }
+            target::follow_types(ddl, old, new).await?;
         }
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
         let mut reshaped = target::reshape(ddl, table.target_oid, (old, new), fill).await?;
@@ -134,6 +134,11 @@ impl Follower<'_> {
             || was_cast && !reshaped.casts_are_portable
         {
             return Err(rewritten());
+        }
+        if reshaped.needs_rows {
+            let cause =
+                "its columns on the target are not those that the source had before a change";
+            return Err(SyncError::NeedsLoad(cause.into()));
         }
         if !reshaped.converting.is_empty() {
             self.convert(ddl, table.writer.table, &reshaped).await?;
@@ -240,6 +245,21 @@ impl Follower<'_> {
                 "a table was attached to it on the source, whose rows have to be copied".into(),
             )
         }
+    }
+}
+
+/// For a row that is outside the bounds of its partition: the source has detached that, and the
+/// target does so when the parent is loaded.
+pub fn out_of_bounds(shared: &Shared, table: Option<TableId>, error: &SyncError) -> SyncError {
+    let tables = &shared.state().registry.tables;
+    let oid = table.and_then(|id| Some(tables.get(&id)?.record.definition.shape.oid));
+    let mut loading = tables.values().filter(|other| other.record.state == TableState::Loading);
+    if loading
+        .any(|other| other.record.definition.shape.children.iter().any(|c| Some(c.oid) == oid))
+    {
+        SyncError::Later("it has yet to be detached on the target".into())
+    } else {
+        SyncError::NeedsLoad(error.to_string())
     }
 }
 

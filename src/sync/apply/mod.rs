@@ -164,6 +164,7 @@ impl Job {
             Some(&SqlState::INVALID_TEXT_REPRESENTATION) if has_enum => {
                 SyncError::NeedsLoad(error.to_string())
             }
+            _ if error.is_out_of_bounds() => follow::out_of_bounds(&self.shared, table, &error),
             _ => error,
         };
         let blamed: Vec<_> = blamed.map(|a| (a.writer.table, a.cursor.epoch)).collect();

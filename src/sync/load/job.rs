@@ -11,13 +11,14 @@ use super::snapshot::Snapshot;
 use super::survey::{Step, survey};
 use super::{Family, Member};
 use crate::control::{self, Advance, Cursor};
-use crate::freshness::TableState;
+use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
 use crate::sync::apply::watchdog::Work;
 use crate::sync::error::{Failure, SyncError};
-use crate::sync::schema::target::{self, Reshaped};
-use crate::sync::schema::{Ddl, Definition};
+use crate::sync::schema::target;
+use crate::sync::schema::{Ddl, Shape};
 use crate::sync::shared::{Claim, Shared};
+use crate::sync::state::State;
 use crate::sync::{ccd, history};
 
 /// How often the locks for constraints are asked for, once the table is loaded and usable.
@@ -45,14 +46,14 @@ pub async fn run(
     let loaded = load(&family, &snapshot, &writer, pid).await;
     drop((snapshot, permit));
     match loaded {
-        Ok(leftovers) => {
+        Ok(()) => {
             if family.members[0].state == TableState::Loading {
                 tracing::info!(tables = ?shared.names(family.ids()), "loaded");
             }
             // These only add constraints that the source enforces anyway.
             let closed = family
                 .stop
-                .run_until_cancelled(close(shared.ddl(&writer, Some(CLOSING_ATTEMPTS)), leftovers))
+                .run_until_cancelled(close(&family, shared.ddl(&writer, Some(CLOSING_ATTEMPTS))))
                 .await;
             if let Some(Err(error)) = closed {
                 tracing::warn!(tables = ?shared.names(family.ids()), cause = ?error.to_string(), "left constraints off the target");
@@ -66,15 +67,12 @@ pub async fn run(
     }
 }
 
-/// What is left to do for a table that needs a lock which readers would wait behind.
-type Leftover = (Arc<Definition>, Reshaped);
-
 async fn load(
     family: &Family,
     snapshot: &Snapshot,
     writer: &Session,
     pid: i32,
-) -> Result<Vec<Leftover>, Failure> {
+) -> Result<(), Failure> {
     let shared = &*family.shared;
     let (source, advance) = (snapshot.open(shared).await?, Advance::prepare(writer).await?);
     let job = Job { family, shared, snapshot, source, ddl: shared.ddl(writer, None), advance };
@@ -104,7 +102,7 @@ async fn load(
         state.loaded(*id, Cursor { position: snapshot.position, ..*cursor });
     }
     state.publish(family.ids());
-    Ok(steps.into_iter().map(|step| (step.definition, step.reshaped)).collect())
+    Ok(())
 }
 
 impl Job<'_> {
@@ -123,6 +121,11 @@ impl Job<'_> {
     /// Makes the changes of structure that take only a moment, in a transaction of their own.
     async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
         self.ddl.session.batch_execute("BEGIN").await?;
+        // Children that have left must not get their former parent's changes.
+        for step in steps.iter_mut() {
+            step.reshaped.oid = step.member.target_oid;
+            self.sort_children(step).await.map_err(Failure::of(step.member.id))?;
+        }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
             let (old, new) = (&*step.member.definition, &*step.definition);
@@ -145,10 +148,15 @@ impl Job<'_> {
                 }
                 Ok(reshaped)
             };
-            step.reshaped = reshape.await.map_err(Failure::of(step.member.id))?;
+            let reshaped = reshape.await.map_err(|error| self.family_failure(error));
+            step.reshaped = reshaped.map_err(Failure::of(step.member.id))?;
             concerns_family |= step.reshaped.touches_family || step.reshaped.needs_parent;
         }
-        let active = self.active_relatives();
+        let (mut active, left) = (self.active_relatives(), self.left(steps));
+        active.retain(|(id, _)| !left.contains(id));
+        if active.is_empty() && steps.iter().any(|step| self.awaits_parent(step)) {
+            return Err(SyncError::Later("its parent has to be loaded first".into()).into());
+        }
         if concerns_family && !active.is_empty() {
             self.ddl.session.batch_execute("ROLLBACK").await?;
             self.shared
@@ -163,6 +171,29 @@ impl Job<'_> {
             .into());
         }
         Ok(())
+    }
+
+    /// The children that the source has detached, with their descendants.
+    fn left(&self, steps: &[Step<'_>]) -> Vec<TableId> {
+        let registry = &self.shared.state().registry;
+        let stays = |oid: &u32| {
+            steps.iter().any(|step| step.definition.shape.children.iter().any(|c| c.oid == *oid))
+        };
+        let before = steps.iter().flat_map(|step| &step.member.definition.shape.children);
+        let left = before.map(|child| child.oid).filter(|oid| !stays(oid));
+        registry.with_descendants(left.filter_map(|oid| Some(registry.by_source(oid)?.0)))
+    }
+
+    /// Whether its columns depend on a former or present parent that another job loads.
+    fn awaits_parent(&self, step: &Step<'_>) -> bool {
+        let is_parent =
+            |shape: &Shape| shape.children.iter().any(|c| c.oid == step.member.source_oid);
+        step.reshaped.needs_parent
+            && self.shared.state().registry.tables.iter().any(|(id, table)| {
+                table.record.state == TableState::Loading
+                    && is_parent(&table.record.definition.shape)
+                    && self.family.ids().all(|member| member != *id)
+            })
     }
 
     fn active_relatives(&self) -> Vec<Claim> {
@@ -251,12 +282,15 @@ impl Job<'_> {
     /// Indexes and attaches the tables. Children go first, so that a parent's index finds theirs.
     async fn finish(&self, steps: &[Step<'_>], attachments: &[Vec<String>]) -> Result<(), Failure> {
         for step in steps.iter().rev() {
-            self.index(step).await.map_err(Failure::of(step.member.id))?;
+            self.index(step)
+                .await
+                .map_err(|error| self.family_failure(error))
+                .map_err(Failure::of(step.member.id))?;
         }
         for (step, statements) in steps.iter().zip(attachments).rev() {
             let attached = self.ddl.run_all(statements).await;
             attached
-                .map_err(|error| self.attach_failure(error.into()))
+                .map_err(|error| self.family_failure(error.into()))
                 .map_err(Failure::of(step.member.id))?;
         }
         Ok(())
@@ -276,12 +310,12 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Active siblings are at other positions, so their rows or columns may clash for a while.
-    fn attach_failure(&self, error: SyncError) -> SyncError {
+    /// Active relatives are at other positions, so their rows or columns may clash for a while.
+    fn family_failure(&self, error: SyncError) -> SyncError {
         let id = self.family.members[0].id;
         let attempts =
             self.shared.state().registry.tables.get(&id).map_or(0, |table| table.load.attempts);
-        if attempts < 8 && !self.active_relatives().is_empty() {
+        if error.is_rejection() && attempts < 8 && !self.active_relatives().is_empty() {
             SyncError::Later(error.to_string())
         } else {
             error
@@ -348,12 +382,30 @@ impl Job<'_> {
     }
 }
 
-async fn close(ddl: Ddl<'_>, leftovers: Vec<Leftover>) -> Result<(), SyncError> {
-    for (definition, reshaped) in leftovers {
-        ddl.session.batch_execute("BEGIN").await?;
-        ddl.run_all(&reshaped.closing).await?;
-        target::provide_indexes(ddl, reshaped.oid, &definition, false).await?;
-        ddl.session.batch_execute("COMMIT").await?;
+/// Adds the constraints whose locks readers would have waited behind. The tables are Active by now,
+/// so each attempt counts only if no DDL of the source has come between.
+async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
+    for id in family.ids() {
+        let is_quiet = |state: &State| {
+            !state.registry.may_apply(id) || !state.backlog.has_ddl_below(id, Lsn::MAX)
+        };
+        let settled = |state: &State| {
+            let table = state.registry.tables.get(&id);
+            let table = table.filter(|_| is_quiet(state))?;
+            Some((table.record.target_oid, table.definition()))
+        };
+        loop {
+            family.shared.until(is_quiet).await;
+            let Some((oid, definition)) = settled(&family.shared.state()) else { break };
+            ddl.session.batch_execute("BEGIN").await?;
+            let closed = target::constrain(ddl, oid, &definition).await;
+            if settled(&family.shared.state()).is_some_and(|(_, now)| now == definition) {
+                closed?;
+                ddl.session.batch_execute("COMMIT").await?;
+                break;
+            }
+            ddl.session.batch_execute("ROLLBACK").await?;
+        }
     }
     Ok(())
 }

@@ -23,6 +23,9 @@ pub struct ColumnChanges {
     pub closing: Vec<String>,
     /// Whether a parent's columns have to change first.
     pub needs_parent: bool,
+    /// Whether the target had a column that is new, or lacks one that is not, or has it with
+    /// another type. Only a load gives it the source's values then.
+    pub needs_rows: bool,
 }
 
 impl Column {
@@ -118,13 +121,18 @@ pub fn changes(
     let mut changes = ColumnChanges::default();
     let mut present = actual.columns.clone();
     let mut renames = Vec::new();
-    for column in &old.columns {
-        let Some(at) =
-            present.iter().position(|found| found.name == column.name && !found.inherited)
-        else {
+    // Generated columns go before those that they are computed from.
+    for column in old.columns.iter().filter(|c| c.generated.is_some()).chain(old.carried()) {
+        let Some(at) = present.iter().position(|found| found.name == column.name) else { continue };
+        if present[at].inherited {
+            // The target may still have it attached to a parent that it has left.
+            let stays = new.successor(old, column).is_some_and(|later| later.name == column.name);
+            changes.needs_parent |= !stays && new.parents.is_empty();
             continue;
-        };
-        match new.successor(old, column) {
+        }
+        // No column becomes generated, except in a table that was made anew.
+        let can_become = |later: &&Column| later.generated.is_none() || column.generated.is_some();
+        match new.successor(old, column).filter(can_become) {
             None => {
                 changes.quick.push(format!("DROP COLUMN {}", quote_ident(&present.remove(at).name)))
             }
@@ -150,6 +158,8 @@ pub fn changes(
         let name = quote_ident(&wanted.name);
         let found = present.iter().find(|found| found.name == wanted.name);
         let before = old.columns.iter().find(|column| new.successor(old, column) == Some(wanted));
+        changes.needs_rows |=
+            found.map_or(before.is_some(), |found| found.local && before.is_none());
         match found {
             None if is_partition && wanted.inherited => changes.needs_parent = true,
             None => changes.add(wanted, fill(wanted)),
@@ -195,7 +205,8 @@ impl ColumnChanges {
         let name = quote_ident(&wanted.name);
         let unchanged = before.is_none_or(|before| before.has_type_of(wanted));
         let type_fits = found.full_type() == wanted.full_type() || unchanged && found.holds(wanted);
-        let recomputed = before.is_some_and(|before| before.generated != wanted.generated);
+        let recomputed = before.is_some_and(|before| before.formula != wanted.formula);
+        self.needs_rows |= unchanged && !type_fits;
         self.has_doubtful_cast |=
             before.is_some_and(|before| !unchanged && !before.casts_portably_to(wanted));
         if found.inherited {
@@ -212,12 +223,7 @@ impl ColumnChanges {
         }
         match (&found.generated, &wanted.generated) {
             (Some(_), None) => self.quick.push(format!("ALTER COLUMN {name} DROP EXPRESSION")),
-            // A renamed column changes the spelling too, and PostgreSQL has carried that over.
-            (Some(_), Some(how))
-                if recomputed
-                    && !self.quick.iter().any(|a| a.starts_with("RENAME"))
-                    && found.generated != wanted.generated =>
-            {
+            (Some(was), Some(how)) if recomputed && was != how => {
                 self.rewrite(format!("ALTER COLUMN {name} SET EXPRESSION AS ({how})"), "");
             }
             _ => {}

@@ -26,6 +26,8 @@ pub enum Change {
         membership: Option<u32>,
         /// By column name, what existing rows read in a column that was added with a default.
         fill: BTreeMap<String, String>,
+        /// Whether an index was created. Others that were built at the same time may not show.
+        indexed: bool,
     },
     /// Its rows are being rewritten; `Altered` follows. `by_cast` says that casts alone do it.
     Rewriting {
@@ -75,25 +77,41 @@ impl Shape {
     pub fn in_surroundings(&self, told: Self, types: &[u32], moved: bool) -> Self {
         let mut shape = self.clone();
         if moved {
-            shape.name.schema = told.name.schema;
+            shape.name.schema.clone_from(&told.name.schema);
         }
-        for column in &mut shape.columns {
-            if let Some(same) = told
-                .columns
-                .iter()
-                .find(|other| other.number == column.number && other.has_type_of(column))
-            {
-                column.type_name.clone_from(&same.type_name);
-            }
-        }
+        shape.spell_types_as(&told);
         shape.types = told.types;
         shape.keep_types(self, |oid| !types.contains(&oid));
         shape
     }
 
+    /// This shape after a [`Change::Altered`]. The table's lock does not keep others from altering
+    /// its schema and types, or from indexing it too, so `told` may be out of date in those.
+    pub fn altered(&self, mut told: Self, indexed: bool) -> Self {
+        if told.namespace == self.namespace {
+            told.name.schema.clone_from(&self.name.schema);
+        }
+        told.keep_types(self, |_| true);
+        told.spell_types_as(self);
+        if indexed {
+            told.indexes.extend_from_slice(&self.indexes);
+            told.indexes.sort_by_key(|index| index.oid);
+            told.indexes.dedup_by_key(|index| index.oid);
+        }
+        told
+    }
+
+    fn spell_types_as(&mut self, other: &Self) {
+        for column in &mut self.columns {
+            if let Some(same) = other.columns.iter().find(|same| same.has_type_of(column)) {
+                column.type_name.clone_from(&same.type_name);
+            }
+        }
+    }
+
     /// Puts back `earlier`'s version of the types that are `untouched`. A notice may show a type as
     /// it was before another transaction, which committed first, altered it.
-    pub fn keep_types(&mut self, earlier: &Self, untouched: impl Fn(u32) -> bool) {
+    fn keep_types(&mut self, earlier: &Self, untouched: impl Fn(u32) -> bool) {
         for user_type in self.types.iter_mut().filter(|user_type| untouched(user_type.oid)) {
             if let Some(known) = earlier.types.iter().find(|known| known.oid == user_type.oid) {
                 user_type.clone_from(known);

@@ -13,6 +13,8 @@ pub const SHAPES: &str = include_str!("shape.sql");
 pub struct Shape {
     pub oid: u32,
     pub name: TableName,
+    /// The OID of its schema.
+    pub namespace: u32,
     pub kind: Kind,
     pub logged: bool,
     /// `relreplident`: default, nothing, full or index.
@@ -63,8 +65,12 @@ pub struct Column {
     pub collation: Option<String>,
     pub not_null: bool,
     pub inherited: bool,
+    /// Whether it stays when its parents drop theirs.
+    pub local: bool,
     /// The target computes such a column itself.
     pub generated: Option<String>,
+    /// The OID of that expression, which outlasts a change in its spelling.
+    pub formula: Option<u32>,
     #[serde(rename = "virtual")]
     pub is_virtual: bool,
 }
@@ -177,7 +183,8 @@ impl Shape {
         rewritten
             || (&self.name, &self.types, self.columns.len())
                 != (&earlier.name, &earlier.types, earlier.columns.len())
-            || pairs().any(|(a, b)| !a.is_like(b) || a.not_null != b.not_null)
+            || pairs()
+                .any(|(a, b)| !a.is_like(b) || (a.not_null, a.formula) != (b.not_null, b.formula))
             || children(self) != children(earlier)
     }
 

@@ -3,6 +3,7 @@
 SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
     'oid', c.oid::int8,
     'name', jsonb_build_object('schema', n.nspname, 'name', c.relname),
+    'namespace', n.oid::int8,
     'kind', c.relkind,
     'logged', c.relpersistence = 'p',
     'identity', c.relreplident,
@@ -27,8 +28,11 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
             'collation', nullif(nullif(a.attcollation, t.typcollation), 0)::regcollation::text,
             'not_null', a.attnotnull AND NOT EXISTS (
                 SELECT FROM pg_constraint
-                WHERE conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated),
+                WHERE conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum
+                  AND (NOT convalidated OR connoinherit AND c.relhassubclass)),
             'inherited', a.attinhcount > 0,
+            'local', a.attislocal,
+            'formula', (SELECT oid::int8 FROM pg_attrdef WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum),
             'virtual', a.attgenerated = 'v',
             'generated', CASE WHEN a.attgenerated <> '' THEN coalesce(
                 (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE $2 AND adrelid = c.oid AND adnum = a.attnum),

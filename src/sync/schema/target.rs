@@ -3,6 +3,7 @@
 
 use tokio_postgres::error::SqlState;
 
+use super::types::Rows;
 use super::{Column, Ddl, Definition, Kind, Shape, columns, indexes, types};
 use crate::pg::{TableName, describe_error};
 use crate::sync::ccd;
@@ -25,15 +26,26 @@ pub struct Reshaped {
     /// Whether the columns have changed, or still must, in a way that parents and children share.
     pub touches_family: bool,
     pub needs_parent: bool,
+    /// Whether a column is left without the source's values.
+    pub needs_rows: bool,
 }
 
-/// Provides the types that `new` needs. See [`types::provide`].
+/// Provides the types that `new` needs, for a load. See [`types::provide`].
 pub async fn provide_types(
     ddl: Ddl<'_>,
     old: &Definition,
     new: &Definition,
-) -> Result<bool, SyncError> {
-    types::provide(ddl, &old.target_shape(), &new.target_shape()).await.map_err(name_dependents)
+) -> Result<(), SyncError> {
+    types::provide(ddl, &old.target_shape(), &new.target_shape(), Rows::Replaced).await
+}
+
+/// The same for a table that keeps its rows.
+pub async fn follow_types(
+    ddl: Ddl<'_>,
+    old: &Definition,
+    new: &Definition,
+) -> Result<(), SyncError> {
+    types::provide(ddl, &old.target_shape(), &new.target_shape(), Rows::Kept).await
 }
 
 /// Creates the table, or takes over the one that has its name, and returns its OID and whether it is new.
@@ -158,12 +170,24 @@ async fn reshape_mirror(
         touches_family: !actual.children.is_empty()
             && (!changes.quick.is_empty() || !changes.rewriting.is_empty()),
         needs_parent: changes.needs_parent,
+        needs_rows: changes.needs_rows,
         rewriting: alter(&changes.rewriting),
         converting_history: Vec::new(),
         converting: alter(&changes.converting),
         casts_are_portable: !changes.has_doubtful_cast,
         closing: alter(&changes.closing),
     })
+}
+
+/// Gives a table that has the source's rows the constraints that it lacks.
+pub async fn constrain(ddl: Ddl<'_>, oid: u32, definition: &Definition) -> Result<(), SyncError> {
+    let actual = Shape::read(ddl.session, oid).await?;
+    let Some(actual) = actual.filter(|_| definition.has_mirror()) else { return Ok(()) };
+    let shape = definition.target_shape();
+    for action in columns::changes(&shape, &shape, &actual, |_| None).closing {
+        ddl.run(&format!("ALTER TABLE {} {action}", actual.name.sql())).await?;
+    }
+    provide_indexes(ddl, oid, definition, false).await
 }
 
 /// Builds the indexes that the table lacks. `quietly` leaves out what would lock readers out.

@@ -1,27 +1,96 @@
 //! Gives the target what a table's columns and indexes are made of: extensions, collations, types.
 
+use tokio_postgres::error::SqlState;
+
 use super::Ddl;
 use super::shape::{Member, Shape, UserType};
+use super::target::name_dependents;
 use crate::pg::{TableName, quote_ident, quote_literal};
+use crate::sync::error::SyncError;
 
 type Error = tokio_postgres::Error;
 
 /// Keeps two lanes or loads from creating the same object at once. "fg-types" in ASCII.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(x'66672d7479706573'::int8)";
-const MEMBER_NAMES: &str = "SELECT ARRAY(
-        SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid
-        UNION ALL SELECT attname FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
-        UNION ALL SELECT conname FROM pg_constraint WHERE contypid = t.oid)
-    FROM pg_type t WHERE t.oid = to_regtype($1)";
+/// The comment on a type that we made. No other is ever set aside.
+const MARK: &str = "Kept in step with the source by Freshgate";
+
+/// What becomes of the rows of the table that the types are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    Kept,
+    Replaced,
+}
+
+/// A type as the target has it.
+struct Present {
+    oid: u32,
+    kind: String,
+    /// A domain's or a range's base type.
+    base: Option<String>,
+    not_null: bool,
+    /// In their order.
+    members: Vec<String>,
+    /// The types of a composite's attributes.
+    attributes: Vec<String>,
+    is_ours: bool,
+    is_used: bool,
+}
+
+impl Present {
+    async fn read(ddl: Ddl<'_>, name: &TableName) -> Result<Option<Self>, Error> {
+        let row = ddl.session.query_opt(include_str!("type.sql"), &[&name.sql(), &MARK]).await?;
+        Ok(row.map(|row| Self {
+            oid: row.get("oid"),
+            kind: row.get("kind"),
+            base: row.get("base"),
+            not_null: row.get("not_null"),
+            members: row.get("members"),
+            attributes: row.get("attributes"),
+            is_ours: row.get("is_ours"),
+            is_used: row.get("is_used"),
+        }))
+    }
+
+    /// Whether it holds and sorts values as `wanted` does. Spare labels do no harm.
+    fn fits(&self, wanted: &UserType) -> bool {
+        let names = || wanted.members.iter().map(|member| &member.name);
+        let base = self.base.as_deref().unwrap_or_default();
+        self.kind.starts_with(wanted.kind)
+            && match wanted.kind {
+                'e' => self
+                    .members
+                    .iter()
+                    .filter(|label| names().any(|name| name == *label))
+                    .eq(names()),
+                'c' => {
+                    names().eq(&self.members)
+                        && wanted.members.iter().map(|a| &a.body).eq(&self.attributes)
+                }
+                'r' => wanted.body.starts_with(&format!("subtype = {base},")),
+                _ => {
+                    wanted.body == format!("{base} NOT NULL")
+                        || wanted.body == base && !self.not_null
+                }
+            }
+    }
+
+    /// Frees the type's name. The columns that have the type keep it until their tables are loaded.
+    async fn set_aside(&self, ddl: Ddl<'_>, name: &TableName) -> Result<(), Error> {
+        let aside = TableName::new(&name.schema, format!("freshgate_replaced_{}", self.oid));
+        ddl.run_all(&renaming("TYPE", name, &aside)).await
+    }
+}
 
 /// Creates what `new` needs and the target lacks, and carries over what changed since `old`.
 /// A new enum label can be used only once the transaction has committed.
 ///
-/// Returns false if a member could not be renamed because its new name is taken. Rows that were
-/// written under the old name then mean something else than on the source.
-pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape) -> Result<bool, Error> {
+/// The target may have another type of the same name: the source has replaced it, or another table
+/// that shares it is further on. Rows that are kept may then mean something else than on the source,
+/// so that calls for a load, and a load makes the type anew.
+pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape, rows: Rows) -> Result<(), SyncError> {
     if new.extensions.is_empty() && new.collations.is_empty() && new.types.is_empty() {
-        return Ok(true);
+        return Ok(());
     }
     ddl.session.batch_execute(LOCK).await?;
     for TableName { schema, name } in &new.extensions {
@@ -39,12 +108,13 @@ pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape) -> Result<bool, Err
                 .await?;
         }
     }
-    let mut faithful = true;
     for wanted in &new.types {
         let before = old.types.iter().find(|before| before.oid == wanted.oid);
-        faithful &= provide_type(ddl, before.unwrap_or(wanted), wanted).await?;
+        if rows == Rows::Replaced || before != Some(wanted) {
+            provide_type(ddl, before.unwrap_or(wanted), wanted, rows).await?;
+        }
     }
-    Ok(faithful)
+    Ok(())
 }
 
 pub async fn provide_schema(ddl: Ddl<'_>, schema: &str) -> Result<(), Error> {
@@ -55,33 +125,59 @@ pub async fn provide_schema(ddl: Ddl<'_>, schema: &str) -> Result<(), Error> {
     Ok(())
 }
 
-async fn provide_type(ddl: Ddl<'_>, before: &UserType, wanted: &UserType) -> Result<bool, Error> {
-    let members_of = async |name: &TableName| {
-        let row = ddl.session.query_opt(MEMBER_NAMES, &[&name.sql()]).await?;
-        Ok::<Option<Vec<String>>, Error>(row.map(|row| row.get(0)))
+async fn provide_type(
+    ddl: Ddl<'_>,
+    before: &UserType,
+    wanted: &UserType,
+    rows: Rows,
+) -> Result<(), SyncError> {
+    let name = &wanted.name;
+    provide_schema(ddl, &name.schema).await?;
+    if before.name != *name && Present::read(ddl, &before.name).await?.is_some() {
+        rename(ddl, &before.name, name).await?;
+    }
+    let Some(present) = Present::read(ddl, name).await? else {
+        return Ok(create(ddl, wanted).await?);
     };
-    let mut present = members_of(&wanted.name).await?;
-    if present.is_none() {
-        provide_schema(ddl, &wanted.name.schema).await?;
-        present = members_of(&before.name).await?;
-        if present.is_some() {
-            ddl.run_all(&renaming("TYPE", &before.name, &wanted.name)).await?;
+    let clashes = |member: &Member| {
+        let later =
+            wanted.members.iter().find(|later| later.id == member.id && later.name != member.name);
+        later.is_some_and(|later| [member, later].iter().all(|m| present.members.contains(&m.name)))
+    };
+    let is_ambiguous = rows == Rows::Kept && before.members.iter().any(clashes);
+    if present.kind.starts_with(wanted.kind) && !is_ambiguous {
+        let alterations = alterations(before, wanted, present.members.clone());
+        ddl.run_all(&alterations).await.map_err(name_dependents)?;
+        if Present::read(ddl, name).await?.is_some_and(|altered| altered.fits(wanted)) {
+            return Ok(());
         }
     }
-    if let Some(present) = present {
-        let clashes = |member: &Member| {
-            let later = wanted
-                .members
-                .iter()
-                .find(|later| later.id == member.id && later.name != member.name);
-            later.is_some_and(|later| {
-                present.contains(&member.name) && present.contains(&later.name)
-            })
-        };
-        let faithful = !before.members.iter().any(clashes);
-        return ddl.run_all(&alterations(before, wanted, present)).await.map(|()| faithful);
+    let cause = format!("the target's type {name} differs from the source's");
+    match rows {
+        Rows::Kept => return Err(SyncError::NeedsLoad(cause)),
+        Rows::Replaced if present.is_ours => present.set_aside(ddl, name).await?,
+        Rows::Replaced => {
+            let hint = "Rename or drop it on the target; Freshgate then creates its own.";
+            return Err(SyncError::refused(SqlState::DATATYPE_MISMATCH, cause, hint));
+        }
     }
-    ddl.run(&creation(wanted)).await?;
+    Ok(create(ddl, wanted).await?)
+}
+
+/// A type in use under the new name was renamed for another table. An unused one is left over from
+/// a type that the source has dropped.
+async fn rename(ddl: Ddl<'_>, from: &TableName, to: &TableName) -> Result<(), Error> {
+    match Present::read(ddl, to).await? {
+        Some(taken) if taken.is_used || !taken.is_ours => return Ok(()),
+        Some(leftover) => leftover.set_aside(ddl, to).await?,
+        None => {}
+    }
+    ddl.run_all(&renaming("TYPE", from, to)).await
+}
+
+async fn create(ddl: Ddl<'_>, wanted: &UserType) -> Result<(), Error> {
+    ddl.run(&format!("{}; COMMENT ON TYPE {} IS '{MARK}'", creation(wanted), wanted.name.sql()))
+        .await?;
     for check in wanted.members.iter().filter(|_| wanted.kind == 'd') {
         let add = format!(
             "ALTER DOMAIN {} ADD CONSTRAINT {} {}",
@@ -95,7 +191,7 @@ async fn provide_type(ddl: Ddl<'_>, before: &UserType, wanted: &UserType) -> Res
             tracing::warn!(domain = ?wanted.name.to_string(), ?cause, "left a check off the target");
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 /// The statements that move a table or a type to another name and schema.

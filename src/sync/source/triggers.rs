@@ -6,7 +6,7 @@ use crate::pg::{Session, describe_error};
 use crate::sync::schema::SHAPES;
 
 /// Marks the script's schema. Change it with the notices' format: older triggers then count as none.
-const VERSION: &str = "Freshgate event triggers, format 1";
+const VERSION: &str = "Freshgate event triggers, format 2";
 
 /// What an operator has to know while the triggers are not in place.
 pub const WEAKER: &str = "our event triggers are not installed and enabled on the source, so its schema and our \
@@ -31,9 +31,10 @@ pub fn removal(name: &str) -> String {
 pub fn stamp(name: &str) -> String {
     format!(
         "concat((SELECT string_agg(concat(oid, '/', xmin), ' ' ORDER BY oid) FROM pg_event_trigger
-            WHERE evtname IN ('{name}_end', '{name}_drop', '{name}_rewrite')), ' ',
+            WHERE evtname IN ({triggers})), ' ',
         (SELECT min(oid) FROM pg_publication_rel WHERE prrelid = {}))",
-        notices(name)
+        notices(name),
+        triggers = trigger_names(name)
     )
 }
 
@@ -43,9 +44,10 @@ pub async fn working(session: &Session, name: &str) -> Result<Option<u32>, Error
         "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
         WHERE pubname = '{name}_notices' AND prrelid = {} AND prqual IS NULL AND prattrs IS NULL
           AND obj_description(to_regnamespace('{name}'), 'pg_namespace') = '{VERSION}'
-          AND 3 = (SELECT count(*) FROM pg_event_trigger
-            WHERE evtname IN ('{name}_end', '{name}_drop', '{name}_rewrite') AND evtenabled = 'A')",
-        notices(name)
+          AND 4 = (SELECT count(*) FROM pg_event_trigger
+            WHERE evtname IN ({triggers}) AND evtenabled = 'A')",
+        notices(name),
+        triggers = trigger_names(name)
     );
     Ok(session.query_opt(&sql, &[]).await?.map(|row| row.get(0)))
 }
@@ -91,4 +93,8 @@ fn notices(name: &str) -> String {
         "(SELECT oid FROM pg_class WHERE relname = 'notices'
             AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{name}'))"
     )
+}
+
+fn trigger_names(name: &str) -> String {
+    ["start", "end", "drop", "rewrite"].map(|event| format!("'{name}_{event}'")).join(", ")
 }

@@ -7,16 +7,20 @@ DROP SCHEMA IF EXISTS {name} CASCADE;
 CREATE SCHEMA {name};
 COMMENT ON SCHEMA {name} IS '{version}';
 
-CREATE TABLE {name}.notices (relation oid NOT NULL, notice text NOT NULL, sender int PRIMARY KEY DEFAULT pg_backend_pid());
+-- The key keeps the DELETE legal if someone publishes all tables. A sequence would change lastval().
+CREATE TABLE {name}.notices (relation oid NOT NULL, notice text NOT NULL, id uuid PRIMARY KEY DEFAULT gen_random_uuid());
 -- With no policy, this also keeps out pg_write_all_data.
 ALTER TABLE {name}.notices ENABLE ROW LEVEL SECURITY;
 -- The tables whose default replica identity was replaced when they lost their key.
 CREATE TABLE {name}.keyless (relation oid PRIMARY KEY);
 ALTER TABLE {name}.keyless ENABLE ROW LEVEL SECURITY;
 
-CREATE FUNCTION {name}.shapes(oid[], boolean) RETURNS TABLE (oid oid, shape jsonb) LANGUAGE sql AS $shapes$
-{shapes}
-$shapes$;
+-- PL/pgSQL keeps its plans for the session, and planning this takes far longer than running it.
+CREATE FUNCTION {name}.shapes(oid[], boolean) RETURNS TABLE (oid oid, shape jsonb) LANGUAGE plpgsql AS $shapes$
+#variable_conflict use_column
+BEGIN RETURN QUERY
+{shapes};
+END $shapes$;
 
 CREATE FUNCTION {name}.tell(relation oid, kind text, facts jsonb DEFAULT '{}') RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,10 +31,11 @@ BEGIN
     DELETE FROM {name}.notices WHERE ctid = place;
 END $$;
 
-CREATE FUNCTION {name}.membership(oid) RETURNS oid LANGUAGE sql STABLE AS $$
-    SELECT m.oid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid
-    WHERE prrelid = $1 AND pubname = '{name}'
-$$;
+CREATE FUNCTION {name}.membership(oid) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT oid FROM pg_publication_rel
+        WHERE prrelid = $1 AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = '{name}'));
+END $$;
 
 -- The relations that this transaction has locked: at all, or against other DDL.
 CREATE FUNCTION {name}.locked(strongly boolean) RETURNS oid[] LANGUAGE sql AS $$
@@ -62,7 +67,7 @@ EXCEPTION WHEN OTHERS THEN
 END $$;
 
 -- Sends the new shapes of tables that no other transaction can be altering, parents first.
-CREATE FUNCTION {name}.tell_shapes(tables oid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {name}.tell_shapes(tables oid[], indexed boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     watched oid[] := ARRAY(SELECT oid FROM pg_class
         WHERE oid = ANY (tables) AND (relkind = 'p' OR {name}.membership(oid) IS NOT NULL));
@@ -87,11 +92,14 @@ BEGIN
     LOOP
         PERFORM {name}.tell(altered.oid, 'altered', jsonb_build_object(
             'shape', altered.shape,
+            'indexed', indexed,
             'membership', {name}.membership(altered.oid)::int8,
-            -- What existing rows read in a column that was added with a constant default.
+            -- What existing rows read in a column that was added with a constant default. Only its
+            -- partitions know that for a partitioned table.
             'fill', (
                 WITH RECURSIVE down (oid) AS (
-                    VALUES (altered.oid) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid)
+                    VALUES (altered.oid) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid
+                    WHERE altered.shape ->> 'kind' = 'p')
                 SELECT coalesce(jsonb_object_agg(attname, array_to_string(attmissingval, '')), '{}')
                 FROM down JOIN pg_attribute ON attrelid = down.oid WHERE atthasmissing AND NOT attisdropped)));
     END LOOP;
@@ -122,6 +130,14 @@ CREATE FUNCTION {name}.tell_users(types oid[], schemas oid[]) RETURNS void LANGU
         WHERE relkind = 'p' OR {name}.membership(typrelid) IS NOT NULL), false) s
 $$;
 
+-- The row types of those relations that a column or another type is built from.
+CREATE FUNCTION {name}.row_types(relations oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT array_agg(t.oid) FROM pg_class c JOIN pg_type t ON t.oid = reltype
+        WHERE c.oid = ANY (relations) AND EXISTS (SELECT FROM pg_depend
+            WHERE refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray) AND deptype = 'n'));
+END $$;
+
 CREATE FUNCTION {name}.after_command(tag text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     relations oid[];
@@ -135,13 +151,16 @@ BEGIN
         array_agg(objid) FILTER (WHERE classid = 'pg_type'::regclass AND tag LIKE 'ALTER%'),
         array_agg(objid) FILTER (WHERE classid = 'pg_namespace'::regclass AND tag LIKE 'ALTER%')
     INTO relations, types, schemas FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
-    types := types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations) AND relkind = 'c' AND tag LIKE 'ALTER%');
+    IF tag LIKE 'ALTER%' THEN
+        types := types || {name}.row_types(relations);
+    END IF;
     IF types <> '{}' OR schemas <> '{}' THEN
         PERFORM {name}.tell_users(types, schemas);
     END IF;
-    tables := ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f')
-        AND oid = ANY (relations || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations))));
-    IF tables = '{}' AND types = '{}' AND schemas IS NULL THEN
+    -- Altering an index does not lock its table, and changes nothing that we follow.
+    tables := ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f') AND oid = ANY (relations
+        || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND tag = 'CREATE INDEX')));
+    IF tables = '{}' AND types IS NULL AND schemas IS NULL AND current_setting('transaction_isolation') = 'read committed' THEN
         RETURN;
     END IF;
     IF tag = 'CREATE INDEX' THEN
@@ -152,14 +171,15 @@ BEGIN
     END IF;
     affected := tables;
     -- A change to a parent reaches the children that it has locked, also one that it has detached.
-    IF types <> '{}' OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tables) AND relhassubclass) THEN
+    -- One to a composite type reaches the tables that are OF it.
+    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations || tables) AND (relhassubclass OR relkind = 'c')) THEN
         affected := affected || {name}.locked(true);
     END IF;
     -- Unless the snapshot is this statement's own, it may not show the table at all.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         affected := affected || {name}.locked(true);
     END IF;
-    PERFORM {name}.tell_shapes(ARRAY(SELECT DISTINCT unnest(affected)));
+    PERFORM {name}.tell_shapes(ARRAY(SELECT DISTINCT unnest(affected)), tag = 'CREATE INDEX');
 
     PERFORM {name}.tell(parent.oid, 'kin', jsonb_build_object('child', t::int8, 'created', tag <> 'ALTER TABLE',
         'is_child', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t AND inhparent = parent.oid)))
@@ -176,7 +196,13 @@ BEGIN
 END $$;
 
 CREATE FUNCTION {name}.after_drop(tag text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    types oid[] := {name}.row_types(ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
+        WHERE classid = 'pg_class'::regclass AND objsubid > 0 AND tag NOT LIKE 'ALTER%'));
 BEGIN
+    IF types <> '{}' THEN
+        PERFORM {name}.tell_users(types, NULL);
+    END IF;
     PERFORM {name}.tell(objid, 'dropped', jsonb_build_object('named', original))
     FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table' AND NOT is_temporary;
     PERFORM {name}.tell(c.oid, 'unpublished')
@@ -187,26 +213,44 @@ BEGIN
     IF tag NOT LIKE 'ALTER%' AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
         WHERE object_type IN ('table', 'foreign table', 'table column', 'index') AND NOT is_temporary)
     THEN
-        PERFORM {name}.tell_shapes({name}.locked(true));
+        PERFORM {name}.tell_shapes({name}.locked(true), false);
     END IF;
 END $$;
+
+-- DETACH PARTITION CONCURRENTLY hides the partition in a first transaction, long before the command
+-- ends, if it ever does. No partitioned table has the child 0, so this has their children looked at.
+CREATE FUNCTION {name}.before_detach() RETURNS void LANGUAGE sql AS $$
+    SELECT count({name}.tell(partrelid, 'kin', '{"child": 0, "is_child": true, "created": true}'))
+    FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid
+    WHERE strpos(lower(current_query()), lower(replace(relname, '"', '""'))) > 0
+$$;
 
 -- Whatever goes wrong in here, the application's DDL goes through.
 CREATE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' SET client_min_messages = error SET jit = off
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET standard_conforming_strings = on
 AS $$
 DECLARE
     stack text;
+    suffix text;
 BEGIN
     IF tg_event = 'table_rewrite' THEN
         -- Reason 2 is a default to be computed for each row, 4 a change of type. Whether that has a
         -- USING clause can be told only from the text, and only for a statement at the top level.
+        -- Other rewrites change no value, but hide the default of a column that is added with them.
         GET DIAGNOSTICS stack = PG_CONTEXT;
         PERFORM {name}.tell(pg_event_trigger_table_rewrite_oid(), 'rewriting', jsonb_build_object('by_cast',
-            pg_event_trigger_table_rewrite_reason() & 2 = 0 AND stack !~ '\n' AND coalesce(current_query() !~* 'using\M', false)))
-        WHERE pg_event_trigger_table_rewrite_reason() & 6 <> 0;
+            CASE pg_event_trigger_table_rewrite_reason() & 6
+                WHEN 0 THEN true
+                WHEN 4 THEN stack !~ '\n' AND coalesce(current_query() !~* 'using\M|extension\M', false)
+                ELSE false END));
+    ELSIF tg_event = 'ddl_command_start' THEN
+        -- That command cannot be run from a function, so its text is the client's.
+        IF current_query() ~* '\mdetach\M.*\mconcurrently\M' THEN
+            PERFORM {name}.before_detach();
+        END IF;
     ELSIF tg_event = 'sql_drop' THEN
         PERFORM {name}.after_drop(tg_tag);
     ELSIF tg_tag ~ '^(CREATE|ALTER|SELECT INTO|IMPORT)' THEN
@@ -220,7 +264,15 @@ EXCEPTION WHEN OTHERS THEN
             UNION SELECT prrelid FROM pg_publication_rel
             WHERE tg_tag !~ 'TABLE|INDEX' AND {name}.membership(prrelid) = oid) affected (t);
     EXCEPTION WHEN OTHERS THEN
-        NULL;
+        -- No notice can be written. Touching a trigger has Freshgate compare catalogs instead.
+        FOREACH suffix IN ARRAY '{end, drop, rewrite, start}'::text[] LOOP
+            BEGIN
+                EXECUTE format('ALTER EVENT TRIGGER {name}_%s ENABLE ALWAYS', suffix);
+                RETURN;
+            EXCEPTION WHEN OTHERS THEN
+                NULL;
+            END;
+        END LOOP;
     END;
 END $$;
 
@@ -241,9 +293,11 @@ END $$;
 
 -- In a publication of its own, so that altering the other one does not silence it.
 ALTER PUBLICATION {name}_notices ADD TABLE {name}.notices;
+CREATE EVENT TRIGGER {name}_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION {name}.on_ddl();
 CREATE EVENT TRIGGER {name}_end ON ddl_command_end EXECUTE FUNCTION {name}.on_ddl();
 CREATE EVENT TRIGGER {name}_drop ON sql_drop EXECUTE FUNCTION {name}.on_ddl();
 CREATE EVENT TRIGGER {name}_rewrite ON table_rewrite EXECUTE FUNCTION {name}.on_ddl();
+ALTER EVENT TRIGGER {name}_start ENABLE ALWAYS;
 ALTER EVENT TRIGGER {name}_end ENABLE ALWAYS;
 ALTER EVENT TRIGGER {name}_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER {name}_rewrite ENABLE ALWAYS;

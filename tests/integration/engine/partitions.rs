@@ -63,6 +63,21 @@ async fn partitions_are_followed_after_a_kill_with_all_changes_pending() {
 }
 
 #[tokio::test]
+async fn a_detached_partition_goes_its_own_way_at_once() {
+    let rig = Rig::start(&format!("{TREE}; {}", CHANGES[..2].join("; "))).await;
+    for (partition, change) in [
+        ("p1", "INSERT INTO p1 VALUES (-1, 'out of bounds')"),
+        ("p2", "ALTER TABLE p2 DROP v"),
+        ("p3", "ALTER TABLE p ADD w int DEFAULT 1"),
+    ] {
+        rig.source.run(&format!("ALTER TABLE p DETACH PARTITION {partition}; {change}")).await;
+        rig.assert_same(partition).await;
+        assert_in_step(&rig).await;
+        rig.assert_same(partition).await;
+    }
+}
+
+#[tokio::test]
 async fn a_new_partition_is_not_published_before_it_has_an_identity() {
     let rig = Rig::empty("CREATE TABLE p (id int, v int) PARTITION BY LIST (id)").await;
     rig.console.run("ADD TABLE p WITH (key = 'id')").await;
