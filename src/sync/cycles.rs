@@ -25,6 +25,9 @@ use crate::pg::Lsn;
 /// the last.
 const UNASKED_REFRESH: Duration = Duration::from_secs(60);
 
+/// How long a cycle waits for capture before it is scheduled anew.
+const CAPTURE_PATIENCE: Duration = Duration::from_secs(10);
+
 /// What is going on with a timed set.
 #[derive(Clone, Copy, Default)]
 pub struct Cycle {
@@ -79,6 +82,10 @@ fn schedule(state: &State, busy: &BTreeSet<Arc<str>>) -> Vec<(Arc<str>, Instant,
     let registry = &state.registry;
     let long_ago = state.resumed_at;
     let due = |name: &Arc<str>, set: &SetRecord| {
+        if !registry.instance.started || !set.started {
+            // Only the boundary is stored, so that an event outlasts a restart.
+            return is_asked(state, name).then(|| (Arc::clone(name), long_ago, Vec::new()));
+        }
         let mut tables: Vec<(TableId, &Table)> = refreshed_in(registry, name).collect();
         let at = if set.timing == Timing::Continuous {
             let at = |table: &Table| match table.load.wanted > table.record.cursor.position {
@@ -89,11 +96,10 @@ fn schedule(state: &State, busy: &BTreeSet<Arc<str>>) -> Vec<(Arc<str>, Instant,
             tables.retain(|(_, table)| at(table) <= first.max(Instant::now()));
             first
         } else {
-            let is_asked = state.cycles.get(name).is_some_and(|cycle| cycle.wanted > set.released);
             let is_unfinished =
                 tables.iter().any(|(_, table)| table.record.cursor.position < set.released);
             match set.timing {
-                _ if is_asked || is_unfinished => long_ago,
+                _ if is_asked(state, name) || is_unfinished => long_ago,
                 Timing::Interval(interval) => {
                     match interval.checked_sub(set.cycled_at.elapsed().unwrap_or(interval)) {
                         Some(left) if !left.is_zero() => Instant::now() + left,
@@ -109,11 +115,14 @@ fn schedule(state: &State, busy: &BTreeSet<Arc<str>>) -> Vec<(Arc<str>, Instant,
             tables.iter().filter_map(|(_, table)| table.load.not_before).fold(at, Instant::max);
         Some((Arc::clone(name), at, tables.into_iter().map(|(id, _)| id).collect()))
     };
-    let sets = registry
-        .sets
-        .iter()
-        .filter(|(name, set)| registry.instance.started && set.started && !busy.contains(*name));
+    let sets = registry.sets.iter().filter(|(name, _)| !busy.contains(*name));
     sets.filter_map(|(name, set)| due(name, set)).collect()
+}
+
+/// Whether an event or a waiting read wants more of a timed set than is released.
+fn is_asked(state: &State, name: &str) -> bool {
+    let pair = state.registry.sets.get(name).zip(state.cycles.get(name));
+    pair.is_some_and(|(set, cycle)| set.timing != Timing::Continuous && cycle.wanted > set.released)
 }
 
 /// The Active tables of a set that are refreshed in full.
@@ -135,6 +144,11 @@ async fn cycle(
     let cut =
         |cut: Option<Cut>| shared.state().cycles.entry(Arc::clone(&set)).or_default().next = cut;
     if refreshed.is_empty() {
+        // Capture may be far behind, as after an outage. Whoever asks has waited for it already.
+        let is_asked = is_asked(&shared.state(), &set);
+        if !is_asked && shared.gate.until_captured(CAPTURE_PATIENCE).await.is_none() {
+            return Ok(set);
+        }
         let position = {
             // At one moment, so that no later commit joins a batch in between.
             let state = &mut *shared.state();

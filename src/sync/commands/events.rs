@@ -55,7 +55,11 @@ pub async fn post_event(shared: &Shared, event: &str) -> Result<Outcome, SyncErr
             || state.registry.sets.get(name).is_none_or(|set| !set.started)
     };
     let ended = shared.until(|state| {
-        sets.iter().all(|name| is_stopped(state, name) || has_reached(state, name, fence))
+        let is_stored =
+            |name: &str| state.registry.sets.get(name).is_none_or(|set| fence <= set.released);
+        sets.iter().all(|name| {
+            is_stopped(state, name) && is_stored(name) || has_reached(state, name, fence)
+        })
     });
     let _ = tokio::time::timeout(PATIENCE, ended).await;
 

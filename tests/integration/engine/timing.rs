@@ -134,3 +134,51 @@ async fn a_full_refresh_needs_no_key_and_no_publication_and_blocks_no_reader() {
     rig.source.run("DROP TABLE loose").await;
     rig.assert_refused("loose", "55W02").await;
 }
+
+#[tokio::test]
+async fn a_read_of_several_refreshed_tables_ends_while_the_source_is_written() {
+    let rig = Rig::empty(TABLES).await;
+    rig.console.run("ADD TABLE a, b, loose WITH (refresh = 'full')").await;
+    rig.freshgate.wait_until_active().await;
+    let (writer, done) = (rig.pair.source.connect().await, AtomicBool::new(false));
+    let writes = async {
+        for _ in (0..200_000).take_while(|_| !done.load(Relaxed)) {
+            writer.run("UPDATE a SET n = n + 1").await;
+        }
+    };
+    tokio::join!(writes, async {
+        let copied = rig.loaded_rows().await;
+        assert_eq!(
+            rig.reader.value("/* waitfordata=20 */ SELECT count(*) FROM a, b, loose").await,
+            "2"
+        );
+        assert_eq!(rig.loaded_rows().await - copied, 4.0, "each is copied once");
+        done.store(true, Relaxed);
+    });
+}
+
+#[tokio::test]
+async fn a_cycle_that_fell_due_during_an_outage_applies_all_that_was_committed() {
+    let mut rig = timed("interval = '1h'", "[sync]\nearly_cycles = false").await;
+    rig.freshgate.kill().await;
+    rig.source
+        .run("INSERT INTO b SELECT generate_series(2, 20000); COMMIT; UPDATE a SET n = 1")
+        .await;
+    rig.target.run("UPDATE freshgate.sync_sets SET cycled_at = cycled_at - interval '2h'").await;
+    rig.freshgate.start_again().await;
+    until_value(&rig.target, "SELECT n FROM a", "1").await;
+}
+
+#[tokio::test]
+async fn an_event_for_a_stopped_set_keeps_its_place_across_a_restart() {
+    let mut rig = timed("event = 'e', start = false", "").await;
+    rig.source.run("UPDATE a SET n = 1").await;
+    rig.console.run("POST EVENT e").await;
+    rig.source.run("UPDATE a SET n = 2").await;
+    rig.freshgate.kill().await;
+    rig.freshgate.start_again().await;
+    rig.reconnect().await;
+    rig.console.run("START SYNC s").await;
+    until_value(&rig.target, "SELECT n FROM a", "1").await;
+    timeout_detail(&rig, "a").await;
+}
