@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use futures_util::SinkExt;
+use tokio_postgres::error::SqlState;
 
 use super::History;
 use crate::pg::{Lsn, Session, quote_ident};
@@ -20,8 +21,17 @@ pub async fn record_load(
 ) -> Result<(), SyncError> {
     // Below the first commit that the snapshot lacks, and above all that it has.
     let (table, position) = (history.name.sql(), Lsn(position.0 - 1));
-    let follows_gap = history.is_begun
-        || target.query_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await?.is_some();
+    let latest = format!("SELECT _commit_lsn FROM {table} ORDER BY 1 DESC LIMIT 1");
+    let latest: Option<Lsn> = target.query_opt(&latest, &[]).await?.map(|row| row.get(0));
+    if let Some(latest) = latest.filter(|latest| *latest >= position) {
+        let message = format!(
+            "the history table {} reaches {latest}, which this source has not, so its readers would miss new rows",
+            history.name
+        );
+        let hint = "Rename or empty it, have its readers start from 0/0, and RELOAD TABLE.";
+        return Err(SyncError::refused(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint));
+    }
+    let follows_gap = history.is_begun || latest.is_some();
     let now: String = source.query_one("SELECT now()::text", &[]).await?.get(0);
     let stamp = super::STAMP.map(|(name, _)| name).join(", ");
     if follows_gap {

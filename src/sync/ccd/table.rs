@@ -95,6 +95,28 @@ pub async fn reshape(
     Ok((actual.oid, alter(plan.converting)))
 }
 
+/// Whether the rows of a condensed history can still be found by their key after a change.
+pub fn keeps_keys(old: &Definition, new: &Definition) -> bool {
+    let stays = |name: &String| {
+        let pair = old
+            .shape
+            .column(name)
+            .and_then(|column| Some((column, new.shape.successor(&old.shape, column)?)));
+        pair.is_some_and(|(column, later)| {
+            let is_widened =
+                rank(&column.type_name).is_some_and(|had| Some(had) <= rank(&later.type_name));
+            new.key.columns.contains(&later.name)
+                && (column.type_oid == later.type_oid || is_widened)
+        })
+    };
+    new.history.as_ref().is_none_or(|history| !history.condensed)
+        || old.key.columns.len() == new.key.columns.len() && old.key.columns.iter().all(stays)
+}
+
+fn rank(type_name: &str) -> Option<usize> {
+    WIDENING.iter().position(|known| *known == type_name)
+}
+
 fn check(definition: &Definition, history: &History) -> Result<(), SyncError> {
     let refuse =
         |why: String, hint| Err(SyncError::refused(SqlState::FEATURE_NOT_SUPPORTED, why, hint));
@@ -165,7 +187,6 @@ impl Plan {
     }
 
     fn provide(&mut self, name: &str, type_name: &str) {
-        let rank = |name: &str| WIDENING.iter().position(|known| *known == name);
         let is_text = |name: &str| matches!(name, "text" | "character varying");
         match self.present.get(name).map(String::as_str) {
             Some(found) if found == type_name || is_text(found) && is_text(type_name) => return,

@@ -146,11 +146,13 @@ async fn delete(
     forgotten.await
 }
 
-/// Waits until those of the tables that keep the target's rows follow the source: a commit made
-/// before then would be neither copied nor streamed.
+/// Waits until those of the tables that keep the target's rows, or begin a history without a copy,
+/// follow the source: a commit made before then would be neither copied nor streamed.
 pub async fn until_following(shared: &Shared, ids: &[TableId]) {
     let is_starting = |table: &crate::sync::registry::Table| {
-        table.record.state == TableState::Loading && !table.record.copy_data
+        let history = table.record.definition.history.as_ref();
+        let begins_empty = history.is_some_and(|history| !history.complete && !history.is_begun);
+        table.record.state == TableState::Loading && (!table.record.copy_data || begins_empty)
     };
     shared
         .until(|state| !ids.iter().filter_map(|id| state.registry.tables.get(id)).any(is_starting))

@@ -241,3 +241,34 @@ async fn the_tutorial_runs_twice() {
     assert_eq!(rig.reader.lines(prices).await, ["I|24.90|", "I|39.00|", "U|19.90|24.90"]);
     assert_eq!(rig.reader.value("SELECT count(*) FROM inventory_ccd").await, "3");
 }
+
+#[tokio::test]
+async fn an_incomplete_history_has_every_operation_after_add_table_returns() {
+    let rig = Rig::empty(TABLE).await;
+    rig.console.run("ADD TABLE t WITH (history = 'audit.t_ccd', complete = false)").await;
+    rig.source.run("UPDATE t SET n = 11").await;
+    assert_eq!(history(&rig, "n").await, ["U|11"]);
+}
+
+#[tokio::test]
+async fn a_condensed_history_starts_over_when_its_key_changes() {
+    let rig = with_history(", condensed = true").await;
+    rig.source.run("ALTER TABLE t ALTER id TYPE int8; ALTER TABLE t RENAME id TO k").await;
+    assert_eq!(history(&rig, "k, n").await, ["I|1|10"]);
+    rig.source.run("ALTER TABLE t ALTER k TYPE text").await;
+    rig.assert_same("t").await;
+    rig.source.run("UPDATE t SET n = 11").await;
+    assert_eq!(history(&rig, "k, n").await, ["T||", "U|1|11"]);
+}
+
+#[tokio::test]
+async fn no_row_is_added_below_the_positions_of_an_earlier_source() {
+    let rig = with_history("").await;
+    // As a source whose WAL had come further would have left it.
+    rig.target.run("UPDATE audit.t_ccd SET _commit_lsn = '7/0'").await;
+    rig.console.run("RELOAD TABLE t").await;
+    assert!(rig.error_of("public.t").await.contains("7/0"));
+    rig.target.run("ALTER TABLE audit.t_ccd RENAME TO t_ccd_old").await;
+    rig.console.run("RELOAD TABLE t").await;
+    assert_eq!(history(&rig, "n").await, ["T|", "I|10"]);
+}
