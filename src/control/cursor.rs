@@ -17,6 +17,18 @@ pub struct Cursor {
 /// The prefix of the logical message that marks a transaction as ours.
 pub const MARK_PREFIX: &str = "freshgate_writer";
 
+/// Marks a transaction that moves no cursor as ours.
+pub async fn mark(session: &Session) -> Result<(), Error> {
+    session.batch_execute(&marking()).await
+}
+
+fn marking() -> String {
+    format!(
+        "SELECT pg_logical_emit_message(true, '{MARK_PREFIX}', concat(secret, ' ', origin ->> 'database'))
+        FROM freshgate.sync_instance WHERE only_row"
+    )
+}
+
 /// The prepared compare-and-set. It also marks the transaction, so that a Freshgate which reads this
 /// database does not send it back.
 pub struct Advance(Statement);
@@ -26,9 +38,8 @@ impl Advance {
         let sql = format!(
             "UPDATE freshgate.sync_positions p SET position = m.new
             FROM unnest($1::int[], $2::int8[], $3::pg_lsn[], $4::pg_lsn[]) m (id, epoch, old, new)
-            WHERE p.id = m.id AND p.epoch = m.epoch AND p.position = m.old AND (
-                SELECT pg_logical_emit_message(true, '{MARK_PREFIX}', concat(secret, ' ', origin ->> 'database'))
-                FROM freshgate.sync_instance WHERE only_row) IS NOT NULL"
+            WHERE p.id = m.id AND p.epoch = m.epoch AND p.position = m.old AND ({}) IS NOT NULL",
+            marking()
         );
         Ok(Self(session.prepare(&sql).await?))
     }

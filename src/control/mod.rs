@@ -13,7 +13,7 @@ mod records;
 mod store;
 mod versions;
 
-pub use cursor::{Advance, Cursor, MARK_PREFIX};
+pub use cursor::{Advance, Cursor, MARK_PREFIX, mark};
 pub use installation::{DROP_CONTROL_TABLES, Installation};
 pub use records::{ApplyOrder, DEFAULT_SET, Instance, SetRecord, Stored, TableRecord, Timing};
 pub use store::{Store, open_writer, save_table};

@@ -27,6 +27,7 @@ mod spool;
 mod state;
 mod status;
 mod supervisor;
+mod two_way;
 mod uninstall;
 mod upkeep;
 mod verify;

@@ -66,8 +66,8 @@ impl State {
         }
         for Group { set: name, is_alone, mut shares } in self.group(shares, commit.start) {
             let set = &self.registry.sets[&name];
-            let only_notices = provenance == Provenance::Echo
-                || provenance == Provenance::Replicated && set.local_only;
+            let is_echo = provenance == Provenance::Echo;
+            let only_notices = is_echo || provenance == Provenance::Replicated && set.local_only;
             shares.retain(|(_, share)| !only_notices || share.has_notices);
             if shares.is_empty() {
                 continue;
@@ -85,7 +85,8 @@ impl State {
             let next = || self.cycles.get(&name).and_then(|cycle| cycle.next);
             let cut =
                 (set.timing != Timing::Continuous).then(|| next().unwrap_or(Cut::At(set.released)));
-            let arrival = Arrival { commit: &commit, aborted: &aborted, since, only_notices, cut };
+            let arrival =
+                Arrival { commit: &commit, aborted: &aborted, since, only_notices, is_echo, cut };
             self.backlog.push(arrival, shares, &tracks, |id, hold| holds.push((id, Some(hold))));
         }
         Ok(())

@@ -40,6 +40,8 @@ pub struct State {
     pub loads_done: u64,
     /// For each table, those that a foreign key on the target ties it to.
     pub links: HashMap<TableId, Vec<TableId>>,
+    /// The tables that another Freshgate replicates back to the source.
+    pub two_way: BTreeSet<TableId>,
     blocked: BTreeSet<TableId>,
     pub batch_ready: Arc<Notify>,
     pub load_wanted: Arc<Notify>,
@@ -73,6 +75,7 @@ impl State {
             retained_wal_bytes: 0,
             loads_done: 0,
             links: HashMap::default(),
+            two_way: BTreeSet::new(),
             blocked: BTreeSet::new(),
             batch_ready: Arc::default(),
             load_wanted: Arc::default(),
@@ -152,9 +155,11 @@ impl State {
         (table.note, table.load.attempts, table.load.ended) = (None, 0, Some(Instant::now()));
         table.catch_up = through.map(|through| CatchUp { through, alone: true });
         if table.record.definition.full_refresh {
+            // Were other tables made to catch up with it, two such would chase each other for ever.
             self.hold_at_snapshot(id);
+        } else {
+            self.catch_up(id);
         }
-        self.catch_up(id);
     }
 
     /// Gives tables a new state and epoch, and gives up all that is under way for them.

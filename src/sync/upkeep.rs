@@ -12,6 +12,7 @@ use super::error::SyncError;
 use super::settings::bytes;
 use super::shared::{Claim, Shared};
 use super::source::{comparison, publication, requirements};
+use super::two_way::{self, Widener};
 use crate::freshness::probe::{Premise, ProbeError};
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
@@ -59,6 +60,7 @@ impl Upkeep {
 
     async fn keep_inspecting(&self) -> Result<Infallible, SyncError> {
         let (mut rest, mut compared) = (INTERVAL, String::new());
+        let mut widener = Widener::default();
         loop {
             tokio::time::sleep(rest).await;
             let began = Instant::now();
@@ -75,6 +77,7 @@ impl Upkeep {
                 }
             }
             rest = (began.elapsed() * INSPECTION_REST_FACTOR).clamp(INTERVAL, MAX_REST);
+            widener.run(&self.shared).await;
             if let Ok(_no_commands) = self.shared.commands.try_lock() {
                 publication::prune(&self.shared, &self.source).await?;
             }
@@ -153,8 +156,9 @@ impl Upkeep {
         self.shared.fail(&lagging, &cause).await
     }
 
-    /// Finds target tables that were dropped, and the foreign keys between the others.
+    /// Finds target tables that were dropped or are read back, and the foreign keys between tables.
     async fn inspect_target(&self) -> Result<(), SyncError> {
+        two_way::look(&self.shared, &self.source, &self.target).await?;
         let by_oid: HashMap<u32, Claim> = {
             let tables = &self.shared.state().registry.tables;
             let active =

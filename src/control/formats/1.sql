@@ -14,7 +14,7 @@ CREATE TABLE freshgate.sync_instance (
 INSERT INTO freshgate.sync_instance DEFAULT VALUES;
 DO $$ BEGIN
     EXECUTE format('COMMENT ON TABLE freshgate.sync_instance IS %L',
-        (SELECT 'SHA-256 of the secret: ' || encode(sha256(secret::bytea), 'hex') FROM freshgate.sync_instance));
+        (SELECT 'Instance ' || id || '. SHA-256 of the secret: ' || encode(sha256(secret::bytea), 'hex') FROM freshgate.sync_instance));
 END $$;
 
 CREATE TABLE freshgate.sync_sets (

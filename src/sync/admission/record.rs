@@ -11,6 +11,7 @@ use crate::sync::registry::Table;
 use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, target};
 use crate::sync::source::candidates::unfit;
 use crate::sync::state::name_is_taken;
+use crate::sync::two_way;
 
 /// A table below this size gets its indexes at once. A larger one loads faster without them.
 const SMALL_TABLE_BYTES: i64 = 8 << 20;
@@ -72,9 +73,12 @@ impl Admission<'_> {
                     return Err(name_is_taken(&history.name));
                 }
             }
+            let is_original = self.is_unattended
+                && two_way::is_original(self.source, store.session(), &definition.target).await?;
+            let copy_data = options.copy_data && !is_original;
             target::provide_types(ddl, definition, definition).await?;
             let (target_oid, is_new) =
-                target::claim(ddl, definition, options.overwrite || !options.copy_data).await?;
+                target::claim(ddl, definition, options.overwrite || !copy_data).await?;
             // A deferrable key cannot be built quietly during the load.
             if is_new && (!definition.key.strict || self.is_small(definition).await) {
                 target::provide_indexes(ddl, target_oid, definition, false).await?;
@@ -83,7 +87,7 @@ impl Admission<'_> {
                 set: self.set.into(),
                 state: if options.enable { TableState::Loading } else { TableState::Disabled },
                 error: None,
-                copy_data: options.copy_data,
+                copy_data,
                 target_oid,
                 definition: Arc::clone(definition),
                 cursor: Cursor::default(),

@@ -68,6 +68,7 @@ pub struct Arrival<'a> {
     pub aborted: &'a Aborted,
     pub since: Instant,
     pub only_notices: bool,
+    pub is_echo: bool,
     pub cut: Option<Cut>,
 }
 
@@ -95,7 +96,7 @@ impl Backlog {
     /// table that had nothing pending before.
     pub fn push(
         &mut self,
-        Arrival { commit, aborted, since, only_notices, cut }: Arrival<'_>,
+        Arrival { commit, aborted, since, only_notices, is_echo, cut }: Arrival<'_>,
         shares: Vec<(TableId, OpenPart)>,
         tracks: &[Track],
         mut on_hold: impl FnMut(TableId, Hold),
@@ -139,7 +140,7 @@ impl Backlog {
             });
             batch.bytes += share.bytes();
             queued.part.append(
-                Heading { position: commit.start, time: commit.time, only_notices },
+                Heading { position: commit.start, time: commit.time, only_notices, is_echo },
                 aborted,
                 share,
             );
@@ -326,7 +327,14 @@ mod tests {
         let tracks: Vec<_> = tables.iter().map(|id| Track::Table(TableId(*id))).collect();
         let (aborted, since) = (&Aborted::default(), Instant::now());
         backlog.push(
-            Arrival { commit: &commit, aborted, since, only_notices: false, cut: None },
+            Arrival {
+                commit: &commit,
+                aborted,
+                since,
+                only_notices: false,
+                is_echo: false,
+                cut: None,
+            },
             shares,
             &tracks,
             |_, _| {},

@@ -11,11 +11,11 @@ use crate::control;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::error::SyncError;
-use crate::sync::history;
 use crate::sync::schema::target::{self, Reshaped};
 use crate::sync::schema::{Change, Column, Ddl, Definition, Key, Notice, Shape};
 use crate::sync::shared::Shared;
 use crate::sync::source::{DROPPED, UNPUBLISHED};
+use crate::sync::{ccd, history};
 
 /// How long a rewrite waits for older snapshots to end, before the table is reloaded instead.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
@@ -35,6 +35,9 @@ pub struct Follower<'a> {
     pub batch: &'a [TableId],
     /// Where the change commits.
     pub position: Lsn,
+    /// Whether the change came from the target. It is then only noted: the target may have gone on
+    /// since, and to repeat it there would undo later changes, with their data.
+    pub is_echo: bool,
 }
 
 impl Follower<'_> {
@@ -54,6 +57,7 @@ impl Follower<'_> {
             Change::Surroundings { shape, types, moved } => {
                 (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
             }
+            Change::Rewriting { .. } if self.is_echo => return Ok(()),
             Change::Rewriting { by_cast: true } => {
                 table.is_being_cast = true;
                 return Ok(());
@@ -88,10 +92,19 @@ impl Follower<'_> {
         {
             return Err(rewritten());
         }
-        // A relative that is at another position may be in the way. If not, the load fails alike.
-        self.reshape(table, &old, &new, &fill, was_cast).await.map_err(|error| {
-            if error.is_rejection() { SyncError::NeedsLoad(error.to_string()) } else { error }
-        })?;
+        if !ccd::table::keeps_keys(&old, &new) {
+            return Err(SyncError::NeedsLoad(
+                "the key of its condensed history has changed".into(),
+            ));
+        }
+        if self.is_echo {
+            self.reshape_history(table.writer.table, &old, &new).await?;
+        } else {
+            // A relative that is at another position may be in the way. If not, the load fails alike.
+            self.reshape(table, &old, &new, &fill, was_cast).await.map_err(|error| {
+                if error.is_rejection() { SyncError::NeedsLoad(error.to_string()) } else { error }
+            })?;
+        }
         let id = table.writer.table;
         control::save_table(self.session, id, TableState::Active, table.target_oid, &new).await?;
         history::record(self.session, id, &new, self.position, Some(&at)).await?;
@@ -148,6 +161,21 @@ impl Follower<'_> {
             target::provide_indexes(ddl, table.target_oid, new, false).await?;
         }
         Ok(())
+    }
+
+    async fn reshape_history(
+        &self,
+        id: TableId,
+        old: &Definition,
+        new: &Definition,
+    ) -> Result<(), SyncError> {
+        let Some(history) = &new.history else { return Ok(()) };
+        let ddl = self.shared.ddl(self.session, None);
+        let (_, converting) = ccd::table::reshape(ddl, old, new, history).await?;
+        if converting.is_empty() {
+            return Ok(());
+        }
+        self.convert(ddl, id, &Reshaped { converting, ..Reshaped::default() }).await
     }
 
     /// After a rewrite, an older snapshot sees no rows. So those of waiting readers are made to fail
@@ -238,7 +266,7 @@ impl Follower<'_> {
     }
 
     fn gained(&self, child: u32, created: bool) -> SyncError {
-        if created || self.shared.state().registry.by_source(child).is_some() {
+        if created || self.is_echo || self.shared.state().registry.by_source(child).is_some() {
             SyncError::Regrouped
         } else {
             SyncError::NeedsLoad(

@@ -82,10 +82,10 @@ impl Lane {
             notices.extend(told.map(|told| (told.place, (at, told))));
         }
         let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
-        while let Some((_, (at, Told { commit, body, .. }))) = notices.pop_first() {
+        while let Some((_, (at, Told { commit, is_echo, body, .. }))) = notices.pop_first() {
             let (assignment, follower) = (
                 &mut assignments[at],
-                Follower { shared, session, batch: &batch, position: commit },
+                Follower { shared, session, batch: &batch, position: commit, is_echo },
             );
             pipeline.settle().await?;
             let notice = Notice::decode(&body);

@@ -77,7 +77,7 @@ enum Ended {
 
 impl Job {
     fn next(shared: &Arc<Shared>, rows_applied: &Counter) -> Option<Self> {
-        let State { backlog, registry, .. } = &mut *shared.state();
+        let State { backlog, registry, two_way, .. } = &mut *shared.state();
         let (batch, queued, stop) =
             backlog.start_next(|id, commit| registry.may_apply_at(id, commit))?;
         let assignments = queued.tables.iter_mut().map(|(id, queued)| {
@@ -87,7 +87,7 @@ impl Job {
                 *id,
                 table.definition(),
                 queued.part.entries(cursor.position),
-                registry.sets[&table.record.set].local_only,
+                registry.sets[&table.record.set].local_only || two_way.contains(id),
             );
             Assignment {
                 writer,

@@ -11,5 +11,5 @@ pub use add::{add_configured, add_tables};
 pub use events::post_event;
 pub use sequences::sync_sequences;
 pub use set_options::{SetOptions, TimingKind};
-pub use sets::{alter_set, create_set, drop_set, set_started};
+pub use sets::{alter_set, create_set, drop_set, set_started, widen_identities};
 pub use tables::{disable, enable, forget_dropped, reload, remove, select};

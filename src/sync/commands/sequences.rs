@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
+use crate::control;
 use crate::pg::{Session, TableName, quote_ident, quote_literal};
 use crate::sync::error::SyncError;
 use crate::sync::report::Outcome;
@@ -47,6 +48,7 @@ pub async fn sync_sequences(shared: &Shared) -> Result<Outcome, SyncError> {
     for sequence in source.query(SEQUENCES, &[]).await? {
         let name = TableName::new(sequence.get::<_, String>(0), sequence.get::<_, String>(1));
         target.batch_execute("BEGIN").await?;
+        control::mark(&target).await?;
         let users = users_of(shared, &sequence);
         if let Some(twin) = provide(
             ddl,

@@ -4,6 +4,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{SetOptions, tables};
 use crate::control::{DEFAULT_SET, SetRecord};
+use crate::freshness::TableId;
 use crate::pg::as_typed;
 use crate::sync::error::SyncError;
 use crate::sync::registry::Table;
@@ -61,7 +62,7 @@ pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Resu
     let one_at_a_time = shared.commands.lock().await;
     let timing = options.timing(&find(shared, name)?.timing)?;
     if options.local_only == Some(true) {
-        widen_identities(shared, name).await?;
+        widen_identities(shared, |_, table| *table.record.set == *name).await?;
     }
     shared.update_set(name, |set| options.apply_to(set, timing, shared.state().captured)).await?;
     drop(one_at_a_time);
@@ -108,16 +109,18 @@ pub fn find(shared: &Shared, name: &str) -> Result<SetRecord, SyncError> {
 }
 
 /// Conflicts are found by comparing whole rows, so the source has to send them.
-async fn widen_identities(shared: &Shared, set: &str) -> Result<(), SyncError> {
+pub async fn widen_identities(
+    shared: &Shared,
+    wanted: impl Fn(TableId, &Table) -> bool,
+) -> Result<(), SyncError> {
     let (session, publication) = (shared.connect_source("command").await?, shared.source_name());
-    let is_member = |table: &&Table| *table.record.set == *set && table.is_streamed();
     let oids: Vec<u32> = shared
         .state()
         .registry
         .tables
-        .values()
-        .filter(is_member)
-        .map(|table| table.record.definition.shape.oid)
+        .iter()
+        .filter(|(id, table)| wanted(**id, table) && table.is_streamed())
+        .map(|(_, table)| table.record.definition.shape.oid)
         .collect();
     for candidate in candidates::read(&session, &publication, &oids, false).await?.into_values() {
         let shape = &candidate.shape;

@@ -398,6 +398,7 @@ async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
             family.shared.until(is_quiet).await;
             let Some((oid, definition)) = settled(&family.shared.state()) else { break };
             ddl.session.batch_execute("BEGIN").await?;
+            control::mark(ddl.session).await?;
             let closed = target::constrain(ddl, oid, &definition).await;
             if settled(&family.shared.state()).is_some_and(|(_, now)| now == definition) {
                 closed?;

@@ -40,6 +40,7 @@ pub enum Entry {
 /// A notice of DDL, as yet undecoded.
 pub struct Told {
     pub commit: Lsn,
+    pub is_echo: bool,
     /// Its place among the notices of all tables.
     pub place: u64,
     pub body: Bytes,
@@ -164,6 +165,7 @@ impl Entries {
                 Record::Notice(place, body) => {
                     return Ok(Some(Entry::Notice(Told {
                         commit: self.commit.position,
+                        is_echo: self.commit.is_echo,
                         place,
                         body,
                     })));

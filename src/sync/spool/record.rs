@@ -60,6 +60,8 @@ pub struct Heading {
     pub time: i64,
     /// Whether its rows are left out, and only its notices count.
     pub only_notices: bool,
+    /// Whether it came from our target, which therefore has its schema changes already.
+    pub is_echo: bool,
 }
 
 pub enum Record<B> {
@@ -84,10 +86,11 @@ impl Record<&[u8]> {
             out.put_slice(body);
         };
         match *self {
-            Self::Commit(Heading { position, time, only_notices }, aborted) => {
-                let mut head = [u8::from(only_notices); 17];
+            Self::Commit(Heading { position, time, only_notices, is_echo }, aborted) => {
+                let mut head = [0; 18];
                 head[..8].copy_from_slice(&position.0.to_be_bytes());
                 head[8..16].copy_from_slice(&time.to_be_bytes());
+                head[16..].copy_from_slice(&[only_notices.into(), is_echo.into()]);
                 put(b'C', &head, aborted);
             }
             Self::Subtransaction(distance) => put(b'S', &distance.to_be_bytes(), &[]),
@@ -110,10 +113,8 @@ impl Record<Bytes> {
         Ok(match tag {
             b'C' => {
                 let (position, time) = (Lsn(body.try_get_u64()?), body.try_get_i64()?);
-                Self::Commit(
-                    Heading { position, time, only_notices: body.try_get_u8()? != 0 },
-                    body,
-                )
+                let (only_notices, is_echo) = (body.try_get_u8()? != 0, body.try_get_u8()? != 0);
+                Self::Commit(Heading { position, time, only_notices, is_echo }, body)
             }
             b'S' => Self::Subtransaction(body.try_get_u32()?),
             b'R' => Self::Relation(body),

@@ -107,3 +107,64 @@ async fn origin_none_leaves_out_replicated_changes_but_not_those_with_a_forged_m
     rig.assert_same("any_origin").await;
     until_value(&rig.reader, "SELECT string_agg(item, ' ') FROM orders", "second").await;
 }
+
+#[tokio::test]
+async fn schema_changes_do_not_echo() {
+    let (rig, reverse) = both_ways("any").await;
+    let back = reverse.console().await;
+    back.run("STOP SYNC").await;
+    for change in [
+        "ADD a text",
+        "DROP a",
+        "ADD a text",
+        "RENAME item TO b",
+        "RENAME b TO item",
+        "ALTER line TYPE int8 USING line + 0",
+    ] {
+        rig.source.run(&format!("ALTER TABLE orders {change}")).await;
+        rig.assert_same("orders").await;
+    }
+    rig.source.run("UPDATE orders SET a = 'kept'").await;
+    rig.assert_same("orders").await;
+    back.run("START SYNC").await;
+    rig.target.run("UPDATE orders SET item = 'changed' WHERE id = 1").await;
+    assert_both_have(&rig, &reverse, "1:1:changed 2:2:second").await;
+    assert_eq!(rig.source.lines("SELECT a FROM orders").await, ["kept", "kept"]);
+
+    rig.target.run("ALTER TABLE orders ADD c int DEFAULT 7").await;
+    assert_eq!(reverse.waiting_client(30).await.value("SELECT sum(c) FROM orders").await, "14");
+}
+
+#[tokio::test]
+async fn the_first_direction_overwrites_nothing_either_whatever_its_origin() {
+    let (rig, _reverse) = both_ways("any").await;
+    until_value(&rig.source, "SELECT relreplident FROM pg_class WHERE relname = 'orders'", "f")
+        .await;
+    rig.console.run("STOP SYNC").await;
+    rig.source.run("UPDATE orders SET item = 'before the outage' WHERE id = 2").await;
+    rig.target.run("UPDATE orders SET item = 'during it' WHERE id = 2").await;
+    rig.console.run("START SYNC").await;
+    assert!(rig.error_of("public.orders").await.contains("(id)=(2)"));
+    assert_eq!(rig.target.value("SELECT item FROM orders WHERE id = 2").await, "during it");
+}
+
+#[tokio::test]
+async fn a_new_partition_is_not_copied_back_over_its_original() {
+    let setup = "CREATE TABLE p (id int PRIMARY KEY, n int) PARTITION BY LIST (id);
+        CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1)";
+    let rig = Rig::on(pair().await, setup, |freshgate| freshgate.tables("p")).await;
+    rig.freshgate.wait_until_active().await;
+    let reverse = Freshgate::builder(&rig.pair.target.url(), &rig.pair.source.url()).start().await;
+    let set_up = "CREATE REPLICATION SET back WITH (origin = 'none'); ADD TABLE p TO back WITH (copy_data = false)";
+    reverse.console().await.run(set_up).await;
+    let back = reverse.waiting_client(30).await;
+
+    rig.source
+        .run("CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (2, 0)")
+        .await;
+    rig.assert_same("p").await;
+    assert_eq!(back.value("SELECT n FROM p").await, "0");
+    rig.target.run("UPDATE p SET n = 1").await;
+    assert_eq!(back.value("SELECT n FROM p").await, "1");
+    assert_eq!(reverse.metric("freshgate_loaded_rows_total").await, 0.0);
+}
