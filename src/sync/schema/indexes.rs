@@ -96,18 +96,15 @@ pub fn obsolete(old: &Shape, new: &Shape, actual: &Shape) -> Vec<String> {
             later.is_like(index) && later.primary == index.primary || later.oid == index.oid
         })
     };
-    let drop = |index: &Index| {
-        let found = actual.indexes.iter().find(|found| found.is_like(index))?;
-        Some(match found.constraint {
-            Some(_) => format!(
-                "ALTER TABLE {} DROP CONSTRAINT {}",
-                actual.name.sql(),
-                quote_ident(&found.name)
-            ),
-            None => {
-                format!("DROP INDEX {}", TableName::new(&actual.name.schema, &found.name).sql())
-            }
-        })
+    let is_obsolete =
+        |found: &&Index| old.indexes.iter().any(|index| index.is_like(found) && !survives(index));
+    let drop = |found: &Index| match found.constraint {
+        Some(_) => format!(
+            "ALTER TABLE {} DROP CONSTRAINT {}",
+            actual.name.sql(),
+            quote_ident(&found.name)
+        ),
+        None => format!("DROP INDEX {}", TableName::new(&actual.name.schema, &found.name).sql()),
     };
-    old.indexes.iter().filter(|index| !survives(index)).filter_map(drop).collect()
+    actual.indexes.iter().filter(is_obsolete).map(drop).collect()
 }

@@ -101,7 +101,7 @@ BEGIN
                     VALUES (altered.oid) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid
                     WHERE altered.shape ->> 'kind' = 'p')
                 SELECT coalesce(jsonb_object_agg(attname, array_to_string(attmissingval, '')), '{}')
-                FROM down JOIN pg_attribute ON attrelid = down.oid WHERE atthasmissing AND NOT attisdropped)));
+                FROM pg_attribute WHERE attrelid = ANY (ARRAY(TABLE down)) AND attnum > 0 AND atthasmissing AND NOT attisdropped)));
     END LOOP;
     PERFORM {name}.keep_identity(t) FROM unnest(watched) t WHERE {name}.membership(t) IS NOT NULL;
 END $$;
@@ -138,8 +138,9 @@ BEGIN
             WHERE refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray) AND deptype = 'n'));
 END $$;
 
-CREATE FUNCTION {name}.after_command(tag text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {name}.after_command(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+    is_snapshot_old boolean := current_setting('transaction_isolation') <> 'read committed';
     relations oid[];
     types oid[];
     schemas oid[];
@@ -160,7 +161,7 @@ BEGIN
     -- Altering an index does not lock its table, and changes nothing that we follow.
     tables := ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f') AND oid = ANY (relations
         || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND tag = 'CREATE INDEX')));
-    IF tables = '{}' AND types IS NULL AND schemas IS NULL AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF tables = '{}' AND types IS NULL AND schemas IS NULL AND NOT is_snapshot_old THEN
         RETURN;
     END IF;
     IF tag = 'CREATE INDEX' THEN
@@ -170,14 +171,19 @@ BEGIN
         END LOOP;
     END IF;
     affected := tables;
-    -- A change to a parent reaches the children that it has locked, also one that it has detached.
-    -- One to a composite type reaches the tables that are OF it.
-    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations || tables) AND (relhassubclass OR relkind = 'c')) THEN
+    IF is_snapshot_old AND EXISTS (SELECT FROM unnest(relations || tables) r
+        WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = r AND xmax = 0 AND NOT relhassubclass))
+        OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND relkind = 'c')
+    THEN
+        -- An old snapshot may not show the table or its children. A composite type has tables OF it.
         affected := affected || {name}.locked(true);
-    END IF;
-    -- Unless the snapshot is this statement's own, it may not show the table at all.
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        affected := affected || {name}.locked(true);
+    ELSIF EXISTS (SELECT FROM pg_class WHERE oid = ANY (tables) AND relhassubclass) THEN
+        -- A change to a parent reaches the children that it has locked, also one that it has detached.
+        affected := affected || ARRAY(
+            WITH RECURSIVE down (oid) AS (
+                SELECT unnest(tables) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid)
+            SELECT unnest({name}.locked(true))
+            INTERSECT (TABLE down UNION SELECT unnest(coalesce(kin, {name}.locked(true)))));
     END IF;
     PERFORM {name}.tell_shapes(ARRAY(SELECT DISTINCT unnest(affected)), tag = 'CREATE INDEX');
 
@@ -195,7 +201,7 @@ BEGIN
       AND relkind IN ('r', 'p') AND {name}.membership(c.oid) IS NULL;
 END $$;
 
-CREATE FUNCTION {name}.after_drop(tag text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {name}.after_drop(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     types oid[] := {name}.row_types(ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
         WHERE classid = 'pg_class'::regclass AND objsubid > 0 AND tag NOT LIKE 'ALTER%'));
@@ -209,13 +215,17 @@ BEGIN
     FROM pg_event_trigger_dropped_objects() d, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE object_type = 'publication relation' AND address_args = '{{name}}'
       AND nspname = address_names[1] AND relname = address_names[2];
-    -- The catalog no longer says whose index or column it was, but the locks do.
     IF tag NOT LIKE 'ALTER%' AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
         WHERE object_type IN ('table', 'foreign table', 'table column', 'index') AND NOT is_temporary)
     THEN
-        PERFORM {name}.tell_shapes({name}.locked(true), false);
+        PERFORM {name}.tell_shapes(ARRAY(
+            SELECT unnest({name}.locked(true)) INTERSECT SELECT unnest(coalesce(kin, {name}.locked(true)))), false);
     END IF;
 END $$;
+
+-- That command has to be sent by itself, so a long script need not be searched for each of its statements.
+CREATE FUNCTION {name}.detaches_concurrently() RETURNS boolean LANGUAGE sql
+RETURN octet_length(current_query()) < 10000 AND current_query() ~* '\mdetach\M.*\mconcurrently\M';
 
 -- DETACH PARTITION CONCURRENTLY hides the partition in a first transaction, long before the command
 -- ends, if it ever does. No partitioned table has the child 0, so this has their children looked at.
@@ -226,35 +236,31 @@ CREATE FUNCTION {name}.before_detach() RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Whatever goes wrong in here, the application's DDL goes through.
-CREATE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' SET client_min_messages = error SET jit = off
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+CREATE FUNCTION {name}.react(event text, tag text, is_nested boolean, kin oid[]) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '500ms' SET client_min_messages = error
 SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET standard_conforming_strings = on
 AS $$
 DECLARE
-    stack text;
     suffix text;
 BEGIN
-    IF tg_event = 'table_rewrite' THEN
+    IF event = 'table_rewrite' THEN
         -- Reason 2 is a default to be computed for each row, 4 a change of type. Whether that has a
         -- USING clause can be told only from the text, and only for a statement at the top level.
         -- Other rewrites change no value, but hide the default of a column that is added with them.
-        GET DIAGNOSTICS stack = PG_CONTEXT;
         PERFORM {name}.tell(pg_event_trigger_table_rewrite_oid(), 'rewriting', jsonb_build_object('by_cast',
             CASE pg_event_trigger_table_rewrite_reason() & 6
                 WHEN 0 THEN true
-                WHEN 4 THEN stack !~ '\n' AND coalesce(current_query() !~* 'using\M|extension\M', false)
+                WHEN 4 THEN NOT is_nested AND coalesce(current_query() !~* 'using\M|extension\M', false)
                 ELSE false END));
-    ELSIF tg_event = 'ddl_command_start' THEN
-        -- That command cannot be run from a function, so its text is the client's.
-        IF current_query() ~* '\mdetach\M.*\mconcurrently\M' THEN
+    ELSIF event = 'ddl_command_start' THEN
+        IF {name}.detaches_concurrently() THEN
             PERFORM {name}.before_detach();
         END IF;
-    ELSIF tg_event = 'sql_drop' THEN
-        PERFORM {name}.after_drop(tg_tag);
-    ELSIF tg_tag ~ '^(CREATE|ALTER|SELECT INTO|IMPORT)' THEN
-        PERFORM {name}.after_command(tg_tag);
+    ELSIF event = 'sql_drop' THEN
+        PERFORM {name}.after_drop(tag, kin);
+    ELSIF tag ~ '^(CREATE|ALTER|SELECT INTO|IMPORT)' THEN
+        PERFORM {name}.after_command(tag, kin);
     END IF;
 EXCEPTION WHEN OTHERS THEN
     BEGIN
@@ -262,7 +268,7 @@ EXCEPTION WHEN OTHERS THEN
         PERFORM {name}.tell(t, 'unknown') FROM (
             SELECT unnest({name}.locked(true))
             UNION SELECT prrelid FROM pg_publication_rel
-            WHERE tg_tag !~ 'TABLE|INDEX' AND {name}.membership(prrelid) = oid) affected (t);
+            WHERE tag !~ 'TABLE|INDEX' AND {name}.membership(prrelid) = oid) affected (t);
     EXCEPTION WHEN OTHERS THEN
         -- No notice can be written. Touching a trigger has Freshgate compare catalogs instead.
         FOREACH suffix IN ARRAY '{end, drop, rewrite, start}'::text[] LOOP
@@ -274,6 +280,35 @@ EXCEPTION WHEN OTHERS THEN
             END;
         END LOOP;
     END;
+END $$;
+
+-- Being STABLE, this sees the catalog as it was before the command: whose index or partition was
+-- dropped or detached. Where it cannot tell, `kin` is NULL, and all tables that the transaction has
+-- locked are described, which would make a long migration crawl if it were the rule.
+CREATE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_material = off
+AS $$
+DECLARE
+    stack text;
+    kin oid[];
+BEGIN
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    BEGIN
+        IF tg_event = 'sql_drop' THEN
+            SELECT CASE WHEN bool_and(c.oid IS NOT NULL AND (c.xmax <> 0 OR objsubid > 0))
+                THEN array_agg(coalesce(indrelid, inhparent, c.oid)) END
+            INTO kin FROM pg_event_trigger_dropped_objects() LEFT JOIN pg_class c ON c.oid = objid
+            LEFT JOIN pg_index ON indexrelid = objid LEFT JOIN pg_inherits ON inhrelid = objid
+            WHERE classid = 'pg_class'::regclass;
+        ELSIF tg_event = 'ddl_command_end' AND NOT {name}.detaches_concurrently() THEN
+            kin := ARRAY(SELECT inhrelid FROM pg_event_trigger_ddl_commands() JOIN pg_inherits ON inhparent = objid
+                WHERE classid = 'pg_class'::regclass);
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        NULL;
+    END;
+    PERFORM {name}.react(tg_event, tg_tag, stack ~ '\n', kin);
 END $$;
 
 -- Default privileges may have granted something.

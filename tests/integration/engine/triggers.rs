@@ -77,6 +77,21 @@ async fn ddl_behind_the_back_of_a_disabled_trigger_never_passes_as_fresh() {
 }
 
 #[tokio::test]
+async fn a_statement_of_a_migration_describes_only_its_own_tables() {
+    let tree = "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT";
+    let rig = Rig::start(&format!("{TABLE}; {tree}; CREATE TABLE u (LIKE p INCLUDING ALL)")).await;
+    let told = "SELECT n_tup_ins FROM pg_stat_xact_user_tables WHERE relname = 'notices'";
+    let told = async || rig.source.value(told).await.parse::<u32>().unwrap();
+    rig.source.run("BEGIN; LOCK t, u, p; CREATE INDEX i ON t (n)").await;
+    // A partitioned table is not published, so it is also announced as new.
+    for (statement, notices) in [("DROP INDEX i", 1), ("ALTER TABLE p ADD v int", 3)] {
+        let before = told().await;
+        rig.source.run(statement).await;
+        assert_eq!(told().await - before, notices, "{statement}");
+    }
+}
+
+#[tokio::test]
 async fn leaving_the_publication_is_told_in_commit_order() {
     let rig = Rig::start(TABLE).await;
     let name = our_name(&rig).await;

@@ -58,6 +58,16 @@ const COLUMNS: &[Case] = &[
         query: BY_ID,
     },
     Case {
+        name: "twin_indexes",
+        setup: PLAIN,
+        steps: &[
+            "CREATE UNIQUE INDEX CONCURRENTLY one ON t (v)",
+            "CREATE UNIQUE INDEX two ON t (v)",
+            "DROP INDEX one, two; UPDATE t SET v = 0",
+        ],
+        query: BY_ID,
+    },
+    Case {
         name: "renamed_before_a_reload",
         setup: "CREATE TABLE t (id int PRIMARY KEY, v int, g int GENERATED ALWAYS AS (v * 2) STORED); INSERT INTO t VALUES (1, 1)",
         steps: &["ALTER TABLE t ADD r float8 DEFAULT random(); ALTER TABLE t RENAME v TO w"],
