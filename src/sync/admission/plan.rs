@@ -124,7 +124,11 @@ impl Admission<'_> {
                 SqlState::DUPLICATE_OBJECT,
                 format!("it is in the set {}", as_typed(set)),
             );
-            return if set == self.set {
+            return if !is_root && !known.record.definition.has_mirror() {
+                let why = "it is kept only as a history, so its parent would lack its rows";
+                Err(Diagnostic::new(SqlState::WRONG_OBJECT_TYPE, why)
+                    .with_hint("Remove it, and add it again with a mirror."))
+            } else if set == self.set {
                 Ok(None)
             } else {
                 Err(why.with_hint("A table and its partitions belong in one set."))

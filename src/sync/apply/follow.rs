@@ -97,6 +97,11 @@ impl Follower<'_> {
                 "the key of its condensed history has changed".into(),
             ));
         }
+        if let Some(history) = &new.history
+            && Shape::read_named(self.session, &history.name).await?.is_none()
+        {
+            return Err(SyncError::NeedsLoad("its history table is gone".into()));
+        }
         if self.is_echo {
             self.reshape_history(table.writer.table, &old, &new).await?;
         } else {

@@ -2,14 +2,14 @@
 
 use tokio_postgres::Statement;
 
-use super::columns::TargetTable;
+use super::columns::{TargetTable, all};
 use crate::pg::{Session, quote_ident};
 use crate::sync::ccd::{History, STAMP, before};
 use crate::sync::error::SyncError;
 use crate::sync::schema::Definition;
 
 pub struct HistoryStatements {
-    /// Takes the rows of a journal.
+    /// Takes the rows of a journal. The last array has the time, a space, and a mask of the unchanged.
     pub insert: Statement,
     /// Takes the key's columns.
     pub delete_keys: Statement,
@@ -31,8 +31,14 @@ impl HistoryStatements {
             table.unnest(key.len().max(1), false),
             name = table.name,
         );
-        let (insert, delete_all) =
-            (insert(&table, definition, history)?, format!("DELETE FROM {}", table.name));
+        let mirror = match history.needs_whole_rows() {
+            true => None,
+            false => Some(TargetTable::read(session, &definition.target, encoding).await?),
+        };
+        let (insert, delete_all) = (
+            insert(&table, mirror.as_ref(), definition, history)?,
+            format!("DELETE FROM {}", table.name),
+        );
         let (insert, delete_keys, delete_all) = tokio::try_join!(
             biased;
             session.prepare(&insert),
@@ -45,6 +51,7 @@ impl HistoryStatements {
 
 fn insert(
     table: &TargetTable<'_>,
+    mirror: Option<&TargetTable<'_>>,
     definition: &Definition,
     history: &History,
 ) -> Result<String, SyncError> {
@@ -57,8 +64,24 @@ fn insert(
         [(str::to_owned, "'I', 'U'"), (before, "'U', 'D'")];
     for (image, ops) in images.into_iter().take(1 + usize::from(history.both_images)) {
         let carried: Vec<String> = shape.carried().map(|column| image(&column.name)).collect();
-        let sent = table.values(&table.find(&carried)?, arrays);
+        let (columns, first) = (table.find(&carried)?, arrays);
+        let mut sent = table.values(&columns, first);
         arrays += sent.len();
+        if let Some(mirror) = mirror {
+            let key = mirror.find(&definition.key.columns)?;
+            let has_key =
+                all(key.iter().zip(arrays..).map(|(column, at)| mirror.equals(column, at)));
+            arrays += key.len();
+            for ((value, column), place) in sent.iter_mut().zip(columns).zip(first + 1..) {
+                *value = format!(
+                    "CASE WHEN substr(split_part(u.extra, ' ', 2), {place}, 1) = 'u'
+                        THEN (SELECT r.{}::{} FROM ONLY {} r WHERE {has_key}) ELSE {value} END",
+                    quote_ident(&column.name),
+                    column.type_name,
+                    mirror.name,
+                );
+            }
+        }
         // The source does not send generated columns, so they are computed from the same image.
         let row = shape
             .carried()
@@ -77,7 +100,7 @@ fn insert(
         values.extend(sent);
     }
     Ok(format!(
-        "INSERT INTO {} ({}, {time}) SELECT {}, timestamptz '2000-01-01 00:00+00' + u.extra::int8 * interval '1 microsecond' FROM {}",
+        "INSERT INTO {} ({}, {time}) SELECT {}, timestamptz '2000-01-01 00:00+00' + split_part(u.extra, ' ', 1)::int8 * interval '1 microsecond' FROM {}",
         table.name,
         names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", "),
         values.join(", "),

@@ -135,6 +135,22 @@ impl Merge {
         Ok(())
     }
 
+    /// For an update that is not yet added: fills in the unchanged values that earlier changes had,
+    /// and returns the key under which the target has the rest.
+    pub fn fill_in<'a>(
+        &'a self,
+        layout: &Layout,
+        old: &[Cell<'a>],
+        new: &mut [Cell<'a>],
+    ) -> io::Result<Cells> {
+        let key = pick(if old.is_empty() { new } else { old }, &layout.key);
+        let Some(row) = self.by_key.get(&key).and_then(|at| self.rows[*at].as_ref()) else {
+            return Ok(key);
+        };
+        fill_from(&row.cells, layout, new)?;
+        Ok(row.origin.clone().unwrap_or(key))
+    }
+
     pub fn finish(self) -> Net {
         let mut net = Net { deletes: self.deleted, ..Net::default() };
         for Row { origin, cells } in self.rows.into_iter().flatten() {
@@ -174,11 +190,7 @@ impl Merge {
         }
         let mut new = new;
         if let Some(earlier) = earlier.as_deref().filter(|_| new.contains(&Cell::Unchanged)) {
-            for (at, before) in layout.carried.iter().zip(cells(earlier)) {
-                if new[*at] == Cell::Unchanged {
-                    new[*at] = before?;
-                }
-            }
+            fill_from(earlier, layout, &mut new)?;
         }
         let place = place.unwrap_or_else(|| {
             self.rows.push(None);
@@ -192,6 +204,15 @@ impl Merge {
             None => Ok(()),
         }
     }
+}
+
+fn fill_from<'a>(earlier: &'a [u8], layout: &Layout, new: &mut [Cell<'a>]) -> io::Result<()> {
+    for (at, before) in layout.carried.iter().zip(cells(earlier)) {
+        if new[*at] == Cell::Unchanged {
+            new[*at] = before?;
+        }
+    }
+    Ok(())
 }
 
 /// Reads [`Cells`] back.

@@ -97,15 +97,7 @@ impl ForTable {
         method: Method,
     ) -> Result<Vec<Request>, SyncError> {
         let mut requests = Vec::new();
-        if piece.changes_mirror() {
-            let statements = match &mut self.mirror {
-                Some(statements) => statements,
-                none => none.insert(
-                    Statements::prepare(session, &self.definition, encoding, method).await?,
-                ),
-            };
-            requests = Request::for_mirror(piece, statements)?;
-        }
+        // The history goes first, since it may take values from the rows that the mirror still has.
         if let Some(history) =
             self.definition.history.as_ref().filter(|_| !piece.journal.rows.is_empty())
         {
@@ -117,6 +109,15 @@ impl ForTable {
                 ),
             };
             requests.extend(Request::for_history(&piece.journal, statements)?);
+        }
+        if piece.changes_mirror() {
+            let statements = match &mut self.mirror {
+                Some(statements) => statements,
+                none => none.insert(
+                    Statements::prepare(session, &self.definition, encoding, method).await?,
+                ),
+            };
+            requests.extend(Request::for_mirror(piece, statements)?);
         }
         Ok(requests)
     }

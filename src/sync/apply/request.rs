@@ -67,8 +67,8 @@ impl Request {
         }
         let mut insert = Self::new(&statements.insert, None);
         for (cells, time) in journal.rows.iter().flatten() {
-            insert.push_whole(cells)?;
-            insert.arrays.push(Some(time.to_string().as_bytes()));
+            let unchanged = insert.arrays.push_cells(cells)?.unwrap_or_default();
+            insert.arrays.push(Some(&[format!("{time} ").into_bytes(), unchanged].concat()));
         }
         requests.push(insert);
         Ok(requests)

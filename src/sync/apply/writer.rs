@@ -94,11 +94,7 @@ impl Writer {
                 Entry::Truncate => {
                     (merge, truncated) = (Merge::default(), definition.has_mirror());
                     if let Some(history) = &definition.history {
-                        journal.truncate(
-                            history,
-                            definition.shape.carried().count(),
-                            &mut self.stamp,
-                        );
+                        journal.truncate(definition, history, &mut self.stamp);
                     }
                 }
                 Entry::Row(op, body) => {
@@ -117,7 +113,7 @@ impl Writer {
                                 "its condensed history needs a key that is always unique".into(),
                             ));
                         }
-                        journal.add(history, layout, &mut self.stamp, op, &tuples)?;
+                        journal.add(history, (layout, &merge), &mut self.stamp, op, &tuples)?;
                     }
                     if definition.has_mirror() {
                         merge.add(layout, by_key, op, tuples, body.len())?;

@@ -35,6 +35,13 @@ pub struct History {
     pub is_begun: bool,
 }
 
+impl History {
+    /// If not, the values that an update leaves in TOAST, which the source omits, come from the mirror.
+    pub fn needs_whole_rows(&self) -> bool {
+        self.both_images || !self.mirror
+    }
+}
+
 /// The column that has the value of `column` before the change.
 pub fn before(column: &str) -> String {
     format!("_before_{column}")

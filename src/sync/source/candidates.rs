@@ -56,7 +56,7 @@ impl<'a> Needs<'a> {
         let strict_key = history.is_some_and(|history| history.condensed);
         Self {
             declared_key,
-            whole_rows: history.is_some() || set.local_only,
+            whole_rows: history.is_some_and(History::needs_whole_rows) || set.local_only,
             strict_key,
             full_refresh,
         }

@@ -272,3 +272,60 @@ async fn no_row_is_added_below_the_positions_of_an_earlier_source() {
     rig.console.run("RELOAD TABLE t").await;
     assert_eq!(history(&rig, "n").await, ["T|", "I|10"]);
 }
+
+#[tokio::test]
+async fn after_images_take_toasted_values_from_the_mirror_and_leave_the_identity_alone() {
+    let big = |blocks: u32| {
+        format!("(SELECT string_agg(md5(n::text), '') FROM generate_series(1, {blocks}) n)")
+    };
+    let setup = format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, big text, size int GENERATED ALWAYS AS (length(big)) STORED);
+        INSERT INTO t VALUES (1, 0, {}), (2, 0, {})",
+        big(200),
+        big(300)
+    );
+    let rig = Rig::empty(&setup).await;
+    rig.console
+        .run("ADD TABLE t WITH (history = 'audit.t_ccd', image = 'after', complete = false)")
+        .await;
+    let operations = format!(
+        "UPDATE t SET id = 3 WHERE id = 1; UPDATE t SET id = 1 WHERE id = 2; UPDATE t SET n = 1 WHERE id = 1;
+        UPDATE t SET big = {} WHERE id = 3; UPDATE t SET n = 2 WHERE id = 3; TRUNCATE t",
+        big(400)
+    );
+    in_one_batch(&rig, &operations).await;
+    let expected = [
+        "D|1|||",
+        "I|3|0|6400|6400",
+        "D|2|||",
+        "I|1|0|9600|9600",
+        "U|1|1|9600|9600",
+        "U|3|0|12800|12800",
+        "U|3|2|12800|12800",
+        "T||||",
+    ];
+    assert_eq!(history(&rig, "id, n, length(big), size").await, expected);
+    assert_eq!(
+        rig.source.value("SELECT relreplident FROM pg_class WHERE relname = 't'").await,
+        "d"
+    );
+}
+
+#[tokio::test]
+async fn a_dropped_history_does_not_come_back_without_the_mark_of_a_gap() {
+    let rig = with_history("").await;
+    rig.target.run("DROP TABLE audit.t_ccd").await;
+    rig.source.run("ALTER TABLE t ADD a int").await;
+    rig.assert_same("t").await;
+    assert_eq!(history(&rig, "n").await, ["T|", "I|10"]);
+}
+
+#[tokio::test]
+async fn a_parent_is_refused_while_a_partition_has_only_a_history() {
+    let rig = Rig::empty(
+        "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT",
+    )
+    .await;
+    rig.console.run("ADD TABLE p1 WITH (history = 'h', mirror = false)").await;
+    assert!(rig.console.error("ADD TABLE p").await.message().contains("only as a history"));
+}
