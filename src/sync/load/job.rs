@@ -23,6 +23,8 @@ use crate::sync::{ccd, history};
 
 /// How often the locks for constraints are asked for, once the table is loaded and usable.
 const CLOSING_ATTEMPTS: u32 = 1000;
+/// How often a load is put off for a relative that is in its way, some 5 seconds in all.
+const FAMILY_ATTEMPTS: u32 = 8;
 
 struct Job<'a> {
     family: &'a Family,
@@ -184,16 +186,23 @@ impl Job<'_> {
         registry.with_descendants(left.filter_map(|oid| Some(registry.by_source(oid)?.0)))
     }
 
-    /// Whether its columns depend on a former or present parent that another job loads.
+    /// Whether its columns depend on a former or present parent that another job loads, or that
+    /// has only just detached it.
     fn awaits_parent(&self, step: &Step<'_>) -> bool {
+        let tables = &self.shared.state().registry.tables;
         let is_parent =
             |shape: &Shape| shape.children.iter().any(|c| c.oid == step.member.source_oid);
-        step.reshaped.needs_parent
-            && self.shared.state().registry.tables.iter().any(|(id, table)| {
+        let is_early =
+            tables.get(&step.member.id).is_some_and(|table| table.load.attempts < FAMILY_ATTEMPTS);
+        let parent_loads = || {
+            tables.iter().any(|(id, table)| {
                 table.record.state == TableState::Loading
                     && is_parent(&table.record.definition.shape)
                     && self.family.ids().all(|member| member != *id)
             })
+        };
+        step.reshaped.needs_parent
+            && (is_early && step.definition.shape.parents.is_empty() || parent_loads())
     }
 
     fn active_relatives(&self) -> Vec<Claim> {
@@ -315,7 +324,8 @@ impl Job<'_> {
         let id = self.family.members[0].id;
         let attempts =
             self.shared.state().registry.tables.get(&id).map_or(0, |table| table.load.attempts);
-        if error.is_rejection() && attempts < 8 && !self.active_relatives().is_empty() {
+        if error.is_rejection() && attempts < FAMILY_ATTEMPTS && !self.active_relatives().is_empty()
+        {
             SyncError::Later(error.to_string())
         } else {
             error

@@ -161,7 +161,9 @@ pub fn changes(
         changes.needs_rows |=
             found.map_or(before.is_some(), |found| found.local && before.is_none());
         match found {
-            None if is_partition && wanted.inherited => changes.needs_parent = true,
+            None if is_partition && (wanted.inherited || new.parents.is_empty()) => {
+                changes.needs_parent = true
+            }
             None => changes.add(wanted, fill(wanted)),
             Some(found) => changes.retype(before, wanted, found),
         }

@@ -67,7 +67,7 @@ async fn a_detached_partition_goes_its_own_way_at_once() {
     let rig = Rig::start(&format!("{TREE}; {}", CHANGES[..2].join("; "))).await;
     for (partition, change) in [
         ("p1", "INSERT INTO p1 VALUES (-1, 'out of bounds')"),
-        ("p2", "ALTER TABLE p2 DROP v"),
+        ("p2", "ALTER TABLE p2 DROP v, ADD own int DEFAULT 1"),
         ("p3", "ALTER TABLE p ADD w int DEFAULT 1"),
     ] {
         rig.source.run(&format!("ALTER TABLE p DETACH PARTITION {partition}; {change}")).await;
