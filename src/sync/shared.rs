@@ -196,11 +196,9 @@ impl Shared {
     /// Has tables loaded again that the stream cannot bring up to date, if that is allowed.
     pub async fn reload_or_fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
         let keeps_rows = |(id, _): &Claim| {
-            self.state()
-                .registry
-                .tables
-                .get(id)
-                .is_some_and(|table| table.record.definition.keeps_rows)
+            let State { registry, two_way, .. } = &*self.state();
+            two_way.contains(id)
+                || registry.tables.get(id).is_some_and(|table| table.record.definition.keeps_rows)
         };
         if !self.settings.auto_reload {
             return self

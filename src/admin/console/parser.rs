@@ -158,7 +158,6 @@ mod tests {
 
     use super::*;
     use crate::pg::TableName;
-    use crate::sync::{ApplyOrder, SetOptions};
     use tokio_postgres::error::SqlState;
 
     fn only(text: &str) -> Command {

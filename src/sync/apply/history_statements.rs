@@ -60,8 +60,7 @@ fn insert(
     let mut names = vec![op.0.to_owned(), commit.0.to_owned(), seq.0.to_owned()];
     let mut values = table.values(&table.find(&names)?, 0);
     let (op, mut arrays) = (values[0].clone(), names.len());
-    let images: [(fn(&str) -> String, &str); 2] =
-        [(str::to_owned, "'I', 'U'"), (before, "'U', 'D'")];
+    let images = [(str::to_owned as fn(&str) -> String, "'I', 'U'"), (before, "'U', 'D'")];
     for (image, ops) in images.into_iter().take(1 + usize::from(history.both_images)) {
         let carried: Vec<String> = shape.carried().map(|column| image(&column.name)).collect();
         let (columns, first) = (table.find(&carried)?, arrays);

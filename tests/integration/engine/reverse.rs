@@ -7,6 +7,9 @@ const ORDERS: &str =
     "CREATE TABLE orders (id serial PRIMARY KEY, line int GENERATED ALWAYS AS IDENTITY, item text);
     INSERT INTO orders (item) VALUES ('first'), ('second')";
 
+/// It becomes `f` on the source once the first Freshgate has noticed the second.
+const IDENTITY: &str = "SELECT relreplident FROM pg_class WHERE relname = 'orders'";
+
 /// Both servers can be a source.
 async fn pair() -> Pair {
     let server = || Cluster::builder().setting("wal_level", "logical");
@@ -113,17 +116,16 @@ async fn schema_changes_do_not_echo() {
     let (rig, reverse) = both_ways("any").await;
     let back = reverse.console().await;
     back.run("STOP SYNC").await;
-    for change in [
-        "ADD a text",
-        "DROP a",
-        "ADD a text",
-        "RENAME item TO b",
-        "RENAME b TO item",
-        "ALTER line TYPE int8 USING line + 0",
-    ] {
+    for change in ["ADD a text", "DROP a", "ADD a text", "RENAME item TO b", "RENAME b TO item"] {
         rig.source.run(&format!("ALTER TABLE orders {change}")).await;
         rig.assert_same("orders").await;
     }
+    // Only an operator may have rows replaced that could have been written on the target.
+    until_value(&rig.source, IDENTITY, "f").await;
+    rig.source.run("ALTER TABLE orders ALTER line TYPE int8 USING line + 0").await;
+    rig.assert_refused("orders", "55W02").await;
+    rig.console.run("RELOAD TABLE orders").await;
+    rig.assert_same("orders").await;
     rig.source.run("UPDATE orders SET a = 'kept'").await;
     rig.assert_same("orders").await;
     back.run("START SYNC").await;
@@ -138,8 +140,7 @@ async fn schema_changes_do_not_echo() {
 #[tokio::test]
 async fn the_first_direction_overwrites_nothing_either_whatever_its_origin() {
     let (rig, _reverse) = both_ways("any").await;
-    until_value(&rig.source, "SELECT relreplident FROM pg_class WHERE relname = 'orders'", "f")
-        .await;
+    until_value(&rig.source, IDENTITY, "f").await;
     rig.console.run("STOP SYNC").await;
     rig.source.run("UPDATE orders SET item = 'before the outage' WHERE id = 2").await;
     rig.target.run("UPDATE orders SET item = 'during it' WHERE id = 2").await;
