@@ -13,6 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::file::File;
 pub use self::flags::{Addresses, Flags};
+use crate::follow::replica::Kind;
 use crate::pg::{Endpoint, TablePattern};
 use crate::{catalog, proxy, sync};
 
@@ -23,11 +24,20 @@ const DEFAULT_STATE_DIR: &str = "freshgate-state";
 /// Checked settings.
 pub struct Config {
     pub pair: sync::Pair,
+    pub topology: Topology,
     pub listen: SocketAddr,
     pub http: SocketAddr,
     pub tls: Option<TlsFiles>,
     pub log_level: LevelFilter,
     pub tuning: Tuning,
+}
+
+/// Where watermarks come from, other than a sync engine on `--target`.
+#[derive(Default)]
+pub struct Topology {
+    pub follow: Option<Kind>,
+    /// The target's primary, if the target is a standby.
+    pub primary: Option<Endpoint>,
 }
 
 /// The settings that only the file can give.
@@ -61,6 +71,10 @@ pub enum ConfigError {
         variable = variable(.key)
     )]
     Missing { key: &'static str, why: &'static str },
+    #[error(
+        "--tables has no meaning with --follow, where the replica decides\nHINT: Leave out one of them."
+    )]
+    TablesWithFollow,
 }
 
 impl Config {
@@ -93,6 +107,13 @@ impl Config {
             state_dir: setting("state_dir", flags.state_dir, file.state_dir, path)?
                 .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         };
+        let topology = Topology {
+            follow: setting("follow", flags.follow, file.follow, replica)?,
+            primary: setting("primary", flags.primary, file.primary, endpoint)?,
+        };
+        if topology.follow.is_some() && !pair.tables.is_empty() {
+            return Err(ConfigError::TablesWithFollow);
+        }
         let register = proxy::RegisterSettings::default();
         let tuning = Tuning {
             register: proxy::RegisterSettings {
@@ -105,6 +126,7 @@ impl Config {
         };
         Ok(Self {
             pair,
+            topology,
             listen: setting("listen", listen, file.listen, address)?.unwrap_or(DEFAULT_LISTEN),
             http: setting("http", http, file.http, address)?.unwrap_or(DEFAULT_HTTP),
             tls,
@@ -180,6 +202,14 @@ fn patterns(text: &str) -> Result<Vec<TablePattern>, String> {
         return Ok(Vec::new());
     }
     TablePattern::parse_list(text).map_err(|error| error.to_string())
+}
+
+fn replica(text: &str) -> Result<Kind, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "subscription" => Ok(Kind::Subscription),
+        "standby" => Ok(Kind::Standby),
+        _ => Err("use subscription or standby".into()),
+    }
 }
 
 fn location(text: &str) -> Result<String, String> {

@@ -9,6 +9,7 @@ mod catalog;
 mod cli;
 mod config;
 mod control;
+mod follow;
 mod freshness;
 mod pg;
 mod proxy;

@@ -5,7 +5,7 @@ use super::report::Column;
 use crate::pg::TablePattern;
 use crate::sync::{SetOptions, TableOptions};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Command {
     /// Of one set, or of the instance.
     StartSync {

@@ -12,7 +12,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::sync::Engine;
+use super::Admin;
 
 /// From a fence on a quiet pair to the longest period that the register takes.
 const SECONDS_BUCKETS: &[f64] = &[
@@ -28,7 +28,7 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Http {
     metrics: PrometheusHandle,
     /// Set once the instance has started.
-    engine: Arc<OnceLock<Engine>>,
+    admin: Arc<OnceLock<Admin>>,
     stopping: CancellationToken,
 }
 
@@ -41,12 +41,12 @@ impl Http {
             .expect("there are buckets, and no other recorder");
         metrics::describe_gauge!("freshgate_build_info", "Always 1; the label is the version.");
         metrics::gauge!("freshgate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-        Self { metrics, engine: Arc::default(), stopping }
+        Self { metrics, admin: Arc::default(), stopping }
     }
 
     /// Says that the proxy takes clients from now on.
-    pub fn set_started(&self, engine: Engine) {
-        self.engine.get_or_init(|| engine);
+    pub fn set_started(&self, admin: Admin) {
+        self.admin.get_or_init(|| admin);
     }
 
     /// Serves until dropped.
@@ -73,8 +73,8 @@ impl Http {
 }
 
 async fn scrape(State(http): State<Http>) -> impl IntoResponse {
-    if let Some(engine) = http.engine.get() {
-        engine.export_metrics();
+    if let Some(admin) = http.admin.get() {
+        admin.export_metrics();
     }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], http.metrics.render())
 }
@@ -82,7 +82,7 @@ async fn scrape(State(http): State<Http>) -> impl IntoResponse {
 /// Stays ready while the source is away or synchronization is stopped: reads that do not wait still
 /// work, and those that do are owed their error.
 async fn readiness(State(http): State<Http>) -> (StatusCode, &'static str) {
-    if http.engine.get().is_some() && !http.stopping.is_cancelled() {
+    if http.admin.get().is_some() && !http.stopping.is_cancelled() {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")

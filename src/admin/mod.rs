@@ -4,10 +4,13 @@ mod command;
 mod console;
 mod http;
 mod listings;
+mod observed;
+mod remote;
 mod report;
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
 
 use self::command::Command;
@@ -15,7 +18,7 @@ pub use self::http::Http;
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, as_typed, describe_error};
-use crate::sync::{Engine, Outcome};
+use crate::sync::{self, Engine, Outcome};
 
 /// Members of this role of the target may use the console.
 const ADMIN_ROLE: &str = "freshgate_admin";
@@ -26,17 +29,43 @@ const IS_ADMIN: &str = "
         SELECT FROM pg_roles AS admin
         WHERE admin.rolname = $2 AND pg_has_role(login.oid, admin.oid, 'MEMBER')))";
 
+/// Where this node's watermarks come from.
+#[derive(Clone)]
+pub enum Role {
+    Leader(Engine),
+    /// Of the leader that writes to this server.
+    Follower(Box<Endpoint>),
+    /// A subscription or a standby, with no engine anywhere.
+    Replica,
+}
+
 /// Carries out commands.
 #[derive(Clone)]
 pub struct Admin {
-    engine: Engine,
+    role: watch::Receiver<Role>,
     gate: Arc<Gate>,
     target: Endpoint,
 }
 
 impl Admin {
-    pub fn new(engine: Engine, gate: Arc<Gate>, target: Endpoint) -> Self {
-        Self { engine, gate, target }
+    pub fn new(role: watch::Receiver<Role>, gate: Arc<Gate>, target: Endpoint) -> Self {
+        Self { role, gate, target }
+    }
+
+    /// Sets the gauges. Call it for each scrape.
+    fn export_metrics(&self) {
+        let engine = if let Role::Leader(engine) = &*self.role.borrow() {
+            Some(engine.clone())
+        } else {
+            None
+        };
+        metrics::describe_gauge!("freshgate_leader", "1 on the node that runs the sync engine.");
+        metrics::gauge!("freshgate_leader").set(u8::from(engine.is_some()));
+        let (status, tables) = engine.map_or_else(
+            || observed::status(&self.gate),
+            |engine| (engine.status(), engine.tables()),
+        );
+        sync::export_metrics(&status, &tables);
     }
 
     /// Lets in a superuser, Freshgate's own role, and members of [`ADMIN_ROLE`].
@@ -60,18 +89,48 @@ impl Admin {
         )))
     }
 
-    /// Returns once the command's effect is in force for the next read.
+    /// Returns once the command's effect is in force for the next read, on every node.
     async fn execute(&self, command: Command, role: &str) -> Result<Reply, Diagnostic> {
         let (name, changes) = (command.name(), command.columns().is_empty());
-        let reply = self.dispatch(command).await?;
+        let node = self.role.borrow().clone();
+        let engine = match node {
+            Role::Leader(engine) => engine,
+            Role::Follower(primary)
+                if !matches!(command, Command::ShowWaiters | Command::ShowHelp) =>
+            {
+                return remote::ask(&primary, command, role).await;
+            }
+            Role::Follower(_) | Role::Replica => return self.observe(&command),
+        };
+        let reply = self.dispatch(&engine, command).await;
         if changes {
+            // Also after an error, which may have come halfway.
+            self.gate.published().await;
+        }
+        if changes && reply.is_ok() {
             tracing::info!(role, "ran {name}");
         }
-        Ok(reply)
+        reply
     }
 
-    async fn dispatch(&self, command: Command) -> Result<Reply, Diagnostic> {
-        let engine = &self.engine;
+    /// Answers from this node's gate alone.
+    fn observe(&self, command: &Command) -> Result<Reply, Diagnostic> {
+        match command {
+            Command::ShowWaiters => Ok(listings::WAITERS.reply(self.gate.waiters())),
+            Command::ShowHelp => Ok(listings::HELP.reply(command::HELP.iter().copied())),
+            Command::ShowStatus => Ok(listings::STATUS.reply([observed::status(&self.gate).0])),
+            Command::ShowTables => Ok(listings::TABLES.reply(observed::status(&self.gate).1)),
+            _ => Err(Diagnostic::new(
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "with --follow, Freshgate does not run the replication",
+            )
+            .with_hint(
+                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES and SHOW WAITERS work here.",
+            )),
+        }
+    }
+
+    async fn dispatch(&self, engine: &Engine, command: Command) -> Result<Reply, Diagnostic> {
         let done = |()| Reply::default();
         match command {
             Command::StartSync { set } => engine.set_started(set.as_deref(), true).await.map(done),
@@ -102,12 +161,11 @@ impl Admin {
             Command::ShowSourceTables { like } => {
                 Ok(listings::SOURCE_TABLES.reply(engine.source_tables(like.as_deref()).await?))
             }
-            Command::ShowWaiters => Ok(listings::WAITERS.reply(self.gate.waiters())),
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
             Command::ShowSchemaHistory(pattern) => {
                 Ok(listings::SCHEMA_HISTORY.reply(engine.schema_history(&pattern).await?))
             }
-            Command::ShowHelp => Ok(listings::HELP.reply(command::HELP.iter().copied())),
+            Command::ShowWaiters | Command::ShowHelp => self.observe(&command),
         }
     }
 }

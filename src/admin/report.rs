@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::pg::Diagnostic;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Reply {
     /// What was passed over, and why.
     pub warnings: Vec<Diagnostic>,
@@ -19,7 +19,7 @@ pub enum Kind {
     Float,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Value {
     Null,
     Text(String),

@@ -51,6 +51,7 @@ impl Analyzer {
                 id,
                 Some(TableEntry {
                     history: None,
+                    remedy: None,
                     pace: crate::freshness::Pace::Continuous,
                     source,
                     target,

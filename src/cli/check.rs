@@ -1,10 +1,20 @@
 //! `freshgate check`, `freshgate triggers` and `freshgate uninstall`.
 
 use super::{Failure, say};
+use crate::config::Config;
+use crate::follow::replica::Watch;
+use crate::freshness::Gate;
+use crate::pg::Diagnostic;
 use crate::sync::{self, Pair};
 
-pub async fn run(pair: &Pair) -> Result<(), Failure> {
+pub async fn run(Config { pair, topology, .. }: &Config) -> Result<(), Failure> {
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
+    if let Some(kind) = topology.follow {
+        let watch = Watch::open(kind, &Gate::new(), &pair.source, &pair.target).await;
+        watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
+        say("Ready to serve.");
+        return Ok(());
+    }
     let findings = sync::check(pair).await;
     findings.problems.iter().for_each(|problem| say(format!("PROBLEM: {problem}\n")));
     findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));

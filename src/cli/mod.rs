@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod logging;
+mod node;
 mod serve;
 mod signals;
 
@@ -86,7 +87,7 @@ async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
     match invocation {
         Invocation::Serve(flags) => serve::run(configure(flags)?).await,
         Invocation::Demo(flags) => demo::run(flags).await,
-        Invocation::Check(flags) => check::run(&configure(flags)?.pair).await,
+        Invocation::Check(flags) => check::run(&configure(flags)?).await,
         Invocation::Triggers(flags) => check::triggers(&configure(flags)?.pair).await,
         Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?.pair).await,
     }

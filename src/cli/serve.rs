@@ -9,14 +9,14 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Failure;
 use super::signals::StopSignals;
-use crate::admin::{Admin, Http};
+use super::{Failure, node};
+use crate::admin::Http;
 use crate::catalog::Catalog;
-use crate::config::{Config, Tuning};
+use crate::config::{Config, Topology, Tuning};
 use crate::freshness::Gate;
 use crate::proxy::{Proxy, Tls};
-use crate::sync::{Engine, Pair};
+use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
@@ -30,7 +30,7 @@ pub async fn run(config: Config) -> Result<(), Failure> {
         http: listen("--http", config.http)?,
     };
     let mut instance = tokio::select! {
-        started = Instance::start(config.pair, config.tuning, tls, listeners) => started?,
+        started = Instance::start(config.pair, config.topology, config.tuning, tls, listeners) => started?,
         () = signals.next() => return Ok(()),
     };
     tokio::select! {
@@ -81,6 +81,7 @@ pub struct Instance {
 impl Instance {
     pub async fn start(
         pair: Pair,
+        topology: Topology,
         tuning: Tuning,
         tls: Option<Tls>,
         listeners: Listeners,
@@ -95,14 +96,14 @@ impl Instance {
         let http = Http::install(draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
         let gate = Gate::new();
-        let (engine, engine_task) =
-            Engine::start(tuning.sync, pair, Arc::clone(&gate), stopping.clone()).await?;
+        let (admin, engine_task) =
+            node::start(tuning.sync, pair, topology, &gate, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
-        let console = Arc::new(Admin::new(engine.clone(), Arc::clone(&gate), target.clone()));
+        let console = Arc::new(admin.clone());
         let proxy = Proxy::new(tuning.proxy, tuning.register, tls, target, gate, catalog, console);
         let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
 
-        http.set_started(engine);
+        http.set_started(admin);
         tracing::info!(%listen, http = %http_address, "ready");
         Ok(Self {
             stop_proxy,

@@ -26,6 +26,8 @@ pub struct File {
     #[serde(deserialize_with = "text_or_port")]
     pub http: Option<String>,
     pub location: Option<String>,
+    pub follow: Option<String>,
+    pub primary: Option<String>,
     pub state_dir: Option<String>,
     pub tls_cert: Option<String>,
     pub tls_key: Option<String>,

@@ -22,6 +22,12 @@ pub struct Flags {
     /// Names the source in target schemas: SYSABC becomes DG_<NAME>_SYSABC [default: its database]
     #[arg(long, value_name = "NAME")]
     pub location: Option<String>,
+    /// Wait on a replica that PostgreSQL keeps, and run no sync engine
+    #[arg(long, value_name = "subscription|standby")]
+    pub follow: Option<String>,
+    /// If --target is a standby of the target: the target itself [default: where it streams from]
+    #[arg(long, value_name = "URL")]
+    pub primary: Option<String>,
     /// Where changes wait on disk for a slow table; safe to lose [default: freshgate-state]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<String>,

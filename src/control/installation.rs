@@ -7,7 +7,8 @@ use super::{ControlError, lease, migrations};
 use crate::pg::Session;
 
 /// Ours by name: the schema may also hold the tables of a role that is called freshgate.
-pub const DROP_CONTROL_TABLES: &str = "DROP TABLE freshgate.sync_versions, freshgate.sync_positions, freshgate.sync_tables, \
+pub const DROP_CONTROL_TABLES: &str = "DROP TABLE freshgate.sync_lease, freshgate.sync_board, \
+    freshgate.sync_requests, freshgate.sync_versions, freshgate.sync_positions, freshgate.sync_tables, \
     freshgate.sync_sets, freshgate.sync_instance, freshgate.sync_format";
 
 /// What an earlier start has left in a target. `O` and `D` are as in [`super::Stored`].

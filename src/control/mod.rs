@@ -5,16 +5,21 @@
 //! exactly once even if its COMMIT's reply is lost. Everything else is written through the one
 //! [`Store`], whose connection holds the lease.
 
+mod board;
 mod cursor;
 mod installation;
-mod lease;
+pub mod lease;
 mod migrations;
 mod records;
+pub mod requests;
 mod store;
 mod versions;
 
+pub use board::{BoardReader, BoardWriter, Published};
 pub use cursor::{Advance, Cursor, MARK_PREFIX, mark};
 pub use installation::{DROP_CONTROL_TABLES, Installation};
+pub use lease::Term;
+pub use migrations::missing as require_format;
 pub use records::{ApplyOrder, DEFAULT_SET, Instance, SetRecord, Stored, TableRecord, Timing};
 pub use store::{Store, open_writer, save_table};
 pub use versions::{Version, add_version, versions};

@@ -78,7 +78,7 @@ impl Timing {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ApplyOrder {
     /// Only transactions that depend on each other keep the source's order.
     Dependency,

@@ -22,6 +22,7 @@ const DURABLE: &str = "SELECT set_config('synchronous_commit', 'local', false)
 /// The connection that holds the lease.
 pub struct Store {
     session: Session,
+    pub epoch: i64,
 }
 
 /// Opens a connection that may write synchronized tables. As under native replication, their
@@ -55,7 +56,7 @@ impl Store {
         session.batch_execute(DURABLE).await?;
         lease::take(&session).await?;
         migrations::migrate(&session).await?;
-        Ok(Self { session })
+        Ok(Self { epoch: lease::begin_epoch(&session).await?, session })
     }
 
     /// For DDL that must commit together with [`Self::insert_table`] or [`Self::delete_tables`].

@@ -11,12 +11,17 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::probe::Premise;
 use super::refusal::{Obstacle, Refusal};
-use super::{Hold, Pace, Progress, Reader, Scope, TableEntry, TableId, TableState};
+use super::{
+    Demand, Hold, Pace, Progress, Reader, Revision, Scope, Stall, TableEntry, TableId, TableState,
+};
 use crate::pg::Lsn;
 
 pub type WaiterId = u64;
 
+/// One demand names at most this many tables, so that it fits in a notification.
+const MAX_DEMANDED_TABLES: usize = 500;
 /// Stands for tables that have no id yet.
 const ARRIVING: TableId = TableId(0);
 
@@ -80,7 +85,17 @@ pub struct Board {
     pub expects_tables: bool,
     /// The highest fence that a read has waited for at each table that advances on demand.
     pub demands: BTreeMap<TableId, Lsn>,
-    capture_lag: Duration,
+    pub capture_lag: Duration,
+    pub holds: BTreeMap<TableId, Hold>,
+    pub arrival: Option<Lsn>,
+    /// These are kept for other nodes.
+    pub revision: Revision,
+    pub premise: Option<Premise>,
+    pub stalls: Vec<Stall>,
+    /// The highest fence that a read on another node waits for.
+    pub remote_fence: Lsn,
+    /// Whether a read has got its fence and found that it has to wait.
+    pub has_new_demand: bool,
     /// The tables that can advance and whose watermark is capped, lowest first.
     behind: BTreeSet<(Lsn, TableId)>,
     /// The enabled tables that cannot advance.
@@ -119,6 +134,13 @@ impl Board {
             whole_from: Lsn::ZERO,
             expects_tables: false,
             demands: BTreeMap::new(),
+            holds: BTreeMap::new(),
+            arrival: None,
+            revision: Revision::default(),
+            premise: None,
+            stalls: Vec::new(),
+            remote_fence: Lsn::ZERO,
+            has_new_demand: false,
             capture_lag: Duration::ZERO,
             behind: BTreeSet::new(),
             stuck: BTreeSet::new(),
@@ -140,6 +162,12 @@ impl Board {
     ) -> Option<TableEntry> {
         self.index(id, false);
         let old = self.tables.remove(&id);
+        if old.as_ref().map(|old| &old.entry) != entry.as_ref() {
+            self.revise_roster();
+        }
+        if entry.is_none() {
+            self.holds.remove(&id);
+        }
         if let Some(entry) = entry {
             let kept = old.as_ref().filter(|old| old.is_enabled());
             let enabled_in = kept.map_or(generation, |old| old.enabled_in);
@@ -155,6 +183,11 @@ impl Board {
         self.index(id, false);
         let Some(table) = self.tables.get_mut(&id) else { return };
         table.hold = hold;
+        let _before = match hold {
+            Some(hold) => self.holds.insert(id, hold),
+            None => self.holds.remove(&id),
+        };
+        self.revision.any += 1;
         let reached = table.cap().unwrap_or(Lsn::MAX);
         self.index(id, true);
         self.review(Spot::Table(id, Lsn::ZERO)..=Spot::Table(id, reached), None);
@@ -162,6 +195,11 @@ impl Board {
 
     /// Holds reads of all tables at the commit that made a table which is not registered yet.
     pub fn set_arrival(&mut self, position: Option<Lsn>) {
+        let before = std::mem::replace(&mut self.arrival, position);
+        if before == position {
+            return;
+        }
+        self.revision.any += 1;
         self.behind.retain(|(_, id)| *id != ARRIVING);
         self.behind.extend(position.map(|position| (position, ARRIVING)));
         self.review(Spot::Table(ARRIVING, Lsn::ZERO)..=Spot::Table(ARRIVING, Lsn::MAX), None);
@@ -169,13 +207,48 @@ impl Board {
 
     pub fn set_captured(&mut self, position: Lsn, lag: Duration) {
         (self.captured, self.capture_lag, self.withdrawn) = (position, lag, None);
+        self.revision.any += 1;
         self.review(Spot::Capture(Lsn::ZERO)..=Spot::Capture(position), None);
     }
 
     pub fn withdraw(&mut self, cause: String) {
         let since = self.withdrawn.take().map_or_else(Instant::now, |(_, since)| since);
         (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
+        self.revision.any += 1;
         self.forget_fences();
+    }
+
+    pub fn revise_roster(&mut self) {
+        self.revision = Revision { roster: self.revision.roster + 1, any: self.revision.any + 1 };
+    }
+
+    pub fn set_premise(&mut self, premise: Premise) {
+        self.premise = Some(premise);
+        self.revise_roster();
+    }
+
+    /// What the reads that have their fences are waiting for, if there are any.
+    pub fn demand(&self) -> Option<Demand> {
+        let (mut demand, mut from) = (None::<Demand>, (Spot::Capture(Lsn::ZERO), 0));
+        // From each kind of spot to the next, past however many wait there.
+        while let Some((first, _)) = self.parked.range(from..).next() {
+            let (end, table) = match *first {
+                Spot::Table(id, _) => (Spot::Table(id, Lsn::MAX), Some(id)),
+                _ => (Spot::Capture(Lsn::MAX), None),
+            };
+            from = (end, WaiterId::MAX);
+            let (Spot::Capture(fence) | Spot::Table(_, fence), _) =
+                self.parked.range(..from).next_back()?
+            else {
+                break;
+            };
+            let demand = demand.get_or_insert_default();
+            demand.fence = demand.fence.max(*fence);
+            demand.tables.extend(table.filter(|id| {
+                self.pace(*id) == Pace::OnDemand && demand.tables.len() < MAX_DEMANDED_TABLES
+            }));
+        }
+        demand
     }
 
     pub fn forget_fences(&mut self) {
@@ -213,7 +286,7 @@ impl Board {
     pub fn wanted_capture(&self) -> Option<Lsn> {
         match self.parked.range((Spot::Capture(Lsn::ZERO), 0)..).next() {
             Some((Spot::Capture(position), _)) => Some(*position),
-            _ => None,
+            _ => Some(self.remote_fence).filter(|fence| *fence > self.captured),
         }
     }
 
@@ -325,6 +398,7 @@ impl Board {
                     let demand = self.demands.entry(table).or_default();
                     *demand = fence.max(*demand);
                 }
+                self.has_new_demand |= !matches!(spot, Spot::Probe(_));
                 self.parked.insert((spot, id));
                 self.waiters.insert(id, (spot, waiter));
                 return;

@@ -10,7 +10,7 @@ use super::refusal::Refusal;
 use crate::pg::Lsn;
 
 /// Changes that are waiting for a lock on the target.
-#[derive(Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Stall {
     /// The tables that cannot advance past a position until the lock is granted.
     pub tables: BTreeMap<TableId, Lsn>,

@@ -1,8 +1,8 @@
 //! The one object that readers and the sync engine share.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -10,9 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::board::Board;
+use super::rounds::Rounds;
 use super::snapshot::{Eras, OlderSnapshots};
 use super::wait::WaitMetrics;
-use super::{Hold, Progress, Reader, Stall, TableEntry, TableId, TableState, Wait, deadlock};
+use super::{
+    Hold, Progress, Reader, Stall, TableEntry, TableId, TableState, Trust, Wait, deadlock,
+};
 use crate::pg::{Lsn, TableName};
 
 /// The registry of synchronized tables, their watermarks, and the reads that wait for them.
@@ -21,12 +24,19 @@ pub struct Gate {
     by_name: DashMap<String, Vec<(TableName, TableId)>>,
     by_oid: DashMap<u32, TableId>,
     /// The tables that are about to be added.
-    arriving: Mutex<Vec<TableName>>,
+    pub(super) arriving: Mutex<Vec<TableName>>,
+    /// The entry that stands for every table of users, if one does.
+    everything: OnceLock<TableId>,
     generation: AtomicU64,
     board: Mutex<Board>,
     probe_wanted: Notify,
     capture_wanted: Notify,
     demanded: Notify,
+    pub(super) revised: Notify,
+    pub(super) leader_wanted: Notify,
+    pub(super) trust: Mutex<Trust>,
+    pub(super) briefings: Rounds,
+    pub(super) publications: Rounds,
     pub(super) eras: Mutex<Eras>,
     pub(super) metrics: WaitMetrics,
 }
@@ -43,6 +53,14 @@ pub struct WaiterStatus {
     pub tables: Vec<TableName>,
 }
 
+/// All that the gate has been told.
+pub struct Overview {
+    pub running: bool,
+    pub captured: Lsn,
+    pub withdrawn: Option<String>,
+    pub tables: Vec<(TableEntry, Progress)>,
+}
+
 /// For readers.
 impl Gate {
     /// Install the metrics recorder first: the gate keeps its handles.
@@ -56,6 +74,12 @@ impl Gate {
             probe_wanted: Notify::new(),
             capture_wanted: Notify::new(),
             demanded: Notify::new(),
+            everything: OnceLock::new(),
+            revised: Notify::new(),
+            leader_wanted: Notify::new(),
+            trust: Mutex::new(Trust::Always),
+            briefings: Rounds::default(),
+            publications: Rounds::default(),
             eras: Mutex::default(),
             metrics: WaitMetrics::new(),
         })
@@ -63,7 +87,8 @@ impl Gate {
 
     /// The synchronized table, in any state, that has this OID or else this name on the target.
     pub fn table_at(&self, oid: u32, name: &TableName) -> Option<TableId> {
-        self.by_oid.get(&oid).map(|id| *id).or_else(|| {
+        let any = self.everything.get().copied().filter(|_| oid != 0);
+        any.or_else(|| self.by_oid.get(&oid).map(|id| *id)).or_else(|| {
             let namesakes = self.by_name.get(&name.name)?;
             namesakes.iter().find(|(known, _)| known == name).map(|(_, id)| *id)
         })
@@ -109,6 +134,20 @@ impl Gate {
         statuses
     }
 
+    pub fn overview(&self) -> Overview {
+        let board = self.board.lock();
+        Overview {
+            running: board.running,
+            captured: board.captured,
+            withdrawn: board.withdrawn.as_ref().map(|(cause, _)| cause.clone()),
+            tables: board
+                .tables
+                .iter()
+                .filter_map(|(id, table)| Some((table.entry.clone(), board.progress(*id)?)))
+                .collect(),
+        }
+    }
+
     pub fn progress(&self, id: TableId) -> Option<Progress> {
         self.board.lock().progress(id)
     }
@@ -116,7 +155,7 @@ impl Gate {
     /// Runs `change` on the board, then wakes whoever the waiters now depend on.
     pub(super) fn with_board<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
         let mut board = self.board.lock();
-        let waiters_before = board.waiters().len();
+        let (waiters_before, revision_before) = (board.waiters().len(), board.revision);
         let result = change(&mut board);
         if board.waiters().len() != waiters_before {
             self.metrics.waiters.set(board.waiters().len() as f64);
@@ -126,6 +165,12 @@ impl Gate {
         }
         if board.wanted_capture().is_some() {
             self.capture_wanted.notify_one();
+        }
+        if board.revision != revision_before {
+            self.revised.notify_one();
+        }
+        if board.has_new_demand {
+            self.leader_wanted.notify_one();
         }
         if !board.demands.is_empty() {
             self.demanded.notify_one();
@@ -176,6 +221,7 @@ impl Gate {
             for id in ids {
                 board.tables.entry(id).and_modify(|table| table.enabled_in = self.generation());
             }
+            board.revise_roster();
             self.eras.lock().close()
         })
     }
@@ -186,6 +232,7 @@ impl Gate {
         self.with_board(|board| {
             board.whole_from = board.whole_from.max(position);
             board.tables.entry(id).and_modify(|table| table.whole_from = position);
+            board.revise_roster();
         });
     }
 
@@ -194,8 +241,9 @@ impl Gate {
     pub fn expect_tables(&self, pending: Option<Lsn>, names: Vec<TableName>) {
         self.with_board(|board| {
             let mut arriving = self.arriving.lock();
-            if *arriving != names {
+            if *arriving != names || !board.expects_tables {
                 *arriving = names;
+                board.revise_roster();
                 self.catalog_changed();
             }
             board.expects_tables = true;
@@ -205,7 +253,9 @@ impl Gate {
 
     pub fn set_running(&self, running: bool) {
         self.with_board(|board| {
-            board.running = running;
+            if std::mem::replace(&mut board.running, running) != running {
+                board.revise_roster();
+            }
             board.review_all();
         });
     }
@@ -226,9 +276,19 @@ impl Gate {
         self.with_board(|board| board.withdraw(cause.into()));
     }
 
+    /// Lets one entry stand for every table of users, as on a standby.
+    pub fn stand_for_all(&self, id: TableId) {
+        self.everything.get_or_init(|| id);
+    }
+
+    /// The lowest fence that a read waits for the capture position to reach.
+    pub fn wanted_capture(&self) -> Option<Lsn> {
+        self.board.lock().wanted_capture()
+    }
+
     /// Returns once a read is waiting for the capture position. For one caller at a time.
     pub async fn capture_wanted(&self) {
-        while self.board.lock().wanted_capture().is_none() {
+        while self.wanted_capture().is_none() {
             self.capture_wanted.notified().await;
         }
     }
@@ -253,7 +313,11 @@ impl Gate {
 
     /// Fails reads that wait for changes which their own locks keep from being applied.
     pub fn break_deadlocks(&self, stalls: &[Stall]) {
-        self.with_board(|board| deadlock::break_all(board, stalls));
+        self.with_board(|board| {
+            board.revision.any += u64::from(!(stalls.is_empty() && board.stalls.is_empty()));
+            board.stalls = stalls.to_vec();
+            deadlock::break_all(board, stalls);
+        });
     }
 
     /// Waits until a read needs a probe, and returns that probe's number. Send it afterwards.

@@ -44,7 +44,7 @@ pub enum ProbeError {
 
 /// What must hold for the stream to carry all that a fence covers. Every probe checks it, so no
 /// fence is given out after it has ceased to hold.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Premise {
     /// A SQL expression of type text.
     pub expression: String,
@@ -75,6 +75,7 @@ impl Prober {
             current_setting('server_version_num')::int >= 170000";
         let row = probing.query_one(facts, &[]).await?;
         let bytes = |column: usize| row.get::<_, i64>(column).unsigned_abs();
+        gate.with_board(|board| board.set_premise(premise.clone()));
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
         Ok(Self { gate, probing, flushing, premise, flush_statement, fencer })

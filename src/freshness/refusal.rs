@@ -63,7 +63,7 @@ impl Refusal {
         if lines.is_empty() {
             let cause =
                 board.withdrawn.as_ref().map_or("a new table is being added", |(cause, _)| cause);
-            lines.push(format!("The source may have tables that the target lacks: {cause}."));
+            lines.push(format!("Not all synchronized tables are known: {cause}."));
         }
         if ids.len() > MAX_TABLES_NAMED {
             lines.push(format!("The same holds for {} more tables.", ids.len() - MAX_TABLES_NAMED));
@@ -88,6 +88,9 @@ fn heading(
     first: Option<&TableEntry>,
 ) -> (&'static str, &'static str, String) {
     let console = |command: String| {
+        if let Some(remedy) = first.and_then(|entry| entry.remedy.clone()) {
+            return remedy;
+        }
         format!("Run {command} in the console (database freshgate), then run the query again.")
     };
     match obstacle {
@@ -117,6 +120,7 @@ fn heading(
 
 fn cause(obstacle: Obstacle, board: &Board, entry: &TableEntry) -> String {
     match (obstacle, &entry.stopped_set, &board.withdrawn, &entry.cause) {
+        (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if board.running => format!("its set {set} is stopped"),
         (Obstacle::Stopped, ..) => "synchronization is stopped".into(),
         (Obstacle::Invalid, _, _, Some(cause)) => format!("it is in the Error state: {cause}"),

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use crate::pg::{Lsn, TableName};
 
 /// A synchronized table's id. It survives renames and restarts, and is never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct TableId(pub i32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum TableState {
     /// Being copied. Reads wait.
     Loading,
@@ -41,7 +43,7 @@ impl fmt::Display for TableState {
 }
 
 /// A table as it is published to the gate.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TableEntry {
     /// The name on the source, which console commands take.
     pub source: TableName,
@@ -57,10 +59,12 @@ pub struct TableEntry {
     pub stopped_set: Option<String>,
     /// Why the table is in Error, or what keeps it from advancing.
     pub cause: Option<String>,
+    /// What to do if it is stopped or in Error, where that is no console command.
+    pub remedy: Option<String>,
 }
 
 /// What makes a table advance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Pace {
     Continuous,
     /// A waiting read does, through [`super::Gate::demands`].

@@ -76,6 +76,22 @@ impl Wait {
         Self { gate, reader, since: Instant::now(), period, ticket, fence: None, ended: None }
     }
 
+    /// Whether [`Self::until_briefed`] has to come before any name is resolved.
+    pub fn needs_briefing(&self) -> bool {
+        !self.gate.is_trusted()
+    }
+
+    /// Waits until the gate knows of every table that had been added, and every stop, by now.
+    pub async fn until_briefed(&mut self) -> Result<(), Diagnostic> {
+        let briefed =
+            tokio::time::timeout_at((self.since + self.period).into(), self.gate.briefings.next())
+                .await;
+        briefed.map_err(|_| {
+            let timeout = self.refuse(&Refusal::Obstacles(Vec::new()), false);
+            timeout.with_detail("This node could not learn which tables are synchronized: no node leads, or the target does not answer.")
+        })
+    }
+
     /// Waits until the tables of `scope` are current. May be called again with another scope.
     pub async fn until_fresh(&mut self, scope: &Scope) -> Result<(), Diagnostic> {
         self.reach(Goal::Read(scope.clone())).await.map_err(|refusal| self.refuse(&refusal, false))

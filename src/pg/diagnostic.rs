@@ -5,8 +5,9 @@ use std::fmt;
 use tokio_postgres::error::SqlState;
 
 /// An error in PostgreSQL's style: a code, a short fact, the circumstances and the remedy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Diagnostic {
+    #[serde(with = "code")]
     pub code: SqlState,
     pub message: String,
     pub detail: Option<String>,
@@ -43,3 +44,17 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// A SQLSTATE as its five characters.
+mod code {
+    use serde::{Deserialize, Deserializer, Serializer};
+    use tokio_postgres::error::SqlState;
+
+    pub fn serialize<S: Serializer>(code: &SqlState, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(code.code())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SqlState, D::Error> {
+        String::deserialize(deserializer).map(|code| SqlState::from_code(&code))
+    }
+}

@@ -129,6 +129,12 @@ impl Endpoint {
         &self.dbname
     }
 
+    /// The same database, role and settings on another server.
+    pub fn at(&self, host: &str, port: u16) -> Self {
+        let tls = self.tls.clone().filter(|_| !host.starts_with('/'));
+        Self { host: host.to_owned(), hostaddr: None, port, tls, ..self.clone() }
+    }
+
     /// Connects and negotiates TLS. The start-up packet comes next.
     pub async fn open(&self) -> Result<Stream, ConnectError> {
         self.in_time(async {

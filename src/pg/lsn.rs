@@ -10,7 +10,9 @@ use tokio_postgres::types::{FromSql, IsNull, PgLsn, ToSql, Type, accepts, to_sql
 ///
 /// Wherever Freshgate says that something has *reached* a position, it means every transaction
 /// whose commit record starts below that position.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Lsn(pub u64);
 
 impl Lsn {

@@ -1,17 +1,19 @@
 //! Freshgate's own SQL connections.
 
 use std::error::Error as _;
+use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
 
+use tokio::sync::{Mutex, mpsc};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ConnectError, Diagnostic, Endpoint, Stream};
+use super::{ConnectError, Diagnostic, Duplex, Endpoint, Stream};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
 /// through text, names that no user can shadow, and no time limits but our own.
@@ -45,23 +47,42 @@ const OPTIONAL_SETTINGS: &str = "
     SELECT set_config('client_connection_check_interval', '100', false)
     WHERE version() !~* 'windows|msvc|mingw|visual c'";
 
+/// Notifications that nobody has read are dropped past this many.
+const MAX_NOTIFICATIONS: usize = 32;
+
 /// A SQL connection. Dropping it closes the socket at once, even in the middle of a statement.
 pub struct Session {
     client: Client,
     closed: CancellationToken,
+    notifications: Mutex<mpsc::Receiver<String>>,
     _driver: AbortOnDropHandle<()>,
 }
 
 impl Session {
-    fn new(client: Client, connection: impl Future<Output: Send> + Send + 'static) -> Self {
-        let closed = CancellationToken::new();
+    fn new<T: Duplex + 'static>(client: Client, mut connection: Connection<Stream, T>) -> Self {
+        let (closed, (notify, notifications)) =
+            (CancellationToken::new(), mpsc::channel(MAX_NOTIFICATIONS));
         let guard = closed.clone().drop_guard();
         let driver = tokio::spawn(async move {
-            // The statements in flight report the cause.
-            let _ = connection.await;
+            // After an error, the statements in flight report the cause.
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    let _ = notify.try_send(notification.payload().to_owned());
+                }
+            }
             drop(guard);
         });
-        Self { client, closed, _driver: AbortOnDropHandle::new(driver) }
+        Self {
+            client,
+            closed,
+            notifications: Mutex::new(notifications),
+            _driver: AbortOnDropHandle::new(driver),
+        }
+    }
+
+    /// The payload of the next notification, or `None` once the connection is gone.
+    pub async fn notification(&self) -> Option<String> {
+        self.notifications.lock().await.recv().await
     }
 
     /// Returns once the connection is gone.

@@ -64,6 +64,7 @@ enum Stop {
 /// What a read keeps from round to round: one fence and one deadline.
 struct Progress {
     wait: Wait,
+    is_briefed: bool,
     resolution: Option<Resolution>,
     snapshot: Option<Snapshot>,
     /// Whether our question about the search path has made the backend take that snapshot.
@@ -72,7 +73,7 @@ struct Progress {
 
 impl Progress {
     fn new(wait: Wait) -> Self {
-        Self { wait, resolution: None, snapshot: None, snapshot_is_taken: false }
+        Self { wait, is_briefed: false, resolution: None, snapshot: None, snapshot_is_taken: false }
     }
 
     fn waits_for_all(&self) -> bool {
@@ -90,6 +91,11 @@ struct Hold<'a, 'r> {
 impl Hold<'_, '_> {
     /// False if the read comes to what it has waited for already.
     async fn run(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
+        if !std::mem::replace(&mut self.progress.is_briefed, true)
+            && self.progress.wait.needs_briefing()
+        {
+            during(self.relay, self.read, Box::pin(self.progress.wait.until_briefed())).await?;
+        }
         if matches!(self.read.statement.reads, Reads::Nothing) {
             let is_new = self.progress.snapshot.is_none();
             return self.wait_for_snapshot().await.map(|()| is_new);

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::TableOptions;
 use super::commands::{self, SetOptions};
 use super::error::SyncError;
+use super::lease::Lease;
 use super::report::Outcome;
 use super::settings::{Pair, Settings};
 use super::shared::Shared;
@@ -32,17 +33,19 @@ macro_rules! command {
 }
 
 impl Engine {
-    /// Returns once the gate knows every table. The task runs until `stop`.
+    /// Returns once the gate knows every table. The task runs until `stop`, or until
+    /// another node has the lease.
     ///
     /// A source that cannot be reached is an error only the first time: later, reads that do not
     /// ask for fresh data should be served while it is away.
     pub async fn start(
+        lease: Lease,
         settings: Settings,
         pair: Pair,
         gate: Arc<Gate>,
         stop: CancellationToken,
     ) -> Result<(Self, JoinHandle<()>), Diagnostic> {
-        let shared = Shared::open(settings, pair, gate).await?;
+        let shared = Shared::open(lease, settings, pair, gate).await?;
         let has_run = shared.state().registry.instance.origin.is_some();
         let configured = match configure(&shared).await {
             Err(SyncError::Unreachable { .. }) if has_run => false,

@@ -233,6 +233,7 @@ impl Registry {
         };
         Some(TableEntry {
             pace,
+            remedy: None,
             history: definition.history.as_ref().map(|history| history.name.clone()),
             source: definition.shape.name.clone(),
             target: definition.target.clone(),

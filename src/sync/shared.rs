@@ -9,19 +9,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
 
 use super::apply::watchdog::Watchlist;
 use super::error::{SyncError, VALUES_FOLLOW};
+use super::lease::{Lease, open_store};
 use super::registry::Registry;
 use super::schema::{Ddl, Kind};
 use super::settings::{Pair, Settings, bytes};
 use super::source::Origin;
 use super::spool::Spool;
 use super::state::State;
-use crate::control::{self, ControlError, Instance, SetRecord, Store};
-use crate::freshness::{Gate, TableId, TableState};
-use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, quote_ident};
+use crate::control::{self, ControlError, Instance, SetRecord, Store, Term};
+use crate::freshness::{Gate, TableId, TableState, Trust};
+use crate::pg::{ConnectError, Endpoint, Session, quote_ident};
 
 pub struct Shared {
     pub settings: Settings,
@@ -32,6 +34,7 @@ pub struct Shared {
     /// Held while the set of tables, or what is published on the source, is being changed.
     pub commands: tokio::sync::Mutex<()>,
     node: String,
+    term: watch::Sender<Term>,
     store: tokio::sync::Mutex<Option<Store>>,
     state: Mutex<State>,
 }
@@ -50,8 +53,9 @@ pub enum Reset {
 pub type Claim = (TableId, i64);
 
 impl Shared {
-    /// Connects to the target and reads what is stored there.
+    /// Reads what is stored in the target.
     pub async fn open(
+        Lease { store, node, term }: Lease,
         settings: Settings,
         pair: Pair,
         gate: Arc<Gate>,
@@ -66,8 +70,6 @@ impl Shared {
                 "Give --state-dir a directory that this user can write to.",
             )
         })?;
-        let node = format!("{:08x}", rand::random::<u32>());
-        let store = open_store(&pair.target, &node).await?;
         let state = State::new(
             Arc::clone(&gate),
             Arc::clone(&spool),
@@ -75,9 +77,21 @@ impl Shared {
             &pair.tables,
             settings.early_cycles,
         );
+        term.send_replace(Term { epoch: store.epoch, is_informed: true });
         let (watchlist, commands) = Default::default();
         let (store, state) = (Some(store).into(), state.into());
-        Ok(Arc::new(Self { settings, pair, gate, spool, watchlist, commands, node, store, state }))
+        Ok(Arc::new(Self {
+            settings,
+            pair,
+            gate,
+            spool,
+            watchlist,
+            commands,
+            node,
+            term,
+            store,
+            state,
+        }))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -95,13 +109,24 @@ impl Shared {
         let mut slot = self.store.lock().await;
         let (store, stale) = match slot.take().filter(|store| !store.session().is_closed()) {
             Some(store) => (store, stale),
-            None => (open_store(&self.pair.target, &self.node).await?, true),
+            None => {
+                self.doubt_lease();
+                (open_store(&self.pair.target, &self.node).await?, true)
+            }
         };
         if stale {
             let registry = Registry::new(store.read_back().await?);
             self.state().replace(registry);
         }
+        let term = Term { epoch: store.epoch, is_informed: true };
+        self.term.send_if_modified(|old| std::mem::replace(old, term) != term);
         Ok(slot.insert(store).session().closed())
+    }
+
+    /// Another node may lead by now, and know of tables that we do not.
+    pub fn doubt_lease(&self) {
+        self.term.send_modify(|term| term.is_informed = false);
+        self.gate.set_trust(Trust::Never);
     }
 
     /// Gives up the lease.
@@ -325,20 +350,7 @@ fn current(registry: &Registry, claims: &[Claim]) -> Vec<TableId> {
     claims.iter().filter(is_current).map(|(id, _)| *id).collect()
 }
 
-async fn open_store(target: &Endpoint, node: &str) -> Result<Store, SyncError> {
-    Store::open(target, node).await.map_err(|error| match error {
-        ControlError::Query(error)
-            if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) =>
-        {
-            let diagnostic =
-                Diagnostic::new(SqlState::READ_ONLY_SQL_TRANSACTION, "the target is a standby");
-            diagnostic.with_hint("Point --target at a server that takes writes.").into()
-        }
-        error => on_target(target, error),
-    })
-}
-
-fn on_target(target: &Endpoint, error: ControlError) -> SyncError {
+pub fn on_target(target: &Endpoint, error: ControlError) -> SyncError {
     match error {
         ControlError::Connect(cause) => unreachable("target", target)(cause),
         error => error.into(),

@@ -97,9 +97,8 @@ impl State {
 
     /// Takes what has been read back from the target, during an interruption.
     pub fn replace(&mut self, registry: Registry) {
-        let old = std::mem::replace(&mut self.registry, registry);
+        self.registry = registry;
         self.blocked.clear();
-        self.publish(old.tables.into_keys());
         self.publish_all();
         self.gate.catalog_changed();
     }
@@ -283,8 +282,10 @@ impl State {
     }
 
     fn publish_all(&self) {
+        let entry = |id: &TableId| Some((*id, self.registry.entry(*id, self.early_cycles)?));
         self.gate.set_running(self.registry.instance.started);
-        self.publish(self.registry.tables.keys().copied());
+        self.gate.replace_tables(self.registry.tables.keys().filter_map(entry).collect());
+        self.publish([]);
     }
 
     /// Moves a loaded table on to the next stage once it has passed the batch that ends this one.

@@ -117,22 +117,6 @@ impl Engine {
         Ok(self.search_source(like).await?)
     }
 
-    /// Sets the gauges. Call it for each scrape.
-    pub fn export_metrics(&self) {
-        describe_metrics();
-        let (status, tables) = (self.status(), self.tables());
-        metrics::gauge!("freshgate_lag_seconds").set(status.lag);
-        metrics::gauge!("freshgate_sync_started").set(u8::from(status.started));
-        metrics::gauge!("freshgate_sync_connected").set(u8::from(status.interruption.is_none()));
-        metrics::gauge!("freshgate_spool_bytes").set(status.spool_bytes as f64);
-        metrics::gauge!("freshgate_retained_wal_bytes").set(status.retained_wal_bytes as f64);
-        for state in TableState::ALL {
-            let count = tables.iter().filter(|table| table.state == state).count();
-            metrics::gauge!("freshgate_tables", "state" => state.as_str().to_lowercase())
-                .set(count as f64);
-        }
-    }
-
     async fn search_source(&self, like: Option<&str>) -> Result<Vec<SourceTable>, SyncError> {
         let (session, publication) =
             (self.shared.connect_source("command").await?, self.shared.source_name());
@@ -204,4 +188,19 @@ fn known(position: Lsn) -> Option<Lsn> {
 
 fn greatest_lag<'a>(tables: impl Iterator<Item = &'a TableStatus>) -> Duration {
     tables.filter_map(|table| table.lag).max().unwrap_or_default()
+}
+
+/// Sets the gauges. Call it for each scrape.
+pub fn export_metrics(status: &Status, tables: &[TableStatus]) {
+    describe_metrics();
+    metrics::gauge!("freshgate_lag_seconds").set(status.lag);
+    metrics::gauge!("freshgate_sync_started").set(u8::from(status.started));
+    metrics::gauge!("freshgate_sync_connected").set(u8::from(status.interruption.is_none()));
+    metrics::gauge!("freshgate_spool_bytes").set(status.spool_bytes as f64);
+    metrics::gauge!("freshgate_retained_wal_bytes").set(status.retained_wal_bytes as f64);
+    for state in TableState::ALL {
+        let count = tables.iter().filter(|table| table.state == state).count();
+        metrics::gauge!("freshgate_tables", "state" => state.as_str().to_lowercase())
+            .set(count as f64);
+    }
 }

@@ -19,6 +19,7 @@ use super::error::SyncError;
 use super::shared::{Shared, backoff};
 use super::upkeep::Upkeep;
 use super::{admission, apply, ccd, cycles, load, source};
+use crate::control::ControlError;
 use crate::freshness::probe::Prober;
 
 /// A run that lasted this long was not part of a series of failures.
@@ -44,6 +45,10 @@ impl Supervisor {
         loop {
             let began = Instant::now();
             let Some(Err(error)) = stop.run_until_cancelled(self.run_once()).await else { break };
+            if matches!(error, SyncError::Control(ControlError::LeaseHeld)) {
+                tracing::warn!("another node has taken over as the leader");
+                break;
+            }
             let cause = error.to_string();
             self.shared.state().interrupt(format!("synchronization is reconnecting: {cause}"));
             self.tasks.shutdown().await;
@@ -55,7 +60,7 @@ impl Supervisor {
             restarts.increment(1);
             stop.run_until_cancelled(tokio::time::sleep(backoff(failures))).await;
         }
-        self.shared.state().interrupt("Freshgate is shutting down".into());
+        self.shared.state().interrupt("this node has stopped leading".into());
         self.tasks.shutdown().await;
         self.shared.close().await;
     }
@@ -65,7 +70,10 @@ impl Supervisor {
         let target_lost = shared.reopen(self.stale).await?;
         self.stale = false;
         tokio::select! {
-            () = target_lost => Err(io::Error::other("the connection to the target was lost").into()),
+            () = target_lost => {
+                shared.doubt_lease();
+                Err(io::Error::other("the connection to the target was lost").into())
+            }
             result = self.stream(&shared) => result,
         }
     }

@@ -6,3 +6,4 @@ mod engine;
 mod faults;
 mod program;
 mod support;
+mod topologies;

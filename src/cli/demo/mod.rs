@@ -46,7 +46,9 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
         stage = Stage::build(programs) => stage?,
     };
     let addresses = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
-    let instance = Instance::start(stage.pair(), Tuning::default(), None, listeners).await?;
+    let instance =
+        Instance::start(stage.pair(), Default::default(), Tuning::default(), None, listeners)
+            .await?;
     let outcome = tokio::select! {
         outcome = stage.play(addresses.0, addresses.1) => outcome,
         () = signals.next() => Ok(()),

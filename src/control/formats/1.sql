@@ -61,3 +61,30 @@ CREATE TABLE freshgate.sync_versions (
     structure  jsonb NOT NULL,
     PRIMARY KEY (id, version)
 );
+
+-- The leader holds an advisory lock, raises the epoch when it gets it, and beats while it lives.
+CREATE TABLE freshgate.sync_lease (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    epoch    bigint NOT NULL DEFAULT 0,
+    beats    bigint NOT NULL DEFAULT 0
+);
+INSERT INTO freshgate.sync_lease DEFAULT VALUES;
+
+-- The leader's table states and watermarks, for other nodes. NULL while it does not keep them up.
+CREATE TABLE freshgate.sync_board (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    epoch    bigint NOT NULL DEFAULT 0,
+    revision bigint,
+    roster   text,
+    marks    text
+);
+INSERT INTO freshgate.sync_board DEFAULT VALUES;
+
+-- Console commands on their way from other nodes to the leader, and the replies.
+CREATE TABLE freshgate.sync_requests (
+    id       bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    sent_at  timestamptz NOT NULL DEFAULT now(),
+    request  text NOT NULL,
+    taken_in bigint,
+    reply    text
+);

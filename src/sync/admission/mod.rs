@@ -17,7 +17,7 @@ use super::shared::Shared;
 use crate::freshness::TableId;
 use crate::pg::{Session, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TableOptions {
     pub key: Option<Vec<String>>,
     pub enable: bool,

@@ -74,6 +74,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     loop {
         if list.writers.lock().is_empty() {
             shared.state().set_blocked(BTreeMap::new());
+            shared.gate.break_deadlocks(&[]);
             list.added.notified().await;
         }
         tokio::time::sleep(INTERVAL).await;

@@ -11,7 +11,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// What is left out stays as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct SetOptions {
     pub start: Option<bool>,
     pub apply_order: Option<ApplyOrder>,
@@ -23,7 +23,7 @@ pub struct SetOptions {
     pub event: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum TimingKind {
     Continuous,
     Interval,

@@ -23,13 +23,8 @@ pub async fn restore(server: &Cluster, database: &str, dump: &str) {
 }
 
 #[tokio::test]
-async fn a_second_process_and_a_newer_format_are_refused_and_a_restored_dump_goes_on() {
+async fn a_newer_format_is_refused_and_a_restored_dump_goes_on() {
     let mut rig = Rig::start(TWO_TABLES).await;
-    let second = rig.pair.freshgate().start_error().await;
-    assert_mentions(&second, "another Freshgate is feeding this target");
-    rig.assert_follows("a").await;
-    assert_eq!(rig.freshgate.metric("freshgate_sync_restarts_total").await, 0.0);
-
     rig.kill().await;
     rig.target.run("UPDATE freshgate.sync_format SET version = version + 100").await;
     assert_mentions(&rig.pair.freshgate().start_error().await, "A newer Freshgate");

@@ -13,7 +13,8 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("catalog", &["sql", "freshness"]),
     ("proxy", &["sql", "catalog", "freshness"]),
     ("sync", &["control", "freshness"]),
-    ("admin", &["sql", "freshness", "control", "catalog", "proxy", "sync"]),
+    ("follow", &["control", "freshness"]),
+    ("admin", &["follow", "sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
 pub fn rust_files(directory: &Path) -> Vec<PathBuf> {

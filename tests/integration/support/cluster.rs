@@ -95,6 +95,37 @@ impl Cluster {
         Self::builder().start().await
     }
 
+    /// A streaming standby of this server.
+    pub async fn standby(&self) -> Self {
+        let standby = Self { server: copy_template(false, Vec::new()) };
+        let directory = standby.data_directory();
+        let (owner, own) = (
+            directory.metadata().unwrap(),
+            std::fs::read(directory.join("postgresql.conf")).unwrap(),
+        );
+        std::fs::remove_dir_all(&directory).unwrap();
+        let mut backup = tokio::process::Command::new(programs().path("pg_basebackup"));
+        backup.args([
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--dbname",
+            &self.url(),
+        ]);
+        run_command(backup.arg("--pgdata").arg(&directory), "").await.success();
+        let mut chown = tokio::process::Command::new("chown");
+        run_command(
+            chown.args(["-R", &format!("{}:{}", owner.uid(), owner.gid())]).arg(&directory),
+            "",
+        )
+        .await
+        .success();
+        standby.write_file("postgresql.conf", own);
+        let mut standby = standby;
+        standby.start_again().await;
+        standby
+    }
+
     pub fn port(&self) -> u16 {
         self.server.address().port()
     }

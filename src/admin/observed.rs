@@ -1,0 +1,45 @@
+//! The state as a node without an engine sees it in its gate.
+
+use crate::freshness::{Gate, Progress, TableEntry, TableState};
+use crate::pg::Lsn;
+use crate::sync::{Status, TableStatus};
+
+pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
+    let overview = gate.overview();
+    let mut tables: Vec<TableStatus> = overview.tables.iter().map(table).collect();
+    tables.sort_by(|a, b| a.source.cmp(&b.source));
+    let is_stopped = |(entry, _): &(TableEntry, Progress)| entry.stopped_set.is_some();
+    let status = Status {
+        started: overview.running
+            && (overview.tables.is_empty() || !overview.tables.iter().all(is_stopped)),
+        slot: String::new(),
+        captured: Some(overview.captured).filter(|position| *position != Lsn::ZERO),
+        interruption: overview.withdrawn,
+        acknowledged: None,
+        lag: tables.iter().filter_map(|table| table.lag).max().unwrap_or_default(),
+        retained_wal_bytes: 0,
+        spool_bytes: 0,
+    };
+    (status, tables)
+}
+
+fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
+    let progress = Some(progress).filter(|_| entry.state == TableState::Active);
+    let is_held = entry.stopped_set.is_some() || entry.state == TableState::Loading;
+    TableStatus {
+        source: entry.source.clone(),
+        target: entry.target.clone(),
+        set: String::new(),
+        state: entry.state,
+        key: Vec::new(),
+        history: entry.history.clone(),
+        full_refresh: false,
+        applied: progress
+            .map(|progress| progress.watermark)
+            .filter(|position| *position != Lsn::ZERO),
+        lag: progress.map(|progress| progress.lag),
+        load: None,
+        error: entry.cause.clone().filter(|_| entry.state == TableState::Error),
+        waiting_for: entry.cause.clone().filter(|_| is_held),
+    }
+}

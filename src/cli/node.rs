@@ -1,0 +1,137 @@
+//! Decides where this node's watermarks come from, and changes that when leadership does.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::admin::{Admin, Role};
+use crate::config::Topology;
+use crate::control::lease;
+use crate::follow::leader::{self, Servers};
+use crate::follow::replica::Watch;
+use crate::follow::{Setbacks, leading};
+use crate::freshness::Gate;
+use crate::pg::Diagnostic;
+use crate::sync::{Engine, Lease, Pair, Settings};
+
+/// After failing to lead, a node leaves the lease to others for this long.
+const STEP_BACK: Duration = Duration::from_secs(1);
+
+struct Node {
+    settings: Settings,
+    pair: Pair,
+    gate: Arc<Gate>,
+    admin: Admin,
+    role: watch::Sender<Role>,
+    stop: CancellationToken,
+}
+
+/// The tasks of a leader. The engine's ends when the node stops, or another has the lease.
+struct Leadership {
+    engine: JoinHandle<()>,
+    _others: [AbortOnDropHandle<Infallible>; 2],
+}
+
+/// Returns once reads can be served. The task runs until `stop`.
+pub async fn start(
+    settings: Settings,
+    pair: Pair,
+    topology: Topology,
+    gate: &Arc<Gate>,
+    stop: CancellationToken,
+) -> Result<(Admin, JoinHandle<()>), Diagnostic> {
+    let (Pair { source, target, .. }, gate) = (pair.clone(), Arc::clone(gate));
+    if let Some(kind) = topology.follow {
+        let watch = Watch::open(kind, &gate, &source, &target).await?;
+        watch.require_replica()?;
+        let admin = Admin::new(watch::channel(Role::Replica).1, gate, target.clone());
+        let task =
+            async move { drop(stop.run_until_cancelled(watch.run(kind, source, target)).await) };
+        return Ok((admin, tokio::spawn(task)));
+    }
+    gate.hand_over("this node is starting");
+    let servers = Servers::find(&source, &target, topology.primary.as_ref()).await?;
+    let (role, roles) = watch::channel(Role::Follower(Box::new(servers.primary.clone())));
+    let admin = Admin::new(roles, Arc::clone(&gate), target.clone());
+    let node = Node { settings, pair, gate, admin: admin.clone(), role, stop };
+    let lease = if servers.standby.is_none() { Lease::take(&target).await? } else { None };
+    let leadership = match lease {
+        Some(lease) => Some(node.lead(lease).await?),
+        None => None,
+    };
+    Ok((admin, tokio::spawn(node.run(servers, leadership))))
+}
+
+impl Node {
+    async fn run(self, servers: Servers, mut leadership: Option<Leadership>) {
+        let mut pause = Duration::ZERO;
+        loop {
+            if let Some(leadership) = leadership.take()
+                && let Err(panic) = leadership.engine.await
+            {
+                return tracing::error!(%panic, "the sync engine failed");
+            }
+            self.role.send_replace(Role::Follower(Box::new(servers.primary.clone())));
+            self.gate.hand_over("this node is looking for the leader");
+            let lease = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return,
+                never = async {
+                    tracing::info!(standby = servers.standby.is_some(), "following the leader");
+                    leader::run(&self.gate, &servers).await
+                } => match never {},
+                lease = self.succeed(pause), if servers.standby.is_none() => lease,
+            };
+            self.gate.hand_over("this node is taking over as the leader");
+            match self.stop.run_until_cancelled(self.lead(lease)).await {
+                None => return,
+                Some(Ok(led)) => (leadership, pause) = (Some(led), Duration::ZERO),
+                Some(Err(error)) => {
+                    tracing::error!(cause = ?error.to_string(), "this node cannot lead");
+                    pause = STEP_BACK;
+                }
+            }
+        }
+    }
+
+    /// Waits until the leader has gone or hangs, and takes its lease.
+    async fn succeed(&self, pause: Duration) -> Lease {
+        tokio::time::sleep(pause).await;
+        let (target, mut setbacks) = (&self.pair.target, Setbacks::default());
+        loop {
+            let vacant = lease::until_vacant(target).await.map_err(|error| error.to_string());
+            let taken = match vacant {
+                Ok(()) => Lease::take(target).await.map_err(|error| error.message),
+                Err(cause) => Err(cause),
+            };
+            match taken {
+                Ok(Some(lease)) => return lease,
+                Ok(None) => {}
+                Err(cause) => setbacks.pause_after("watching the leader", Err(cause)).await,
+            }
+        }
+    }
+
+    async fn lead(&self, lease: Lease) -> Result<Leadership, Diagnostic> {
+        // The lease has to be renewed while the engine adds tables, which can take long.
+        let (gate, target, term) = (Arc::clone(&self.gate), self.pair.target.clone(), lease.term());
+        let requests = self.admin.clone().serve_other_nodes(lease.term());
+        let leading = AbortOnDropHandle::new(tokio::spawn(async move {
+            leading::run(&gate, &target, term).await
+        }));
+        let (settings, pair, gate) =
+            (self.settings.clone(), self.pair.clone(), Arc::clone(&self.gate));
+        let (engine, task) = Engine::start(lease, settings, pair, gate, self.stop.clone()).await?;
+        self.role.send_replace(Role::Leader(engine));
+        tracing::info!("leading");
+        Ok(Leadership {
+            engine: task,
+            _others: [leading, AbortOnDropHandle::new(tokio::spawn(requests))],
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! The target's native subscriptions.
+//!
+//! The position is the one that the apply worker has reported to the source, which it does between
+//! messages, when all before have been applied. What the target's own views show comes too early:
+//! `received_lsn` moves before a commit is applied, and the origin before it is visible.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::{Row, Statement};
+
+use super::{FollowError, refused};
+use crate::freshness::{Gate, Pace, TableEntry, TableId, TableState};
+use crate::pg::{Lsn, Session, TableName, as_typed};
+
+/// `tables` changes with the subscription's list of tables and their states.
+const WORKERS: &str = "
+    SELECT s.oid, subname::text, subenabled, coalesce(subslotname, '')::text,
+        (SELECT max(received_lsn) FROM pg_stat_get_subscription(s.oid) WHERE relid IS NULL) AS received,
+        (SELECT apply_error_count FROM pg_stat_get_subscription_stats(s.oid)) AS errors,
+        (SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM pg_subscription_rel WHERE srsubid = s.oid) AS tables
+    FROM pg_subscription s WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
+const SENDERS: &str = "
+    SELECT wal_status IS DISTINCT FROM 'lost' AND slot_name IS NOT NULL, write_lsn, pg_current_wal_flush_lsn()
+    FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
+    LEFT JOIN pg_replication_slots ON slot_name = name AND database = current_database()
+    LEFT JOIN pg_stat_get_wal_senders() sender ON sender.pid = active_pid ORDER BY place";
+/// A partitioned table that is subscribed as a whole brings its partitions.
+const TABLES: &str = "
+    SELECT srsubid, c.oid, nspname::text, relname::text, srsubstate = 'r'
+    FROM pg_subscription_rel, LATERAL (SELECT srrelid UNION SELECT relid FROM pg_partition_tree(srrelid)) tree (oid)
+    JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Condition {
+    Applying,
+    Disabled,
+    /// Its worker has failed, and has not come further since.
+    Failing,
+    WithoutSlot,
+}
+
+#[derive(Clone, PartialEq)]
+struct Subscription {
+    name: String,
+    condition: Condition,
+    tables: String,
+}
+
+pub struct Subscriptions {
+    workers: Statement,
+    senders: Statement,
+    published: Option<BTreeMap<u32, Subscription>>,
+    /// For each: how far it has come, and how often it had failed when it got there.
+    progress: BTreeMap<u32, (Lsn, i64)>,
+}
+
+impl Subscriptions {
+    pub async fn open(source: &Session, target: &Session) -> Result<Self, FollowError> {
+        let may_see = source
+            .query_one("SELECT pg_has_role('pg_read_all_stats', 'USAGE'), current_user::text", &[])
+            .await?;
+        if !may_see.get::<_, bool>(0) {
+            let grant = format!(
+                "On the source, run: GRANT pg_read_all_stats TO {}",
+                as_typed(may_see.get(1))
+            );
+            return Err(refused(
+                "the source's role may not see how far subscriptions have come",
+                grant,
+            ));
+        }
+        let (workers, senders) =
+            tokio::try_join!(target.prepare(WORKERS), source.prepare(SENDERS))?;
+        Ok(Self { workers, senders, published: None, progress: BTreeMap::new() })
+    }
+
+    pub fn require_one(&self) -> Result<(), FollowError> {
+        let mut all = self.published.iter().flat_map(BTreeMap::values);
+        match all.any(|subscription| subscription.condition != Condition::WithoutSlot) {
+            true => Ok(()),
+            false => Err(refused(
+                "the target's database has no subscription whose slot is on the source",
+                "Check --source and --target. Without --follow, Freshgate keeps the tables in step itself.",
+            )),
+        }
+    }
+
+    pub async fn poll(
+        &mut self,
+        gate: &Gate,
+        source: &Session,
+        target: &Session,
+    ) -> Result<Lsn, FollowError> {
+        // The target first: once a worker has received something, its forerunner's sender is gone.
+        let workers = target.query(&self.workers, &[]).await?;
+        let slots: Vec<&str> = workers.iter().map(|worker| worker.get(3)).collect();
+        let senders = source.query(&self.senders, &[&slots]).await?;
+        let (mut now, mut lowest) = (BTreeMap::new(), None::<Lsn>);
+        for (worker, sender) in workers.iter().zip(&senders) {
+            let (condition, position) = self.judge(worker, sender);
+            if condition == Condition::Applying {
+                lowest = Some(lowest.map_or(position, |lowest| lowest.min(position)));
+            }
+            now.insert(
+                worker.get(0),
+                Subscription { name: worker.get(1), condition, tables: worker.get("tables") },
+            );
+        }
+        self.progress.retain(|oid, _| now.contains_key(oid));
+        if self.published.as_ref() != Some(&now) {
+            let rows = target.query(TABLES, &[]).await?;
+            // The old position does not cover a subscription that was left out of it.
+            gate.set_captured(Lsn::ZERO, std::time::Duration::ZERO);
+            gate.replace_tables(
+                rows.iter().filter_map(|row| Some(entry(row, now.get(&row.get(0))?))).collect(),
+            );
+            self.published = Some(now);
+        }
+        Ok(lowest.unwrap_or_default())
+    }
+
+    fn judge(&mut self, worker: &Row, sender: &Row) -> (Condition, Lsn) {
+        let (received, reported): (Option<Lsn>, Option<Lsn>) =
+            (worker.get("received"), sender.get(1));
+        let (position, errors) = (received.min(reported).unwrap_or_default(), worker.get("errors"));
+        let progress = self.progress.entry(worker.get(0)).or_insert((position, errors));
+        if position > progress.0 || position >= sender.get(2) {
+            *progress = (position, errors);
+        }
+        let condition = match (sender.get(0), worker.get("subenabled")) {
+            (false, _) => Condition::WithoutSlot,
+            (_, false) => Condition::Disabled,
+            _ if errors > progress.1 => Condition::Failing,
+            _ => Condition::Applying,
+        };
+        (condition, position)
+    }
+}
+
+fn entry(row: &Row, Subscription { name, condition, .. }: &Subscription) -> (TableId, TableEntry) {
+    let (oid, table): (u32, _) =
+        (row.get(1), TableName::new(row.get::<_, String>(2), row.get::<_, String>(3)));
+    let typed = as_typed(name);
+    let (state, cause, remedy) = match condition {
+        Condition::Applying if row.get(4) => {
+            (TableState::Active, "has not applied the source's latest commits", None)
+        }
+        Condition::Applying => (TableState::Loading, "is still copying it", None),
+        Condition::Disabled => (
+            TableState::Active,
+            "is disabled",
+            Some(format!("On the target, run ALTER SUBSCRIPTION {typed} ENABLE.")),
+        ),
+        Condition::Failing => (
+            TableState::Error,
+            "fails to apply a change",
+            Some("The target's log names the change. Remove what is in its way.".into()),
+        ),
+        Condition::WithoutSlot => (
+            TableState::Error,
+            "has no usable slot on the source",
+            Some("Create the subscription anew.".into()),
+        ),
+    };
+    let entry = TableEntry {
+        source: table.clone(),
+        target: table,
+        target_oid: oid,
+        history: None,
+        state,
+        pace: Pace::Continuous,
+        stopped_set: (*condition == Condition::Disabled).then(|| name.clone()),
+        cause: Some(format!("the subscription {typed} {cause}")),
+        remedy,
+    };
+    (TableId(oid.cast_signed()), entry)
+}

@@ -1,0 +1,195 @@
+//! The gate's state as one node hands it to another.
+//!
+//! Watermarks are facts, so an old image never lets a stale read through a table that it lists. What
+//! an old image can lack is a table that has been added since, or a stop. So a node that is not the
+//! leader has each read *briefed* first: it fetches the image anew after the read has arrived.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::probe::Premise;
+use super::{Gate, Hold, Stall, TableEntry, TableId};
+use crate::pg::{Lsn, TableName};
+
+/// The part that changes seldom.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Roster {
+    running: bool,
+    /// Each with the leader's generation in which older snapshots came to lack it.
+    tables: Vec<(TableId, TableEntry, u64, Lsn)>,
+    /// `None` if no table is added by itself.
+    arriving: Option<Vec<TableName>>,
+    whole_from: Lsn,
+    pub premise: Option<Premise>,
+}
+
+/// The part that changes with every commit.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Marks {
+    /// The capture position, or why there is none.
+    captured: Result<(Lsn, Duration), String>,
+    holds: Vec<(TableId, Lsn, Duration)>,
+    arrival: Option<Lsn>,
+    generation: u64,
+    stalls: Vec<Stall>,
+}
+
+/// Counts the changes to the roster, and to anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub roster: u64,
+    pub any: u64,
+}
+
+/// What a follower's reads are waiting for.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Demand {
+    pub fence: Lsn,
+    /// Tables that advance on demand.
+    pub tables: Vec<TableId>,
+}
+
+/// For the leader.
+impl Gate {
+    pub fn revision(&self) -> Revision {
+        let revision = self.with_board(|board| board.revision);
+        Revision { any: revision.any + self.generation(), ..revision }
+    }
+
+    /// Returns when the revision may have changed. For one caller at a time.
+    pub async fn revised(&self) {
+        self.revised.notified().await;
+    }
+
+    /// The state at one moment. The roster is left out if its revision is `known`.
+    pub fn export(&self, known: Option<u64>) -> (Revision, Option<Roster>, Marks) {
+        self.with_board(|board| {
+            let roster = (known != Some(board.revision.roster)).then(|| Roster {
+                running: board.running,
+                tables: board
+                    .tables
+                    .iter()
+                    .map(|(id, t)| (*id, t.entry.clone(), t.enabled_in, t.whole_from))
+                    .collect(),
+                arriving: board.expects_tables.then(|| self.arriving.lock().clone()),
+                whole_from: board.whole_from,
+                premise: board.premise.clone(),
+            });
+            let marks = Marks {
+                captured: board
+                    .withdrawn
+                    .as_ref()
+                    .map_or(Ok((board.captured, board.capture_lag)), |(cause, _)| {
+                        Err(cause.clone())
+                    }),
+                holds: board
+                    .holds
+                    .iter()
+                    .map(|(id, hold)| (*id, hold.position, hold.since.elapsed()))
+                    .collect(),
+                arrival: board.arrival,
+                generation: self.generation(),
+                stalls: board.stalls.clone(),
+            };
+            (
+                Revision { any: board.revision.any + marks.generation, ..board.revision },
+                roster,
+                marks,
+            )
+        })
+    }
+
+    /// Works toward a follower's demand as if the read were waiting here. `None` ends that.
+    pub fn serve_demand(&self, demand: Option<Demand>) {
+        self.with_board(|board| {
+            let Some(Demand { fence, tables }) = demand else {
+                return board.remote_fence = Lsn::ZERO;
+            };
+            board.remote_fence = board.remote_fence.max(fence);
+            if fence <= board.captured {
+                board.demands.extend(tables.into_iter().map(|id| (id, fence)));
+            }
+        });
+    }
+}
+
+/// Brings a follower's gate to the leader's state.
+#[derive(Default)]
+pub struct Importer {
+    enabled_in: BTreeMap<TableId, u64>,
+    arriving: Option<Vec<TableName>>,
+    generation: Option<u64>,
+}
+
+impl Importer {
+    /// Withholds the watermarks until [`Self::marks`] brings those that go with this roster.
+    pub fn roster(&mut self, gate: &Gate, roster: Roster) {
+        gate.with_board(|board| board.captured = Lsn::ZERO);
+        let before = std::mem::replace(
+            &mut self.enabled_in,
+            roster.tables.iter().map(|(id, _, at, _)| (*id, *at)).collect(),
+        );
+        let outdated = self
+            .enabled_in
+            .iter()
+            .filter(|(id, at)| before.get(id).is_some_and(|before| before != *at));
+        let outdated: Vec<TableId> = outdated.map(|(id, _)| *id).collect();
+        if !outdated.is_empty() {
+            gate.outdate_snapshots(outdated, roster.whole_from);
+        }
+        let whole_from: Vec<_> =
+            roster.tables.iter().map(|(id, .., position)| (*id, *position)).collect();
+        if let Some(names) = &roster.arriving {
+            gate.expect_tables(gate.with_board(|board| board.arrival), names.clone());
+        }
+        gate.replace_tables(roster.tables.into_iter().map(|(id, entry, ..)| (id, entry)).collect());
+        whole_from.into_iter().for_each(|(id, position)| gate.set_whole_from(id, position));
+        gate.set_running(roster.running);
+        self.arriving = roster.arriving;
+    }
+
+    /// `shares_backends` says whether our readers' locks are on the server that the leader writes.
+    pub fn marks(&mut self, gate: &Gate, marks: Marks, shares_backends: bool) {
+        if self.generation.replace(marks.generation) != Some(marks.generation) {
+            gate.catalog_changed();
+        }
+        let (position, lag) = match marks.captured {
+            Ok(captured) => captured,
+            Err(cause) => return gate.withdraw(cause),
+        };
+        // Under one lock, and the position last: no read may see it with the old holds.
+        gate.with_board(|board| {
+            let mut lifted: BTreeSet<TableId> = board.holds.keys().copied().collect();
+            for (id, position, age) in marks.holds {
+                lifted.remove(&id);
+                board.set_hold(
+                    id,
+                    Some(Hold {
+                        position,
+                        since: Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
+                    }),
+                );
+            }
+            board.set_arrival(marks.arrival);
+            lifted.into_iter().for_each(|id| board.set_hold(id, None));
+            board.set_captured(position, lag);
+        });
+        if shares_backends && !marks.stalls.is_empty() {
+            gate.break_deadlocks(&marks.stalls);
+        }
+    }
+
+    /// Returns when a read has come to wait for the leader. For one caller at a time.
+    pub async fn demand_arises(gate: &Gate) {
+        while !gate.with_board(|board| std::mem::take(&mut board.has_new_demand)) {
+            gate.leader_wanted.notified().await;
+        }
+    }
+
+    /// What the waiting reads need of the leader, if any waits for it.
+    pub fn demand(gate: &Gate) -> Option<Demand> {
+        gate.with_board(|board| board.demand())
+    }
+}
