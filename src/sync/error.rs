@@ -108,6 +108,11 @@ impl SyncError {
         db.is_some_and(|db| *db.code() == SqlState::CHECK_VIOLATION && db.constraint().is_none())
     }
 
+    /// Whether the source failed to decode its own WAL, which it will do again.
+    pub fn is_undecodable(&self) -> bool {
+        matches!(self, Self::Stream(ConnectError::Refused(why)) if matches!(why.code.code(), "XX000" | "54000"))
+    }
+
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::Query(error) | Self::Control(ControlError::Query(error)) => {

@@ -25,6 +25,9 @@ use crate::freshness::probe::Prober;
 /// A run that lasted this long was not part of a series of failures.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 
+/// The slot is given up when the source has failed to decode its WAL this many times more.
+const MAX_REFUSALS: u32 = 2;
+
 pub struct Supervisor {
     shared: Arc<Shared>,
     tasks: JoinSet<Result<Infallible, SyncError>>,
@@ -41,7 +44,7 @@ impl Supervisor {
 
     pub async fn run(mut self, stop: CancellationToken) {
         let restarts = metrics::counter!("freshgate_sync_restarts_total");
-        let (mut failures, mut last_cause) = (0, String::new());
+        let (mut failures, mut refusals, mut last_cause) = (0, 0, String::new());
         loop {
             let began = Instant::now();
             let Some(Err(error)) = stop.run_until_cancelled(self.run_once()).await else { break };
@@ -55,6 +58,15 @@ impl Supervisor {
             failures = if began.elapsed() > STABLE_AFTER { 0 } else { failures + 1 };
             if failures == 0 || cause != last_cause {
                 tracing::warn!(?cause, "synchronization is interrupted; trying again");
+            }
+            refusals = if error.is_undecodable() && cause == last_cause { refusals + 1 } else { 0 };
+            if refusals == MAX_REFUSALS {
+                refusals = 0;
+                if let Some(Err(error)) =
+                    stop.run_until_cancelled(source::abandon_slot(&self.shared, &cause)).await
+                {
+                    tracing::warn!(cause = ?error.to_string(), "the replication slot was not replaced");
+                }
             }
             last_cause = cause;
             restarts.increment(1);

@@ -79,6 +79,13 @@ impl ReplicationConnection {
                 // Let go of the buffer that grew for one large row.
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
+            fail::fail_point!("stream-undecodable", frame.body.first() == Some(&b'w'), |_| {
+                let why = crate::pg::Diagnostic::new(
+                    tokio_postgres::error::SqlState::INTERNAL_ERROR,
+                    "could not map filenode",
+                );
+                Err(ConnectError::Refused(Box::new(why)))
+            });
             match frame.tag {
                 b'd' => return Ok(Some(Event::decode(frame.body)?)),
                 b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),

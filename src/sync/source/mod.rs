@@ -139,6 +139,21 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
     Ok(Link { stream, start, premise: Premise { expression, value }, notices, session })
 }
 
+/// Drops a slot whose stream cannot get past some change, and has the tables loaded again. That can
+/// happen to one that was created while a transaction was creating a table.
+pub async fn abandon_slot(shared: &Shared, cause: &str) -> Result<(), SyncError> {
+    let (session, name) = (shared.connect_source("upkeep").await?, shared.source_name());
+    let claim =
+        |id: TableId| Some((id, shared.state().registry.tables.get(&id)?.record.cursor.epoch));
+    let active: Vec<_> = active_tables(shared).into_iter().filter_map(claim).collect();
+    shared
+        .reload_or_fail(&active, &format!("the source cannot decode its changes: {cause}"))
+        .await?;
+    Slot::take_over(&session, &name).await?;
+    session.execute("SELECT pg_drop_replication_slot($1::text)", &[&name]).await?;
+    Ok(())
+}
+
 /// Never returns: a copy that tried again would take the slot when the original next restarts.
 async fn stand_aside<T>(shared: &Shared, slot: &str) -> T {
     let cause = format!(

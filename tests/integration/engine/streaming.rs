@@ -131,3 +131,13 @@ async fn the_slot_advances_while_only_other_tables_are_written() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_slot_that_cannot_be_decoded_is_replaced() {
+    let rig =
+        Rig::start_with(TWO_TABLES, |f| f.env("FAILPOINTS", "stream-undecodable=3*return")).await;
+    rig.source.run("DELETE FROM a WHERE id > 10").await;
+    rig.assert_same("a").await;
+    assert!(rig.freshgate.log().contains("the source cannot decode its changes"));
+    assert_eq!(rig.loaded_rows().await, 110.0);
+}
