@@ -319,12 +319,18 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Active relatives are at other positions, so their rows or columns may clash for a while.
+    /// Relatives outside this load are at other positions, so their rows, columns or indexes may
+    /// clash for a while.
     fn family_failure(&self, error: SyncError) -> SyncError {
-        let id = self.family.members[0].id;
-        let attempts =
-            self.shared.state().registry.tables.get(&id).map_or(0, |table| table.load.attempts);
-        if error.is_rejection() && attempts < FAMILY_ATTEMPTS && !self.active_relatives().is_empty()
+        let (first, registry) = (&self.family.members[0], &self.shared.state().registry);
+        let attempts = registry.tables.get(&first.id).map_or(0, |table| table.load.attempts);
+        let has_kin = !first.definition.shape.children.is_empty()
+            || registry.tables.values().any(|table| {
+                table.record.definition.shape.children.iter().any(|c| c.oid == first.source_oid)
+            });
+        if error.is_rejection()
+            && attempts < FAMILY_ATTEMPTS
+            && (has_kin || self.family.members.len() > 1)
         {
             SyncError::Later(error.to_string())
         } else {
