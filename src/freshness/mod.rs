@@ -22,6 +22,7 @@ mod fence;
 mod gate;
 mod image;
 pub mod probe;
+mod publishing;
 mod refusal;
 mod rounds;
 mod snapshot;

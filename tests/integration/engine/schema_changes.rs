@@ -289,3 +289,17 @@ async fn the_history_lists_each_version_of_each_column() {
         "t|t"
     );
 }
+
+#[tokio::test]
+async fn rows_that_were_never_copied_are_replaced_only_on_command() {
+    let rig = Rig::empty("CREATE TABLE t (id int PRIMARY KEY, n int)").await;
+    rig.target.run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)").await;
+    rig.console.run("ADD TABLE t WITH (copy_data = false)").await;
+    rig.source
+        .run("INSERT INTO t VALUES (2, 2); COMMIT; ALTER TABLE t ALTER n TYPE int USING n * 100")
+        .await;
+    assert!(rig.assert_refused("t", "55W02").await.detail().unwrap().contains("never copied"));
+    assert_eq!(rig.target.value("SELECT count(*) FROM t").await, "2");
+    rig.console.run("RELOAD TABLE t").await;
+    rig.assert_same("t").await;
+}

@@ -12,8 +12,6 @@
 //!
 //! Everything here panics with the cause instead of returning an error, and cleans up on drop.
 
-#![allow(dead_code, unused_imports)]
-
 mod cluster;
 mod eventually;
 mod program;

@@ -5,6 +5,9 @@
 //! everything read back. So the acknowledged position, which is worked out under that lock too,
 //! never rests on a state that was not stored.
 
+mod connections;
+mod resets;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,18 +15,19 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
 
+pub use connections::{on_target, unreachable};
+pub use resets::{Claim, Reset};
+
 use super::apply::watchdog::Watchlist;
-use super::error::{SyncError, VALUES_FOLLOW};
+use super::error::SyncError;
 use super::lease::{Lease, open_store};
 use super::registry::Registry;
-use super::schema::{Ddl, Kind};
 use super::settings::{Pair, Settings, bytes};
 use super::source::Origin;
 use super::spool::Spool;
 use super::state::State;
-use crate::control::{self, ControlError, Instance, SetRecord, Store, Term};
-use crate::freshness::{Gate, TableId, TableState, Trust};
-use crate::pg::{ConnectError, Endpoint, Session, quote_ident};
+use crate::control::{Instance, SetRecord, Store, Term};
+use crate::freshness::{Gate, TableId, Trust};
 
 pub struct Shared {
     pub settings: Settings,
@@ -38,19 +42,6 @@ pub struct Shared {
     store: tokio::sync::Mutex<Option<Store>>,
     state: Mutex<State>,
 }
-
-/// Why a table starts over.
-pub enum Reset {
-    /// With `must_copy`, even a table that was added to keep the target's rows is copied.
-    Load {
-        must_copy: bool,
-    },
-    Disable,
-    Error(String),
-}
-
-/// A table, and the epoch in which some work on it began.
-pub type Claim = (TableId, i64);
 
 impl Shared {
     /// Reads what is stored in the target.
@@ -208,57 +199,6 @@ impl Shared {
         Ok(())
     }
 
-    pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<(), SyncError> {
-        self.reset_chosen(|_| ids.to_vec(), reset).await
-    }
-
-    /// Puts tables in Error, unless they have started over since the work that failed began.
-    pub async fn fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
-        self.reset_chosen(|registry| current(registry, claims), Reset::Error(cause.to_owned()))
-            .await
-    }
-
-    /// Has tables loaded again that the stream cannot bring up to date, if that is allowed.
-    pub async fn reload_or_fail(&self, claims: &[Claim], cause: &str) -> Result<(), SyncError> {
-        let keeps_rows = |(id, _): &Claim| {
-            let State { registry, two_way, .. } = &*self.state();
-            two_way.contains(id)
-                || registry.tables.get(id).is_some_and(|table| table.record.definition.keeps_rows)
-        };
-        if !self.settings.auto_reload {
-            return self
-                .fail(claims, &format!("it needs a reload, and auto_reload is off: {cause}"))
-                .await;
-        }
-        let (kept, others): (Vec<Claim>, Vec<Claim>) = claims.iter().copied().partition(keeps_rows);
-        self.fail(
-            &kept,
-            &format!("it needs a reload, which would replace rows that were never copied: {cause}"),
-        )
-        .await?;
-        if !others.is_empty() {
-            tracing::info!(tables = ?self.names(others.iter().map(|(id, _)| *id)), ?cause, "reloading");
-        }
-        self.reset_chosen(|registry| current(registry, &others), Reset::Load { must_copy: true })
-            .await
-    }
-
-    /// Has parents loaded again whose children have changed. A partitioned one has no rows to copy.
-    pub async fn regroup(&self, claims: &[Claim]) -> Result<(), SyncError> {
-        let has_rows = |(id, _): &Claim| {
-            self.state()
-                .registry
-                .tables
-                .get(id)
-                .is_some_and(|table| table.record.definition.shape.kind == Kind::Table)
-        };
-        let (with_rows, without): (Vec<Claim>, Vec<Claim>) =
-            claims.iter().copied().partition(has_rows);
-        self.reload_or_fail(&with_rows, &SyncError::Regrouped.to_string()).await?;
-        self.reset_chosen(|registry| current(registry, &without), Reset::Load { must_copy: true })
-            .await
-    }
-
     /// Waits until `done` holds for the state.
     pub async fn until(&self, done: impl Fn(&State) -> bool) {
         let changed = Arc::clone(&self.state().changed);
@@ -271,44 +211,6 @@ impl Shared {
         }
     }
 
-    pub async fn connect_source(&self, purpose: &str) -> Result<Session, SyncError> {
-        self.pair.source.connect(purpose).await.map_err(unreachable("source", &self.pair.source))
-    }
-
-    pub async fn connect_target(&self, purpose: &str) -> Result<Session, SyncError> {
-        self.pair.target.connect(purpose).await.map_err(unreachable("target", &self.pair.target))
-    }
-
-    /// A session that may write synchronized tables, and its backend's PID.
-    pub async fn open_writer(&self, purpose: &str) -> Result<(Session, i32), SyncError> {
-        let target = &self.pair.target;
-        let session = control::open_writer(target, purpose).await.map_err(|error| match error {
-            ControlError::Query(error)
-                if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) =>
-            {
-                SyncError::refused(
-                    SqlState::INSUFFICIENT_PRIVILEGE,
-                    "the target's role may not set session_replication_role",
-                    format!(
-                        "On the target, run: GRANT SET ON PARAMETER session_replication_role TO {}",
-                        quote_ident(target.user())
-                    ),
-                )
-            }
-            error => on_target(target, error),
-        })?;
-        let pid = session.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
-        Ok((session, pid))
-    }
-
-    pub fn ddl<'a>(&self, session: &'a Session, attempts: Option<u32>) -> Ddl<'a> {
-        Ddl {
-            session,
-            lock_timeout_milliseconds: self.settings.lock_timeout_milliseconds,
-            attempts,
-        }
-    }
-
     /// The tables' source names, for a log.
     pub fn names(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<String> {
         let tables = &self.state().registry.tables;
@@ -316,53 +218,6 @@ impl Shared {
             .filter_map(|id| Some(tables.get(&id)?.record.definition.shape.name.to_string()))
             .collect()
     }
-
-    async fn reset_chosen(
-        &self,
-        choose: impl FnOnce(&Registry) -> Vec<TableId>,
-        reset: Reset,
-    ) -> Result<(), SyncError> {
-        let (state, error, must_copy) = match &reset {
-            Reset::Load { must_copy } => (TableState::Loading, None, *must_copy),
-            Reset::Disable => (TableState::Disabled, None, false),
-            Reset::Error(cause) => (TableState::Error, Some(cause.as_str()), false),
-        };
-        self.with_store(async |store| {
-            let ids = choose(&self.state().registry);
-            if ids.is_empty() {
-                return Ok(());
-            }
-            if let Some(cause) = error.and_then(|cause| cause.split(VALUES_FOLLOW).next()) {
-                tracing::error!(tables = ?self.names(ids.iter().copied()), ?cause, "in Error until RELOAD TABLE");
-            }
-            // Memory first: that stops a lane whose transaction would block the write.
-            self.state().reset(&ids, state, error, must_copy);
-            Ok(store.reset_tables(&ids, state, error, must_copy).await?)
-        })
-        .await
-    }
-}
-
-fn current(registry: &Registry, claims: &[Claim]) -> Vec<TableId> {
-    let is_current = |(id, epoch): &&Claim| {
-        registry.tables.get(id).is_some_and(|table| table.record.cursor.epoch == *epoch)
-    };
-    claims.iter().filter(is_current).map(|(id, _)| *id).collect()
-}
-
-pub fn on_target(target: &Endpoint, error: ControlError) -> SyncError {
-    match error {
-        ControlError::Connect(cause) => unreachable("target", target)(cause),
-        error => error.into(),
-    }
-}
-
-pub fn unreachable(
-    side: &str,
-    server: &Endpoint,
-) -> impl FnOnce(ConnectError) -> SyncError + use<> {
-    let server = format!("{side} {server}");
-    |cause| SyncError::Unreachable { server, cause }
 }
 
 /// The pause after `failures` earlier attempts: 20 ms, doubling up to 2 s.

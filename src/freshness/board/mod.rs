@@ -1,10 +1,8 @@
 //! Watermarks, fences and who waits for which: the gate's state, free of I/O and locks.
-//!
-//! Each waiter is parked at the one spot that holds it up. An event looks only at the spots that it
-//! frees and moves those waiters on, so a waiting task is woken once, with its verdict.
+
+mod parking;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,14 +12,12 @@ use tokio::sync::oneshot;
 use super::probe::Premise;
 use super::refusal::{Obstacle, Refusal};
 use super::{
-    Demand, Hold, Pace, Progress, Reader, Revision, Scope, Stall, TableEntry, TableId, TableState,
+    Hold, Pace, Progress, Reader, Revision, Scope, Stall, TableEntry, TableId, TableState,
 };
 use crate::pg::Lsn;
 
 pub type WaiterId = u64;
 
-/// One demand names at most this many tables, so that it fits in a notification.
-const MAX_DEMANDED_TABLES: usize = 500;
 /// Stands for tables that have no id yet.
 const ARRIVING: TableId = TableId(0);
 
@@ -227,30 +223,6 @@ impl Board {
         self.revise_roster();
     }
 
-    /// What the reads that have their fences are waiting for, if there are any.
-    pub fn demand(&self) -> Option<Demand> {
-        let (mut demand, mut from) = (None::<Demand>, (Spot::Capture(Lsn::ZERO), 0));
-        // From each kind of spot to the next, past however many wait there.
-        while let Some((first, _)) = self.parked.range(from..).next() {
-            let (end, table) = match *first {
-                Spot::Table(id, _) => (Spot::Table(id, Lsn::MAX), Some(id)),
-                _ => (Spot::Capture(Lsn::MAX), None),
-            };
-            from = (end, WaiterId::MAX);
-            let (Spot::Capture(fence) | Spot::Table(_, fence), _) =
-                self.parked.range(..from).next_back()?
-            else {
-                break;
-            };
-            let demand = demand.get_or_insert_default();
-            demand.fence = demand.fence.max(*fence);
-            demand.tables.extend(table.filter(|id| {
-                self.pace(*id) == Pace::OnDemand && demand.tables.len() < MAX_DEMANDED_TABLES
-            }));
-        }
-        demand
-    }
-
     pub fn forget_fences(&mut self) {
         self.first_valid_probe = self.ticket();
         self.demands.clear();
@@ -259,55 +231,6 @@ impl Board {
             self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
         }
         self.review_all();
-    }
-
-    /// The number of the next probe.
-    pub fn ticket(&self) -> u64 {
-        self.probes_sent + 1
-    }
-
-    /// Counts a probe as sent, if a read needs one.
-    pub fn send_probe(&mut self) -> Option<u64> {
-        self.wants_probe().then(|| {
-            self.probes_sent += 1;
-            self.probes_sent
-        })
-    }
-
-    pub fn answer_probe(&mut self, fence: Fence) {
-        self.review(Spot::Probe(0)..=Spot::Probe(fence.probe), Some(fence));
-    }
-
-    pub fn wants_probe(&self) -> bool {
-        matches!(self.parked.first(), Some((Spot::Probe(_), _)))
-    }
-
-    /// The lowest fence that the capture position keeps a read from passing.
-    pub fn wanted_capture(&self) -> Option<Lsn> {
-        match self.parked.range((Spot::Capture(Lsn::ZERO), 0)..).next() {
-            Some((Spot::Capture(position), _)) => Some(*position),
-            _ => Some(self.remote_fence).filter(|fence| *fence > self.captured),
-        }
-    }
-
-    pub fn enter(&mut self, waiter: Waiter) -> WaiterId {
-        self.next_waiter += 1;
-        self.place(self.next_waiter, waiter);
-        self.next_waiter
-    }
-
-    pub fn leave(&mut self, id: WaiterId) -> Option<Waiter> {
-        let (spot, waiter) = self.waiters.remove(&id)?;
-        self.parked.remove(&(spot, id));
-        Some(waiter)
-    }
-
-    pub fn waiters(&self) -> impl ExactSizeIterator<Item = (WaiterId, &Waiter)> {
-        self.waiters.iter().map(|(id, (_, waiter))| (*id, waiter))
-    }
-
-    pub fn review_all(&mut self) {
-        self.review(Spot::Probe(0)..=Spot::Table(TableId(i32::MAX), Lsn::MAX), None);
     }
 
     pub fn progress(&self, id: TableId) -> Option<Progress> {
@@ -377,71 +300,5 @@ impl Board {
         } else if let Some(cap) = table.cap() {
             set(&mut self.behind, (cap, id), present);
         }
-    }
-
-    fn review(&mut self, spots: RangeInclusive<Spot>, fence: Option<Fence>) {
-        let freed = self.parked.range((*spots.start(), 0)..=(*spots.end(), WaiterId::MAX));
-        for id in freed.map(|(_, id)| *id).collect::<Vec<_>>() {
-            let mut waiter = self.leave(id).expect("a parked waiter is listed");
-            waiter.fence = fence.or(waiter.fence);
-            self.place(id, waiter);
-        }
-    }
-
-    fn place(&mut self, id: WaiterId, mut waiter: Waiter) {
-        waiter.fence = self.valid(&waiter.goal, waiter.fence);
-        let verdict = match self.holdup(&waiter) {
-            Ok(Some(spot)) => {
-                if let Spot::Table(table, fence) = spot
-                    && self.pace(table) == Pace::OnDemand
-                {
-                    let demand = self.demands.entry(table).or_default();
-                    *demand = fence.max(*demand);
-                }
-                self.has_new_demand |= !matches!(spot, Spot::Probe(_));
-                self.parked.insert((spot, id));
-                self.waiters.insert(id, (spot, waiter));
-                return;
-            }
-            Ok(None) => Ok(waiter.fence),
-            Err(refusal) => Err(refusal),
-        };
-        // The reader may have gone; then nobody needs the verdict.
-        let _ = waiter.verdict.send(verdict);
-    }
-
-    /// What the waiter has to wait for next, if anything.
-    fn holdup(&self, waiter: &Waiter) -> Result<Option<Spot>, Refusal> {
-        let (any, stuck, lowest) = match &waiter.goal {
-            Goal::Read(Scope::Tables(ids)) => {
-                let known = ids.iter().filter_map(|id| Some((*id, self.tables.get(id)?)));
-                let mut tables = known.filter(|(_, table)| table.is_enabled());
-                let lowest = tables.clone().filter_map(|(id, t)| Some((t.cap()?, id))).min();
-                (tables.clone().next().is_some(), tables.any(|(_, t)| t.is_stuck()), lowest)
-            }
-            Goal::Read(Scope::All) => {
-                let any = self.enabled > 0 || self.expects_tables && self.running;
-                (any, !self.stuck.is_empty(), self.behind.first().copied())
-            }
-            Goal::Snapshot => {
-                let any = self.running && self.enabled > self.stuck.len();
-                let can_advance = |(cap, id): &&(Lsn, TableId)| !matches!(self.pace(*id), Pace::Until(limit) if *cap >= limit && *cap > Lsn::ZERO);
-                (any, false, self.behind.iter().find(can_advance).copied())
-            }
-            Goal::Capture => (true, false, None),
-        };
-        if !any {
-            return Ok(None);
-        }
-        if stuck || !self.running && !matches!(waiter.goal, Goal::Capture) {
-            return Err(Refusal::Obstacles(self.obstacles(&waiter.goal, waiter.fence)));
-        }
-        Ok(match waiter.fence.map(|fence| fence.position) {
-            None => Some(Spot::Probe(waiter.ticket.max(self.first_valid_probe))),
-            Some(fence) if self.captured < fence => Some(Spot::Capture(fence)),
-            Some(fence) => {
-                lowest.filter(|(cap, _)| *cap < fence).map(|(_, id)| Spot::Table(id, fence))
-            }
-        })
     }
 }
