@@ -50,8 +50,9 @@ pub async fn start(
         let watch = Watch::open(kind, &gate, &source, &target).await?;
         watch.require_replica()?;
         let admin = Admin::new(watch::channel(Role::Replica).1, gate, target.clone());
-        let task =
-            async move { drop(stop.run_until_cancelled(watch.run(kind, source, target)).await) };
+        let task = async move {
+            stop.run_until_cancelled(watch.run(kind, source, target)).await;
+        };
         return Ok((admin, tokio::spawn(task)));
     }
     gate.hand_over("this node is starting");

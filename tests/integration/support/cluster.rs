@@ -167,10 +167,6 @@ impl Cluster {
         std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid())).unwrap();
     }
 
-    pub fn log(&self) -> String {
-        self.server.log()
-    }
-
     /// A fast shutdown.
     pub async fn stop(&mut self) {
         self.server.stop(Shutdown::Fast).await.expect("the server should shut down");

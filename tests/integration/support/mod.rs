@@ -19,8 +19,8 @@ mod relay;
 mod sql;
 
 pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
-pub use eventually::{PATIENCE, eventually, eventually_within, in_time};
-pub use program::{Freshgate, FreshgateBuilder, Response, binary};
+pub use eventually::{eventually, in_time};
+pub use program::{Freshgate, FreshgateBuilder, binary};
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use sql::{Output, Sql, connect, psql, run_command, try_connect};

@@ -30,10 +30,6 @@ impl Relay {
         Self { port, links, acceptor }
     }
 
-    pub fn port(&self) -> u16 {
-        self.port
-    }
-
     /// The superuser's URL for the database `app`, through the relay.
     pub fn url(&self) -> String {
         format!("postgresql://postgres@127.0.0.1:{}/app", self.port)

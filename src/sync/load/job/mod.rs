@@ -1,0 +1,188 @@
+//! One family's load: read its shape in the snapshot, make the target fit, replace the rows.
+
+mod rows;
+mod structure;
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::snapshot::Snapshot;
+use super::survey::{Step, survey};
+use super::{Family, Member};
+use crate::control::{self, Advance, Cursor};
+use crate::freshness::TableState;
+use crate::pg::{Lsn, Session};
+use crate::sync::apply::watchdog::Work;
+use crate::sync::error::{Failure, SyncError};
+use crate::sync::history;
+use crate::sync::schema::Ddl;
+use crate::sync::schema::target;
+use crate::sync::shared::Shared;
+use crate::sync::state::State;
+
+/// How often the locks for constraints are asked for, once the table is loaded and usable.
+const CLOSING_ATTEMPTS: u32 = 1000;
+
+struct Job<'a> {
+    family: &'a Family,
+    shared: &'a Shared,
+    snapshot: &'a Snapshot,
+    source: Session,
+    ddl: Ddl<'a>,
+    advance: Advance,
+}
+
+pub async fn run(
+    family: Family,
+    snapshot: Arc<Snapshot>,
+    permit: Option<OwnedSemaphorePermit>,
+) -> Result<(), SyncError> {
+    let shared = Arc::clone(&family.shared);
+    let (writer, pid) = match shared.open_writer("load").await {
+        Ok(opened) => opened,
+        Err(error) => return family.give_up(error.into()).await,
+    };
+    let loaded = load(&family, &snapshot, &writer, pid).await;
+    drop((snapshot, permit));
+    match loaded {
+        Ok(()) => {
+            if family.members[0].state == TableState::Loading {
+                tracing::info!(tables = ?shared.names(family.ids()), "loaded");
+            }
+            // These only add constraints that the source enforces anyway.
+            let closed = family
+                .stop
+                .run_until_cancelled(close(&family, shared.ddl(&writer, Some(CLOSING_ATTEMPTS))))
+                .await;
+            if let Some(Err(error)) = closed {
+                tracing::warn!(tables = ?shared.names(family.ids()), cause = ?error.to_string(), "left constraints off the target");
+            }
+            Ok(())
+        }
+        Err(failure) => {
+            drop(writer);
+            family.give_up(failure).await
+        }
+    }
+}
+
+async fn load(
+    family: &Family,
+    snapshot: &Snapshot,
+    writer: &Session,
+    pid: i32,
+) -> Result<(), Failure> {
+    let shared = &*family.shared;
+    let (source, advance) = (snapshot.open(shared).await?, Advance::prepare(writer).await?);
+    let job = Job { family, shared, snapshot, source, ddl: shared.ddl(writer, None), advance };
+    let watch = |stop| shared.watchlist.watch(pid, Work::Load(family.ids().collect(), stop));
+    let watched = watch(Some(family.stop.clone()));
+    let mut steps = job.unless_stopped(survey(family, &job.source)).await?;
+
+    job.unless_stopped(job.reshape(&mut steps)).await?;
+    job.commit(&steps, None).await?;
+    shared.state().publish(family.ids());
+
+    let attachments = job.unless_stopped(job.fill(&steps)).await?;
+    drop(watched);
+    let _watched = watch(None);
+    job.unless_stopped(job.finish(&steps, &attachments)).await?;
+    fail::fail_point!("load-before-commit");
+    for step in steps.iter_mut().filter(|step| step.definition.history.is_some()) {
+        Arc::make_mut(&mut step.definition)
+            .history
+            .iter_mut()
+            .for_each(|history| history.is_begun = true);
+    }
+    job.commit(&steps, Some(snapshot.position)).await?;
+    fail::fail_point!("load-after-commit");
+    let state = &mut *shared.state();
+    for Member { id, cursor, .. } in &family.members {
+        state.loaded(*id, Cursor { position: snapshot.position, ..*cursor });
+    }
+    state.publish(family.ids());
+    Ok(())
+}
+
+impl Job<'_> {
+    /// COMMITs are kept out of this, since their outcome has to be known.
+    async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.family
+            .stop
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or(Err(SyncError::Superseded.into()))
+    }
+
+    /// Stores the definitions and commits, if no table has started over meanwhile.
+    async fn commit(&self, steps: &[Step<'_>], loaded_at: Option<Lsn>) -> Result<(), SyncError> {
+        let session = self.ddl.session;
+        let moves: Vec<_> = self
+            .family
+            .members
+            .iter()
+            .map(|member| (member.id, member.cursor, loaded_at.unwrap_or(member.cursor.position)))
+            .collect();
+        if !self.advance.run(session, &moves).await? {
+            return Err(SyncError::Superseded);
+        }
+        for step in steps {
+            let state = loaded_at.map_or(step.member.state, |_| TableState::Active);
+            control::save_table(
+                session,
+                step.member.id,
+                state,
+                step.reshaped.oid,
+                &step.definition,
+            )
+            .await?;
+            history::record(
+                session,
+                step.member.id,
+                &step.definition,
+                self.snapshot.position,
+                None,
+            )
+            .await?;
+        }
+        session.batch_execute("COMMIT").await?;
+        let state = &mut *self.shared.state();
+        steps.iter().for_each(|step| {
+            state.redefined(step.member.id, step.reshaped.oid, Arc::clone(&step.definition))
+        });
+        Ok(())
+    }
+}
+
+/// Adds the constraints whose locks readers would have waited behind. The tables are Active by now,
+/// so each attempt counts only if no DDL of the source has come between.
+async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
+    for id in family.ids() {
+        let is_quiet = |state: &State| {
+            !state.registry.may_apply(id) || !state.backlog.has_ddl_below(id, Lsn::MAX)
+        };
+        let settled = |state: &State| {
+            let table = state.registry.tables.get(&id);
+            let table = table.filter(|_| is_quiet(state))?;
+            Some((table.record.target_oid, table.definition()))
+        };
+        loop {
+            family.shared.until(is_quiet).await;
+            let Some((oid, definition)) = settled(&family.shared.state()) else { break };
+            ddl.session.batch_execute("BEGIN").await?;
+            control::mark(ddl.session).await?;
+            let closed = target::constrain(ddl, oid, &definition).await;
+            if settled(&family.shared.state()).is_some_and(|(_, now)| now == definition) {
+                closed?;
+                ddl.session.batch_execute("COMMIT").await?;
+                break;
+            }
+            ddl.session.batch_execute("ROLLBACK").await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Replaces a family's rows, and indexes them.
+
+use super::Job;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sync::ccd;
+use crate::sync::error::{Failure, SyncError};
+use crate::sync::load::copy::{Copy, MIN_PAGES_PER_READER};
+use crate::sync::load::survey::Step;
+use crate::sync::schema::target;
+
+impl Job<'_> {
+    /// Replaces the rows, and returns the statements that attach each table's children.
+    pub(super) async fn fill(&self, steps: &[Step<'_>]) -> Result<Vec<Vec<String>>, Failure> {
+        self.ddl.session.batch_execute("BEGIN").await?;
+        // A change of type needs its table empty, and locks readers out until the load is done.
+        let rewrites = steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
+        if rewrites {
+            self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.position);
+            for step in steps.iter().filter(|step| step.copies()) {
+                let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
+                self.ddl.run(&truncate).await.map_err(Failure::of(step.member.id))?;
+            }
+            for step in steps {
+                let rewritten = self.ddl.run_all(&step.reshaped.rewriting).await;
+                rewritten.map_err(target::name_dependents).map_err(Failure::of(step.member.id))?;
+            }
+        }
+        let mut attachments = Vec::new();
+        for step in steps {
+            attachments.push(self.sort_children(step).await.map_err(Failure::of(step.member.id))?);
+        }
+        for step in steps.iter().filter(|step| step.copies()) {
+            self.copy(step, rewrites).await.map_err(Failure::of(step.member.id))?;
+        }
+        for Step { definition, member, .. } in steps {
+            let Some(history) = &definition.history else { continue };
+            let recorded = ccd::copy::record_load(
+                &self.source,
+                self.ddl.session,
+                &definition.shape,
+                history,
+                self.snapshot.position,
+            );
+            recorded.await.map_err(Failure::of(member.id))?;
+        }
+        self.source.batch_execute("ROLLBACK").await?;
+        Ok(attachments)
+    }
+
+    async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
+        let (definition, target) = (&*step.definition, self.ddl.session);
+        if !truncated {
+            target.batch_execute(&format!("DELETE FROM ONLY {}", definition.target.sql())).await?;
+        }
+        let rows = self
+            .shared
+            .state()
+            .registry
+            .tables
+            .get(&step.member.id)
+            .map(|table| Arc::clone(&table.load.rows));
+        let rows = rows.unwrap_or_default();
+        rows.store(0, Relaxed);
+        let (shared, snapshot, source) = (self.shared, self.snapshot, &self.source);
+        Copy {
+            shared,
+            snapshot,
+            source,
+            target,
+            definition,
+            pages: step.pages,
+            truncated,
+            rows: &rows,
+        }
+        .run()
+        .await?;
+        metrics::counter!("freshgate_loaded_rows_total").increment(rows.load(Relaxed));
+        Ok(())
+    }
+
+    /// Indexes and attaches the tables. Children go first, so that a parent's index finds theirs.
+    pub(super) async fn finish(
+        &self,
+        steps: &[Step<'_>],
+        attachments: &[Vec<String>],
+    ) -> Result<(), Failure> {
+        for step in steps.iter().rev() {
+            self.index(step)
+                .await
+                .map_err(|error| self.family_failure(error))
+                .map_err(Failure::of(step.member.id))?;
+        }
+        for (step, statements) in steps.iter().zip(attachments).rev() {
+            let attached = self.ddl.run_all(statements).await;
+            attached
+                .map_err(|error| self.family_failure(error.into()))
+                .map_err(Failure::of(step.member.id))?;
+        }
+        Ok(())
+    }
+
+    async fn index(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (definition, shape) = (&*step.definition, &step.definition.shape);
+        // To be attached, a child needs its parent's constraints, so these cannot wait.
+        let is_related = !shape.parents.is_empty() || !shape.children.is_empty();
+        if is_related {
+            self.ddl.run_all(&step.reshaped.closing).await?;
+        }
+        target::provide_indexes(self.ddl, step.reshaped.oid, definition, !is_related).await?;
+        if step.pages >= MIN_PAGES_PER_READER {
+            self.ddl.run(&format!("ANALYZE (SKIP_LOCKED) {}", definition.target.sql())).await?;
+        }
+        Ok(())
+    }
+}
