@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::standby::Standby;
-use super::subscription::Subscriptions;
+use super::subscription::{self, Subscriptions};
 use super::{FollowError, Setbacks, connect, refused};
 use crate::freshness::probe::{Premise, Prober};
 use crate::freshness::{Gate, Trust};
@@ -86,17 +86,31 @@ impl Watch {
     /// Feeds the gate until dropped, connecting again when need be.
     pub async fn run(self, kind: Kind, source: Endpoint, target: Endpoint) -> Infallible {
         let (gate, mut setbacks) = (Arc::clone(&self.gate), Setbacks::default());
-        let mut opened = Ok(self);
+        let mut watch = self;
         loop {
-            let ended = async { opened?.feed().await }.await;
-            if let Err(error) = &ended {
-                gate.withdraw(format!("Freshgate is reconnecting: {error}"));
-                // Reads of other tables should not wait for the source.
-                gate.set_trust(Trust::Always);
-                gate.briefings().end(gate.briefings().begin());
-            }
-            setbacks.pause_after("following the replica", ended).await;
-            opened = Self::open(kind, &gate, &source, &target).await;
+            let Err(mut error) = watch.feed().await;
+            let reopening = async {
+                loop {
+                    gate.withdraw(format!("Freshgate is reconnecting: {error}"));
+                    setbacks.pause_after("following the replica", Err(error)).await;
+                    match Self::open(kind, &gate, &source, &target).await {
+                        Ok(watch) => return watch,
+                        Err(next) => error = next,
+                    }
+                }
+            };
+            let briefing = async {
+                let mut setbacks = Setbacks::default();
+                loop {
+                    let ended = subscription::brief(&gate, &target).await;
+                    setbacks.pause_after("listing the subscribed tables", ended).await;
+                }
+            };
+            watch = tokio::select! {
+                biased;
+                watch = reopening => watch,
+                watch = briefing, if kind == Kind::Subscription => watch,
+            };
         }
     }
 

@@ -5,19 +5,21 @@
 //! `received_lsn` moves before a commit is applied, and the origin before it is visible.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 
 use tokio_postgres::{Row, Statement};
 
-use super::{FollowError, refused};
+use super::{FollowError, connect, refused};
 use crate::freshness::{Gate, Pace, TableEntry, TableId, TableState};
-use crate::pg::{Lsn, Session, TableName, as_typed};
+use crate::pg::{Endpoint, Lsn, Session, TableName, as_typed};
 
-/// `tables` changes with the subscription's list of tables and their states.
+/// `tables` changes with the subscription's list of tables, their states, and any table's partitions.
 const WORKERS: &str = "
     SELECT s.oid, subname::text, subenabled, coalesce(subslotname, '')::text,
         (SELECT max(received_lsn) FROM pg_stat_get_subscription(s.oid) WHERE relid IS NULL) AS received,
         (SELECT apply_error_count FROM pg_stat_get_subscription_stats(s.oid)) AS errors,
-        (SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM pg_subscription_rel WHERE srsubid = s.oid) AS tables
+        (SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM
+            (SELECT xmin FROM pg_subscription_rel WHERE srsubid = s.oid UNION ALL SELECT xmin FROM pg_inherits) listed) AS tables
     FROM pg_subscription s WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
 const SENDERS: &str = "
     SELECT wal_status IS DISTINCT FROM 'lost' AND slot_name IS NOT NULL, write_lsn, pg_current_wal_flush_lsn()
@@ -26,7 +28,8 @@ const SENDERS: &str = "
     LEFT JOIN pg_stat_get_wal_senders() sender ON sender.pid = active_pid ORDER BY place";
 /// A partitioned table that is subscribed as a whole brings its partitions.
 const TABLES: &str = "
-    SELECT srsubid, c.oid, nspname::text, relname::text, srsubstate = 'r'
+    SELECT srsubid, c.oid, nspname::text, relname::text, srsubstate = 'r',
+        (SELECT subname::text FROM pg_subscription s WHERE s.oid = srsubid)
     FROM pg_subscription_rel, LATERAL (SELECT srrelid UNION SELECT relid FROM pg_partition_tree(srrelid)) tree (oid)
     JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace";
 
@@ -111,9 +114,15 @@ impl Subscriptions {
             let rows = target.query(TABLES, &[]).await?;
             // The old position does not cover a subscription that was left out of it.
             gate.set_captured(Lsn::ZERO, std::time::Duration::ZERO);
-            gate.replace_tables(
-                rows.iter().filter_map(|row| Some(entry(row, now.get(&row.get(0))?))).collect(),
-            );
+            let mut entries: Vec<_> = rows
+                .iter()
+                .filter_map(|row| Some(entry(row, now.get(&row.get(0))?.condition)))
+                .collect();
+            // Several subscriptions can feed one table. The one that is worst off comes last, and stays.
+            entries.sort_by_key(|(_, TableEntry { stopped_set, state, .. })| {
+                (stopped_set.is_some(), *state == TableState::Error, *state == TableState::Loading)
+            });
+            gate.replace_tables(BTreeMap::from_iter(entries));
             self.published = Some(now);
         }
         Ok(lowest.unwrap_or_default())
@@ -137,7 +146,23 @@ impl Subscriptions {
     }
 }
 
-fn entry(row: &Row, Subscription { name, condition, .. }: &Subscription) -> (TableId, TableEntry) {
+/// Briefs reads from the target alone, while no position is known. Reads of other tables go on, and
+/// those of a table that has been subscribed meanwhile wait.
+pub async fn brief(gate: &Gate, target: &Endpoint) -> Result<Infallible, FollowError> {
+    let target = connect(target, "follow").await?;
+    loop {
+        let round = gate.briefings().begin();
+        let rows = target.query(TABLES, &[]).await?;
+        let entries = rows.iter().map(|row| entry(row, Condition::Applying));
+        let new = entries.filter(|(id, _)| gate.progress(*id).is_none());
+        gate.set_tables(Vec::from_iter(new.map(|(id, entry)| (id, Some(entry)))));
+        gate.briefings().end(round);
+        gate.briefings().asked().await;
+    }
+}
+
+fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
+    let name: &str = row.get("subname");
     let (oid, table): (u32, _) =
         (row.get(1), TableName::new(row.get::<_, String>(2), row.get::<_, String>(3)));
     let typed = as_typed(name);
@@ -169,7 +194,7 @@ fn entry(row: &Row, Subscription { name, condition, .. }: &Subscription) -> (Tab
         history: None,
         state,
         pace: Pace::Continuous,
-        stopped_set: (*condition == Condition::Disabled).then(|| name.clone()),
+        stopped_set: (condition == Condition::Disabled).then(|| name.to_owned()),
         cause: Some(format!("the subscription {typed} {cause}")),
         remedy,
     };

@@ -92,3 +92,33 @@ async fn a_standby_gives_the_guarantee_also_across_ddl_and_restarts() {
     pair.source.connect().await.run("UPDATE counter SET n = 9").await;
     assert_eq!(code_of_read(&node, 30.0, "counter").await, "55W01");
 }
+
+#[tokio::test]
+async fn every_subscription_of_a_table_counts_and_so_does_a_new_partition() {
+    let mut pair = Pair::start().await;
+    let (source, target) = (pair.source.connect().await, pair.target.connect().await);
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    target.run("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id)").await;
+    for (name, filter) in [("low", "id < 0"), ("high", "id > 0")] {
+        source.run(&format!("CREATE PUBLICATION {name} FOR TABLE t WHERE ({filter})")).await;
+        let url = pair.source.url();
+        let options = format!("CONNECTION '{url}' PUBLICATION {name} WITH (copy_data = false)");
+        target.run(&format!("CREATE SUBSCRIPTION {name} {options}")).await;
+    }
+    let node = pair.freshgate().flag("--follow", "subscription").start().await;
+    for name in ["low", "high"] {
+        target.run(&format!("ALTER SUBSCRIPTION {name} DISABLE")).await;
+        assert_eq!(code_of_read(&node, 30.0, "t").await, "55W01", "{name}");
+        target.run(&format!("ALTER SUBSCRIPTION {name} ENABLE")).await;
+    }
+
+    target.run("ALTER SUBSCRIPTION high DISABLE").await;
+    assert_eq!(code_of_read(&node, 30.0, "t").await, "55W01");
+    target.run("CREATE TABLE one PARTITION OF t FOR VALUES IN (1)").await;
+    assert_eq!(code_of_read(&node, 30.0, "one").await, "55W01");
+
+    pair.source.stop().await;
+    target.run("CREATE TABLE two PARTITION OF t FOR VALUES IN (2); CREATE TABLE own ()").await;
+    assert_ne!(code_of_read(&node, 0.5, "two").await, "fresh");
+    assert_eq!(code_of_read(&node, 30.0, "own").await, "fresh");
+}
