@@ -42,7 +42,7 @@ pub async fn ask(primary: &Endpoint, command: Command, role: &str) -> Result<Rep
             "Start a node on the target itself.",
         )),
         Ok(Answer::LeaderChanged) => {
-            Err(failed("the leader changed while it ran the command".into(), look))
+            Err(failed("the leader was interrupted while it ran the command".into(), look))
         }
         Err(error) => {
             Err(failed(format!("the command did not reach the leader or return: {error}"), look))
@@ -70,7 +70,8 @@ impl Admin {
     ) -> Result<Infallible, ControlError> {
         let (session, mut running) =
             (Arc::new(self.target.connect("requests").await?), JoinSet::new());
-        requests::listen(&session).await?;
+        let epoch = term.borrow().epoch;
+        requests::listen(&session, epoch).await?;
         loop {
             let epoch = term.borrow_and_update().epoch;
             for (id, request) in requests::take(&session, epoch).await? {
@@ -92,8 +93,9 @@ impl Admin {
     async fn answer(&self, request: &str) -> Result<Reply, Diagnostic> {
         let Request { command, role } =
             serde_json::from_str(request).map_err(|error| unreadable(&error))?;
-        if !matches!(*self.role.borrow(), Role::Leader(_)) {
-            return Err(Diagnostic::new(SqlState::CONNECTION_FAILURE, "the leader is changing")
+        // The lease comes before the engine has started.
+        if self.role.clone().wait_for(|role| matches!(role, Role::Leader(_))).await.is_err() {
+            return Err(Diagnostic::new(SqlState::CONNECTION_FAILURE, "the leader is stopping")
                 .with_hint("Try again."));
         }
         self.execute(command, &role).await

@@ -10,7 +10,7 @@ use super::ControlError;
 use crate::pg::{Endpoint, Session};
 
 /// "freshgat" in ASCII.
-const LOCK_KEY: i64 = 0x6672_6573_6867_6174;
+pub(super) const LOCK_KEY: i64 = 0x6672_6573_6867_6174;
 /// Long enough for the backend of a process that has just died to notice.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(20);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio_postgres::Error;
 
+use super::lease::LOCK_KEY;
 use crate::pg::Session;
 
 const CHANNEL: &str = "freshgate_request";
@@ -27,12 +28,14 @@ pub async fn ask(session: &Session, request: &str) -> Result<Answer, Error> {
     let (id, sent): (i64, _) =
         (session.query_one(&send, &[&request]).await?.get(0), Instant::now());
     let collect = "DELETE FROM freshgate.sync_requests
-        WHERE id = $1 AND (reply IS NOT NULL OR coalesce(taken_in <> (SELECT epoch FROM freshgate.sync_lease), $2))
+        WHERE id = $1 AND (reply IS NOT NULL OR coalesce(taken_in <> (SELECT epoch FROM freshgate.sync_lease), $2)
+            OR CASE WHEN taken_in IS NOT NULL THEN pg_try_advisory_xact_lock_shared($3) END)
         RETURNING reply, taken_in IS NULL";
     let collect = session.prepare(collect).await?;
     loop {
-        if let Some(row) =
-            session.query_opt(&collect, &[&id, &(sent.elapsed() > LEADER_PATIENCE)]).await?
+        if let Some(row) = session
+            .query_opt(&collect, &[&id, &(sent.elapsed() > LEADER_PATIENCE), &LOCK_KEY])
+            .await?
         {
             let unanswered = if row.get(1) { Answer::NoLeader } else { Answer::LeaderChanged };
             return Ok(row.get::<_, Option<String>>(0).map_or(unanswered, Answer::Reply));
@@ -41,8 +44,11 @@ pub async fn ask(session: &Session, request: &str) -> Result<Answer, Error> {
     }
 }
 
-/// Has the session notified of each new request.
-pub async fn listen(session: &Session) -> Result<(), Error> {
+/// Has the session notified of each new request. Those that an earlier session took in `epoch` will
+/// get no reply, so they are moved to an epoch that is nobody's.
+pub async fn listen(session: &Session, epoch: i64) -> Result<(), Error> {
+    let disown = "UPDATE freshgate.sync_requests SET taken_in = 0 WHERE taken_in = $1";
+    session.execute(disown, &[&epoch]).await?;
     session.batch_execute(&format!("LISTEN {CHANNEL}")).await
 }
 
