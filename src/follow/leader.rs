@@ -185,6 +185,9 @@ impl<'a> Follower<'a> {
                 self.premise.clone_from(&roster.premise);
                 self.probe(Duration::ZERO);
             }
+            if self.known.is_none_or(|(epoch, _)| epoch != revision.0) {
+                self.importer = Importer::default();
+            }
             self.importer.roster(self.gate, roster);
             self.known = Some(revision);
         }

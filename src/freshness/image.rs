@@ -4,14 +4,18 @@
 //! an old image can lack is a table that has been added since, or a stop. So a node that is not the
 //! leader has each read *briefed* first: it fetches the image anew after the read has arrived.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::probe::Premise;
-use super::{Gate, Hold, Stall, TableEntry, TableId};
+use super::{Gate, Hold, Stall, TableEntry, TableId, deadlock};
 use crate::pg::{Lsn, TableName};
+
+/// When we see one report of stalls, the next may be on its way already, and the third may be its
+/// successor from just before. Only the fourth is surely newer than that moment.
+const REPORTS_IN_FLIGHT: usize = 4;
 
 /// The part that changes seldom.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +38,7 @@ pub struct Marks {
     arrival: Option<Lsn>,
     generation: u64,
     stalls: Vec<Stall>,
+    stall_reports: u64,
 }
 
 /// Counts the changes to the roster, and to anything.
@@ -92,6 +97,7 @@ impl Gate {
                 arrival: board.arrival,
                 generation: self.generation(),
                 stalls: board.stalls.clone(),
+                stall_reports: board.stall_reports,
             };
             (
                 Revision { any: board.revision.any + marks.generation, ..board.revision },
@@ -115,12 +121,14 @@ impl Gate {
     }
 }
 
-/// Brings a follower's gate to the leader's state.
+/// Brings a follower's gate to the state of one leader, in one epoch.
 #[derive(Default)]
 pub struct Importer {
     enabled_in: BTreeMap<TableId, u64>,
     arriving: Option<Vec<TableName>>,
     generation: Option<u64>,
+    /// The numbers of the last reports of stalls, and when each was first seen.
+    reports: VecDeque<(u64, Instant)>,
 }
 
 impl Importer {
@@ -131,10 +139,8 @@ impl Importer {
             &mut self.enabled_in,
             roster.tables.iter().map(|(id, _, at, _)| (*id, *at)).collect(),
         );
-        let outdated = self
-            .enabled_in
-            .iter()
-            .filter(|(id, at)| before.get(id).is_some_and(|before| before != *at));
+        // Any table may have been rewritten before this importer's first roster.
+        let outdated = self.enabled_in.iter().filter(|(id, at)| before.get(id) != Some(*at));
         let outdated: Vec<TableId> = outdated.map(|(id, _)| *id).collect();
         if !outdated.is_empty() {
             gate.outdate_snapshots(outdated, roster.whole_from);
@@ -157,10 +163,18 @@ impl Importer {
         }
         let (position, lag) = match marks.captured {
             Ok(captured) => captured,
-            Err(cause) => return gate.withdraw(cause),
+            // Not twice: the reads would fetch new fences, and have the marks read again, without end.
+            Err(cause) => {
+                return gate.with_board(|board| {
+                    if board.withdrawn.as_ref().is_none_or(|(known, _)| *known != cause) {
+                        board.withdraw(cause);
+                    }
+                });
+            }
         };
         // Under one lock, and the position last: no read may see it with the old holds.
         gate.with_board(|board| {
+            board.captured = board.captured.min(position);
             let mut lifted: BTreeSet<TableId> = board.holds.keys().copied().collect();
             for (id, position, age) in marks.holds {
                 lifted.remove(&id);
@@ -177,7 +191,28 @@ impl Importer {
             board.set_captured(position, lag);
         });
         if shares_backends && !marks.stalls.is_empty() {
-            gate.break_deadlocks(&marks.stalls);
+            self.break_deadlocks(gate, marks.stall_reports, marks.stalls);
+        }
+    }
+
+    /// Spares the reads that may be younger than the report: their backends may have let go since.
+    fn break_deadlocks(&mut self, gate: &Gate, report: u64, mut stalls: Vec<Stall>) {
+        if self.reports.back().is_some_and(|(last, _)| *last == report) {
+            return;
+        }
+        self.reports.push_back((report, Instant::now()));
+        if self.reports.len() == REPORTS_IN_FLIGHT
+            && let Some((_, seen)) = self.reports.pop_front()
+        {
+            gate.with_board(|board| {
+                let older = board.waiters().filter(|(_, waiter)| waiter.since < seen);
+                let older: BTreeSet<i32> =
+                    older.map(|(_, waiter)| waiter.reader.backend_pid).collect();
+                stalls
+                    .iter_mut()
+                    .for_each(|stall| stall.blockers.retain(|pid| older.contains(pid)));
+                deadlock::break_all(board, &stalls);
+            });
         }
     }
 
@@ -191,5 +226,33 @@ impl Importer {
     /// What the waiting reads need of the leader, if any waits for it.
     pub fn demand(gate: &Gate) -> Option<Demand> {
         gate.with_board(|board| board.demand())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::freshness::Reader;
+    use crate::freshness::board::Fence;
+
+    #[tokio::test]
+    async fn a_read_keeps_its_fence_while_the_leader_has_no_watermarks() {
+        let (leader, follower, mut importer) = (Gate::new(), Gate::new(), Importer::default());
+        leader.withdraw("the source is away");
+        importer.marks(&follower, leader.export(None).2, true);
+
+        let reader = Reader { backend_pid: 1, role: String::new(), client: String::new() };
+        let mut wait = follower.begin(Duration::from_secs(30), Arc::new(reader));
+        let mut waiting = Box::pin(wait.until_captured());
+        assert_eq!(waiting.as_mut().now_or_never(), None);
+        let fence = Fence { probe: follower.next_probe().await, position: Lsn(8) };
+        follower.with_board(|board| board.answer_probe(fence));
+
+        importer.marks(&follower, leader.export(None).2, true);
+        assert_eq!(Importer::demand(&follower).map(|demand| demand.fence), Some(Lsn(8)));
     }
 }

@@ -39,6 +39,7 @@ impl Gate {
 
     /// Call before a rewrite of the tables, after which older snapshots do not see their rows. They
     /// fail their next read of them, and new ones wait until the tables have reached `done_at`.
+    /// On other nodes, that holds after [`Self::published`].
     pub fn outdate_snapshots(
         &self,
         ids: impl IntoIterator<Item = TableId>,
@@ -145,6 +146,7 @@ impl Gate {
         self.with_board(|board| {
             board.revision.any += u64::from(!(stalls.is_empty() && board.stalls.is_empty()));
             board.stalls = stalls.to_vec();
+            board.stall_reports += 1;
             deadlock::break_all(board, stalls);
         });
     }

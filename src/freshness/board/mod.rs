@@ -88,6 +88,8 @@ pub struct Board {
     pub revision: Revision,
     pub premise: Option<Premise>,
     pub stalls: Vec<Stall>,
+    /// How often the stalls have been looked for.
+    pub stall_reports: u64,
     /// The highest fence that a read on another node waits for.
     pub remote_fence: Lsn,
     /// Whether a read has got its fence and found that it has to wait.
@@ -135,6 +137,7 @@ impl Board {
             revision: Revision::default(),
             premise: None,
             stalls: Vec::new(),
+            stall_reports: 0,
             remote_fence: Lsn::ZERO,
             has_new_demand: false,
             capture_lag: Duration::ZERO,

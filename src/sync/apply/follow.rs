@@ -197,6 +197,7 @@ impl Follower<'_> {
             Instant::now(),
             None::<Vec<String>>,
         );
+        self.shared.gate.published().await;
         loop {
             self.session.batch_execute("SELECT pg_stat_clear_snapshot()").await?;
             let left: Vec<String> =

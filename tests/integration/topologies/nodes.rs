@@ -166,3 +166,48 @@ async fn a_node_on_a_standby_releases_a_read_only_when_the_standby_has_the_data(
     commit_then_read(&rig.source, &node.waiting_client(30).await).await;
     assert!(!leads(&node).await);
 }
+
+#[tokio::test]
+async fn a_command_whose_reply_is_lost_does_not_hang() {
+    let (rig, follower) = two_nodes().await;
+    let (console, _blocker) =
+        (follower.console().await, rig.block("freshgate.sync_instance").await);
+    let (error, ()) = tokio::join!(console.error("STOP SYNC"), async {
+        until_value(&rig.target, "SELECT count(taken_in) FROM freshgate.sync_requests", "1").await;
+        let cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'freshgate requests'";
+        rig.target.run(cut).await;
+        until_value(&rig.target, "SELECT count(*) FROM freshgate.sync_requests", "0").await;
+    });
+    assert_eq!(error.message(), "the leader was interrupted while it ran the command");
+}
+
+#[tokio::test]
+async fn a_rewrite_that_a_follower_missed_fails_its_older_snapshots() {
+    let (rig, follower) = two_nodes().await;
+    let reader = follower.waiting_client(30).await;
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM busy").await;
+    follower.signal(Signal::STOP);
+    let cut = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'freshgate node'";
+    rig.target.run(cut).await;
+    rig.source.run("ALTER TABLE counter ALTER n TYPE int8").await;
+    rig.assert_same("counter").await;
+    follower.signal(Signal::CONT);
+    assert_eq!(reader.error("TABLE counter").await.code().code(), "57W01");
+}
+
+#[tokio::test]
+async fn a_follower_that_slept_through_a_command_learns_of_it_before_a_read() {
+    let (rig, follower) = two_nodes().await;
+    let reader = follower.waiting_client(1).await;
+    rig.console.run("DISABLE TABLE counter").await;
+    assert_eq!(code_of_read(&follower, 30.0, "counter").await, "fresh");
+    let _blocker = rig.block("counter").await;
+    // Without its connection, no notification tells it either.
+    follower.signal(Signal::STOP);
+    rig.target.run("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'freshgate node'").await;
+    rig.console.run("ENABLE TABLE counter").await;
+    let (error, ()) = tokio::join!(biased; reader.error("TABLE counter"), async {
+        follower.signal(Signal::CONT);
+    });
+    assert_eq!(error.code().code(), "57W01");
+}
