@@ -103,14 +103,20 @@ impl Admin {
             Role::Follower(_) | Role::Replica => return self.observe(&command),
         };
         let reply = self.dispatch(&engine, command).await;
-        if changes {
-            // Also after an error, which may have come halfway.
-            self.gate.published().await;
+        if !changes {
+            return reply;
         }
-        if changes && reply.is_ok() {
-            tracing::info!(role, "ran {name}");
-        }
-        reply
+        // Also after an error, which may have come halfway.
+        let is_published = self.gate.published().await;
+        let reply = reply?;
+        tracing::info!(role, "ran {name}");
+        is_published.then_some(reply).ok_or_else(|| {
+            Diagnostic::new(
+                SqlState::CONNECTION_FAILURE,
+                "the command has run, but other nodes may not know of it yet",
+            )
+            .with_hint("They learn of it when this node reaches the target again.")
+        })
     }
 
     /// Answers from this node's gate alone.

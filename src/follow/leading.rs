@@ -55,6 +55,8 @@ async fn beat(
         if leads && is_informed && !term.has_changed().unwrap_or(true) {
             gate.set_trust(Trust::Until(sent + lease::TERM));
             gate.briefings().end(round);
+        } else if !leads {
+            gate.set_trust(Trust::Never);
         }
         tokio::select! {
             () = sleep_until((sent + lease::BEAT).into()) => {}

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use super::rounds::Rounds;
 use super::{Gate, TableEntry, TableId};
 
-/// A command waits this long for its effect to be published. If that fails, the target is away, and
-/// no other node can be briefed either.
+/// A command waits this long for its effect to be published.
 const PUBLISHING_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
@@ -43,8 +42,9 @@ impl Gate {
     }
 
     /// Returns once every other node's next read will know what this gate knows now.
-    pub async fn published(&self) {
-        let _ = tokio::time::timeout(PUBLISHING_PATIENCE, self.publications.next()).await;
+    /// False if that could not be made sure.
+    pub async fn published(&self) -> bool {
+        tokio::time::timeout(PUBLISHING_PATIENCE, self.publications.next()).await.is_ok()
     }
 
     /// Readies the gate for another source of watermarks. The tables stay until that replaces them,

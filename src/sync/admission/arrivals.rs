@@ -156,7 +156,7 @@ async fn admit(
     is_last_attempt: bool,
 ) -> Result<Vec<u32>, SyncError> {
     // Other nodes must know the names before the tables exist on the target.
-    shared.gate.published().await;
+    shared.tell_other_nodes().await?;
     let source = shared.connect_source("command").await?;
     let _one_at_a_time = shared.commands.lock().await;
     let shapes = Shape::read_all(&source, oids, false).await?;

@@ -197,7 +197,7 @@ impl Follower<'_> {
             Instant::now(),
             None::<Vec<String>>,
         );
-        self.shared.gate.published().await;
+        self.shared.tell_other_nodes().await?;
         loop {
             self.session.batch_execute("SELECT pg_stat_clear_snapshot()").await?;
             let left: Vec<String> =

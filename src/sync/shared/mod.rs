@@ -199,6 +199,12 @@ impl Shared {
         Ok(())
     }
 
+    /// Call before a change to the target that other nodes' reads must know of first.
+    pub async fn tell_other_nodes(&self) -> Result<(), SyncError> {
+        let failed = || SyncError::Later("other nodes could not be told of it".into());
+        self.gate.published().await.then_some(()).ok_or_else(failed)
+    }
+
     /// Waits until `done` holds for the state.
     pub async fn until(&self, done: impl Fn(&State) -> bool) {
         let changed = Arc::clone(&self.state().changed);

@@ -18,7 +18,7 @@ impl Job<'_> {
         let rewrites = steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
         if rewrites {
             self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.position);
-            self.shared.gate.published().await;
+            self.shared.tell_other_nodes().await?;
             for step in steps.iter().filter(|step| step.copies()) {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
                 self.ddl.run(&truncate).await.map_err(Failure::of(step.member.id))?;

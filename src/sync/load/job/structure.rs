@@ -42,7 +42,7 @@ impl Job<'_> {
                 }
                 if !reshaped.converting_history.is_empty() {
                     self.shared.gate.outdate_snapshots([step.member.id], self.snapshot.position);
-                    self.shared.gate.published().await;
+                    self.shared.tell_other_nodes().await?;
                     self.ddl.run_all(&reshaped.converting_history).await?;
                 }
                 Ok(reshaped)
