@@ -1,22 +1,32 @@
 # FRESHGATE_PG_BIN=<directory> selects a PostgreSQL installation.
 # Missing system packages are announced and installed; FRESHGATE_NO_INSTALL=1 only names them.
 
-.PHONY: help demo test lint postgres
+.PHONY: help demo test bench lint postgres pgbouncer
 
 help:
 	@echo 'make demo   run Freshgate over a throw-away source and target'
 	@echo 'make test   run every test; make test ONLY=console runs those that match'
+	@echo 'make bench  measure against PgBouncer and native replication; takes ONLY= and ROUNDS='
 	@echo 'make lint   check formats and run the linters'
 
 demo: postgres
 	cargo run --locked --release -- demo
 
-test: postgres
+test: postgres pgbouncer
 	@tests/drivers/install.sh
 	cargo test --locked --no-fail-fast -- $(ONLY)
+
+# Only the harness is built with the tests' features. FRESHGATE_BINARY=<file> measures another build.
+bench: postgres pgbouncer
+	$(if $(FRESHGATE_BINARY),,cargo build --locked --release)
+	FRESHGATE_BINARY=$(or $(FRESHGATE_BINARY),$(or $(CARGO_TARGET_DIR),target)/release/freshgate) \
+		cargo bench --locked --profile dev --bench compare -- $(ONLY)
 
 lint:
 	scripts/lint.sh
 
 postgres:
 	@scripts/install-postgres.sh
+
+pgbouncer:
+	@scripts/install-pgbouncer.sh

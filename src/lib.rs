@@ -24,4 +24,5 @@ pub use cli::run;
 pub mod testing {
     pub use crate::catalog::testing::*;
     pub use crate::cli::testing::*;
+    pub use crate::freshness::testing::*;
 }

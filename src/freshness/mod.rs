@@ -27,6 +27,8 @@ mod refusal;
 mod rounds;
 mod snapshot;
 mod table;
+#[cfg(feature = "test-support")]
+pub mod testing;
 mod trust;
 mod wait;
 

@@ -14,8 +14,11 @@ use tokio_postgres::Client;
 use super::{Output, Sql, connect, eventually, psql, run_command};
 
 /// The program, without any `FRESHGATE_…` or `PG…` variable of whoever runs the tests.
+/// `FRESHGATE_BINARY` names another build of it.
 pub fn binary() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_freshgate"));
+    let named = std::env::var("FRESHGATE_BINARY");
+    let path = named.as_deref().unwrap_or(env!("CARGO_BIN_EXE_freshgate"));
+    let mut command = Command::new(std::path::absolute(path).unwrap());
     command.env_clear().env("RUST_BACKTRACE", "1");
     command.envs(
         ["PATH", "FRESHGATE_LOG_LEVEL"]

@@ -1,0 +1,28 @@
+//! What a process uses, from Linux's /proc.
+
+use std::time::{Duration, Instant};
+
+pub const MEGABYTE: f64 = (1 << 20) as f64;
+
+/// The share of one core, in percent, that a process takes over the next `period`.
+pub async fn cpu_percent(pid: u32, period: Duration) -> f64 {
+    let (began, before) = (Instant::now(), cpu_nanos(pid));
+    tokio::time::sleep(period).await;
+    100.0 * cpu_nanos(pid).saturating_sub(before) as f64 / began.elapsed().as_nanos() as f64
+}
+
+pub fn resident_kilobytes(pid: u32) -> f64 {
+    let totals = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let line = totals.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}
+
+/// The scheduler's count for each thread, which unlike `stat` is finer than a clock tick.
+fn cpu_nanos(pid: u32) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let nanos = |thread: std::fs::DirEntry| {
+        let counts = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        counts.split(' ').next()?.parse::<u64>().ok()
+    };
+    threads.filter_map(nanos).sum()
+}

@@ -1,0 +1,234 @@
+//! A source and a target of their own, kept in step by Freshgate or by a native subscription.
+//!
+//! Both kinds get the same servers, settings, data and work. Only one has work at a time.
+
+use std::time::{Duration, Instant};
+
+use tokio_postgres::Client;
+
+use crate::datasets::Dataset;
+use crate::delay::Delay;
+use crate::support::{Cluster, Freshgate, Pair, Sql, eventually};
+use crate::wire::Wire;
+
+/// Every dataset has this table of one row.
+const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY, v int)";
+/// How often a long piece of work is asked whether it has arrived.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Changes to the tests' servers. No checkpoint or vacuum starts by itself, since it would fall
+/// into somebody's turn, and a subscription's worker starts without the usual pause of up to 5 s.
+const SETTINGS: [(&str, &str); 7] = [
+    ("fsync", "on"),
+    ("shared_buffers", "256MB"),
+    ("max_wal_size", "8GB"),
+    ("checkpoint_timeout", "1h"),
+    ("autovacuum", "off"),
+    ("max_connections", "1000"),
+    ("wal_retrieve_retry_interval", "10ms"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Freshgate,
+    Native,
+}
+
+pub struct Replica {
+    freshgate: Option<Freshgate>,
+    pub source: Client,
+    pub target: Client,
+    pub pair: Pair,
+    /// Where the replicator reaches the source.
+    pub source_port: u16,
+    dataset: Dataset,
+    _delay: Option<Delay>,
+}
+
+impl Replica {
+    /// Freshgate's and the native one, in that order, both up to date.
+    pub async fn both(dataset: &Dataset, round_trip: Duration) -> [Self; 2] {
+        let start = |kind| Self::start(kind, dataset, round_trip);
+        tokio::join!(start(Kind::Freshgate), start(Kind::Native)).into()
+    }
+
+    /// Freshgate's alone, up to date.
+    pub async fn ours(dataset: &Dataset) -> Self {
+        Self::start(Kind::Freshgate, dataset, Duration::ZERO).await
+    }
+
+    async fn start(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+        let replica = Self::unloaded(kind, dataset, round_trip).await;
+        replica.subscribe().await;
+        replica.settle().await;
+        replica.tidy().await;
+        replica
+    }
+
+    /// With the dataset on the source, and nothing replicated yet.
+    pub async fn unloaded(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+        let server = || SETTINGS.iter().fold(Cluster::builder(), |b, (k, v)| b.setting(k, v));
+        let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
+        let delay = (!round_trip.is_zero()).then(|| Delay::to(pair.source.port(), round_trip));
+        let source_port = delay.as_ref().map_or(pair.source.port(), Delay::port);
+        let (source, target) = (pair.source.connect().await, pair.target.connect().await);
+        create_tables(&source, dataset).await;
+        execute(&source, &format!("INSERT INTO marker VALUES (1, 0); {}", dataset.rows)).await;
+        let freshgate = match kind {
+            Kind::Freshgate => Some(pair.freshgate().source(&url(source_port)).start().await),
+            Kind::Native => {
+                source.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
+                create_tables(&target, dataset).await;
+                None
+            }
+        };
+        let dataset = dataset.clone();
+        Self { freshgate, source, target, pair, source_port, dataset, _delay: delay }
+    }
+
+    pub fn freshgate(&self) -> &Freshgate {
+        self.freshgate.as_ref().expect("this replica is Freshgate's")
+    }
+
+    /// A client of the target: through Freshgate with the register set, or else direct.
+    pub fn reader(&self) -> Wire {
+        match &self.freshgate {
+            Some(freshgate) => Wire::waiting(freshgate.port()),
+            None => Wire::open(self.pair.target.port()),
+        }
+    }
+
+    /// Reads until `query` gives `expected`, which Freshgate must give at once.
+    pub fn read_fresh(&self, reader: &mut Wire, query: &str, expected: &str, pause: Duration) {
+        match self.freshgate {
+            Some(_) => assert_eq!(reader.value(query), expected, "a stale answer to {query}"),
+            None => poll(reader, query, expected, pause),
+        }
+    }
+
+    /// Asks the target itself, in the same way for both kinds, until `query` gives `expected`.
+    pub fn until_target_gives(&self, query: &str, expected: &str) {
+        poll(&mut Wire::open(self.pair.target.port()), query, expected, POLL_INTERVAL);
+    }
+
+    /// Starts the initial load of all tables.
+    pub async fn subscribe(&self) {
+        let Some(freshgate) = &self.freshgate else {
+            let subscribe = format!(
+                "CREATE SUBSCRIPTION native CONNECTION '{}' PUBLICATION everything WITH (streaming = on)",
+                url(self.source_port)
+            );
+            return self.target.run(&subscribe).await;
+        };
+        execute(&freshgate.console().await, "ADD TABLE public.*").await;
+    }
+
+    /// Puts the target back as it was before [`Self::subscribe`].
+    pub async fn unsubscribe(&self) {
+        let Some(freshgate) = &self.freshgate else {
+            self.target.run("DROP SUBSCRIPTION native").await;
+            self.target.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public").await;
+            return create_tables(&self.target, &self.dataset).await;
+        };
+        freshgate.console().await.run("REMOVE TABLE public.* WITH (drop_target = true)").await;
+    }
+
+    /// Returns once the target has all that the source has.
+    pub async fn settle(&self) {
+        if let Some(freshgate) = &self.freshgate {
+            let reader = freshgate.waiting_client(PATIENCE.as_secs()).await;
+            return execute(&reader, "DO $$ BEGIN END $$").await;
+        }
+        // A table that is catching up needs changes to arrive before it counts as ready.
+        let unready = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'";
+        eventually("the subscription has loaded its tables", async || {
+            self.mark().await;
+            self.target.value(unready).await == "0"
+        })
+        .await;
+        self.until_target_gives("SELECT v FROM marker", &self.mark().await);
+    }
+
+    /// Changes the marker on the source, and returns its new value.
+    pub async fn mark(&self) -> String {
+        self.source.value("UPDATE marker SET v = v + 1 RETURNING v").await
+    }
+
+    /// Does the servers' housekeeping between turns.
+    pub async fn tidy(&self) {
+        let tidy = async |server| {
+            for table in self.dataset.compared {
+                execute(server, &format!("VACUUM ANALYZE {table}")).await;
+            }
+            execute(server, "CHECKPOINT").await;
+        };
+        tokio::join!(tidy(&self.source), tidy(&self.target));
+    }
+
+    /// Stops replicating, once the slot has let go of earlier work that it would decode again.
+    pub async fn pause(&mut self) {
+        let written = self.source.value("SELECT pg_current_wal_lsn()").await;
+        let released = format!("SELECT min(restart_lsn) >= '{written}' FROM pg_replication_slots");
+        eventually("the slot releases the WAL so far", async || {
+            self.source.run("CHECKPOINT").await;
+            self.mark().await;
+            self.source.value(&released).await == "t"
+        })
+        .await;
+        match &mut self.freshgate {
+            Some(freshgate) => freshgate.stop().await,
+            None => self.target.run("ALTER SUBSCRIPTION native DISABLE").await,
+        }
+        let senders = "SELECT count(*) FROM pg_replication_slots WHERE active";
+        eventually("the stream ends", async || self.source.value(senders).await == "0").await;
+    }
+
+    pub async fn resume(&mut self) {
+        match &mut self.freshgate {
+            Some(freshgate) => freshgate.start_again().await,
+            None => self.target.run("ALTER SUBSCRIPTION native ENABLE").await,
+        }
+    }
+
+    /// The target has just the source's rows.
+    pub async fn assert_agrees(&self) {
+        self.settle().await;
+        for table in self.dataset.compared.iter().chain(&["marker"]) {
+            let digest = digest(table);
+            let (source, target) =
+                tokio::join!(self.source.value(&digest), self.target.value(&digest));
+            assert_eq!(source, target, "{table} differs between source and target");
+        }
+    }
+}
+
+/// A query whose one value stands for all of a table's rows.
+pub fn digest(table: &str) -> String {
+    format!("SELECT concat(count(*), ' ', sum(hash_record_extended(t, 0))) FROM {table} t")
+}
+
+/// Runs statements that may take longer than a test would wait.
+pub async fn execute(client: &Client, sql: &str) {
+    let outcome = tokio::time::timeout(PATIENCE, client.batch_execute(sql)).await;
+    assert!(matches!(outcome, Ok(Ok(()))), "{sql:.200}\nfailed: {outcome:?}");
+}
+
+fn poll(reader: &mut Wire, query: &str, expected: &str, pause: Duration) {
+    let began = Instant::now();
+    while reader.value(query) != expected {
+        assert!(began.elapsed() < PATIENCE, "{query} never gave {expected}");
+        std::thread::sleep(pause);
+    }
+}
+
+async fn create_tables(server: &Client, dataset: &Dataset) {
+    server.run(MARKER).await;
+    for statement in &dataset.schema {
+        execute(server, statement).await;
+    }
+}
+
+fn url(port: u16) -> String {
+    format!("postgresql://postgres@127.0.0.1:{port}/app?sslmode=disable")
+}

@@ -1,0 +1,73 @@
+//! Working off what the source wrote while the replicator was stopped.
+//!
+//! The clock starts before Freshgate's process does, or before the subscription is enabled. It
+//! stops when the target itself shows the last change.
+
+use std::time::{Duration, Instant};
+
+use super::{NEAR, at_distance};
+use crate::datasets::{self, Dataset};
+use crate::plan::Plan;
+use crate::replica::{Replica, execute};
+use crate::report::{Reach, Row, Samples};
+use crate::support::Sql;
+
+pub async fn tpcb(plan: &Plan, round_trip: Duration) -> Vec<Row> {
+    let backlog = |_| datasets::tpcb_transactions(plan, plan.size(100_000, 200));
+    // Each transaction adds to the history, and they are applied in order.
+    let last = "SELECT max(id) FROM pgbench_history";
+    let [ours, native] = race(plan, &datasets::tpcb(plan), round_trip, backlog, last).await;
+    let reach = if round_trip == NEAR { Reach::Faster(2.0) } else { Reach::Speedup };
+    let work = at_distance(round_trip, "Catch up 100,000 TPC-B transactions");
+    vec![Row::new(work, "s", ours, reach).against("native", native)]
+}
+
+pub async fn updates(plan: &Plan) -> Vec<Row> {
+    let dataset = datasets::big(plan.size(1_000_000, 2000));
+    let backlog = |_| "UPDATE big SET v = v + 1".to_owned();
+    let last = "SELECT v FROM big WHERE id = 1";
+    let [ours, native] = race(plan, &dataset, NEAR, backlog, last).await;
+    vec![Row::new("Catch up 1M updates", "s", ours, Reach::Faster(1.2)).against("native", native)]
+}
+
+pub async fn inserts(plan: &Plan) -> Vec<Row> {
+    let count = plan.size(1_000_000, 2000);
+    let backlog = |round| datasets::insert_big(round * count + 1, (round + 1) * count);
+    // Not `max`, which would walk over all the rows that are not yet committed.
+    let last = format!(
+        "SELECT count(*) FROM big WHERE id = ANY (ARRAY(SELECT {count} * generate_series(1, {})))",
+        plan.rounds
+    );
+    let [ours, native] = race(plan, &datasets::big(0), NEAR, backlog, &last).await;
+    vec![Row::new("Catch up 1M inserts", "s", ours, Reach::Faster(1.2)).against("native", native)]
+}
+
+/// `backlog` gives the work of each round. It has arrived when the target answers `last` as the
+/// source does.
+async fn race(
+    plan: &Plan,
+    dataset: &Dataset,
+    round_trip: Duration,
+    backlog: impl Fn(u64) -> String,
+    last: &str,
+) -> [Samples; 2] {
+    let mut replicas = Replica::both(dataset, round_trip).await;
+    let mut times: [Samples; 2] = Default::default();
+    for (at, turn) in (0..).zip(plan.turns(2)) {
+        let replica = &mut replicas[turn];
+        replica.pause().await;
+        replica.source.run("SET synchronous_commit = off").await;
+        execute(&replica.source, &backlog(at / 2)).await;
+        replica.source.run("RESET synchronous_commit").await;
+        replica.source.run("CHECKPOINT").await;
+        let expected = replica.source.value(last).await;
+
+        let began = Instant::now();
+        replica.resume().await;
+        replica.until_target_gives(last, &expected);
+        times[turn].push(began.elapsed().as_secs_f64());
+        replica.assert_agrees().await;
+        replica.tidy().await;
+    }
+    times
+}

@@ -1,0 +1,37 @@
+//! What Freshgate takes while nothing is asked of it.
+
+use crate::datasets::{self, Dataset};
+use crate::plan::Plan;
+use crate::process::{cpu_percent, resident_kilobytes};
+use crate::replica::Replica;
+use crate::report::{Reach, Row, Samples, count};
+
+/// Each client has made one waiting read. Each round has a new process, which has no freed memory
+/// to give to them.
+pub async fn clients(plan: &Plan) -> Vec<Row> {
+    let (clients, mut sizes) = (plan.size(900, 10), Samples::default());
+    for _ in 0..plan.rounds {
+        let replica = Replica::ours(&Dataset::default()).await;
+        let (pid, marker) = (replica.freshgate().pid(), replica.mark().await);
+        let connect = |_| {
+            let mut client = replica.reader();
+            assert_eq!(client.value("SELECT v FROM marker"), marker);
+            client
+        };
+        let _first = connect(0);
+        let before = resident_kilobytes(pid);
+        let _idle = Vec::from_iter((0..clients).map(connect));
+        sizes.push((resident_kilobytes(pid) - before) / clients as f64);
+    }
+    let work = format!("Memory for each of {} idle clients", count(clients));
+    vec![Row::new(work, "KB", sizes, Reach::Within(32.0))]
+}
+
+pub async fn idle(plan: &Plan) -> Vec<Row> {
+    let (replica, mut shares) = (Replica::ours(&datasets::big(1000)).await, Samples::default());
+    for _ in 0..plan.rounds {
+        shares.push(cpu_percent(replica.freshgate().pid(), plan.duration(3)).await);
+    }
+    replica.assert_agrees().await;
+    vec![Row::new("Nothing happening", "% of a core", shares, Reach::Within(1.0))]
+}

@@ -1,0 +1,101 @@
+//! What it costs to stand between a client and the target.
+
+use std::time::Instant;
+
+use crate::bouncer::Bouncer;
+use crate::datasets::{self, Dataset};
+use crate::pgbench::Pgbench;
+use crate::plan::Plan;
+use crate::process::MEGABYTE;
+use crate::replica::{Replica, digest};
+use crate::report::{Reach, Row, Samples};
+use crate::wire::Wire;
+
+const SECONDS: u64 = 2;
+const FRESH_READS: &str = "freshgate_wait_seconds_count{outcome=\"fresh\"}";
+
+/// Three ways to one target.
+struct Routes {
+    bouncer: Bouncer,
+    replica: Replica,
+}
+
+impl Routes {
+    async fn open(dataset: &Dataset) -> Self {
+        let replica = Replica::ours(dataset).await;
+        let routes = Self { bouncer: Bouncer::before(&replica.pair.target).await, replica };
+        for table in dataset.compared {
+            let expected = Wire::open(routes.replica.pair.source.port()).value(&digest(table));
+            for port in routes.ports() {
+                assert_eq!(Wire::open(port).value(&digest(table)), expected, "{table} differs");
+            }
+        }
+        routes
+    }
+
+    /// Freshgate, PgBouncer, direct.
+    fn ports(&self) -> [u16; 3] {
+        [self.replica.freshgate().port(), self.bouncer.port(), self.replica.pair.target.port()]
+    }
+}
+
+pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
+    let (routes, mut rows) = (Routes::open(&datasets::tpcb(plan)).await, Vec::new());
+    for protocol in ["simple", "prepared"] {
+        let mut rates: [Samples; 3] = Default::default();
+        for turn in plan.turns(3) {
+            let pgbench = point_reads(routes.ports()[turn], clients, protocol);
+            rates[turn].push(pgbench.run(plan.duration(SECONDS)).await.per_second);
+        }
+        let [ours, bouncer, direct] = rates;
+        let plural = if clients == 1 { "" } else { "s" };
+        let work = format!("Point reads, {clients} client{plural}, {protocol}");
+        let row = Row::new(work, "tps", ours, Reach::AtLeast(1.0));
+        rows.push(row.against("PgBouncer", bouncer).against("direct", direct));
+    }
+    rows
+}
+
+pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
+    let (routes, mut rows) = (Routes::open(&datasets::tpcb(plan)).await, Vec::new());
+    let freshgate = routes.replica.freshgate();
+    for (protocol, reach) in [("simple", 0.8), ("prepared", 0.85)] {
+        let mut rates: [Samples; 2] = Default::default();
+        for turn in plan.turns(2) {
+            let options = ["-c freshgate.waitfordata=60", ""][turn];
+            let pgbench = point_reads(routes.ports()[turn], 32, protocol).options(options);
+            let before = freshgate.metric(FRESH_READS).await;
+            let outcome = pgbench.run(plan.duration(SECONDS)).await;
+            let waits = freshgate.metric(FRESH_READS).await - before;
+            assert!(turn != 0 || waits >= outcome.transactions, "only {waits} reads waited");
+            rates[turn].push(outcome.per_second);
+        }
+        let [ours, bouncer] = rates;
+        let work = format!("Point reads with the register set, 32 clients, {protocol}");
+        rows.push(Row::new(work, "tps", ours, Reach::AtLeast(reach)).against("PgBouncer", bouncer));
+    }
+    rows
+}
+
+pub async fn large_result(plan: &Plan) -> Vec<Row> {
+    const ROW_BYTES: u64 = 1024;
+    let (routes, count) = (Routes::open(&Dataset::default()).await, plan.size(1 << 20, 1000));
+    let query = format!("SELECT generate_series(1, {count}), repeat('x', {ROW_BYTES})");
+    let (mut rates, mut sizes) = (<[Samples; 3]>::default(), Vec::new());
+    for turn in plan.turns(3) {
+        let (mut wire, mut rows, mut bytes) = (Wire::open(routes.ports()[turn]), 0, 0);
+        let began = Instant::now();
+        wire.send(&query);
+        wire.receive(|row| (rows, bytes) = (rows + 1, bytes + row.len()));
+        rates[turn].push(bytes as f64 / MEGABYTE / began.elapsed().as_secs_f64());
+        sizes.push(bytes);
+        assert_eq!((rows, bytes), (count, sizes[0]), "the results differ");
+    }
+    let [ours, bouncer, direct] = rates;
+    let row = Row::new("A result of 1 GB", "MB/s", ours, Reach::AtLeast(1.0));
+    vec![row.against("PgBouncer", bouncer).against("direct", direct)]
+}
+
+fn point_reads(port: u16, clients: u64, protocol: &str) -> Pgbench {
+    Pgbench::new(port, clients, protocol).flag("--select-only")
+}
