@@ -61,11 +61,12 @@ impl Admin {
         };
         metrics::describe_gauge!("freshgate_leader", "1 on the node that runs the sync engine.");
         metrics::gauge!("freshgate_leader").set(u8::from(engine.is_some()));
-        let (status, tables) = engine.map_or_else(
-            || observed::status(&self.gate),
-            |engine| (engine.status(), engine.tables()),
-        );
-        sync::export_metrics(&status, &tables);
+        let observed = || {
+            let (status, tables) = observed::status(&self.gate);
+            (status, Vec::new(), tables)
+        };
+        let (status, sets, tables) = engine.map_or_else(observed, |engine| engine.overview());
+        sync::export_metrics(&status, &sets, &tables);
     }
 
     /// Lets in a superuser, Freshgate's own role, and members of [`ADMIN_ROLE`].

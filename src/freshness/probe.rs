@@ -96,8 +96,10 @@ impl Prober {
         let statement =
             self.probing.prepare(&format!("{PROBE}, {}", self.premise.expression)).await?;
         let probes = metrics::counter!("freshgate_fence_probes_total");
+        let seconds = metrics::histogram!("freshgate_fence_probe_seconds");
         loop {
             let probe = self.gate.next_probe().await;
+            let sent = Instant::now();
             let answer =
                 tokio::time::timeout(PROBE_TIMEOUT, self.probing.query_one(&statement, &[]));
             let row = answer.await.map_err(|_| ProbeError::NoAnswer)??;
@@ -113,6 +115,7 @@ impl Prober {
                 unflushed.send_replace((position, flush));
             }
             probes.increment(1);
+            seconds.record(sent.elapsed());
         }
     }
 

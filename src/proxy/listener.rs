@@ -22,6 +22,8 @@ use crate::pg::Diagnostic;
 use crate::sql::Period;
 
 const CLIENTS: &str = "freshgate_clients";
+const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
+const CONNECTIONS: &str = "freshgate_connections_total";
 const REFUSED_LOGINS: &str = "freshgate_logins_refused_total";
 
 /// Sockets beyond `max_connections`, for logins, cancel requests and the console.
@@ -52,7 +54,11 @@ impl Proxy {
     pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
         metrics::describe_gauge!(CLIENTS, "Clients that are logged in, the console's aside.");
         metrics::describe_counter!(REFUSED_LOGINS, "Logins that Freshgate or the target refused.");
+        metrics::describe_gauge!(CLIENTS_LIMIT, "The setting proxy.max_connections.");
+        metrics::describe_counter!(CONNECTIONS, "Connections accepted on the proxy's port.");
         metrics::gauge!(CLIENTS).set(0);
+        metrics::gauge!(CLIENTS_LIMIT).set(self.settings.max_connections.get());
+        metrics::counter!(CONNECTIONS).increment(0);
         metrics::counter!(REFUSED_LOGINS).increment(0);
         let proxy = Arc::new(self);
         let connections = TaskTracker::new();
@@ -82,6 +88,7 @@ impl Proxy {
         while let Ok(place) = Arc::clone(&sockets).acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
+                    metrics::counter!(CONNECTIONS).increment(1);
                     let (proxy, stop) = (Arc::clone(self), stop.child_token());
                     connections.spawn(async move {
                         proxy.serve(socket, needs_password, stop).await;

@@ -1,4 +1,4 @@
-//! The engine's answers to SHOW, and its gauges.
+//! The engine's answers to SHOW.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,7 +14,21 @@ use crate::pg::{Diagnostic, Lsn, TableName};
 
 impl Engine {
     pub fn status(&self) -> Status {
-        let (lag, slot) = (greatest_lag(self.tables().iter()), self.shared.source_name());
+        self.status_of(&self.tables())
+    }
+
+    pub fn sets(&self) -> Vec<SetStatus> {
+        self.sets_of(&self.tables())
+    }
+
+    /// All three from one pass over the tables, during which apply has to wait.
+    pub fn overview(&self) -> (Status, Vec<SetStatus>, Vec<TableStatus>) {
+        let tables = self.tables();
+        (self.status_of(&tables), self.sets_of(&tables), tables)
+    }
+
+    fn status_of(&self, tables: &[TableStatus]) -> Status {
+        let (lag, slot) = (greatest_lag(tables.iter()), self.shared.source_name());
         let state = self.shared.state();
         Status {
             started: state.registry.instance.started,
@@ -28,8 +42,8 @@ impl Engine {
         }
     }
 
-    pub fn sets(&self) -> Vec<SetStatus> {
-        let (tables, sets) = (self.tables(), self.shared.state().registry.sets.clone());
+    fn sets_of(&self, tables: &[TableStatus]) -> Vec<SetStatus> {
+        let sets = self.shared.state().registry.sets.clone();
         let status = sets.into_iter().map(|(name, set)| {
             let members = tables.iter().filter(|table| table.set == *name);
             let state = match members.clone().any(|table| table.state == TableState::Loading) {
@@ -160,47 +174,10 @@ impl Engine {
     }
 }
 
-fn describe_metrics() {
-    for (name, meaning) in [
-        ("freshgate_lag_seconds", "The greatest lag of an Active table."),
-        ("freshgate_sync_started", "1, or 0 after STOP SYNC."),
-        ("freshgate_sync_connected", "1 while changes flow from the source."),
-        ("freshgate_spool_bytes", "Changes that wait on disk."),
-        ("freshgate_retained_wal_bytes", "WAL that the source keeps for our slot."),
-        ("freshgate_tables", "Synchronized tables, by state."),
-    ] {
-        metrics::describe_gauge!(name, meaning);
-    }
-    for (name, meaning) in [
-        ("freshgate_applied_rows_total", "Row changes applied to the target."),
-        ("freshgate_loaded_rows_total", "Rows copied by loads."),
-        ("freshgate_sync_restarts_total", "Times that the engine started over after a failure."),
-        ("freshgate_fence_probes_total", "Times that the source was asked for its position."),
-        ("freshgate_fence_flushes_total", "Times that a fence made the source flush its WAL."),
-    ] {
-        metrics::describe_counter!(name, meaning);
-    }
-}
-
 fn known(position: Lsn) -> Option<Lsn> {
     Some(position).filter(|position| *position != Lsn::ZERO)
 }
 
 fn greatest_lag<'a>(tables: impl Iterator<Item = &'a TableStatus>) -> Duration {
     tables.filter_map(|table| table.lag).max().unwrap_or_default()
-}
-
-/// Sets the gauges. Call it for each scrape.
-pub fn export_metrics(status: &Status, tables: &[TableStatus]) {
-    describe_metrics();
-    metrics::gauge!("freshgate_lag_seconds").set(status.lag);
-    metrics::gauge!("freshgate_sync_started").set(u8::from(status.started));
-    metrics::gauge!("freshgate_sync_connected").set(u8::from(status.interruption.is_none()));
-    metrics::gauge!("freshgate_spool_bytes").set(status.spool_bytes as f64);
-    metrics::gauge!("freshgate_retained_wal_bytes").set(status.retained_wal_bytes as f64);
-    for state in TableState::ALL {
-        let count = tables.iter().filter(|table| table.state == state).count();
-        metrics::gauge!("freshgate_tables", "state" => state.as_str().to_lowercase())
-            .set(count as f64);
-    }
 }

@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::capture::Capture;
 use super::commands::add_configured;
 use super::error::SyncError;
 use super::shared::{Shared, backoff};
+use super::source::retention;
 use super::upkeep::Upkeep;
 use super::{admission, apply, ccd, cycles, load, source};
 use crate::control::ControlError;
@@ -43,6 +45,9 @@ impl Supervisor {
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
+        let shared = Arc::clone(&self.shared);
+        let _retention =
+            AbortOnDropHandle::new(tokio::spawn(async move { retention::watch(&shared).await }));
         let restarts = metrics::counter!("freshgate_sync_restarts_total");
         let (mut failures, mut refusals, mut last_cause) = (0, 0, String::new());
         loop {

@@ -86,25 +86,21 @@ impl Upkeep {
 
     async fn release_wal(&self) -> Result<Infallible, SyncError> {
         let facts = format!(
-            "SELECT pg_current_wal_lsn(), (SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1::text),
-                current_setting('synchronous_standby_names'), {}",
+            "SELECT pg_current_wal_lsn(), current_setting('synchronous_standby_names'), {}",
             self.premise.expression
         );
         // On a connection of its own, where no DDL of ours can be in its way.
         let session = self.shared.connect_source("monitor").await?;
-        let (facts, name) = (session.prepare(&facts).await?, self.shared.source_name());
+        let facts = session.prepare(&facts).await?;
         loop {
-            let row = session.query_one(&facts, &[&name]).await?;
-            if let Some(harm) = requirements::synchronous_standby(row.get(2)) {
+            let row = session.query_one(&facts, &[]).await?;
+            if let Some(harm) = requirements::synchronous_standby(row.get(1)) {
                 return Err(harm.into());
             }
-            if row.get::<_, &str>(3) != self.premise.value {
+            if row.get::<_, &str>(2) != self.premise.value {
                 return Err(ProbeError::PremiseFailed.into());
             }
-            let written: Lsn = row.get(0);
-            self.shared.state().retained_wal_bytes =
-                written.bytes_since(row.get::<_, Option<Lsn>>(1).unwrap_or(written));
-            self.enforce_wal_limit(written).await?;
+            self.enforce_wal_limit(row.get(0)).await?;
             self.acknowledge().await?;
             tokio::time::sleep(INTERVAL).await;
         }

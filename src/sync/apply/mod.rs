@@ -23,7 +23,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::Counter;
+use metrics::{Counter, Histogram};
 use tokio::task::JoinSet;
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
@@ -44,17 +44,26 @@ struct Job {
     attempts: u32,
     assignments: Vec<Assignment>,
     stop: CancellationToken,
-    rows_applied: Counter,
+    meters: Meters,
+}
+
+#[derive(Clone)]
+struct Meters {
+    rows: Counter,
+    seconds: Histogram,
 }
 
 /// Hands ready batches to lanes until something calls for a restart.
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
-    let rows_applied = metrics::counter!("freshgate_applied_rows_total");
+    let meters = Meters {
+        rows: metrics::counter!("freshgate_applied_rows_total"),
+        seconds: metrics::histogram!("freshgate_apply_seconds"),
+    };
     let ready = Arc::clone(&shared.state().batch_ready);
     let (mut idle, mut busy, mut pauses) = (Vec::<Lane>::new(), JoinSet::new(), JoinSet::new());
     loop {
         while busy.len() < shared.settings.max_lanes.get()
-            && let Some(job) = Job::next(&shared, &rows_applied)
+            && let Some(job) = Job::next(&shared, &meters)
         {
             idle.retain(|lane| !lane.is_closed());
             busy.spawn(job.run(idle.pop()));
@@ -76,7 +85,7 @@ enum Ended {
 }
 
 impl Job {
-    fn next(shared: &Arc<Shared>, rows_applied: &Counter) -> Option<Self> {
+    fn next(shared: &Arc<Shared>, meters: &Meters) -> Option<Self> {
         let State { backlog, registry, two_way, .. } = &mut *shared.state();
         let (batch, queued, stop) =
             backlog.start_next(|id, commit| registry.may_apply_at(id, commit))?;
@@ -100,12 +109,12 @@ impl Job {
             }
         });
         let assignments = assignments.collect();
-        let (shared, rows_applied) = (Arc::clone(shared), rows_applied.clone());
-        Some(Self { shared, batch, attempts: queued.attempts, assignments, stop, rows_applied })
+        let (shared, meters) = (Arc::clone(shared), meters.clone());
+        Some(Self { shared, batch, attempts: queued.attempts, assignments, stop, meters })
     }
 
     async fn run(mut self, lane: Option<Lane>) -> Result<Ended, SyncError> {
-        let stop = self.stop.clone();
+        let (stop, began) = (self.stop.clone(), Instant::now());
         // Only the writing can be stopped. Once COMMIT is sent, its outcome has to be known.
         let pause = match stop.run_until_cancelled(self.write(lane)).await {
             None => Duration::ZERO,
@@ -114,7 +123,9 @@ impl Job {
                 Err(failure) => self.handle(failure).await?,
                 Ok(()) => {
                     self.publish();
-                    self.rows_applied
+                    self.meters.seconds.record(began.elapsed());
+                    self.meters
+                        .rows
                         .increment(self.assignments.iter().map(|a| a.writer.rows).sum());
                     return Ok(Ended::Applied(Box::new(lane)));
                 }
@@ -172,6 +183,7 @@ impl Job {
             Remedy::Restart => return Err(error),
             Remedy::Retry => {
                 tracing::warn!(cause = ?error.to_string(), "changes could not be applied; trying again");
+                metrics::counter!("freshgate_apply_retries_total").increment(1);
                 let ids = blamed.iter().map(|(id, _)| *id);
                 self.shared
                     .state()

@@ -202,6 +202,7 @@ impl Family {
             Remedy::Forget => forget_dropped(&self.shared, &blamed).await.map(drop),
             Remedy::Retry | Remedy::Reload | Remedy::Regroup => {
                 tracing::info!(tables = ?self.shared.names(self.ids()), cause = ?error.to_string(), "the load is put off");
+                metrics::counter!("freshgate_load_retries_total").increment(1);
                 let state = &mut *self.shared.state();
                 for id in self.ids() {
                     if let Some(table) = state.registry.tables.get_mut(&id) {
@@ -213,6 +214,7 @@ impl Family {
                 Ok(())
             }
             Remedy::RetryCarefully | Remedy::GiveUp => {
+                metrics::counter!("freshgate_load_failures_total").increment(1);
                 self.shared.fail(&blamed, &format!("the load failed: {error}")).await
             }
         }

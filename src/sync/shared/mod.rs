@@ -51,6 +51,8 @@ impl Shared {
         pair: Pair,
         gate: Arc<Gate>,
     ) -> Result<Arc<Self>, SyncError> {
+        metrics::gauge!("freshgate_spool_limit_bytes")
+            .set(bytes(settings.max_spool_megabytes) as f64);
         let spool = Spool::new(pair.state_dir.clone(), bytes(settings.queue_megabytes));
         spool.try_out().map_err(|error| {
             let message =

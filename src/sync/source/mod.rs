@@ -4,6 +4,7 @@ pub mod candidates;
 pub mod comparison;
 pub mod publication;
 pub mod requirements;
+pub mod retention;
 mod slot;
 pub mod triggers;
 

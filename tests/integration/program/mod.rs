@@ -57,3 +57,13 @@ async fn make_lag(pair: &Pair) -> tokio_postgres::Client {
     pair.source.psql("INSERT INTO t VALUES (1, 'late')").await.success();
     blocker
 }
+
+/// Adds `count` Disabled tables, `many.t1` and so on, which cost no load.
+async fn add_idle_tables(pair: &Pair, console: &tokio_postgres::Client, count: usize) {
+    let script = format!(
+        "CREATE SCHEMA many;
+        SELECT format('CREATE TABLE many.t%s (id int PRIMARY KEY)', generate_series(1, {count})) \\gexec"
+    );
+    pair.source.psql(&script).await.success();
+    console.run("ADD TABLE many.* WITH (enable = false)").await;
+}

@@ -1,7 +1,9 @@
 //! Metrics and logs.
 
+use std::collections::BTreeSet;
+
 use super::layout::rust_files;
-use super::{make_lag, pair_with_table, read, repository, serve};
+use super::{add_idle_tables, assert_says, make_lag, pair_with_table, read, repository, serve};
 use crate::support::{Cluster, Pair, Sql, connect, eventually, try_connect};
 
 #[tokio::test]
@@ -41,6 +43,109 @@ async fn metrics_count_waits_by_outcome_and_show_waiters_and_lag() {
     }
     assert_eq!(freshgate.get("/healthz").await.status, 200);
     assert_eq!(freshgate.get("/elsewhere").await.status, 404);
+}
+
+#[tokio::test]
+async fn metrics_begin_at_zero_and_follow_loads_batches_probes_and_sets() {
+    let pair = pair_with_table().await;
+    pair.source.psql("INSERT INTO t SELECT generate_series(1, 50); ANALYZE t").await.success();
+    let limits = "[proxy]\nmax_connections = 7\n[sync]\nmax_spool_megabytes = 3";
+    let freshgate = pair.freshgate().config(limits).start().await;
+    assert_says(
+        &freshgate.get("/metrics").await.body,
+        &[
+            "\nfreshgate_applied_rows_total 0\n",
+            "\nfreshgate_apply_seconds_count 0\n",
+            "\nfreshgate_load_failures_total 0\n",
+            "\nfreshgate_connections_total 0\n",
+            "\nfreshgate_wait_seconds_count{outcome=\"timeout\"} 0\n",
+            "\nfreshgate_clients_limit 7\n",
+            "\nfreshgate_spool_limit_bytes 3145728\n",
+        ],
+    );
+    let shows = async |series: &str, least| {
+        eventually(series, async || freshgate.metric(series).await >= least).await;
+    };
+
+    // The load cannot take its snapshot while this is open.
+    let (source, console) = (pair.source.connect().await, freshgate.console().await);
+    shows("freshgate_sync_connected", 1.0).await;
+    source.run("BEGIN; SELECT pg_current_xact_id()").await;
+    console.run("ADD TABLE t").await;
+    shows("freshgate_loading_estimated_rows", 50.0).await;
+    source.run("COMMIT").await;
+    shows("freshgate_load_seconds_count", 1.0).await;
+
+    source.run("INSERT INTO t VALUES (51)").await;
+    freshgate.waiting_client(60).await.run("TABLE t").await;
+    shows("freshgate_apply_seconds_count", 1.0).await;
+    shows("freshgate_fence_probe_seconds_count", 1.0).await;
+    console.run("CREATE REPLICATION SET later WITH (start = false)").await;
+    for (series, expected) in [
+        ("freshgate_loaded_rows_total", 50.0),
+        ("freshgate_loading_estimated_rows", 0.0),
+        ("freshgate_connections_total", 2.0),
+        (r#"freshgate_sets{state="inactive"}"#, 1.0),
+    ] {
+        assert_eq!(freshgate.metric(series).await, expected, "{series}");
+    }
+
+    let target = pair.target.connect().await;
+    target.run("BEGIN; LOCK TABLE t").await;
+    source.run("INSERT INTO t VALUES (52)").await;
+    shows(r#"freshgate_set_lag_seconds{timing="continuous"}"#, 0.1).await;
+    target.run("ALTER TABLE t ADD CHECK (id < 100); COMMIT").await;
+    freshgate.waiting_client(60).await.run("TABLE t").await;
+    console.run("DISABLE TABLE t").await;
+    source.run("INSERT INTO t VALUES (100)").await;
+    console.run("ENABLE TABLE t").await;
+    shows("freshgate_load_failures_total", 1.0).await;
+}
+
+#[tokio::test]
+async fn retained_wal_is_measured_while_the_target_is_away() {
+    const MEGABYTE: f64 = 1_048_576.0;
+    let limited = Cluster::builder().setting("max_slot_wal_keep_size", "1GB");
+    let mut pair = Pair::start_with(limited, Cluster::builder()).await;
+    let source = pair.source.connect().await;
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = serve(&pair).await;
+    pair.target.stop().await;
+    let is_away = async || freshgate.metric("freshgate_sync_connected").await == 0.0;
+    eventually("the target is missed", is_away).await;
+
+    source.run("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 8 << 20))").await;
+    let grows = async || freshgate.metric("freshgate_retained_wal_bytes").await > 8.0 * MEGABYTE;
+    eventually("the retained WAL grows", grows).await;
+    assert_eq!(freshgate.metric("freshgate_retained_wal_limit_bytes").await, 1024.0 * MEGABYTE);
+}
+
+#[tokio::test]
+async fn tables_sets_clients_and_their_names_add_no_series() {
+    const HOSTILE: &str = "\"x\"\"} 1\nfreshgate_forged{a=\"\"\\\"";
+    let pair = pair_with_table().await;
+    let freshgate = serve(&pair).await;
+    let series = async || {
+        let scrape = freshgate.get("/metrics").await.body;
+        let samples = scrape.lines().filter(|line| !line.starts_with('#'));
+        samples.filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())).collect::<BTreeSet<_>>()
+    };
+    let is_measured = async || freshgate.metric("freshgate_retained_wal_limit_bytes").await > 0.0;
+    eventually("the source has been asked", is_measured).await;
+    let before = series().await;
+    assert!((100..400).contains(&before.len()), "{} series", before.len());
+
+    let console = freshgate.console().await;
+    add_idle_tables(&pair, &console, 2000).await;
+    pair.source.psql(&format!("CREATE TABLE {HOSTILE} (id int PRIMARY KEY)")).await.success();
+    console.run(&format!("CREATE REPLICATION SET {HOSTILE} WITH (event = 'odd')")).await;
+    console.run(&format!("ADD TABLE {HOSTILE} TO {HOSTILE}")).await;
+    freshgate.waiting_client(60).await.run(&format!("TABLE {HOSTILE}; DO 'BEGIN END'")).await;
+    for number in 0..20 {
+        try_connect(&freshgate.url_for(&format!("nobody{number}"), "app")).await.unwrap_err();
+    }
+    assert_eq!(freshgate.metric("freshgate_tables").await, 2002.0);
+    assert_eq!(series().await, before);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod rows;
 mod structure;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -38,7 +39,7 @@ pub async fn run(
     snapshot: Arc<Snapshot>,
     permit: Option<OwnedSemaphorePermit>,
 ) -> Result<(), SyncError> {
-    let shared = Arc::clone(&family.shared);
+    let (shared, began) = (Arc::clone(&family.shared), Instant::now());
     let (writer, pid) = match shared.open_writer("load").await {
         Ok(opened) => opened,
         Err(error) => return family.give_up(error.into()).await,
@@ -47,6 +48,7 @@ pub async fn run(
     drop((snapshot, permit));
     match loaded {
         Ok(()) => {
+            metrics::histogram!("freshgate_load_seconds").record(began.elapsed());
             if family.members[0].state == TableState::Loading {
                 tracing::info!(tables = ?shared.names(family.ids()), "loaded");
             }
