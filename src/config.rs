@@ -1,5 +1,6 @@
 //! The settings of one instance, from three places: flag beats variable beats file.
 
+mod console;
 mod file;
 mod flags;
 mod mistake;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 
 use tracing::level_filters::LevelFilter;
 
+pub use self::console::console_endpoint;
 use self::file::File;
 pub use self::flags::{Addresses, Flags};
 use crate::follow::replica::Kind;

@@ -6,6 +6,7 @@ mod logging;
 mod node;
 mod serve;
 mod signals;
+mod status;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -31,6 +32,8 @@ enum Invocation {
     Demo(demo::Flags),
     /// Say what the source and the target lack, and how to fix it; change nothing
     Check(Flags),
+    /// Show the sets, tables, lag and loads of a running instance
+    Status(status::Flags),
     /// Print the SQL with which a superuser installs our event triggers on the source
     Triggers(Flags),
     /// Remove this instance's slot, publications, triggers and control schema; keep the tables
@@ -88,6 +91,7 @@ async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
         Invocation::Serve(flags) => serve::run(configure(flags)?).await,
         Invocation::Demo(flags) => demo::run(flags).await,
         Invocation::Check(flags) => check::run(&configure(flags)?).await,
+        Invocation::Status(flags) => status::run(flags).await,
         Invocation::Triggers(flags) => check::triggers(&configure(flags)?.pair).await,
         Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?.pair).await,
     }

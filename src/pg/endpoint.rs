@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -135,6 +136,25 @@ impl Endpoint {
         Self { host: host.to_owned(), hostaddr: None, port, tls, ..self.clone() }
     }
 
+    /// The same role and password at a proxy in front of this server.
+    ///
+    /// What `sslmode` demands also holds for a proxy on another machine, so that the password
+    /// travels no less safely. On this machine, TLS is taken if it is offered, and not checked.
+    pub fn through(&self, host: &str, address: SocketAddr, dbname: &str) -> Self {
+        let is_remote = !address.ip().is_loopback();
+        let demanded = self.tls.clone().filter(|tls| tls.required && is_remote);
+        let preferred = || ClientTls::from_keywords(&conninfo::Keywords::new()).ok().flatten();
+        Self {
+            host: host.to_owned(),
+            hostaddr: Some(address.ip().to_string()),
+            port: address.port(),
+            dbname: dbname.to_owned(),
+            channel_binding: if is_remote { self.channel_binding } else { ChannelBinding::Disable },
+            tls: demanded.or_else(preferred),
+            ..self.clone()
+        }
+    }
+
     /// Connects and negotiates TLS. The start-up packet comes next.
     pub async fn open(&self) -> Result<Stream, ConnectError> {
         self.in_time(async {
@@ -198,5 +218,21 @@ impl fmt::Display for Endpoint {
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_on_another_machine_must_have_the_tls_that_the_server_must() {
+        let requires_tls = |sslmode: &str, proxy: &str| {
+            let server: Endpoint = format!("host=db sslmode={sslmode}").parse().unwrap();
+            server.through("proxy", proxy.parse().unwrap(), "other").tls.unwrap().required
+        };
+        assert!(requires_tls("require", "192.0.2.1:6543"));
+        assert!(!requires_tls("require", "127.0.0.1:6543"));
+        assert!(!requires_tls("disable", "192.0.2.1:6543"));
     }
 }

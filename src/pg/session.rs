@@ -102,9 +102,18 @@ impl Deref for Session {
 impl Endpoint {
     /// Opens a session whose `application_name` is `freshgate <purpose>`.
     pub async fn connect(&self, purpose: &str) -> Result<Session, ConnectError> {
+        self.connect_and_run(purpose, OPTIONAL_SETTINGS).await
+    }
+
+    /// Like [`Self::connect`], for a server that speaks the protocol but no SQL.
+    pub async fn connect_bare(&self, purpose: &str) -> Result<Session, ConnectError> {
+        self.connect_and_run(purpose, "").await
+    }
+
+    async fn connect_and_run(&self, purpose: &str, setup: &str) -> Result<Session, ConnectError> {
         self.in_time(async {
             let socket = self.dial().await?;
-            self.log_in(socket, purpose).await.map_err(|error| match error.as_db_error() {
+            self.log_in(socket, purpose, setup).await.map_err(|error| match error.as_db_error() {
                 Some(db) => ConnectError::Refused(Box::new(Diagnostic {
                     code: db.code().clone(),
                     message: db.message().to_owned(),
@@ -126,6 +135,7 @@ impl Endpoint {
         &self,
         socket: Stream,
         purpose: &str,
+        setup: &str,
     ) -> Result<Session, tokio_postgres::Error> {
         let mut config = Config::new();
         config
@@ -148,7 +158,7 @@ impl Endpoint {
                 config.ssl_mode(SslMode::Disable).connect_raw(socket, NoTls).await?;
             Session::new(client, connection)
         };
-        session.batch_execute(OPTIONAL_SETTINGS).await?;
+        session.batch_execute(setup).await?;
         Ok(session)
     }
 }

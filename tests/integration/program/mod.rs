@@ -10,6 +10,7 @@ mod lifecycle;
 mod monitoring;
 mod psql;
 mod servers;
+mod status;
 mod uninstall;
 mod verify;
 

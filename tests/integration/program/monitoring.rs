@@ -128,7 +128,9 @@ async fn tables_sets_clients_and_their_names_add_no_series() {
     let series = async || {
         let scrape = freshgate.get("/metrics").await.body;
         let samples = scrape.lines().filter(|line| !line.starts_with('#'));
-        samples.filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())).collect::<BTreeSet<_>>()
+        samples
+            .filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned()))
+            .collect::<BTreeSet<_>>()
     };
     let is_measured = async || freshgate.metric("freshgate_retained_wal_limit_bytes").await > 0.0;
     eventually("the source has been asked", is_measured).await;

@@ -12,12 +12,14 @@
 //!
 //! Everything here panics with the cause instead of returning an error, and cleans up on drop.
 
+mod background;
 mod cluster;
 mod eventually;
 mod program;
 mod relay;
 mod sql;
 
+pub use background::Background;
 pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
 pub use eventually::{eventually, in_time};
 pub use program::{Freshgate, FreshgateBuilder, binary};
