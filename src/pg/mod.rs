@@ -18,7 +18,7 @@ pub use diagnostic::Diagnostic;
 pub use endpoint::{ConnectError, Endpoint, UrlError};
 pub use lsn::Lsn;
 pub use name::{MAX_NAME_BYTES, TableName, as_typed, quote_ident, quote_literal};
-pub use pattern::{TablePattern, parse_column_list};
+pub use pattern::{NameIndex, TablePattern, parse_column_list};
 pub use session::{Session, describe_error};
 pub use stream::{Duplex, Stream};
 pub use tls::crypto_provider;

@@ -77,6 +77,25 @@ impl fmt::Display for TablePattern {
     }
 }
 
+/// Tables in the order of their names, so that a list of 10,000 names is not 10,000 scans.
+pub struct NameIndex<'a, T>(Vec<(&'a TableName, T)>);
+
+impl<'a, T> NameIndex<'a, T> {
+    pub fn new(tables: impl Iterator<Item = (&'a TableName, T)>) -> Self {
+        let mut tables: Vec<_> = tables.collect();
+        tables.sort_by_key(|(name, _)| *name);
+        Self(tables)
+    }
+
+    pub fn matching(&self, pattern: &TablePattern) -> impl Iterator<Item = &(&'a TableName, T)> {
+        let range = pattern.exact().map_or(0..self.0.len(), |exact| {
+            let start = self.0.partition_point(|(name, _)| **name < exact);
+            start..self.0.partition_point(|(name, _)| **name <= exact)
+        });
+        self.0[range].iter().filter(|(name, _)| pattern.matches(name))
+    }
+}
+
 /// Parses `a, "B"` into column names.
 pub fn parse_column_list(text: &str) -> Result<Vec<String>, Diagnostic> {
     let invalid = |why: &str| {

@@ -17,6 +17,10 @@ use super::shared::Shared;
 use crate::freshness::TableId;
 use crate::pg::{Session, TableName};
 
+/// This many tables that are named outright go in together, so that an error leaves none of them
+/// behind. Thousands in one transaction would fill the target's lock table.
+const MAX_TREES_AT_ONCE: usize = 200;
+
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TableOptions {
     pub key: Option<Vec<String>>,
@@ -91,8 +95,18 @@ impl<'a> Admission<'a> {
         let trees = self.plan(roots).await?;
         let (named, others): (Vec<_>, Vec<_>) =
             trees.into_iter().partition(|tree| tree.named_outright);
-        // The tables that are named outright go in together, so that an error leaves none behind.
-        let mut ids = self.record(&named).await??;
+        let mut ids = Vec::new();
+        for together in named.chunks(MAX_TREES_AT_ONCE) {
+            match self.record(together).await? {
+                Ok(added) => ids.extend(added),
+                Err(SyncError::Refused(why)) if !ids.is_empty() => {
+                    let done = format!("{} tables were added before it, and stay.", ids.len());
+                    let detail = why.detail.iter().chain([&done]).cloned().collect::<Vec<_>>();
+                    return Err(why.with_detail(detail.join(" ")).into());
+                }
+                Err(refusal) => return Err(refusal),
+            }
+        }
         for tree in others {
             match self.record(std::slice::from_ref(&tree)).await? {
                 Ok(added) => ids.extend(added),

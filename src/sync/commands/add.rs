@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::sets;
 use super::tables::until_following;
 use crate::control::DEFAULT_SET;
-use crate::pg::{Session, TableName, TablePattern, as_typed};
+use crate::pg::{NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::admission::arrivals;
 use crate::sync::admission::{Admission, Roots, TableOptions};
 use crate::sync::error::SyncError;
@@ -80,6 +80,7 @@ async fn matching(
     outcome: &mut Outcome,
 ) -> Result<Roots, SyncError> {
     let all = candidates::list(source).await?;
+    let all = NameIndex::new(all.iter().map(|(oid, name)| (name, *oid)));
     let registry = &shared.state().registry;
     let records = || registry.tables.values().map(|table| &table.record);
     let by_name: HashMap<&TableName, &Arc<str>> =
@@ -88,14 +89,14 @@ async fn matching(
     for pattern in patterns {
         let (named, before) = (pattern.exact(), roots.len());
         let (mut found, mut taken) = (false, None);
-        for (oid, name) in all.iter().filter(|(_, name)| pattern.matches(name)) {
+        for &(name, oid) in all.matching(pattern) {
             found = true;
-            let by_oid = || registry.by_source(*oid).map(|(_, table)| &table.record.set);
+            let by_oid = || registry.by_source(oid).map(|(_, table)| &table.record.set);
             match by_name.get(name).copied().or_else(by_oid) {
                 Some(set) => {
                     taken = Some(format!("table {name} is already in the set {}", as_typed(set)))
                 }
-                None => *roots.entry(*oid).or_default() |= named.is_some(),
+                None => *roots.entry(oid).or_default() |= named.is_some(),
             }
         }
         // A table that was renamed or dropped since it was added must not keep us from starting.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 
 use crate::freshness::{TableId, TableState};
-use crate::pg::TablePattern;
+use crate::pg::{NameIndex, TablePattern};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::report::Outcome;
 use crate::sync::schema::{COMMAND_ATTEMPTS, target};
@@ -166,15 +166,13 @@ pub fn select(
     wanted: impl Fn(TableState) -> bool,
 ) -> Result<Vec<TableId>, SyncError> {
     let registry = &shared.state().registry;
+    let tables = registry.tables.iter();
+    let tables =
+        NameIndex::new(tables.map(|(id, table)| (&table.record.definition.shape.name, *id)));
     let mut matched = Vec::new();
     for pattern in patterns {
         let before = matched.len();
-        let tables = registry.tables.iter();
-        matched.extend(
-            tables
-                .filter(|(_, table)| pattern.matches(&table.record.definition.shape.name))
-                .map(|(id, _)| *id),
-        );
+        matched.extend(tables.matching(pattern).map(|(_, id)| *id));
         if matched.len() == before {
             let message = format!("no synchronized table matches {pattern}");
             return Err(SyncError::refused(
