@@ -28,4 +28,16 @@ fi
 "$ruff_home/bin/ruff" check
 "$ruff_home/bin/ruff" format --check tests
 
+web_tools=(@biomejs/biome@2.6.11 typescript@7.1.2)
+web_home=target/web-tools
+if [ "$(cat "$web_home/installed.txt" 2>/dev/null)" != "${web_tools[*]}" ]; then
+    command -v npm >/dev/null || install_packages npm {apt,dnf,pacman,apk}=npm brew=node
+    echo "Missing: the dashboard's linters. To install into $web_home: ${web_tools[*]}" >&2
+    [ -z "${FRESHGATE_NO_INSTALL:-}" ] || exit 1
+    npm install --silent --no-save --ignore-scripts --prefix "$web_home" "${web_tools[@]}"
+    echo "${web_tools[*]}" >"$web_home/installed.txt"
+fi
+web_bin=$PWD/$web_home/node_modules/.bin
+(cd src/admin/dashboard && "$web_bin/biome" ci --error-on-warnings && "$web_bin/tsc")
+
 find tests -name '*.java' -exec javac -Xlint:all -Werror -d target/java-lint {} +

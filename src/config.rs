@@ -17,7 +17,7 @@ use self::file::File;
 pub use self::flags::{Addresses, Flags};
 use crate::follow::replica::Kind;
 use crate::pg::{Endpoint, TablePattern};
-use crate::{catalog, proxy, sync};
+use crate::{admin, catalog, proxy, sync};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(6543);
 pub const DEFAULT_HTTP: SocketAddr = loopback(9543);
@@ -49,6 +49,7 @@ pub struct Tuning {
     pub proxy: proxy::Settings,
     pub catalog: catalog::Settings,
     pub sync: sync::Settings,
+    pub dashboard: admin::Settings,
 }
 
 pub struct TlsFiles {
@@ -125,6 +126,7 @@ impl Config {
             proxy: file.proxy,
             catalog: file.catalog,
             sync: file.sync,
+            dashboard: file.dashboard,
         };
         Ok(Self {
             pair,

@@ -32,6 +32,7 @@ pub const SETS: Layout<SetStatus> = Layout(&[
     ("timing", Text(|s| s.timing.as_str().into())),
     ("interval", MaybeText(|s| text(&s.timing.interval().map(humantime::format_duration)))),
     ("event", MaybeText(|s| text(&s.timing.event()))),
+    ("started", Text(|s| if s.started { "yes" } else { "no" }.into())),
 ]);
 
 pub const TABLES: Layout<TableStatus> = Layout(&[
@@ -56,6 +57,8 @@ pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[
     ("estimated_size", Text(|t| t.estimated_bytes.map_or("N/A".into(), size))),
     ("set", MaybeText(|t| t.set.clone())),
     ("unfit", MaybeText(|t| t.unfit.clone())),
+    ("schema", Text(|t| as_typed(&t.name.schema))),
+    ("estimated_bytes", Count(|t| t.estimated_bytes)),
 ]);
 
 pub const WAITERS: Layout<WaiterStatus> = Layout(&[

@@ -4,7 +4,9 @@ mod command;
 mod console;
 mod http;
 mod listings;
+mod meanings;
 mod observed;
+mod options;
 mod remote;
 mod report;
 
@@ -14,7 +16,7 @@ use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
 
 use self::command::Command;
-pub use self::http::Http;
+pub use self::http::{Dashboard, Http, Settings};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, as_typed, describe_error};

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::signals::StopSignals;
 use super::{Failure, node};
-use crate::admin::Http;
+use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
 use crate::config::{Config, Topology, Tuning};
 use crate::freshness::Gate;
@@ -93,7 +93,9 @@ impl Instance {
         let target = pair.target.clone();
         tracing::info!(source = %pair.source, %target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
 
-        let http = Http::install(draining.clone());
+        let dashboard =
+            Dashboard::new(tuning.dashboard, &tuning.proxy, tls.as_ref(), &pair, http_address);
+        let http = Http::install(dashboard, draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
         let gate = Gate::new();
         let (admin, engine_task) =

@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer};
 use super::mistake::Mistake;
 use super::{ConfigError, text};
 use crate::sql::Period;
-use crate::{catalog, proxy, sync};
+use crate::{admin, catalog, proxy, sync};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -37,6 +37,7 @@ pub struct File {
     pub proxy: proxy::Settings,
     pub catalog: catalog::Settings,
     pub sync: sync::Settings,
+    pub dashboard: admin::Settings,
 }
 
 impl File {
@@ -127,11 +128,12 @@ mod tests {
 
     #[test]
     fn the_sample_file_shows_valid_settings_and_the_real_defaults() {
-        let sections = |f: File| format!("{:?} {:?} {:?}", f.proxy, f.catalog, f.sync);
+        let sections = |f: File| format!("{:?}", (f.proxy, f.catalog, f.sync, f.dashboard));
         for example in examples() {
             let file = File::parse(&format!("{}\n{}", example.section, example.line)).unwrap();
             let is_default = sections(file) == sections(File::default());
-            assert!(is_default || example.key == "tableless_functions", "{}", example.line);
+            let is_example = ["tableless_functions", "allowed_hosts"].contains(&example.key);
+            assert!(is_default || is_example, "{}", example.line);
         }
     }
 }

@@ -50,7 +50,7 @@ pub struct Addresses {
     /// Where PostgreSQL clients connect [default: 127.0.0.1:6543]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
-    /// Where /metrics, /healthz and /readyz are served [default: 127.0.0.1:9543]
+    /// Where the dashboard, the API, metrics and probes are served [default: 127.0.0.1:9543]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
 }

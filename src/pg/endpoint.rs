@@ -155,6 +155,12 @@ impl Endpoint {
         }
     }
 
+    /// The same database for somebody else, with none of our own secrets or options but for TLS.
+    pub fn as_role(&self, role: &str, password: &str) -> Self {
+        let (user, password) = (role.to_owned(), Some(password.to_owned()));
+        Self { user, password, options: String::new(), ..self.clone() }
+    }
+
     /// Connects and negotiates TLS. The start-up packet comes next.
     pub async fn open(&self) -> Result<Stream, ConnectError> {
         self.in_time(async {

@@ -21,6 +21,34 @@ impl Endpoint {
         &self,
         parameters: &[(&str, &str)],
     ) -> Result<(Stream, BytesMut), ConnectError> {
+        self.authenticate(parameters).await.map(|(stream, buffer, _)| (stream, buffer))
+    }
+
+    /// Logs in and out again. Returns whether the server asked for the password.
+    pub async fn try_login(&self) -> Result<bool, ConnectError> {
+        let (mut stream, mut buffer, was_asked) = self.authenticate(&[]).await?;
+        self.in_time(async {
+            // A role that may not log in or connect is refused only now.
+            loop {
+                let frame = Frame::read(&mut stream, &mut buffer, MAX_MESSAGE_BYTES).await?;
+                match frame.tag {
+                    b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+                    b'Z' => break,
+                    _ => {}
+                }
+            }
+            let mut farewell = BytesMut::new();
+            frontend::terminate(&mut farewell);
+            stream.write_all(&farewell).await?;
+            Ok(stream.flush().await.map(|()| was_asked)?)
+        })
+        .await
+    }
+
+    async fn authenticate(
+        &self,
+        parameters: &[(&str, &str)],
+    ) -> Result<(Stream, BytesMut, bool), ConnectError> {
         let mut stream = self.open().await?;
         let mut out = BytesMut::new();
         let identity = [("user", self.user()), ("database", self.dbname())];
@@ -32,15 +60,17 @@ impl Endpoint {
             bound: false,
         };
         self.in_time(async move {
-            let mut buffer = BytesMut::new();
+            let (mut buffer, mut was_asked) = (BytesMut::new(), false);
             loop {
                 stream.write_all_buf(&mut out).await?;
                 stream.flush().await?;
                 let frame = Frame::read(&mut stream, &mut buffer, MAX_MESSAGE_BYTES).await?;
                 match frame.tag {
                     b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
-                    b'R' if login.answer(&frame.body, &mut out)? => return Ok((stream, buffer)),
-                    _ => {}
+                    b'R' if login.answer(&frame.body, &mut out)? => {
+                        return Ok((stream, buffer, was_asked));
+                    }
+                    tag => was_asked |= tag == b'R',
                 }
             }
         })

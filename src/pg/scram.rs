@@ -47,6 +47,12 @@ impl Verifier {
         Self { iterations: SCRAM_ITERATIONS, salt, stored_key, server_key }
     }
 
+    pub fn accepts(&self, password: &str) -> bool {
+        let salted = gen_salted_password(password, &self.salt, self.iterations);
+        hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &salted), b"Server Key", &self.server_key)
+            .is_ok()
+    }
+
     pub fn secret(&self) -> ScramSecret {
         ScramSecret::Verifier {
             salt: self.salt.clone(),

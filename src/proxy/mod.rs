@@ -25,6 +25,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
+pub use self::login::Passwords;
 pub use self::settings::{RegisterSettings, Settings};
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;

@@ -65,6 +65,13 @@ impl Tls {
         Ok(Self { acceptor: Arc::new(config).into(), scram })
     }
 
+    /// The same certificate, for the HTTP port.
+    pub fn for_https(&self) -> TlsAcceptor {
+        let mut config = ServerConfig::clone(self.acceptor.config());
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Arc::new(config).into()
+    }
+
     pub(super) async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
         Ok(Stream::Tls(Box::new(self.acceptor.accept(socket).await?.into())))
     }

@@ -43,6 +43,7 @@ impl fmt::Display for SetState {
 pub struct SetStatus {
     pub name: String,
     pub state: SetState,
+    pub started: bool,
     pub apply_order: ApplyOrder,
     /// `origin = 'none'`.
     pub local_only: bool,

@@ -55,6 +55,7 @@ impl Engine {
             SetStatus {
                 name: name.to_string(),
                 state,
+                started: set.started,
                 apply_order: set.apply_order,
                 local_only: set.local_only,
                 timing: set.timing,

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Installs the drivers that the tests run, unless they are there. Python's go to target/drivers.
+# Installs the drivers and other clients that the tests run, unless they are there.
+# Python's go to target/drivers.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=scripts/packages.sh
@@ -16,6 +17,13 @@ fi
 if ! java --list-modules 2>/dev/null | grep -q jdk.compiler; then
     install_packages "a Java development kit" \
         apt=default-jdk-headless dnf=java-latest-openjdk-devel brew=openjdk
+fi
+
+command -v curl >/dev/null || install_packages curl {apt,dnf,zypper,pacman,apk}=curl
+
+if [ -z "${FRESHGATE_CHROMIUM:-}" ] && ! command -v chromium chromium-browser >/dev/null; then
+    install_packages "Chromium (or name a browser of its kind in FRESHGATE_CHROMIUM)" \
+        {apt,dnf,zypper,pacman,apk}=chromium
 fi
 
 link_jdbc() {

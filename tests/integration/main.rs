@@ -2,6 +2,7 @@
 
 mod analysis;
 mod clients;
+mod dashboard;
 mod engine;
 mod faults;
 mod program;

@@ -1,7 +1,5 @@
 //! The console: commands over PostgreSQL's protocol, in the database `freshgate` on the proxy port.
 
-mod meanings;
-mod options;
 mod parser;
 mod session;
 mod words;

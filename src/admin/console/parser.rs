@@ -1,9 +1,9 @@
 //! The console's grammar.
 
-use super::meanings::{set_options, table_options};
-use super::options::Options;
 use super::words::Words;
 use crate::admin::Command;
+use crate::admin::meanings::{set_options, table_options};
+use crate::admin::options::Options;
 use crate::pg::{Diagnostic, TablePattern};
 
 #[derive(Clone, Debug)]
@@ -56,16 +56,12 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
         words.expect("REPLICATION SET")?;
         let if_not_exists = words.eat("IF NOT EXISTS");
         let name = set_name(words)?;
-        Command::CreateSet {
-            name,
-            options: set_options(Options::parse_with(words)?)?,
-            if_not_exists,
-        }
+        Command::CreateSet { name, options: set_options(&mut with_options(words)?)?, if_not_exists }
     } else if words.eat("ALTER") {
         words.expect("REPLICATION SET")?;
         let name = set_name(words)?;
         words.expect("SET")?;
-        Command::AlterSet { name, options: set_options(Options::parse(words)?)? }
+        Command::AlterSet { name, options: set_options(&mut options(words)?)? }
     } else if words.eat("DROP") {
         words.expect("REPLICATION SET")?;
         Command::DropSet { name: set_name(words)? }
@@ -87,7 +83,7 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
         Command::Verify(tables(words)?)
     } else if words.eat("REMOVE") {
         let patterns = tables(words)?;
-        let mut options = Options::parse_with(words)?;
+        let mut options = with_options(words)?;
         let drop_target = options.boolean("drop_target")?.unwrap_or(false);
         options.finish()?;
         Command::Remove { patterns, drop_target }
@@ -148,8 +144,27 @@ fn add_tables(words: &mut Words) -> Result<Command, Diagnostic> {
     let if_not_exists = words.eat("IF NOT EXISTS");
     let patterns = patterns(words)?;
     let set = words.eat("TO").then(|| set_name(words)).transpose()?;
-    let options = table_options(Options::parse_with(words)?)?;
+    let options = table_options(&mut with_options(words)?)?;
     Ok(Command::AddTables { patterns, set, options, if_not_exists })
+}
+
+/// `[WITH (…)]`
+fn with_options(words: &mut Words) -> Result<Options, Diagnostic> {
+    if words.eat("WITH") { options(words) } else { Ok(Options::default()) }
+}
+
+/// As in PostgreSQL, a name alone means `= true`.
+fn options(words: &mut Words) -> Result<Options, Diagnostic> {
+    let mut options = Options::default();
+    words.expect_mark(b'(')?;
+    loop {
+        let name = words.name("an option's name")?;
+        let has_value = words.cursor.take_if(|token| token.text == b"=").is_some();
+        options.push(name, if has_value { words.value()? } else { "true".into() });
+        if !words.cursor.eat_mark(b',') {
+            return words.expect_mark(b')').map(|()| options);
+        }
+    }
 }
 
 #[cfg(test)]

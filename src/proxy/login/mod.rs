@@ -5,6 +5,7 @@
 //! verifier, and log in with the key that its proof reveals. And the target sees our address, not
 //! the client's, so on a non-loopback address we ask for a password even if the target does not.
 
+mod passwords;
 mod peer;
 pub mod startup;
 mod verifiers;
@@ -20,6 +21,7 @@ use postgres_protocol::authentication::sasl::{
 use postgres_protocol::message::frontend;
 use tokio_postgres::error::SqlState;
 
+pub use self::passwords::Passwords;
 use self::peer::Challenge;
 pub use self::peer::Peer;
 use self::startup::Startup;
@@ -28,7 +30,7 @@ pub use self::verifiers::Verifiers;
 use super::Proxy;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
-use crate::pg::{Diagnostic, quote_ident};
+use crate::pg::{Diagnostic, Endpoint, quote_ident};
 use crate::sql::{Period, REGISTER_SETTING};
 
 /// Why a client did not get in.
@@ -92,7 +94,7 @@ impl Login<'_> {
         match Challenge::of(&request) {
             Challenge::Ok if needs_password => match self.verifier().await? {
                 Some(verifier) => self.verify_client(verifier).await.map(drop),
-                None => Err(self.passwordless().into()),
+                None => Err(passwordless(&self.role, &self.proxy.target).into()),
             },
             Challenge::Ok => Ok(()),
             Challenge::Password => {
@@ -162,10 +164,8 @@ impl Login<'_> {
         let last = self.next_from_client().await?.body;
         let signature = exchange.on_client_final_message(&last).ok();
         let credential = verifier.recover(first, &challenge, &last);
-        let (signature, credential) = signature.zip(credential).ok_or_else(|| {
-            let message = format!("password authentication failed for user \"{}\"", self.role);
-            Diagnostic::new(SqlState::INVALID_PASSWORD, message)
-        })?;
+        let (signature, credential) =
+            signature.zip(credential).ok_or_else(|| wrong_password(&self.role))?;
         self.client.put_message(Authentication::SASLFinal(signature.into()));
         Ok(credential)
     }
@@ -196,7 +196,7 @@ impl Login<'_> {
         match self.proxy.verifiers.of(&self.role).await {
             Ok(verifier) => Ok(Some(verifier)),
             Err(LookupError::Forbidden) => Ok(None),
-            Err(error) => Err(unreachable_target(error)),
+            Err(error) => Err(unreachable_target(error).into()),
         }
     }
 
@@ -224,23 +224,11 @@ impl Login<'_> {
         }
     }
 
-    fn grant(&self) -> String {
-        let role = quote_ident(self.proxy.target.user());
-        format!("GRANT SELECT ON pg_catalog.pg_authid TO {role}")
-    }
-
-    fn passwordless(&self) -> Diagnostic {
-        let message = format!("login without a password refused for user \"{}\"", self.role);
-        Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
-            .with_detail("Freshgate listens on a non-loopback address, the target asks it for no password, and it may not read verifiers to check one itself.")
-            .with_hint(format!("Use scram-sha-256 in the target's pg_hba.conf, or run {} there, or set proxy.allow_passwordless = true.", self.grant()))
-    }
-
     fn cannot_bind(&self) -> Diagnostic {
         let message = "SCRAM channel binding cannot be relayed to the target";
         Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
             .with_detail("Both legs use TLS, and Freshgate may not read verifiers to check the password itself.")
-            .with_hint(format!("Run {} on the target, or set proxy.ask_password_over_tls = true, or connect with channel_binding=disable.", self.grant()))
+            .with_hint(format!("Run {} on the target, or set proxy.ask_password_over_tls = true, or connect with channel_binding=disable.", grant(&self.proxy.target)))
     }
 }
 
@@ -249,6 +237,22 @@ fn client_first(response: &Frame) -> Result<&[u8], LoginError> {
     let mut fields = Fields(&response.body);
     let first = fields.text().and_then(|_mechanism| fields.value()?);
     first.ok_or_else(|| malformed().into())
+}
+
+fn grant(target: &Endpoint) -> String {
+    format!("GRANT SELECT ON pg_catalog.pg_authid TO {}", quote_ident(target.user()))
+}
+
+fn passwordless(role: &str, target: &Endpoint) -> Diagnostic {
+    let message = format!("login without a password refused for user \"{role}\"");
+    Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+        .with_detail("Freshgate listens on a non-loopback address, the target asks it for no password, and it may not read verifiers to check one itself.")
+        .with_hint(format!("Use scram-sha-256 in the target's pg_hba.conf, or run {} there, or set proxy.allow_passwordless = true.", grant(target)))
+}
+
+fn wrong_password(role: &str) -> Diagnostic {
+    let message = format!("password authentication failed for user \"{role}\"");
+    Diagnostic::new(SqlState::INVALID_PASSWORD, message)
 }
 
 fn malformed() -> Diagnostic {
@@ -275,11 +279,10 @@ fn invalid_default(error: Diagnostic) -> LoginError {
     error.with_detail(origin).with_hint(hint).into()
 }
 
-fn unreachable_target(cause: impl std::fmt::Display) -> LoginError {
+fn unreachable_target(cause: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(SqlState::CONNECTION_FAILURE, "Freshgate cannot reach the target database")
         .with_detail(format!("The cause: {cause}."))
         .with_hint("Check that the server in --target is running.")
-        .into()
 }
 
 impl Backend {

@@ -12,6 +12,7 @@
 //!
 //! Everything here panics with the cause instead of returning an error, and cleans up on drop.
 
+mod api;
 mod background;
 mod cluster;
 mod eventually;
@@ -19,6 +20,7 @@ mod program;
 mod relay;
 mod sql;
 
+pub use api::Api;
 pub use background::Background;
 pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
 pub use eventually::{eventually, in_time};

@@ -124,6 +124,10 @@ impl Freshgate {
         self.listen.number()
     }
 
+    pub fn http_address(&self) -> std::net::SocketAddr {
+        self.http.address()
+    }
+
     /// The superuser's URL for the database `app`, through the proxy.
     pub fn url(&self) -> String {
         self.url_for("postgres", "app")

@@ -1,8 +1,7 @@
-//! The `(name = value, …)` list of a command.
+//! A command's named values: the console's `(name = value, …)`, or the fields of a JSON request.
 
 use tokio_postgres::error::SqlState;
 
-use super::words::Words;
 use crate::pg::Diagnostic;
 
 /// Options as they were written. A command takes those that it knows, then calls `finish`.
@@ -13,34 +12,23 @@ pub struct Options {
 }
 
 impl Options {
-    /// `[WITH (…)]`
-    pub fn parse_with(words: &mut Words) -> Result<Self, Diagnostic> {
-        if words.eat("WITH") { Self::parse(words) } else { Ok(Self::default()) }
+    pub fn push(&mut self, name: String, value: String) {
+        self.given.push((name, value));
     }
 
-    /// As in PostgreSQL, a name alone means `= true`.
-    pub fn parse(words: &mut Words) -> Result<Self, Diagnostic> {
-        let mut options = Self::default();
-        words.expect_mark(b'(')?;
-        loop {
-            let name = words.name("an option's name")?;
-            let has_value = words.cursor.take_if(|token| token.text == b"=").is_some();
-            let value = if has_value { words.value()? } else { "true".into() };
-            options.given.push((name, value));
-            if !words.cursor.eat_mark(b',') {
-                return words.expect_mark(b')').map(|()| options);
-            }
-        }
+    /// Every value of an option that may be repeated.
+    pub fn list(&mut self, name: &'static str) -> Vec<String> {
+        self.known.push(name);
+        self.given.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
     }
 
     pub fn text(&mut self, name: &'static str) -> Result<Option<String>, Diagnostic> {
-        self.known.push(name);
-        let mut values: Vec<_> = self.given.extract_if(.., |(given, _)| given == name).collect();
+        let mut values = self.list(name);
         if values.len() > 1 {
             let message = format!("option \"{name}\" is given more than once");
             return Err(Diagnostic::new(SqlState::SYNTAX_ERROR, message).with_hint("Keep one."));
         }
-        Ok(values.pop().map(|(_, value)| value))
+        Ok(values.pop())
     }
 
     pub fn choice<T: Copy>(
@@ -71,9 +59,13 @@ impl Options {
     }
 
     /// Refuses the options that nobody took.
-    pub fn finish(self) -> Result<(), Diagnostic> {
+    pub fn finish(&self) -> Result<(), Diagnostic> {
         let Some((name, _)) = self.given.first() else { return Ok(()) };
+        let hint = match self.known.as_slice() {
+            [] => "This command has no options.".to_owned(),
+            known => format!("This command's options are: {}.", known.join(", ")),
+        };
         Err(Diagnostic::new(SqlState::SYNTAX_ERROR, format!("unrecognized option \"{name}\""))
-            .with_hint(format!("This command's options are: {}.", self.known.join(", "))))
+            .with_hint(hint))
     }
 }

@@ -8,7 +8,7 @@ use super::options::Options;
 use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
 use crate::sync::{ApplyOrder, History, SetOptions, TableOptions, TimingKind};
 
-pub fn set_options(mut given: Options) -> Result<SetOptions, Diagnostic> {
+pub fn set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
     let timings = [
         ("continuous", TimingKind::Continuous),
         ("interval", TimingKind::Interval),
@@ -26,7 +26,7 @@ pub fn set_options(mut given: Options) -> Result<SetOptions, Diagnostic> {
     given.finish().map(|()| options)
 }
 
-pub fn table_options(mut given: Options) -> Result<TableOptions, Diagnostic> {
+pub fn table_options(given: &mut Options) -> Result<TableOptions, Diagnostic> {
     let default = TableOptions::default();
     let options = TableOptions {
         key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
@@ -37,7 +37,7 @@ pub fn table_options(mut given: Options) -> Result<TableOptions, Diagnostic> {
         full_refresh: given
             .choice("refresh", &[("differential", false), ("full", true)])?
             .unwrap_or(default.full_refresh),
-        history: history(&mut given)?,
+        history: history(given)?,
     };
     given.finish()?;
     if options.full_refresh && (options.history.is_some() || !options.copy_data) {

@@ -1,18 +1,43 @@
-//! The HTTP port: `/metrics`, `/healthz` and `/readyz`. None needs a login.
+//! The HTTP port. `/metrics`, `/healthz` and `/readyz` are open to all.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `listener` | Connections, with or without TLS |
+//! | `guard` | Which requests may reach the dashboard and the API |
+//! | `sessions` | Who is asking |
+//! | `api`, `commands`, `selection`, `json` | From a request to a command, and from its reply to JSON |
+//! | `assets` | The dashboard's files, which are in `admin/dashboard` |
 
+mod api;
+mod assets;
+mod commands;
+mod guard;
+mod json;
+mod listener;
+mod selection;
+mod sessions;
+mod settings;
+
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Router, middleware};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::guard::Guard;
+use self::sessions::Sessions;
+pub use self::settings::Settings;
 use super::Admin;
+use crate::proxy::{self, Passwords, Tls};
+use crate::sync::Pair;
 
 /// From a fence on a quiet pair to the longest period that the register takes.
 const SECONDS_BUCKETS: &[f64] = &[
@@ -24,9 +49,42 @@ const SECONDS_BUCKETS: &[f64] = &[
 /// nobody scrapes.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
+/// What the dashboard and the API need beside the commands.
+pub struct Dashboard {
+    guard: Guard,
+    tls: Option<TlsAcceptor>,
+    passwords: Passwords,
+    sessions: Sessions,
+    /// The source and the target, for display.
+    servers: [String; 2],
+}
+
+impl Dashboard {
+    /// Logins follow the proxy's rules and use its certificate.
+    pub fn new(
+        settings: Settings,
+        proxy: &proxy::Settings,
+        tls: Option<&Tls>,
+        pair: &Pair,
+        address: SocketAddr,
+    ) -> Self {
+        // A name for a loopback address means that something in front passes on others' requests.
+        let is_local =
+            address.ip().to_canonical().is_loopback() && settings.allowed_hosts.is_empty();
+        Self {
+            tls: tls.map(Tls::for_https),
+            passwords: Passwords::new(pair.target.clone(), !is_local && !proxy.allow_passwordless),
+            sessions: Sessions::new(Duration::from_secs(60) * settings.session_minutes.get()),
+            servers: [pair.source.to_string(), pair.target.to_string()],
+            guard: Guard { settings, has_tls: tls.is_some(), require_tls: proxy.require_tls },
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Http {
     metrics: PrometheusHandle,
+    dashboard: Arc<Dashboard>,
     /// Set once the instance has started.
     admin: Arc<OnceLock<Admin>>,
     stopping: CancellationToken,
@@ -34,14 +92,14 @@ pub struct Http {
 
 impl Http {
     /// Installs the process's metrics recorder, so it must come before anything that counts.
-    pub fn install(stopping: CancellationToken) -> Self {
+    pub fn install(dashboard: Dashboard, stopping: CancellationToken) -> Self {
         let metrics = PrometheusBuilder::new()
             .set_buckets(SECONDS_BUCKETS)
             .and_then(PrometheusBuilder::install_recorder)
             .expect("there are buckets, and no other recorder");
         metrics::describe_gauge!("freshgate_build_info", "Always 1; the label is the version.");
         metrics::gauge!("freshgate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-        Self { metrics, admin: Arc::default(), stopping }
+        Self { metrics, dashboard: Arc::new(dashboard), admin: Arc::default(), stopping }
     }
 
     /// Says that the proxy takes clients from now on.
@@ -58,17 +116,16 @@ impl Http {
                 metrics.run_upkeep();
             }
         };
+        let tls = self.dashboard.tls.clone();
         let routes = Router::new()
+            .nest("/api/v1", api::routes())
+            .fallback(get(assets::serve))
+            .layer(middleware::from_fn_with_state(self.clone(), guard::screen))
             .route("/metrics", get(scrape))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
-            .fallback((StatusCode::NOT_FOUND, "Freshgate serves /metrics, /healthz and /readyz.\n"))
             .with_state(self);
-        // Neither ends: axum logs a failed accept and tries again.
-        tokio::select! {
-            _ = axum::serve(listener, routes).into_future() => {}
-            _ = upkeep => {}
-        }
+        tokio::join!(listener::serve(listener, tls, routes), upkeep);
     }
 }
 

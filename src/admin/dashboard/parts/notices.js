@@ -1,0 +1,87 @@
+// Running a command, and saying how it went.
+
+import { diagnose, run } from "../api.js";
+import { h, redraw } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { refresh } from "../live.js";
+import { button, explain } from "./controls.js";
+
+/** @import {Diagnostic, Reply, Verification} from "../api.js" */
+/** @typedef {{key: string, tone: "good" | "busy" | "warn" | "bad", text: Diagnostic}} Notice */
+
+const MAX_NOTICES = 4;
+const MAX_WARNINGS = 5;
+/** Good news goes by itself. The rest stays until it is dismissed. */
+const GOOD_NEWS_MS = 6000;
+const SLOW_MS = 400;
+
+/** @type {Notice[]} */
+let notices = [];
+let issued = 0;
+
+/**
+ * @param {Notice["tone"]} tone
+ * @param {Diagnostic} text
+ */
+function notify(tone, text) {
+  const key = String(issued++);
+  notices = [...notices, { key, tone, text }].slice(-MAX_NOTICES);
+  if (tone === "good") setTimeout(() => dismiss(key), GOOD_NEWS_MS);
+  redraw();
+  return key;
+}
+
+/** @param {string} key */
+function dismiss(key) {
+  notices = notices.filter((notice) => notice.key !== key);
+  redraw();
+}
+
+/**
+ * @param {string} message
+ * @param {string[]} warnings
+ */
+export function announce(message, warnings) {
+  const more = warnings.length - MAX_WARNINGS;
+  const detail = warnings.slice(0, MAX_WARNINGS).join("\n");
+  const hint = more > 0 ? `And ${count(more, "more warning")}.` : null;
+  notify(detail ? "warn" : "good", { message, detail, hint });
+}
+
+/**
+ * @param {string} path
+ * @param {Record<string, unknown>} options
+ * @param {{doing: string, done: string}} words
+ * @returns {Promise<Reply<Verification> | null>} Null if it failed.
+ */
+export async function perform(path, options, { doing, done }) {
+  let pending = "";
+  const timer = setTimeout(() => {
+    pending = notify("busy", { message: `${doing}…` });
+  }, SLOW_MS);
+  try {
+    const reply = await run(path, options);
+    announce(done, reply.warnings);
+    return reply;
+  } catch (error) {
+    const problem = diagnose(error);
+    notify("bad", { ...problem, message: `${doing} failed: ${problem.message}` });
+    return null;
+  } finally {
+    clearTimeout(timer);
+    dismiss(pending);
+    await refresh();
+  }
+}
+
+export function noticesView() {
+  const items = notices.map(({ key, tone, text }) =>
+    h(
+      "div",
+      { key, class: `notice callout ${tone}` },
+      h("div", {}, explain(text)),
+      button("×", () => dismiss(key), { kind: "quiet", name: "Dismiss" }),
+    ),
+  );
+  return h("div", { class: "notices", role: "status", "aria-atomic": false }, items);
+}

@@ -1,0 +1,100 @@
+// What can be done to synchronized tables.
+
+import { h } from "../lib/dom.js";
+import { count, number } from "../lib/format.js";
+import { badge, checkbox, grid, option } from "./controls.js";
+import { confirm, openDialog } from "./dialog.js";
+import { perform } from "./notices.js";
+
+/** @import {Verification} from "../api.js" */
+/** @typedef {(tables: string[], then?: () => void) => void | Promise<unknown>} Action `then` runs after a success. */
+
+const MAX_RESULTS_SHOWN = 200;
+
+/** @param {string[]} tables */
+const named = (tables) => (tables.length === 1 ? tables[0] : count(tables.length, "table"));
+
+/**
+ * @param {string} command
+ * @param {string} doing
+ * @param {string} done
+ * @param {Record<string, unknown>} options
+ */
+function runner(command, doing, done, options = {}) {
+  return async (/** @type {string[]} */ tables, then = () => {}) => {
+    const words = { doing: `${doing} ${named(tables)}`, done: `${done} ${named(tables)}` };
+    const reply = await perform(`tables/${command}`, { tables, ...options }, words);
+    if (reply) then();
+    return reply;
+  };
+}
+
+/** @type {Action} */
+export function reload(tables, then) {
+  const text =
+    "The rows are copied afresh from the source. Waiting reads wait until that is done; others see the old rows.";
+  const proceed = () => runner("reload", "Reloading", "Began to reload")(tables, then);
+  confirm(`Reload ${named(tables)}?`, () => h("p", {}, text), "Reload", proceed);
+}
+
+/** @type {Action} */
+function disable(tables, then) {
+  const text =
+    "Changes are no longer applied, and reads no longer wait, so they can be stale. Enabling a table again reloads it.";
+  const proceed = () => runner("disable", "Disabling", "Disabled")(tables, then);
+  confirm(`Disable ${named(tables)}?`, () => h("p", {}, text), "Disable", proceed);
+}
+
+/** @type {Action} */
+function remove(tables, then) {
+  const options = { drop_target: false };
+  const set = (/** @type {boolean} */ drop_target) => Object.assign(options, { drop_target });
+  const body = () => [
+    h("p", {}, "Synchronization ends, and reads no longer wait. The source keeps its rows."),
+    option(
+      checkbox(options.drop_target, set),
+      "Also drop from the target",
+      "History tables go too. This cannot be undone.",
+    ),
+  ];
+  const proceed = () => runner("remove", "Removing", "Removed", options)(tables, then);
+  confirm(`Remove ${named(tables)}?`, body, "Remove", proceed);
+}
+
+/** @param {string[]} tables */
+async function verify(tables) {
+  const reply = await runner("verify", "Verifying", "Finished comparing")(tables);
+  if (reply) openDialog({ title: "Verification", body: () => results(reply.rows), isWide: true });
+}
+
+/** @param {Verification[]} all */
+function results(all) {
+  const [equal, others] = [true, false].map((is) =>
+    all.filter((it) => (it.result === "Equal") === is),
+  );
+  const rows = [...others, ...equal].slice(0, MAX_RESULTS_SHOWN).map((it) => ({
+    key: it.table,
+    cells: [it.table, badge(it.result), number(it.rows), number(it.differences), it.keys],
+  }));
+  const advice = others.some((it) => it.result === "Different") && " Reload those that differ.";
+  const cut = all.length > rows.length && ` The first ${rows.length} are listed.`;
+  return [
+    h(
+      "p",
+      {},
+      `Equal to the source: ${number(equal.length)} of ${number(all.length)}.`,
+      advice,
+      cut,
+    ),
+    grid("Results", ["Table", "Result", "#Rows", "#Differences", "Keys"], rows),
+  ];
+}
+
+/** @type {[string, Action][]} */
+export const ACTIONS = [
+  ["Reload", reload],
+  ["Enable", runner("enable", "Enabling", "Enabled")],
+  ["Disable", disable],
+  ["Verify", verify],
+  ["Remove", remove],
+];

@@ -1,0 +1,186 @@
+//! `/api/v1`: logging in, and running the console's commands.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tokio_postgres::error::SqlState;
+
+use super::Http;
+use super::commands::{ACTIONS, Build, LISTINGS};
+use super::json::{Failure, Row, Success, read_options};
+use super::selection::Selection;
+use crate::admin::options::Options;
+use crate::admin::report::Reply;
+use crate::admin::{Admin, Command, Role};
+use crate::pg::Diagnostic;
+
+/// Room for the longest names of 50,000 tables.
+const MAX_BODY_BYTES: usize = 8 << 20;
+/// This body is read before anybody has logged in.
+const MAX_LOGIN_BYTES: usize = 8 << 10;
+
+pub fn routes() -> Router<Http> {
+    Router::new().route("/session", get(describe).post(log_in).delete(log_out)).fallback(run)
+}
+
+/// A role that has logged in, with this request or before it.
+struct Operator {
+    admin: Admin,
+    role: String,
+}
+
+impl FromRequestParts<Http> for Operator {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, http: &Http) -> Result<Self, Failure> {
+        if let Some((role, password)) = credential(&request.headers, "Basic").and_then(basic) {
+            return Ok(Self::log_in(http, role, &password).await?);
+        }
+        let token = credential(&request.headers, "Bearer");
+        let role =
+            token.and_then(|token| http.dashboard.sessions.role_of(token)).ok_or_else(|| {
+                let message =
+                    if token.is_some() { "the session has ended" } else { "not logged in" };
+                Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+                    .with_hint("Log in as a role of the target, as with curl -u ROLE.")
+            })?;
+        Ok(Self { admin: started(http)?, role })
+    }
+}
+
+impl Operator {
+    async fn log_in(http: &Http, role: String, password: &str) -> Result<Self, Diagnostic> {
+        let admin = started(http)?;
+        let checks = async {
+            http.dashboard.passwords.check(&role, password).await?;
+            admin.authorize(&role).await
+        };
+        checks.await.inspect_err(|refusal| {
+            tracing::warn!(role, cause = refusal.message, "refused a dashboard login");
+        })?;
+        Ok(Self { admin, role })
+    }
+
+    async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
+        if !command.columns().is_empty() {
+            return self.admin.execute(command, &self.role).await;
+        }
+        self.admin.authorize(&self.role).await?;
+        // A client that hangs up drops this future, and must not cut a change short.
+        let change = tokio::spawn(async move { self.admin.execute(command, &self.role).await });
+        change.await.unwrap_or_else(|error| {
+            Err(Diagnostic::new(
+                SqlState::INTERNAL_ERROR,
+                format!("the command broke off: {error}"),
+            ))
+        })
+    }
+}
+
+fn started(http: &Http) -> Result<Admin, Diagnostic> {
+    http.admin.get().cloned().ok_or_else(|| {
+        Diagnostic::new(SqlState::CANNOT_CONNECT_NOW, "Freshgate is starting")
+            .with_hint("Try again.")
+    })
+}
+
+fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
+fn basic(encoded: &str) -> Option<(String, String)> {
+    let text = String::from_utf8(BASE64.decode(encoded).ok()?).ok()?;
+    text.split_once(':').map(|(role, password)| (role.to_owned(), password.to_owned()))
+}
+
+async fn log_in(State(http): State<Http>, request: Request) -> Result<Response, Failure> {
+    let mut given = read_options(request, MAX_LOGIN_BYTES).await?;
+    let (role, password) = (given.text("role")?, given.text("password")?);
+    given.finish()?;
+    let Operator { role, .. } =
+        Operator::log_in(&http, role.unwrap_or_default(), &password.unwrap_or_default()).await?;
+    Ok(Json(json!({ "token": http.dashboard.sessions.open(role) })).into_response())
+}
+
+async fn describe(State(http): State<Http>, operator: Operator) -> Response {
+    let node = match *operator.admin.role.borrow() {
+        Role::Leader(_) => "leader",
+        Role::Follower(_) => "follower",
+        Role::Replica => "replica",
+    };
+    let ([source, target], version) = (&http.dashboard.servers, env!("CARGO_PKG_VERSION"));
+    let role = operator.role;
+    Json(json!({ "role": role, "node": node, "source": source, "target": target, "version": version }))
+        .into_response()
+}
+
+async fn log_out(State(http): State<Http>, headers: HeaderMap) -> StatusCode {
+    credential(&headers, "Bearer").inspect(|token| http.dashboard.sessions.close(token));
+    StatusCode::NO_CONTENT
+}
+
+async fn run(operator: Operator, request: Request) -> Result<Response, Failure> {
+    let build = route(request.method(), request.uri().path().trim_matches('/'))?;
+    let query = request.uri().query().unwrap_or_default();
+    let is_listing = request.method() == Method::GET;
+    let mut given = if query.contains("%00") {
+        let message = "the query has a NUL character";
+        return Err(Failure::request(StatusCode::BAD_REQUEST, message, "Leave it out."));
+    } else if is_listing {
+        query_options(query)
+    } else if query.is_empty() {
+        read_options(request, MAX_BODY_BYTES).await?
+    } else {
+        // Passing over ?set=sales would stop every set.
+        let hint = "Put the options in a JSON body.";
+        return Err(Failure::request(StatusCode::BAD_REQUEST, "a POST takes no query", hint));
+    };
+    let command = build(&mut given)?;
+    let columns = command.columns();
+    let selection =
+        if is_listing { Selection::take_from(&mut given, &columns)? } else { Selection::ALL };
+    given.finish()?;
+
+    let reply = operator.execute(command).await?;
+    let (page, total) = selection.apply(reply.rows);
+    let rows = page.map(|values| Row(&columns, values)).collect();
+    let warnings = reply.warnings.into_iter().map(|warning| warning.message).collect();
+    Ok(Json(Success { rows, total, warnings }).into_response())
+}
+
+fn route(method: &Method, path: &str) -> Result<Build, Failure> {
+    for (expected, routes) in [(Method::GET, LISTINGS), (Method::POST, ACTIONS)] {
+        match routes.iter().find(|(name, _)| *name == path) {
+            Some((_, build)) if *method == expected => return Ok(*build),
+            Some(_) => {
+                let message = format!("{path} does not take {method}");
+                let hint = format!("Use {expected}.");
+                return Err(Failure::request(StatusCode::METHOD_NOT_ALLOWED, message, hint));
+            }
+            None => {}
+        }
+    }
+    let names =
+        |routes: &[(&str, Build)]| routes.iter().map(|it| it.0).collect::<Vec<_>>().join(", ");
+    let hint = format!("GET: {}. POST: {}.", names(LISTINGS), names(ACTIONS));
+    Err(Failure::request(StatusCode::NOT_FOUND, format!("the API has no path {path:?}"), hint))
+}
+
+fn query_options(query: &str) -> Options {
+    let decode =
+        |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into();
+    let mut options = Options::default();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        options.push(decode(name), decode(value));
+    }
+    options
+}

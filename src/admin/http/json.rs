@@ -1,0 +1,126 @@
+//! Requests and replies in JSON.
+
+use axum::Json;
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::{Serialize, Serializer};
+use serde_json::json;
+use tokio_postgres::error::SqlState;
+
+use super::listener::PATIENCE;
+use crate::admin::options::Options;
+use crate::admin::report::{Column, Value};
+use crate::pg::Diagnostic;
+
+/// An error as the console would give it, with the status that fits its code.
+pub struct Failure(pub StatusCode, pub Diagnostic);
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        let code = error.code.code();
+        let status = match (&code[..2], code) {
+            ("28", _) => StatusCode::UNAUTHORIZED,
+            (_, "42501") => StatusCode::FORBIDDEN,
+            (_, "42P01" | "42704") => StatusCode::NOT_FOUND,
+            ("2B" | "55", _) | (_, "42710") => StatusCode::CONFLICT,
+            ("0A" | "22" | "23" | "42", _) => StatusCode::BAD_REQUEST,
+            ("08" | "53" | "57", _) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error)
+    }
+}
+
+impl Failure {
+    pub fn request(
+        status: StatusCode,
+        message: impl Into<String>,
+        hint: impl Into<String>,
+    ) -> Self {
+        Self(status, Diagnostic::new(SqlState::PROTOCOL_VIOLATION, message).with_hint(hint))
+    }
+
+    /// For a person who has opened an address.
+    pub fn into_text(self) -> Response {
+        (self.0, format!("{}\n", self.1)).into_response()
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = (self.0, Json(json!({ "error": self.1 }))).into_response();
+        if self.0 == StatusCode::UNAUTHORIZED {
+            // Not Basic: a browser would keep that password, and send it for any site that asks.
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+/// What a command that succeeded answers.
+#[derive(Serialize)]
+pub struct Success<'a> {
+    pub rows: Vec<Row<'a>>,
+    /// The rows that matched, on all pages.
+    pub total: usize,
+    pub warnings: Vec<String>,
+}
+
+/// An object whose keys are in the order of the console's columns.
+pub struct Row<'a>(pub &'a [Column], pub Vec<Value>);
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let plain = |value: &Value| match value {
+            Value::Null => json!(null),
+            Value::Text(text) => json!(text),
+            Value::Integer(number) => json!(number),
+            Value::Float(number) => json!(number),
+        };
+        serializer.collect_map(self.0.iter().map(|(name, _)| name).zip(self.1.iter().map(plain)))
+    }
+}
+
+/// Reads a body that is empty or one flat object. A list is an option that is repeated.
+pub async fn read_options(request: Request, max_bytes: usize) -> Result<Options, Failure> {
+    let reading = axum::body::to_bytes(request.into_body(), max_bytes);
+    let Ok(Ok(body)) = tokio::time::timeout(PATIENCE, reading).await else {
+        return Err(Failure::request(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is cut short, slow or over {max_bytes} bytes"),
+            "Send less at a time.",
+        ));
+    };
+    parse_options(&body).map_err(|problem| {
+        let example = r#"Send one JSON object in UTF-8, like {"tables": ["public.orders"]}."#;
+        Failure::request(StatusCode::BAD_REQUEST, format!("invalid body: {problem}"), example)
+    })
+}
+
+fn parse_options(body: &[u8]) -> Result<Options, String> {
+    use serde_json::Value::{Array, Bool, Null, Number, String};
+
+    let mut options = Options::default();
+    let body = body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body).trim_ascii();
+    if body.is_empty() {
+        return Ok(options);
+    }
+    let fields: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|e| e.to_string())?;
+    for (name, value) in fields {
+        if value.as_array().is_some_and(Vec::is_empty) {
+            return Err(format!("{name} is empty; leave it out or give it a value"));
+        }
+        for item in if let Array(items) = value { items } else { vec![value] } {
+            match item {
+                String(text) if !text.contains('\0') => options.push(name.clone(), text),
+                Bool(_) | Number(_) => options.push(name.clone(), item.to_string()),
+                // Taking it for "not given" would turn {"set": null} into a stop of everything.
+                Null => return Err(format!("{name} is null; leave it out or give it a value")),
+                _ => return Err(format!("{name} is nested, or has a NUL character")),
+            }
+        }
+    }
+    Ok(options)
+}

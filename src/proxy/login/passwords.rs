@@ -1,0 +1,51 @@
+//! Checking a password that was given outright, as the dashboard's form gives it.
+
+use tokio::sync::Semaphore;
+
+use super::verifiers::{LookupError, Verifiers};
+use super::{passwordless, unreachable_target, wrong_password};
+use crate::pg::{ConnectError, Diagnostic, Endpoint, MAX_NAME_BYTES};
+
+/// Each check takes a connection to the target, which strangers must not use up.
+const MAX_CHECKS_AT_ONCE: usize = 4;
+
+/// Lets in whom the proxy would let in.
+pub struct Passwords {
+    target: Endpoint,
+    verifiers: Verifiers,
+    /// Whether to check the password even if the target asks for none.
+    is_needed: bool,
+    turns: Semaphore,
+}
+
+impl Passwords {
+    pub fn new(target: Endpoint, is_needed: bool) -> Self {
+        let verifiers = Verifiers::new(target.clone());
+        Self { target, verifiers, is_needed, turns: Semaphore::new(MAX_CHECKS_AT_ONCE) }
+    }
+
+    pub async fn check(&self, role: &str, password: &str) -> Result<(), Diagnostic> {
+        // The target would cut a long name, and so check another role than the one that we keep.
+        if role.is_empty()
+            || role.len() > MAX_NAME_BYTES
+            || [role, password].concat().contains('\0')
+        {
+            return Err(wrong_password(role));
+        }
+        let _turn = self.turns.acquire().await;
+        let was_asked = match self.target.as_role(role, password).try_login().await {
+            Ok(was_asked) => was_asked,
+            Err(ConnectError::Refused(refusal)) => return Err(*refusal),
+            Err(error) => return Err(unreachable_target(error)),
+        };
+        if was_asked || !self.is_needed {
+            return Ok(());
+        }
+        match self.verifiers.of(role).await {
+            Ok(verifier) if verifier.accepts(password) => Ok(()),
+            Ok(_) => Err(wrong_password(role)),
+            Err(LookupError::Forbidden) => Err(passwordless(role, &self.target)),
+            Err(error) => Err(unreachable_target(error)),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The dashboard in headless Chromium. Each flow is a script in tests/browser.
+
+use std::path::Path;
+
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use super::pair_with_roles;
+use crate::support::{Freshgate, Pair, Sql, eventually, run_command};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A browser takes most of a small machine.
+static BROWSER: Mutex<()> = Mutex::const_new(());
+
+async fn run(script: &str, pair: &Pair, freshgate: &Freshgate) {
+    let python = format!("{ROOT}/target/drivers/venv/bin/python");
+    assert!(Path::new(&python).exists(), "{python} is missing; run tests/drivers/install.sh");
+    let ports =
+        [pair.source.port(), pair.target.port(), freshgate.port(), freshgate.http_address().port()];
+    let mut command = Command::new(python);
+    command.args(["-B", &format!("{ROOT}/tests/browser/{script}.py")]);
+    let _one_at_a_time = BROWSER.lock().await;
+    run_command(command.args(ports.map(|port| port.to_string())), "").await.success();
+}
+
+async fn flow(script: &str) {
+    let pair = pair_with_roles().await;
+    run(script, &pair, &pair.freshgate().start().await).await;
+}
+
+#[tokio::test]
+async fn the_overview_shows_waits_and_switches_synchronization() {
+    flow("overview").await;
+}
+
+#[tokio::test]
+async fn tables_are_added_and_load_after_the_page_is_closed() {
+    flow("add_tables").await;
+}
+
+#[tokio::test]
+async fn tables_are_searched_repaired_and_removed() {
+    flow("tables").await;
+}
+
+#[tokio::test]
+async fn sets_are_created_started_and_dropped() {
+    flow("sets").await;
+}
+
+#[tokio::test]
+async fn everything_works_by_keyboard() {
+    flow("keyboard").await;
+}
+
+#[tokio::test]
+async fn names_stay_text_and_other_sites_stay_out() {
+    flow("safety").await;
+}
+
+#[tokio::test]
+async fn in_front_of_a_subscription_it_only_shows() {
+    let pair = pair_with_roles().await;
+    let table = "CREATE TABLE t (id int PRIMARY KEY);";
+    pair.source.psql(&format!("{table} CREATE PUBLICATION p FOR TABLE t")).await.success();
+    let subscribe =
+        format!("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p", pair.source.url());
+    pair.target.psql(&format!("{table} {subscribe}")).await.success();
+    let target = pair.target.connect().await;
+    let states = "SELECT srsubstate FROM pg_subscription_rel";
+    eventually("the table is copied", async || target.value(states).await == "r").await;
+    run("following", &pair, &pair.freshgate().flag("--follow", "subscription").start().await).await;
+}
