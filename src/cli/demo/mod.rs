@@ -134,7 +134,7 @@ impl Stage {
             tour.raise_prices().await?;
             tour.read_orders_back().await?;
             self.invite(proxy, http);
-            Ok(())
+            tour.keep_reading().await
         };
         tokio::try_join!(tour, shop::keep_ordering(&customers))?;
         Ok(())
@@ -149,7 +149,8 @@ impl Stage {
         say(format!("Write to the source:\n   {}", psql(self.url_of(&self.source))));
         say("Use the console (SHOW TABLES; STOP SYNC; SHOW HELP):");
         say(format!("   {}", psql(self.url(proxy, CONSOLE_DATABASE))));
-        say(format!("Watch the metrics:\n   http://{http}/metrics"));
+        say(format!("Open the dashboard, as {SUPERUSER} with the password {}:", self.password));
+        say(format!("   http://{http}/"));
         say("\nCtrl-C stops the demo and deletes both servers.");
     }
 }

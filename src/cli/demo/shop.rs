@@ -15,6 +15,7 @@ const READ_PRICE: &str = "SELECT price::text FROM products WHERE id = 1";
 /// A read without the register can be fresh by luck, so the tour tries again.
 const PRICE_RISES: usize = 5;
 const READ_BACKS: usize = 200;
+const READING_PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn connect(url: &str) -> Result<Client, Error> {
     let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
@@ -102,6 +103,16 @@ impl Tour {
             ));
         }
         Ok(())
+    }
+
+    /// Gives the dashboard waits to show. Whoever stops synchronization means these reads to fail.
+    pub async fn keep_reading(&self) -> Result<(), Error> {
+        loop {
+            match self.waiting.batch_execute("SELECT max(id) FROM orders").await {
+                Err(error) if error.is_closed() => return Err(error),
+                _ => tokio::time::sleep(READING_PAUSE).await,
+            }
+        }
     }
 }
 

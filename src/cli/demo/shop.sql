@@ -27,6 +27,18 @@ INSERT INTO products (id, name, price)
 SELECT n, (ARRAY['Kettle', 'Lamp', 'Teapot', 'Umbrella'])[n % 4 + 1] || ' no. ' || n, 9 + n % 90
 FROM generate_series(1, 10000) AS n;
 
+-- These are not synchronized, so that there is something to add in the dashboard.
+CREATE SCHEMA marketing;
+CREATE TABLE marketing.campaigns AS
+SELECT n AS id, 'Campaign ' || n AS name FROM generate_series(1, 40) AS n;
+CREATE TABLE marketing.subscribers AS
+SELECT n AS id, 'reader' || n || '@example.com' AS email FROM generate_series(1, 100000) AS n;
+CREATE TABLE marketing.clicks (campaign_id integer, clicked_at timestamptz);
+ALTER TABLE marketing.campaigns ADD PRIMARY KEY (id);
+ALTER TABLE marketing.subscribers ADD PRIMARY KEY (id);
+
+ANALYZE customers, products, marketing.campaigns, marketing.subscribers;
+
 -- Sells something to somebody, and returns the order's number.
 CREATE FUNCTION place_order(product integer DEFAULT 1 + floor(random() * 10000))
 RETURNS bigint LANGUAGE sql AS $$

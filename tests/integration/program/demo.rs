@@ -8,7 +8,9 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::support::{Signal, binary, eventually, in_time, programs, run_command, try_connect};
+use crate::support::{
+    Api, Signal, binary, eventually, in_time, programs, run_command, try_connect,
+};
 
 struct Demo {
     child: Child,
@@ -67,6 +69,10 @@ async fn it_shows_stale_then_fresh_gives_a_working_psql_line_and_cleans_up_on_ct
     let line = demo.after("Read through the proxy:").split("Write to").next().unwrap();
     let answer = run_command(Command::new("sh").args(["-c", line]), "").await.success();
     assert!(answer.contains("(1 row)"), "{answer}");
+
+    let words: Vec<_> = demo.after("with the password").split_whitespace().collect();
+    let login = Api::at(words[1]).login("postgres", words[0].trim_end_matches(':'));
+    assert_eq!(login.get("tables").await.json()["total"], 3);
 
     let source = demo.source_url();
     try_connect(&source).await.unwrap();
