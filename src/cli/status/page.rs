@@ -76,9 +76,8 @@ fn tables(tables: &[&Table], height: usize) -> Vec<String> {
 }
 
 fn note(table: &Table) -> String {
-    let progress = table.load().map(|load| match load.expected {
-        Some(expected) => {
-            let percent = (100.0 * load.rows as f64 / expected as f64).floor();
+    let progress = table.load().map(|load| match load.expected.zip(load.percent()) {
+        Some((expected, percent)) => {
             format!("{percent}%, {} of about {} rows", HumanCount(load.rows), HumanCount(expected))
         }
         None => format!("{} rows", HumanCount(load.rows)),

@@ -33,9 +33,9 @@ impl Screen {
         let height = usize::from(self.terminal.size().0);
         let loads = snapshot.tables.iter().filter_map(Table::load);
         let loads: Vec<Load> = loads.take(MAX_BARS.min(height / 4)).collect();
-        // One line is left for the cursor.
-        self.set_text(&page::lines(snapshot, height.saturating_sub(loads.len() + 1)));
         self.set_bars(&loads);
+        // Last, because removing a bar redraws nothing. One line is left for the cursor.
+        self.set_text(&page::lines(snapshot, height.saturating_sub(loads.len() + 1)));
     }
 
     /// Replaces all, so that nobody takes old figures for current ones.
@@ -67,10 +67,10 @@ impl Screen {
             let is_new = !self.bars.contains_key(load.table);
             let bar = self.bars.entry(load.table.to_owned()).or_insert_with(|| self.all.add(bar()));
             // The time left can be told only from two readings of one attempt.
-            let has_pace = !is_new && load.rows > bar.position();
+            let has_pace = !is_new && load.rows > bar.position() && load.percent() != Some(100);
             bar.set_style(template(match (load.expected, has_pace) {
-                (Some(_), true) => "{prefix} {wide_bar:.cyan} {percent:>3}% {eta:>4} left",
-                (Some(_), false) => "{prefix} {wide_bar:.cyan} {percent:>3}%          ",
+                (Some(_), true) => "{prefix} {wide_bar:.cyan} {msg:>3}% {eta:>4} left",
+                (Some(_), false) => "{prefix} {wide_bar:.cyan} {msg:>3}%          ",
                 (None, _) => "{prefix} {human_pos} rows so far",
             }));
             let starts_over = is_new || load.rows < bar.position();
@@ -81,6 +81,8 @@ impl Screen {
             if starts_over {
                 bar.reset_eta();
             }
+            // The bar's own percentage would round up to 100.
+            bar.set_message(load.percent().unwrap_or_default().to_string());
             let name = printable(load.table);
             bar.set_prefix(pad_str(&name, width, Alignment::Left, Some("…")).into_owned());
         }

@@ -72,3 +72,9 @@ impl Table {
         Some(Load { table: &self.table, rows, expected })
     }
 }
+
+impl Load<'_> {
+    pub fn percent(&self) -> Option<u64> {
+        self.rows.saturating_mul(100).checked_div(self.expected?)
+    }
+}
