@@ -18,16 +18,16 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Freshgate, Output, Pair, Sql, binary, run_command};
 
-fn repository(path: &str) -> PathBuf {
+pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
 #[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
+pub fn assert_says(message: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "expected {parts:?} in: {message}");
 }
 
@@ -38,33 +38,34 @@ async fn invoke(command: &str, source: &str, target: &str, tables: &str) -> Outp
 }
 
 /// A pair whose source has the empty table `t`.
-async fn pair_with_table() -> Pair {
+pub async fn pair_with_table() -> Pair {
     let pair = Pair::start().await;
     pair.source.psql("CREATE TABLE t (id bigint PRIMARY KEY, v text)").await.success();
     pair
 }
 
 /// Freshgate with all of `public` loaded.
-async fn serve(pair: &Pair) -> Freshgate {
+pub async fn serve(pair: &Pair) -> Freshgate {
     let freshgate = pair.freshgate().tables("public.*").start().await;
     freshgate.wait_until_active().await;
     freshgate
 }
 
 /// Commits a row of `t` that cannot reach the target until the returned client is dropped.
-async fn make_lag(pair: &Pair) -> tokio_postgres::Client {
+pub async fn make_lag(pair: &Pair) -> tokio_postgres::Client {
     let blocker = pair.target.connect().await;
     blocker.run("BEGIN; LOCK TABLE t IN EXCLUSIVE MODE").await;
     pair.source.psql("INSERT INTO t VALUES (1, 'late')").await.success();
     blocker
 }
 
-/// Adds `count` Disabled tables, `many.t1` and so on, which cost no load.
-async fn add_idle_tables(pair: &Pair, console: &tokio_postgres::Client, count: usize) {
-    let script = format!(
-        "CREATE SCHEMA many;
-        SELECT format('CREATE TABLE many.t%s (id int PRIMARY KEY)', generate_series(1, {count})) \\gexec"
-    );
-    pair.source.psql(&script).await.success();
-    console.run("ADD TABLE many.* WITH (enable = false)").await;
+/// Adds Disabled tables, which cost no load, to the schema `many`.
+async fn add_idle_tables(pair: &Pair, console: &tokio_postgres::Client, hundreds: usize) {
+    let source = pair.source.connect().await;
+    source.run("CREATE SCHEMA many").await;
+    for hundred in 0..hundreds {
+        let create = |n| format!("CREATE TABLE many.t{hundred}_{n} (id int PRIMARY KEY);");
+        source.run(&String::from_iter((0..100).map(create))).await;
+        console.run(&format!("ADD TABLE many.t{hundred}_* WITH (enable = false)")).await;
+    }
 }

@@ -138,7 +138,7 @@ async fn tables_sets_clients_and_their_names_add_no_series() {
     assert!((100..400).contains(&before.len()), "{} series", before.len());
 
     let console = freshgate.console().await;
-    add_idle_tables(&pair, &console, 2000).await;
+    add_idle_tables(&pair, &console, 20).await;
     pair.source.psql(&format!("CREATE TABLE {HOSTILE} (id int PRIMARY KEY)")).await.success();
     console.run(&format!("CREATE REPLICATION SET {HOSTILE} WITH (event = 'odd')")).await;
     console.run(&format!("ADD TABLE {HOSTILE} TO {HOSTILE}")).await;

@@ -103,7 +103,7 @@ async fn many_tables_are_cut_short_on_a_terminal_and_whole_in_a_pipe_that_may_cl
     let pair = Pair::start().await;
     let freshgate = pair.freshgate().start().await;
     assert_says(&status(&freshgate, &[]).await.success(), &["No tables"]);
-    add_idle_tables(&pair, &freshgate.console().await, 300).await;
+    add_idle_tables(&pair, &freshgate.console().await, 3).await;
     assert_eq!(status(&freshgate, &[]).await.success().matches("many.t").count(), 300);
     on_terminal(&freshgate, &[]).wait_for("more tables; --json lists all").await;
 
