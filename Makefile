@@ -13,6 +13,7 @@ demo: postgres
 	cargo run --locked --release -- demo
 
 test: postgres pgbouncer
+	@scripts/install-prometheus.sh
 	@tests/drivers/install.sh
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
@@ -24,6 +25,7 @@ bench: postgres pgbouncer
 
 lint:
 	scripts/lint.sh
+	scripts/lint-deploy.sh
 
 postgres:
 	@scripts/install-postgres.sh

@@ -35,3 +35,15 @@ install_packages() {
     echo "Missing: $what. No package is known for this system: install it, then try again." >&2
     return 1
 }
+
+# turn_service_off NAME
+#
+# Debian's packages start their services. Call this just after installing one whose program alone
+# is needed, so that no port is left open.
+turn_service_off() {
+    local command=(systemctl disable --now "$1")
+    command -v apt-get >/dev/null && [ -d /run/systemd/system ] || return 0
+    [ "$(id -u)" = 0 ] || command=(sudo "${command[@]}")
+    echo "The package has started a service that is not needed. Running: ${command[*]}" >&2
+    "${command[@]}"
+}

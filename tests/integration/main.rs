@@ -3,6 +3,7 @@
 mod analysis;
 mod clients;
 mod dashboard;
+mod deploy;
 mod engine;
 mod faults;
 mod program;

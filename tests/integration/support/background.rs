@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use freshgate::testing::Scratch;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::eventually;
 
@@ -31,6 +32,10 @@ impl Background {
     /// Standard output and standard error so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.home.path().join("output")).unwrap()).into()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub async fn wait_for(&self, text: &str) {

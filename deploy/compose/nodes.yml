@@ -1,0 +1,1 @@
+- targets: ["freshgate:9543"]

@@ -1,0 +1,110 @@
+# The thresholds suit reads that wait for seconds. Adjust them to your WAITFORDATA.
+groups:
+  - name: freshgate
+    rules:
+      - alert: FreshgateDown
+        expr: up{job=~"freshgate.*"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          description: "Start it. While no node runs, the source keeps WAL for the slot."
+
+      - alert: FreshgateDisconnected
+        expr: max by (job) (freshgate_sync_connected) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No changes flow from the source, so waiting reads time out."
+          description: "freshgate status gives the cause. It goes on by itself once that is removed."
+
+      - alert: FreshgateReconnecting
+        expr: |
+          sum by (job) (increase(freshgate_sync_restarts_total[10m])) > 5
+          and max by (job) (freshgate_sync_connected) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Synchronization keeps starting over."
+          description: "The leader's log gives each cause."
+
+      - alert: FreshgateStopped
+        expr: max by (job) (freshgate_sync_started) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Synchronization is stopped, so waiting reads fail and WAL piles up."
+          description: "Run START SYNC on the console."
+
+      - alert: FreshgateTableInError
+        expr: max by (job) (freshgate_tables{state="error"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Tables in Error: {{ $value }}. Waiting reads of them fail."
+          description: "SHOW PROBLEMS gives the cause. Remove it, then run RELOAD TABLE."
+
+      # Sets with timed cycles lag by design. With --follow there are no sets, and no leader.
+      - alert: FreshgateLagging
+        expr: |
+          (
+            max by (job) (freshgate_set_lag_seconds{timing="continuous"} and on (job, instance) freshgate_leader == 1)
+            or max by (job) (freshgate_lag_seconds)
+          ) > 60
+          and max by (job) (freshgate_sync_started) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A table is {{ $value | humanizeDuration }} behind."
+          description: "freshgate status names the table and what holds it up."
+
+      - alert: FreshgateRetrying
+        expr: sum by (job) (rate(freshgate_apply_retries_total[5m]) + rate(freshgate_load_retries_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Changes or loads keep failing and being tried again."
+          description: "freshgate status gives the cause, such as a lock or a full disk on the target."
+
+      - alert: FreshgateReadsFailing
+        expr: |
+          sum by (job) (rate(freshgate_wait_seconds_count{outcome=~"timeout|not_running|invalid_state|deadlock"}[5m]))
+          / sum by (job) (rate(freshgate_wait_seconds_count[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the waiting reads fail."
+          description: "Each error's DETAIL names the tables, and its HINT the remedy."
+
+      - alert: FreshgateWaitsSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(freshgate_wait_seconds_bucket{outcome="fresh"}[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One waiting read in a hundred waits over 5 s."
+          description: "SHOW WAITERS names the tables that they wait for."
+
+      - alert: FreshgateRetainedWalHigh
+        expr: freshgate_retained_wal_bytes / freshgate_retained_wal_limit_bytes > 0.5
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The WAL kept on the source is at {{ $value | humanizePercentage }} of its limit."
+          description: "At the limit, tables go to Error. Start what is stopped, or DISABLE the table that lags."
+
+      - alert: FreshgateSpoolHigh
+        expr: freshgate_spool_bytes / freshgate_spool_limit_bytes > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spool is at {{ $value | humanizePercentage }} of its limit."
+          description: "At the limit, a table goes to Error. Start what is stopped, or DISABLE the table that lags."
+
+      - alert: FreshgateClientsNearLimit
+        expr: freshgate_clients / freshgate_clients_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its clients."
+          description: "Raise proxy.max_connections and the target's max_connections, or add a pooler."
