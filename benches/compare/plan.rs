@@ -7,6 +7,7 @@ use crate::scenarios;
 
 const DEFAULT_ROUNDS: usize = 3;
 
+#[derive(Clone)]
 pub struct Plan {
     pub is_smoke: bool,
     pub rounds: usize,
@@ -30,7 +31,7 @@ impl Plan {
             }
             None => DEFAULT_ROUNDS,
         };
-        let names = Vec::from_iter(scenarios::ALL.iter().map(|(name, _)| *name));
+        let names = Vec::from_iter(scenarios::ALL.iter().map(|(name, ..)| *name));
         match filters.iter().find(|filter| !names.iter().any(|name| selects(filter, name))) {
             Some(filter) => Err(format!("No scenario {filter}. There are: {}.", names.join(", "))),
             None => Ok(Self { is_smoke: false, rounds, filters }),
@@ -38,7 +39,16 @@ impl Plan {
     }
 
     pub fn includes(&self, name: &str) -> bool {
+        // The runs at 1 ms cover the same code.
+        if self.is_smoke && name.starts_with("far-10ms") {
+            return false;
+        }
         self.filters.is_empty() || self.filters.iter().any(|filter| selects(filter, name))
+    }
+
+    /// For a scenario whose rounds are long: one of them for each `every`.
+    pub fn thinned(&self, every: usize) -> Self {
+        Self { rounds: self.rounds.div_ceil(every), ..self.clone() }
     }
 
     pub fn size(&self, full: u64, smoke: u64) -> u64 {

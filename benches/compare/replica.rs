@@ -8,6 +8,7 @@ use tokio_postgres::Client;
 
 use crate::datasets::Dataset;
 use crate::delay::Delay;
+use crate::plan::Plan;
 use crate::support::{Cluster, Freshgate, Pair, Sql, eventually};
 use crate::wire::Wire;
 
@@ -19,8 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Changes to the tests' servers. No checkpoint or vacuum starts by itself, since it would fall
 /// into somebody's turn, and a subscription's worker starts without the usual pause of up to 5 s.
-const SETTINGS: [(&str, &str); 7] = [
-    ("fsync", "on"),
+const SETTINGS: [(&str, &str); 6] = [
     ("shared_buffers", "256MB"),
     ("max_wal_size", "8GB"),
     ("checkpoint_timeout", "1h"),
@@ -48,18 +48,18 @@ pub struct Replica {
 
 impl Replica {
     /// Freshgate's and the native one, in that order, both up to date.
-    pub async fn both(dataset: &Dataset, round_trip: Duration) -> [Self; 2] {
-        let start = |kind| Self::start(kind, dataset, round_trip);
+    pub async fn both(plan: &Plan, dataset: &Dataset, round_trip: Duration) -> [Self; 2] {
+        let start = |kind| Self::start(plan, kind, dataset, round_trip);
         tokio::join!(start(Kind::Freshgate), start(Kind::Native)).into()
     }
 
     /// Freshgate's alone, up to date.
-    pub async fn ours(dataset: &Dataset) -> Self {
-        Self::start(Kind::Freshgate, dataset, Duration::ZERO).await
+    pub async fn ours(plan: &Plan, dataset: &Dataset) -> Self {
+        Self::start(plan, Kind::Freshgate, dataset, Duration::ZERO).await
     }
 
-    async fn start(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
-        let replica = Self::unloaded(kind, dataset, round_trip).await;
+    async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+        let replica = Self::unloaded(plan, kind, dataset, round_trip).await;
         replica.subscribe().await;
         replica.settle().await;
         replica.tidy().await;
@@ -67,8 +67,17 @@ impl Replica {
     }
 
     /// With the dataset on the source, and nothing replicated yet.
-    pub async fn unloaded(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
-        let server = || SETTINGS.iter().fold(Cluster::builder(), |b, (k, v)| b.setting(k, v));
+    pub async fn unloaded(
+        plan: &Plan,
+        kind: Kind,
+        dataset: &Dataset,
+        round_trip: Duration,
+    ) -> Self {
+        let server = || {
+            let server =
+                Cluster::builder().setting("fsync", if plan.is_smoke { "off" } else { "on" });
+            SETTINGS.iter().fold(server, |server, (name, value)| server.setting(name, value))
+        };
         let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
         let delay = (!round_trip.is_zero()).then(|| Delay::to(pair.source.port(), round_trip));
         let source_port = delay.as_ref().map_or(pair.source.port(), Delay::port);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::plan::Plan;
 use crate::support::programs;
 
 /// One figure from each round.
@@ -94,15 +95,16 @@ impl fmt::Display for Row {
     }
 }
 
-pub fn print(rows: &[Row], rounds: usize) {
+pub fn print(rows: &[Row], plan: &Plan) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model =
         processor.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     println!(
-        "PostgreSQL {} on {cores} cores ({}). Medians of {rounds} rounds, ± half the range.\n",
+        "PostgreSQL {} on {cores} cores ({}). Medians of up to {} rounds, ± half their range.\n",
         programs().version(),
         model.map_or("unknown processor", |(_, model)| model),
+        plan.rounds,
     );
     println!("| Work | Freshgate | Against | Ratio | Reach |\n|---|---|---|---|---|");
     rows.iter().for_each(|row| println!("{row}"));

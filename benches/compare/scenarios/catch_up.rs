@@ -51,7 +51,7 @@ async fn race(
     backlog: impl Fn(u64) -> String,
     last: &str,
 ) -> [Samples; 2] {
-    let mut replicas = Replica::both(dataset, round_trip).await;
+    let mut replicas = Replica::both(plan, dataset, round_trip).await;
     let mut times: [Samples; 2] = Default::default();
     for (at, turn) in (0..).zip(plan.turns(2)) {
         let replica = &mut replicas[turn];

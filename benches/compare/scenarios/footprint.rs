@@ -11,7 +11,7 @@ use crate::report::{Reach, Row, Samples, count};
 pub async fn clients(plan: &Plan) -> Vec<Row> {
     let (clients, mut sizes) = (plan.size(900, 10), Samples::default());
     for _ in 0..plan.rounds {
-        let replica = Replica::ours(&Dataset::default()).await;
+        let replica = Replica::ours(plan, &Dataset::default()).await;
         let (pid, marker) = (replica.freshgate().pid(), replica.mark().await);
         let connect = |_| {
             let mut client = replica.reader();
@@ -28,7 +28,8 @@ pub async fn clients(plan: &Plan) -> Vec<Row> {
 }
 
 pub async fn idle(plan: &Plan) -> Vec<Row> {
-    let (replica, mut shares) = (Replica::ours(&datasets::big(1000)).await, Samples::default());
+    let (replica, mut shares) =
+        (Replica::ours(plan, &datasets::big(1000)).await, Samples::default());
     for _ in 0..plan.rounds {
         shares.push(cpu_percent(replica.freshgate().pid(), plan.duration(3)).await);
     }

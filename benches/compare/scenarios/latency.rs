@@ -21,7 +21,7 @@ const WRITE: &str = "UPDATE marker SET v = v + 1 WHERE id = 1 RETURNING v";
 const READ: &str = "SELECT v FROM marker WHERE id = 1";
 
 pub async fn idle(plan: &Plan, round_trip: Duration) -> Vec<Row> {
-    let replicas = Replica::both(&Dataset::default(), round_trip).await;
+    let replicas = Replica::both(plan, &Dataset::default(), round_trip).await;
     let mut times = Times::default();
     for turn in plan.turns(2) {
         times.push(turn, write_and_read(plan, &replicas[turn]));
@@ -45,7 +45,7 @@ pub async fn idle(plan: &Plan, round_trip: Duration) -> Vec<Row> {
 
 pub async fn busy(plan: &Plan) -> Vec<Row> {
     let (replicas, mut times) =
-        (Replica::both(&datasets::tpcb(plan), NEAR).await, Times::default());
+        (Replica::both(plan, &datasets::tpcb(plan), NEAR).await, Times::default());
     for turn in plan.turns(2) {
         let replica = &replicas[turn];
         let load = Pgbench::new(replica.pair.source.port(), 4, "prepared").flag("--rate=1000");
@@ -61,7 +61,7 @@ pub async fn busy(plan: &Plan) -> Vec<Row> {
 }
 
 pub async fn behind_large_update(plan: &Plan) -> Vec<Row> {
-    let replicas = Replica::both(&datasets::big(plan.size(1_000_000, 2000)), NEAR).await;
+    let replicas = Replica::both(plan, &datasets::big(plan.size(1_000_000, 2000)), NEAR).await;
     let mut times: [Samples; 2] = Default::default();
     for turn in plan.turns(2) {
         let replica = &replicas[turn];

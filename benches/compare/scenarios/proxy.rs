@@ -21,8 +21,8 @@ struct Routes {
 }
 
 impl Routes {
-    async fn open(dataset: &Dataset) -> Self {
-        let replica = Replica::ours(dataset).await;
+    async fn open(plan: &Plan, dataset: &Dataset) -> Self {
+        let replica = Replica::ours(plan, dataset).await;
         let routes = Self { bouncer: Bouncer::before(&replica.pair.target).await, replica };
         for table in dataset.compared {
             let expected = Wire::open(routes.replica.pair.source.port()).value(&digest(table));
@@ -40,7 +40,7 @@ impl Routes {
 }
 
 pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
-    let (routes, mut rows) = (Routes::open(&datasets::tpcb(plan)).await, Vec::new());
+    let (routes, mut rows) = (Routes::open(plan, &datasets::tpcb(plan)).await, Vec::new());
     for protocol in ["simple", "prepared"] {
         let mut rates: [Samples; 3] = Default::default();
         for turn in plan.turns(3) {
@@ -57,7 +57,7 @@ pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
 }
 
 pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
-    let (routes, mut rows) = (Routes::open(&datasets::tpcb(plan)).await, Vec::new());
+    let (routes, mut rows) = (Routes::open(plan, &datasets::tpcb(plan)).await, Vec::new());
     let freshgate = routes.replica.freshgate();
     for (protocol, reach) in [("simple", 0.8), ("prepared", 0.85)] {
         let mut rates: [Samples; 2] = Default::default();
@@ -79,7 +79,7 @@ pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
 
 pub async fn large_result(plan: &Plan) -> Vec<Row> {
     const ROW_BYTES: u64 = 1024;
-    let (routes, count) = (Routes::open(&Dataset::default()).await, plan.size(1 << 20, 1000));
+    let (routes, count) = (Routes::open(plan, &Dataset::default()).await, plan.size(1 << 20, 1000));
     let query = format!("SELECT generate_series(1, {count}), repeat('x', {ROW_BYTES})");
     let (mut rates, mut sizes) = (<[Samples; 3]>::default(), Vec::new());
     for turn in plan.turns(3) {

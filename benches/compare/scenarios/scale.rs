@@ -20,7 +20,7 @@ const TABLES_PER_TRANSACTION: u64 = 500;
 pub async fn backlog(plan: &Plan) -> Vec<Row> {
     let schema = vec!["CREATE TABLE wide (id serial PRIMARY KEY, filler text)".into()];
     let mut replica =
-        Replica::ours(&Dataset { schema, rows: "".into(), compared: &["wide"] }).await;
+        Replica::ours(plan, &Dataset { schema, rows: "".into(), compared: &["wide"] }).await;
     let megabytes = [plan.size(500, 3), plan.size(50, 1)];
     let (mut times, mut peaks) = <([Samples; 2], [Samples; 2])>::default();
     for turn in plan.turns(2) {
@@ -64,7 +64,7 @@ pub async fn backlog(plan: &Plan) -> Vec<Row> {
 
 pub async fn tables(plan: &Plan) -> Vec<Row> {
     let counts = [plan.size(10_000, 12), plan.size(100, 2)];
-    let replicas = [with_tables(counts[0]).await, with_tables(counts[1]).await];
+    let replicas = [with_tables(plan, counts[0]).await, with_tables(plan, counts[1]).await];
     let (mut reads, mut writes, mut idle) = <([Samples; 2], [Samples; 2], [Samples; 2])>::default();
     for turn in plan.turns(2) {
         let replica = &replicas[turn];
@@ -90,7 +90,7 @@ pub async fn tables(plan: &Plan) -> Vec<Row> {
     ]
 }
 
-async fn with_tables(tables: u64) -> Replica {
+async fn with_tables(plan: &Plan, tables: u64) -> Replica {
     // The marker is one of them.
     let create = |first: u64| {
         format!(
@@ -102,7 +102,7 @@ async fn with_tables(tables: u64) -> Replica {
     };
     let schema = (1..tables).step_by(TABLES_PER_TRANSACTION as usize).map(create).collect();
     let rows = "INSERT INTO t1 VALUES (1)".into();
-    let replica = Replica::ours(&Dataset { schema, rows, compared: &["t1"] }).await;
+    let replica = Replica::ours(plan, &Dataset { schema, rows, compared: &["t1"] }).await;
     let on_target = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'";
     assert_eq!(replica.target.value(on_target).await, tables.to_string());
     replica.assert_agrees().await;

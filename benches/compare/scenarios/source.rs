@@ -11,7 +11,7 @@ const SECONDS: u64 = 4;
 const CLIENTS: u64 = 8;
 
 pub async fn throughput(plan: &Plan) -> Vec<Row> {
-    let replicas = Replica::both(&datasets::tpcb(plan), NEAR).await;
+    let replicas = Replica::both(plan, &datasets::tpcb(plan), NEAR).await;
     let mut rates: [Samples; 2] = Default::default();
     for turn in plan.turns(2) {
         let replica = &replicas[turn];
