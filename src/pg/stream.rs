@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
@@ -24,6 +25,25 @@ impl Stream {
     pub fn peer_channel_binding(&self) -> Option<Vec<u8>> {
         let Self::Tls(tls) = self else { return None };
         super::tls::channel_binding(tls.get_ref().1.peer_certificates()?.first()?)
+    }
+
+    /// Waits with the socket out of the runtime's sight, since each packet would otherwise wake a
+    /// thread even though nobody reads. If this is cancelled or fails, the connection is closed.
+    ///
+    /// A Unix socket holds too few messages to be left alone, so for one this returns at once.
+    pub async fn ignore_during(&mut self, pause: impl Future) -> io::Result<()> {
+        let socket = match self {
+            Self::Tcp(socket) => socket,
+            Self::Tls(tls) => tls.get_mut().0,
+            Self::Unix(_) => return Ok(()),
+        };
+        let stand_in = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        stand_in.set_nonblocking(true)?;
+        let unwatched =
+            std::mem::replace(socket, TcpStream::from_std(stand_in.into())?).into_std()?;
+        pause.await;
+        *socket = TcpStream::from_std(unwatched)?;
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -17,6 +18,8 @@ const READ_BYTES: usize = 128 * 1024;
 pub struct ReplicationConnection {
     stream: Stream,
     buffer: BytesMut,
+    /// Whether the last read left nothing in the socket.
+    is_drained: bool,
 }
 
 pub enum Event {
@@ -42,7 +45,7 @@ impl ReplicationConnection {
             ("options", &options),
         ];
         let (stream, buffer) = source.open_logged_in(&parameters).await?;
-        let mut connection = Self { stream, buffer };
+        let mut connection = Self { stream, buffer, is_drained: false };
         connection.reply().await?;
         let setup =
             "SELECT set_config('client_encoding', current_setting('server_encoding'), false);
@@ -61,15 +64,33 @@ impl ReplicationConnection {
         self.reply().await
     }
 
-    /// Reads more of the stream. Safe to cancel.
+    /// Waits for more of the stream, and reads what has come, up to a limit. Safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
         if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 4 {
             self.buffer.reserve(READ_BYTES);
         }
-        match self.stream.read_buf(&mut self.buffer).await? {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the source closed the stream")),
-            _ => Ok(()),
+        if self.stream.read_buf(&mut self.buffer).await? == 0 {
+            return Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the source closed the stream",
+            ));
         }
+        // TLS hands over a little at a time. An end or a failure shows again at the next call, after
+        // the source's last words have been read.
+        self.is_drained = false;
+        while self.buffer.len() < self.buffer.capacity() {
+            let more = self.stream.read_buf(&mut self.buffer).now_or_never();
+            self.is_drained = more.is_none();
+            if !matches!(more, Some(Ok(1..))) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the stream pile up, unless it has already. If this is cancelled, drop the connection.
+    pub async fn pause_if_drained(&mut self, pause: impl Future) -> io::Result<()> {
+        if self.is_drained { self.stream.ignore_during(pause).await } else { Ok(()) }
     }
 
     /// The next event that has been read whole.

@@ -6,6 +6,7 @@
 
 mod assembler;
 mod connection;
+mod density;
 mod limits;
 pub mod pgoutput;
 mod provenance;
@@ -16,12 +17,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, sleep};
+use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use assembler::Assembler;
 pub use assembler::Transaction;
 use connection::Event;
 pub use connection::ReplicationConnection;
+use density::{Density, Pause};
 use provenance::Marks;
 pub use provenance::Provenance;
 
@@ -42,6 +44,7 @@ pub struct Capture {
     connection: ReplicationConnection,
     assembler: Assembler,
     marks: Marks,
+    density: Density,
     position: Lsn,
     /// How far the stream runs behind the source, as of the last commit.
     lag: Duration,
@@ -67,6 +70,7 @@ impl Capture {
             connection,
             assembler,
             marks: Marks::default(),
+            density: Density::new(heard),
             position: start,
             lag,
             heard,
@@ -87,6 +91,15 @@ impl Capture {
         loop {
             self.digest().await?;
             let paused = limits::enforce(&self.shared, &mut self.assembler).await?;
+            match self.density.judge(Instant::now(), self.flowing) {
+                Some(Pause::For(period)) => self.connection.pause_if_drained(sleep(period)).await?,
+                Some(Pause::AtMost(period)) if gate.wanted_capture().is_none() => {
+                    // The gate wakes only one of those who wait for this.
+                    ask.set(time_to_ask(&gate));
+                    self.connection.pause_if_drained(timeout(period, gate.capture_wanted())).await?
+                }
+                _ => {}
+            }
             tokio::select! {
                 read = self.connection.fill(), if !paused => {
                     read?;
@@ -120,6 +133,7 @@ impl Capture {
             match event {
                 Event::Data { sent, message } => {
                     self.flowing = true;
+                    self.density.count_message();
                     if let Some(mut transaction) = self.assembler.take(&message)? {
                         if let Some(mark) =
                             transaction.mark.take().filter(|_| !transaction.shares.is_empty())
@@ -138,12 +152,18 @@ impl Capture {
                     if !std::mem::take(&mut self.flowing) {
                         self.lag = Duration::ZERO;
                     }
+                    if !self.asked {
+                        self.density.caught_up();
+                    }
                     self.position = self.position.max(position);
                     (self.asked, must_reply) = (false, must_reply || wants_reply);
                 }
             }
         }
         if !committed.is_empty() || before != (self.position, self.lag) {
+            if self.shared.gate.wanted_capture().is_some() {
+                self.density.wanted(self.heard);
+            }
             fail::fail_point!("capture-before-queue");
             self.shared.state().queue(committed, self.position, self.lag)?;
         }
