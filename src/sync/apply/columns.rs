@@ -68,8 +68,9 @@ impl<'a> TargetTable<'a> {
         let element = if self.encoding.is_some() { "bytea" } else { "text" };
         let columns = (0..count).map(|at| (format!("${}::{element}[]", at + 1), format!("c{at}")));
         let extra = with_extra.then(|| (format!("${}::text[]", count + 1), "extra".to_owned()));
-        let (arrays, names): (Vec<_>, Vec<_>) = columns.chain(extra).unzip();
-        format!("unnest({}) u ({})", arrays.join(", "), names.join(", "))
+        // In FROM, `unnest` would first copy each array into a table.
+        let list = columns.chain(extra).map(|(array, name)| format!("unnest({array}) AS {name}"));
+        format!("(SELECT {}) u", list.collect::<Vec<_>>().join(", "))
     }
 
     /// The values of `columns` in the arrays from `first` on.

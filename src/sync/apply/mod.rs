@@ -6,6 +6,7 @@
 
 mod arrays;
 pub mod backlog;
+mod bulk;
 mod columns;
 mod follow;
 mod history_statements;

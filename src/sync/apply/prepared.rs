@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use futures_util::TryFutureExt;
 
+use super::bulk::{self, Bulk};
 use super::history_statements::HistoryStatements;
 use super::pipeline::Pipeline;
 use super::request::Request;
@@ -70,14 +72,24 @@ impl Prepared {
                 // The driver cannot prepare while replies that nobody reads are in the way.
                 pipeline.settle().await?;
             }
-            let requests = known.requests(session, &piece, self.encoding.as_deref(), method).await;
-            for request in requests.map_err(Failure::of(table))? {
+            // Only an INSERT tells which row is in conflict.
+            let in_bulk = piece.net.inserts.len() >= bulk::MIN_ROWS && !names_conflicts;
+            let encoding = self.encoding.as_deref();
+            let requests = known.requests(session, &piece, encoding, method, in_bulk).await;
+            let (requests, bulk) = requests.map_err(Failure::of(table))?;
+            for request in requests {
                 let bytes = request.bytes();
                 pipeline
                     .send(bytes, async move {
                         request.run(session, names_conflicts).await.map_err(Failure::of(table))
                     })
                     .await?;
+            }
+            if let Some(bulk) = bulk {
+                pipeline.settle().await?;
+                let bytes = bulk.bytes();
+                let copying = bulk.start(session).await.map_err(Failure::of(table))?;
+                pipeline.send(bytes, copying.finish().map_err(Failure::of(table))).await?;
             }
             match piece.then {
                 Then::More => {}
@@ -89,14 +101,16 @@ impl Prepared {
 }
 
 impl ForTable {
+    /// The statements that write a piece, and the COPY that comes after them if there is one.
     async fn requests(
         &mut self,
         session: &Session,
         piece: &Piece,
         encoding: Option<&str>,
         method: Method,
-    ) -> Result<Vec<Request>, SyncError> {
-        let mut requests = Vec::new();
+        in_bulk: bool,
+    ) -> Result<(Vec<Request>, Option<Bulk>), SyncError> {
+        let (mut requests, mut bulk) = (Vec::new(), None);
         // The history goes first, since it may take values from the rows that the mirror still has.
         if let Some(history) =
             self.definition.history.as_ref().filter(|_| !piece.journal.rows.is_empty())
@@ -117,8 +131,12 @@ impl ForTable {
                     Statements::prepare(session, &self.definition, encoding, method).await?,
                 ),
             };
-            requests.extend(Request::for_mirror(piece, statements)?);
+            let mut inserts = &piece.net.inserts[..];
+            if let Some(copy) = statements.copy.as_ref().filter(|_| in_bulk) {
+                bulk = Some(Bulk::new(copy, std::mem::take(&mut inserts))?);
+            }
+            requests.extend(Request::for_mirror(piece, inserts, statements)?);
         }
-        Ok(requests)
+        Ok((requests, bulk))
     }
 }

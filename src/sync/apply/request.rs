@@ -6,6 +6,7 @@ use tokio_postgres::error::SqlState;
 use super::arrays::Arrays;
 use super::history_statements::HistoryStatements;
 use super::journal::Journal;
+use super::merge::Cells;
 use super::statements::Statements;
 use super::writer::Piece;
 use crate::pg::Session;
@@ -20,7 +21,12 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn for_mirror(piece: &Piece, statements: &Statements) -> Result<Vec<Self>, SyncError> {
+    /// With `inserts`, which are those of the piece that are not copied.
+    pub fn for_mirror(
+        piece: &Piece,
+        inserts: &[Cells],
+        statements: &Statements,
+    ) -> Result<Vec<Self>, SyncError> {
         let (net, mut requests) = (&piece.net, Vec::new());
         // TRUNCATE would lock readers out, and show older snapshots an empty table.
         requests.extend(piece.truncated.then(|| Self::new(&statements.delete_all, None)));
@@ -45,10 +51,10 @@ impl Request {
             }
             requests.push(update);
         }
-        if !net.inserts.is_empty() {
+        if !inserts.is_empty() {
             let mut insert =
-                Self::new(&statements.insert, Some((net.inserts.len() as u64, "inserted")));
-            net.inserts.iter().try_for_each(|cells| insert.push_whole(cells))?;
+                Self::new(&statements.insert, Some((inserts.len() as u64, "inserted")));
+            inserts.iter().try_for_each(|cells| insert.push_whole(cells))?;
             requests.push(insert);
         }
         Ok(requests)

@@ -15,6 +15,8 @@ pub struct Statements {
     pub method: Method,
     /// Takes the carried columns.
     pub insert: Statement,
+    /// Takes the same as COPY data, unless they have to be converted.
+    pub copy: Option<Statement>,
     /// Takes the key's columns. By whole rows, it takes the carried columns and a count, and returns
     /// how many rows went and the key of one that was not found.
     pub delete: Statement,
@@ -68,14 +70,17 @@ impl Statements {
             Method::ByWholeRows => (builder.delete_whole_rows(), String::new()),
         };
         let (insert, delete_all) = (builder.insert(), format!("DELETE FROM ONLY {}", table.name));
-        let (insert, delete, update, delete_all) = tokio::try_join!(
+        let copy = builder.copy();
+        let (insert, copy, delete, update, delete_all) = tokio::try_join!(
             biased;
             session.prepare(&insert),
+            session.prepare(&copy),
             session.prepare(&delete),
             session.prepare(&update),
             session.prepare(&delete_all),
         )?;
-        Ok(Self { method, insert, delete, update, delete_all })
+        let copy = encoding.is_none().then_some(copy);
+        Ok(Self { method, insert, copy, delete, update, delete_all })
     }
 }
 
@@ -84,6 +89,11 @@ impl Builder<'_> {
         let (into, values) =
             (self.insert_into(&[]), self.table.values(&self.carried, 0).join(", "));
         format!("{into} SELECT {values} FROM {}", self.table.unnest(self.carried.len(), false))
+    }
+
+    fn copy(&self) -> String {
+        let names = list(self.carried.iter().map(|column| quote_ident(&column.name)));
+        format!("COPY {} ({names}) FROM STDIN", self.table.name)
     }
 
     fn delete(&self) -> String {

@@ -1,5 +1,6 @@
 //! The sync engine and the fence.
 
+mod bulk;
 mod encodings;
 mod fence;
 mod history;
