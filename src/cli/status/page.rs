@@ -12,26 +12,28 @@ const FRAME_LINES: usize = 3;
 
 /// At most `height` lines, if that is a dozen or more. What is left out is counted.
 pub fn lines(snapshot: &Snapshot, height: usize) -> Vec<String> {
-    let mut lines = instance(&snapshot.status);
-    if !snapshot.sets.is_empty() {
+    // An engine always has the set default. With --follow there is none.
+    let has_engine = !snapshot.sets.is_empty();
+    let mut lines = instance(&snapshot.status, has_engine);
+    if has_engine {
         lines.push(String::new());
         lines.extend(sets(&snapshot.sets, height / 3));
     }
     let room = height.saturating_sub(lines.len() + FRAME_LINES);
-    lines.extend([String::new(), census(&snapshot.tables)]);
+    lines.extend([String::new(), census(&snapshot.tables, has_engine)]);
     if !snapshot.tables.is_empty() {
         lines.extend(tables(&snapshot.tables_by_urgency(), room));
     }
     lines
 }
 
-fn instance(status: &Instance) -> Vec<String> {
+fn instance(status: &Instance, has_engine: bool) -> Vec<String> {
+    let [wal, spool] = [status.retained_wal_bytes, status.spool_bytes].map(BinaryBytes);
     let summary = format!(
-        "Synchronization is {}. Lag {}, retained WAL {}, spool {}.",
+        "Synchronization is {}. Lag {}{}.",
         state(&status.state),
         seconds(status.lag_seconds),
-        BinaryBytes(status.retained_wal_bytes),
-        BinaryBytes(status.spool_bytes),
+        if has_engine { format!(", retained WAL {wal}, spool {spool}") } else { String::new() },
     );
     let interruption = (status.error.as_deref())
         .map(|cause| format!("{} {}", style("No changes flow:").red(), printable(cause)));
@@ -49,15 +51,17 @@ fn sets(sets: &[Set], height: usize) -> Vec<String> {
     columns([Left, Left, Left, Right, Right], &rows).into_iter().chain(rest).collect()
 }
 
-fn census(tables: &[Table]) -> String {
+fn census(tables: &[Table], has_engine: bool) -> String {
     let count = |name| {
         let count = tables.iter().filter(|table| table.state == name).count();
         (count > 0).then(|| format!("{} {}", HumanCount(count as u64), state(name)))
     };
     let counts = TABLE_STATES.into_iter().filter_map(count).collect::<Vec<_>>().join(", ");
-    if tables.is_empty() {
+    if tables.is_empty() && !has_engine {
+        "No tables.".into()
+    } else if tables.is_empty() {
         "No tables. Add some with --tables, or with ADD TABLE on the console.".into()
-    } else if tables.iter().any(|table| table.state == "Error") {
+    } else if has_engine && tables.iter().any(|table| table.state == "Error") {
         format!("Tables: {counts}. SHOW PROBLEMS on the console gives the remedy.")
     } else {
         format!("Tables: {counts}.")

@@ -182,5 +182,7 @@ async fn it_works_in_front_of_a_standby_where_there_are_no_sets() {
     let builder = Freshgate::builder(&source.url(), &standby.url());
     let freshgate = builder.flag("--follow", "standby").start().await;
     assert_eq!(as_json(&freshgate).await["sets"], json!([]));
-    assert_says(&status(&freshgate, &[]).await.success(), &["is Started"]);
+    let text = status(&freshgate, &[]).await.success();
+    assert_says(&text, &["is Started"]);
+    assert!(!text.contains("retained WAL") && !text.contains("ADD TABLE"), "{text}");
 }
