@@ -27,7 +27,7 @@ const ADMIN_ROLE: &str = "freshgate_admin";
 
 const IS_ADMIN: &str = "
     SELECT FROM pg_roles AS login
-    WHERE rolname = $1 AND (rolsuper OR EXISTS (
+    WHERE rolname = $1 AND rolcanlogin AND (rolsuper OR EXISTS (
         SELECT FROM pg_roles AS admin
         WHERE admin.rolname = $2 AND pg_has_role(login.oid, admin.oid, 'MEMBER')))";
 

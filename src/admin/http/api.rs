@@ -69,10 +69,14 @@ impl Operator {
     }
 
     async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
-        if !command.columns().is_empty() {
+        let changes = command.columns().is_empty();
+        // VERIFY scans the source and shows keys.
+        if changes || matches!(command, Command::Verify(_)) {
+            self.admin.authorize(&self.role).await?;
+        }
+        if !changes {
             return self.admin.execute(command, &self.role).await;
         }
-        self.admin.authorize(&self.role).await?;
         // A client that hangs up drops this future, and must not cut a change short.
         let change = tokio::spawn(async move { self.admin.execute(command, &self.role).await });
         change.await.unwrap_or_else(|error| {

@@ -68,9 +68,9 @@ impl Dashboard {
         pair: &Pair,
         address: SocketAddr,
     ) -> Self {
-        // A name for a loopback address means that something in front passes on others' requests.
-        let is_local =
-            address.ip().to_canonical().is_loopback() && settings.allowed_hosts.is_empty();
+        // On a loopback address, either setting means that something passes on others' requests.
+        let is_fronted = settings.allow_plain_http || !settings.allowed_hosts.is_empty();
+        let is_local = address.ip().to_canonical().is_loopback() && !is_fronted;
         Self {
             tls: tls.map(Tls::for_https),
             passwords: Passwords::new(pair.target.clone(), !is_local && !proxy.allow_passwordless),

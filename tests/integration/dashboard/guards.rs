@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::pair_with_roles;
-use crate::support::{Api, Freshgate, Pair};
+use crate::support::{Api, Freshgate, Pair, Sql};
 
 fn stranger(freshgate: &Freshgate) -> Api {
     Api::at(&format!("http://{}/", freshgate.http_address()))
@@ -36,8 +36,16 @@ async fn a_session_ends_at_logout_and_changes_nothing_once_its_role_has_lost_the
     api.post("sync/stop", "").await.json();
     freshgate.wait_for_log(r#"ran STOP SYNC role="operator""#).await;
 
-    pair.target.psql("REVOKE freshgate_admin FROM operator").await.success();
-    api.post("sync/start", "").await.assert_refused(403, "no administrator");
+    for loss in [
+        "ALTER ROLE operator NOLOGIN",
+        "ALTER ROLE operator LOGIN; REVOKE freshgate_admin FROM operator",
+    ] {
+        pair.target.psql(loss).await.success();
+        api.post("sync/start", "").await.assert_refused(403, "no administrator");
+        api.post("tables/verify", json!({ "tables": "*.*" }))
+            .await
+            .assert_refused(403, "no administrator");
+    }
     assert_eq!(api.with("--request", "DELETE").get("session").await.status, 204);
     api.get("status").await.assert_refused(401, "the session has ended");
 }
@@ -80,6 +88,19 @@ async fn under_a_public_name_a_role_that_the_target_trusts_still_needs_its_passw
     api.login("boss", "wrong").get("status").await.assert_refused(401, "28P01");
     api.login("postgres", "").get("status").await.assert_refused(401, "28P01");
     api.login("boss", "BOSS").get("status").await.json();
+}
+
+#[tokio::test]
+async fn behind_a_proxy_that_hides_the_name_a_trusted_role_needs_its_password_however_odd() {
+    const PASSWORD: &str = " p:ä\u{a0}ß\"\\%41&+ ";
+    let pair = Pair::start().await;
+    let role = format!("CREATE ROLE \"Zoë B\" LOGIN SUPERUSER PASSWORD '{PASSWORD}'");
+    pair.target.connect().await.run(&role).await;
+    let freshgate = pair.freshgate().config("[dashboard]\nallow_plain_http = true").start().await;
+    let api = stranger(&freshgate);
+    api.login("Zoë B", PASSWORD.trim()).get("status").await.assert_refused(401, "28P01");
+    api.login("Zoë B", PASSWORD).get("status").await.json();
+    api.post("session", json!({ "role": "Zoë B", "password": PASSWORD })).await.json();
 }
 
 #[tokio::test]
