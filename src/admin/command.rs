@@ -48,6 +48,8 @@ pub enum Command {
     ShowSourceTables {
         like: Option<String>,
     },
+    /// Only the API has this one, for the dashboard's summary.
+    ShowSourceParts,
     ShowWaiters,
     ShowProblems,
     ShowSchemaHistory(TablePattern),
@@ -75,6 +77,7 @@ impl Command {
             | Self::ShowSets
             | Self::ShowTables
             | Self::ShowSourceTables { .. }
+            | Self::ShowSourceParts
             | Self::ShowWaiters
             | Self::ShowProblems
             | Self::ShowSchemaHistory(_)
@@ -90,6 +93,7 @@ impl Command {
             Self::ShowSets => listings::SETS.columns(),
             Self::ShowTables => listings::TABLES.columns(),
             Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(),
+            Self::ShowSourceParts => listings::SOURCE_PARTS.columns(),
             Self::ShowWaiters => listings::WAITERS.columns(),
             Self::ShowProblems => listings::PROBLEMS.columns(),
             Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),

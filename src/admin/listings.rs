@@ -3,7 +3,7 @@
 use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
-use crate::pg::as_typed;
+use crate::pg::{TableName, as_typed};
 use crate::sync::{
     ColumnHistory, Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification,
 };
@@ -60,6 +60,9 @@ pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[
     ("schema", Text(|t| as_typed(&t.name.schema))),
     ("estimated_bytes", Count(|t| t.estimated_bytes)),
 ]);
+
+pub const SOURCE_PARTS: Layout<(TableName, TableName)> =
+    Layout(&[("table", Text(|p| p.0.to_string())), ("parent", Text(|p| p.1.to_string()))]);
 
 pub const WAITERS: Layout<WaiterStatus> = Layout(&[
     ("pid", Count(|w| w.reader.backend_pid.try_into().ok())),

@@ -170,6 +170,9 @@ impl Admin {
             Command::ShowSourceTables { like } => {
                 Ok(listings::SOURCE_TABLES.reply(engine.source_tables(like.as_deref()).await?))
             }
+            Command::ShowSourceParts => {
+                Ok(listings::SOURCE_PARTS.reply(engine.source_parts().await?))
+            }
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
             Command::ShowSchemaHistory(pattern) => {
                 Ok(listings::SCHEMA_HISTORY.reply(engine.schema_history(&pattern).await?))

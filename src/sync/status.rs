@@ -1,9 +1,11 @@
 //! The engine's answers to SHOW.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Engine;
+use super::admission::read_with_descendants;
 use super::error::SyncError;
 use super::registry::Table;
 use super::report::{LoadProgress, Problem, SetState, SetStatus, SourceTable, Status, TableStatus};
@@ -132,6 +134,18 @@ impl Engine {
         Ok(self.search_source(like).await?)
     }
 
+    /// Each partition or heir among the source's tables, with its parent.
+    pub async fn source_parts(&self) -> Result<Vec<(TableName, TableName)>, Diagnostic> {
+        let session = self.shared.connect_source("command").await?;
+        let names = candidates::list(&session).await.map_err(SyncError::from)?;
+        let names = BTreeMap::from_iter(names);
+        let ties =
+            "SELECT inhrelid, inhparent FROM pg_inherits WHERE NOT inhdetachpending ORDER BY 1, 2";
+        let ties = session.query(ties, &[]).await.map_err(SyncError::from)?;
+        let name = |oid: u32| names.get(&oid).cloned();
+        Ok(ties.iter().filter_map(|tie| name(tie.get(0)).zip(name(tie.get(1)))).collect())
+    }
+
     async fn search_source(&self, like: Option<&str>) -> Result<Vec<SourceTable>, SyncError> {
         let (session, publication) =
             (self.shared.connect_source("command").await?, self.shared.source_name());
@@ -144,7 +158,7 @@ impl Engine {
                 WHERE name ILIKE '%' || $3 || '%' ORDER BY place)";
             oids = session.query_one(search, &[&oids, &names, &like]).await?.get(0);
         }
-        let found = candidates::read(&session, &publication, &oids, false).await?;
+        let found = read_with_descendants(&session, &publication, oids.clone(), false).await?;
         let registry = &self.shared.state().registry;
         let describe = |candidate: &Candidate| {
             let set = registry

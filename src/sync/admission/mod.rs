@@ -9,6 +9,7 @@ mod record;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::plan::read_with_descendants;
 use super::ccd::History;
 use super::error::{Remedy, SyncError};
 use super::report::Outcome;
@@ -64,6 +65,9 @@ pub struct Admission<'a> {
     options: &'a TableOptions,
     /// Whether no operator asked, so that a name which may soon be free is worth waiting for.
     is_unattended: bool,
+    /// Whether indexes are left to the loads. They are most of the time that adding a table takes,
+    /// and other commands wait meanwhile.
+    is_hurried: bool,
     pub outcome: Outcome,
     /// Those that were passed over for a reason that may soon be gone.
     pub postponed: Vec<u32>,
@@ -82,6 +86,7 @@ impl<'a> Admission<'a> {
             set,
             options,
             is_unattended: false,
+            is_hurried: false,
             outcome: Outcome::default(),
             postponed: Vec::new(),
         }
@@ -93,6 +98,7 @@ impl<'a> Admission<'a> {
 
     pub async fn add(&mut self, roots: Roots) -> Result<Vec<TableId>, SyncError> {
         let trees = self.plan(roots).await?;
+        self.is_hurried = trees.len() > MAX_TREES_AT_ONCE && self.options.copy_data;
         let (named, others): (Vec<_>, Vec<_>) =
             trees.into_iter().partition(|tree| tree.named_outright);
         let mut ids = Vec::new();

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use super::{Admission, Roots, TableOptions, Tree};
-use crate::pg::{Diagnostic, as_typed};
+use crate::pg::{Diagnostic, Session, as_typed};
 use crate::sync::error::SyncError;
 use crate::sync::schema::{Definition, Kind, target_name};
 use crate::sync::source::DATABASE;
@@ -27,7 +27,9 @@ impl Admission<'_> {
         if roots.is_empty() {
             return Ok(Vec::new());
         }
-        let found = self.read_with_descendants(&roots).await?;
+        self.source.batch_execute(LOCK_TIMEOUT).await?;
+        let (publication, oids) = (self.shared.source_name(), roots.keys().copied().collect());
+        let found = read_with_descendants(self.source, &publication, oids, true).await?;
         let facts = format!("SELECT {DATABASE}, current_setting('server_encoding')");
         let facts = self.source.query_one(&facts, &[]).await?;
         let database = Database {
@@ -65,23 +67,6 @@ impl Admission<'_> {
             }
         }
         Ok(planned)
-    }
-
-    async fn read_with_descendants(
-        &self,
-        roots: &Roots,
-    ) -> Result<HashMap<u32, Candidate>, SyncError> {
-        self.source.batch_execute(LOCK_TIMEOUT).await?;
-        let (mut found, mut next) = (HashMap::default(), Vec::from_iter(roots.keys().copied()));
-        while !next.is_empty() {
-            let more =
-                candidates::read(self.source, &self.shared.source_name(), &next, true).await?;
-            let children = more.values().flat_map(|parent| &parent.shape.children);
-            next = children.map(|child| child.oid).collect();
-            found.extend(more);
-            next.retain(|oid| !found.contains_key(oid));
-        }
-        Ok(found)
     }
 
     async fn define_all(
@@ -157,4 +142,22 @@ impl Admission<'_> {
             membership: None,
         }))
     }
+}
+
+/// As [`candidates::read`], with the tables' partitions and heirs.
+pub async fn read_with_descendants(
+    source: &Session,
+    publication: &str,
+    mut oids: Vec<u32>,
+    whole: bool,
+) -> Result<HashMap<u32, Candidate>, SyncError> {
+    let mut found = HashMap::default();
+    while !oids.is_empty() {
+        let more = candidates::read(source, publication, &oids, whole).await?;
+        let children = more.values().flat_map(|parent| &parent.shape.children);
+        oids = children.map(|child| child.oid).collect();
+        found.extend(more);
+        oids.retain(|oid| !found.contains_key(oid));
+    }
+    Ok(found)
 }

@@ -80,7 +80,9 @@ impl Admission<'_> {
             let (target_oid, is_new) =
                 target::claim(ddl, definition, options.overwrite || !copy_data).await?;
             // A deferrable key cannot be built quietly during the load.
-            if is_new && (!definition.key.strict || self.is_small(definition).await) {
+            if is_new
+                && (!definition.key.strict || !self.is_hurried && self.is_small(definition).await)
+            {
                 target::provide_indexes(ddl, target_oid, definition, false).await?;
             }
             let record = TableRecord {

@@ -1,16 +1,27 @@
 //! ENABLE, DISABLE, RELOAD and REMOVE TABLE. A table's partitions and heirs go with it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use crate::freshness::{TableId, TableState};
-use crate::pg::{NameIndex, TablePattern};
+use crate::pg::{Diagnostic, NameIndex, TablePattern};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::report::Outcome;
 use crate::sync::schema::{COMMAND_ATTEMPTS, target};
 use crate::sync::shared::{Claim, Reset, Shared};
 use crate::sync::source::publication;
+
+/// Thousands of drops in one transaction would fill the target's lock table.
+const MAX_DROPS_AT_ONCE: usize = 100;
+
+/// The pairs of target tables of which one cannot be dropped before the other, both ways round.
+const TIES: &str = "WITH tie (a, b) AS (
+        SELECT inhrelid, inhparent FROM pg_inherits
+        UNION SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f')
+    TABLE tie UNION SELECT b, a FROM tie";
 
 /// Loads Disabled tables, since the changes that they missed are gone.
 pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
@@ -18,7 +29,10 @@ pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcom
         let _one_at_a_time = shared.commands.lock().await;
         let ids = select(shared, patterns, |state| state == TableState::Disabled)?;
         shared.reset(&ids, Reset::Load { must_copy: false }).await?;
-        (ids.clone(), outcome(shared, &ids))
+        let broken = shared.names(select(shared, patterns, |state| state == TableState::Error)?);
+        let warning = |name| format!("table {name} stays in Error until it is reloaded");
+        let warnings = broken.iter().map(warning).collect();
+        (ids.clone(), Outcome { warnings, ..outcome(shared, &ids) })
     };
     until_following(shared, &ids).await;
     Ok(outcome)
@@ -51,7 +65,7 @@ pub async fn remove(
     let _one_at_a_time = shared.commands.lock().await;
     let ids = select(shared, patterns, |_| true)?;
     {
-        let registry = &shared.state().registry;
+        let (registry, ids) = (&shared.state().registry, BTreeSet::from_iter(ids.iter().copied()));
         // A read of the parent would take the partition's stale rows for fresh.
         if let Some(parent) =
             registry.with_ancestors(ids.iter().copied()).iter().find(|id| !ids.contains(id))
@@ -76,9 +90,57 @@ pub async fn forget(
     drop_target: bool,
 ) -> Result<Outcome, SyncError> {
     let outcome = outcome(shared, ids);
-    delete(shared, ids, drop_target).await??;
+    let is_too_many = drop_target && ids.len() > MAX_DROPS_AT_ONCE;
+    let lots = if is_too_many { lots(shared, ids).await? } else { vec![ids.to_vec()] };
+    let mut removed = 0;
+    for lot in lots {
+        if let Err(refusal) = delete(shared, &lot, drop_target).await? {
+            if removed == 0 {
+                return Err(refusal);
+            }
+            let why = Diagnostic::from(refusal);
+            let done = format!("{removed} tables were removed and dropped before it.");
+            let detail = why.detail.iter().chain([&done]).cloned().collect::<Vec<_>>();
+            return Err(why.with_detail(detail.join(" ")).into());
+        }
+        removed += lot.len();
+    }
     unpublish(shared).await;
     Ok(outcome)
+}
+
+/// Divides tables among transactions. Those that inheritance or a foreign key ties stay together.
+async fn lots(shared: &Shared, ids: &[TableId]) -> Result<Vec<Vec<TableId>>, SyncError> {
+    let on_target = shared.connect_target("command").await?.query(TIES, &[]).await?;
+    let registry = &shared.state().registry;
+    let records = || ids.iter().filter_map(|id| Some((*id, &registry.tables.get(id)?.record)));
+    let by_oid: HashMap<u32, TableId> = records().map(|(id, it)| (it.target_oid, id)).collect();
+    let mut ties = HashMap::<TableId, Vec<TableId>>::default();
+    for tie in on_target {
+        if let Some((a, b)) = by_oid.get(&tie.get(0)).zip(by_oid.get(&tie.get(1))) {
+            ties.entry(*a).or_default().push(*b);
+        }
+    }
+    // A partition is attached on the target only once it has been loaded.
+    for (id, record) in records() {
+        let parents = record.definition.shape.parents.iter();
+        for (parent, _) in parents.filter_map(|oid| registry.by_source(*oid)) {
+            ties.entry(id).or_default().push(parent);
+            ties.entry(parent).or_default().push(id);
+        }
+    }
+    let (mut left, mut lots) = (BTreeSet::from_iter(ids.iter().copied()), Vec::new());
+    while !left.is_empty() {
+        let (mut lot, mut tied) = (Vec::new(), Vec::new());
+        while let Some(id) =
+            tied.pop().or_else(|| left.first().copied().filter(|_| lot.len() < MAX_DROPS_AT_ONCE))
+        {
+            lot.extend(left.take(&id));
+            tied.extend(ties.remove(&id).unwrap_or_default());
+        }
+        lots.push(lot);
+    }
+    Ok(lots)
 }
 
 /// Drops partitions or heirs that the source has dropped. Returns how long to pause if that has to
@@ -154,9 +216,9 @@ pub async fn until_following(shared: &Shared, ids: &[TableId]) {
         let begins_empty = history.is_some_and(|history| !history.complete && !history.is_begun);
         table.record.state == TableState::Loading && (!table.record.copy_data || begins_empty)
     };
-    shared
-        .until(|state| !ids.iter().filter_map(|id| state.registry.tables.get(id)).any(is_starting))
-        .await;
+    for id in ids {
+        shared.until(|state| !state.registry.tables.get(id).is_some_and(is_starting)).await;
+    }
 }
 
 /// The tables that the patterns match, with their descendants, in the states that are `wanted`.

@@ -97,7 +97,7 @@ async fn a_mistake_is_named_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn more_tables_than_the_target_has_locks_are_added_by_name_searched_and_paged() {
+async fn more_tables_than_the_target_has_locks_are_added_by_name_searched_and_dropped() {
     let target = Cluster::builder().setting("max_locks_per_transaction", "10");
     let pair = Pair::start_with(Cluster::builder(), target).await;
     let names: Vec<_> = (0..2000).map(|n| format!("t{n:04}")).collect();
@@ -117,6 +117,55 @@ async fn more_tables_than_the_target_has_locks_are_added_by_name_searched_and_pa
     assert_eq!(api.get("tables?state=Active").await.json()["total"], 0);
     let page = api.column("tables?search=T012&offset=8&limit=5", "table").await;
     assert_eq!(page, ["public.t0128", "public.t0129"]);
+
+    // So many get their indexes from their loads.
+    let target = pair.target.connect().await;
+    let keys =
+        "SELECT count(*) FROM pg_constraint WHERE conrelid = 't0000'::regclass AND contype = 'p'";
+    assert_eq!(target.value(keys).await, "0");
+    api.post("tables/enable", json!({ "tables": "t0000" })).await.json();
+    eventually("the key is made", async || target.value(keys).await == "1").await;
+
+    let ties =
+        "CREATE VIEW v AS TABLE t1950; ALTER TABLE t1000 ADD FOREIGN KEY (id) REFERENCES t0000";
+    target.run(ties).await;
+    let request = json!({ "tables": "public.*", "drop_target": true });
+    let refusal = api.post("tables/remove", &request).await;
+    assert!(refusal.body.contains("1900 tables were removed and dropped"), "{refusal:?}");
+    let left = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'";
+    assert_eq!(target.value(left).await, "100");
+    assert_eq!(api.get("tables?limit=0").await.json()["total"], 100);
+    target.run("DROP VIEW v").await;
+    api.post("tables/remove", &request).await.json();
+    assert_eq!(target.value(left).await, "0");
+}
+
+#[tokio::test]
+async fn a_search_judges_a_parent_by_partitions_that_it_does_not_match() {
+    let pair = Pair::start().await;
+    let tables = "CREATE TABLE sales (id int) PARTITION BY RANGE (id);
+        CREATE TABLE rest PARTITION OF sales DEFAULT; INSERT INTO sales VALUES (1), (2); ANALYZE rest";
+    pair.source.psql(tables).await.success();
+    let freshgate = pair.freshgate().start().await;
+    let found = freshgate.api().get("source-tables?like=sales").await.json();
+    assert_eq!([&found["total"], &found["rows"][0]["estimated_rows"]], [1, 2]);
+    assert!(found["rows"][0]["unfit"].as_str().unwrap().contains("key"), "{found}");
+    let parts = freshgate.api().get("source-parts").await.json();
+    assert_eq!(parts["rows"], json!([{ "table": "public.rest", "parent": "public.sales" }]));
+}
+
+#[tokio::test]
+async fn enabling_a_table_in_error_says_that_it_repairs_nothing() {
+    let pair = Pair::start().await;
+    let source = pair.source.connect().await;
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = pair.freshgate().flag("--tables", "t").start().await;
+    freshgate.wait_until_active().await;
+    pair.target.psql("ALTER TABLE t ADD CHECK (id < 0)").await.success();
+    source.run("INSERT INTO t VALUES (1)").await;
+    freshgate.wait_for_state("public.t", "Error").await;
+    let answer = freshgate.api().post("tables/enable", json!({ "tables": "t" })).await.json();
+    assert_eq!(answer["warnings"], json!(["table public.t stays in Error until it is reloaded"]));
 }
 
 #[tokio::test]
