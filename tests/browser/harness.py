@@ -78,10 +78,10 @@ def log_in(page, role="operator", password="OPERATOR"):
 
 
 @contextmanager
-def dashboard(address=""):
+def dashboard(address="", role="operator"):
     with browser() as page:
         page.goto(f"{URL}#/{address}")
-        log_in(page)
+        log_in(page, role)
         expect(page.get_by_role("navigation")).to_be_visible()
         yield page
 

@@ -1,4 +1,16 @@
-from harness import audit, confirm, dashboard, expect, press, row, source, target, value, waiting
+from harness import (
+    audit,
+    confirm,
+    console,
+    dashboard,
+    expect,
+    press,
+    row,
+    source,
+    target,
+    value,
+    waiting,
+)
 
 TABLES = "CREATE TABLE copied (id int PRIMARY KEY); CREATE TABLE future (id int PRIMARY KEY);"
 source.execute(TABLES + "INSERT INTO copied VALUES (1); INSERT INTO future VALUES (1)")
@@ -22,6 +34,8 @@ with dashboard("sets") as page:
     press(page, "Finish")
     expect(page.get_by_role("alert")).to_contain_text("overwrite")
     audit(page, "create-set")
+    # As a long list leaves its first tables in the set when a later one is refused.
+    console.execute('ADD TABLE copied TO "Sales EU" WITH (overwrite = true)')
     page.get_by_label("Overwrite rows").check()
     press(page, "Finish")
     expect(row(page, "Sales EU")).to_contain_text("Active")
@@ -35,6 +49,10 @@ with dashboard("sets") as page:
     press(page, "Finish")
     expect(row(page, "later")).to_contain_text("Inactive")
     audit(page, "sets")
+    row(page, "later").get_by_role("link", name="1 table").click()
+    expect(row(page, "public.future")).to_contain_text("Its set is stopped")
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="1 set stopped").click()
     source.execute("INSERT INTO future VALUES (2)")
     page.get_by_role("switch", name="Replicate later").click()
     expect(page.get_by_role("switch", name="Replicate later")).to_be_checked()

@@ -65,6 +65,8 @@ with dashboard("tables") as page:
     expect(orders).to_contain_text("Disabled")
     page.get_by_label("Select public.orders").check()
     press(page, "Enable")
+    expect(dialog).to_contain_text("replaces its rows")
+    confirm(page, "Enable")
     expect(orders).to_contain_text("Active")
 
     # The filter hides orders, which must then be spared.

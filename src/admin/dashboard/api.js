@@ -5,11 +5,12 @@
 /** @typedef {{set: string, state: string, started: string, tables: number, lag_seconds: number, apply_order: string, timing: string, interval: string | null, event: string | null}} ReplicationSet */
 /** @typedef {{table: string, target: string, set: string, state: string, applied_lsn: string | null, lag_seconds: number | null, error: string | null, key: string, loaded_rows: number | null, estimated_rows: number | null, waiting_for: string | null, refresh: string, history: string | null}} Table */
 /** @typedef {{table: string, schema: string, estimated_rows: number | null, estimated_bytes: number | null, set: string | null, unfit: string | null}} SourceTable */
+/** @typedef {{table: string, parent: string}} SourcePart */
 /** @typedef {{pid: number | null, role: string, client: string, waited_seconds: number, waitfordata: number, tables: string}} Waiter */
 /** @typedef {{table: string | null, cause: string, remedy: string}} Problem */
 /** @typedef {{version: number, changed_at: string, column: string, type: string, nullable: string, key: string, change: string | null}} ColumnVersion */
 /** @typedef {{table: string, result: string, rows: number | null, differences: number | null, keys: string}} Verification */
-/** @typedef {{status: Status, sets: ReplicationSet, tables: Table, "source-tables": SourceTable, waiters: Waiter, problems: Problem, "schema-history": ColumnVersion}} Listings */
+/** @typedef {{status: Status, sets: ReplicationSet, tables: Table, "source-tables": SourceTable, "source-parts": SourcePart, waiters: Waiter, problems: Problem, "schema-history": ColumnVersion}} Listings */
 /** @typedef {{message: string, detail?: string | null, hint?: string | null}} Diagnostic */
 /**
  * @template Row
@@ -40,7 +41,7 @@ export function diagnose(error) {
   return {
     message: "Freshgate does not answer",
     detail: String(error),
-    hint: "Check that it runs. A command that has reached it goes on by itself.",
+    hint: "Check that it runs. A command may have taken effect, wholly or in part.",
   };
 }
 
@@ -71,7 +72,7 @@ async function request(path, options = {}) {
 export function list(name, options = {}) {
   const given = Object.entries(options).filter(([, value]) => value !== "");
   const query = new URLSearchParams(given.map(([key, value]) => [key, String(value)]));
-  const signal = name === "source-tables" ? null : AbortSignal.timeout(POLL_PATIENCE_MS);
+  const signal = name.startsWith("source-") ? null : AbortSignal.timeout(POLL_PATIENCE_MS);
   return request(`${name}?${query}`, { signal });
 }
 

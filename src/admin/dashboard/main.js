@@ -87,11 +87,29 @@ function header() {
       { class: "row end" },
       button(isDark() ? "Light theme" : "Dark theme", () => chooseTheme(other), { kind: "quiet" }),
       live.session && [
-        h("span", { class: "muted" }, live.session.role),
+        h("span", { class: "muted role", title: live.session.role }, live.session.role),
         button("Log out", () => logOut().then(() => leave())),
       ],
     ),
   );
+}
+
+/** @type {Element | null} */
+let lastClicked = null;
+
+/**
+ * The second half of a double click must not press what the first half has put under the pointer,
+ * as Continue does with Finish.
+ * @param {MouseEvent} event
+ */
+function dropStrayClick(event) {
+  const clicked = /** @type {Element} */ (event.target).closest("button");
+  if (event.detail > 1 && clicked && clicked !== lastClicked) {
+    event.preventDefault();
+    event.stopPropagation();
+  } else {
+    lastClicked = clicked;
+  }
 }
 
 chooseTheme(localStorage.getItem(THEME));
@@ -110,6 +128,7 @@ addEventListener("hashchange", () => {
   route();
   refresh();
 });
+addEventListener("click", dropStrayClick, { capture: true });
 systemIsDark.addEventListener("change", draw);
 document.addEventListener("visibilitychange", keepCurrent);
 sessionEvents.addEventListener("ended", () => leave("Your session has ended. Log in again."));

@@ -50,6 +50,16 @@ async fn sets_are_created_started_and_dropped() {
 }
 
 #[tokio::test]
+async fn a_command_reaches_only_the_tables_shown_and_only_once() {
+    flow("selection").await;
+}
+
+#[tokio::test]
+async fn the_longest_names_fit_a_phone() {
+    flow("narrow").await;
+}
+
+#[tokio::test]
 async fn everything_works_by_keyboard() {
     flow("keyboard").await;
 }

@@ -1,6 +1,7 @@
-// Numbers as people read them.
+// Numbers and lists as people read them.
 
 const NONE = "–";
+const MAX_NAMES = 10;
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const brief = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
@@ -15,6 +16,12 @@ export function number(value) {
  */
 export function count(value, noun) {
   return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** @param {string[]} all */
+export function someNames(all) {
+  const more = all.length - MAX_NAMES;
+  return all.slice(0, MAX_NAMES).join(", ") + (more > 0 ? ` and ${number(more)} more` : "");
 }
 
 /** @param {number | null | undefined} seconds */

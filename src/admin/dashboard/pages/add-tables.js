@@ -22,7 +22,7 @@ export function addTablesPage() {
         "span",
         {},
         ENABLE,
-        h("small", {}, "With this off, the tables stay empty and Disabled until you enable them."),
+        h("small", {}, "With this off, they are Disabled: not loaded, and read without waiting."),
       ),
     ),
     overwriteOption(given),

@@ -65,12 +65,14 @@ export function createSetPage() {
   ];
 
   const finish = async (/** @type {string[]} */ tables) => {
-    const { start, timing, interval, event, copy } = given;
+    const { start, timing, interval, event, copy, overwrite } = given;
     const set = given.name.trim();
     const when = { interval: { interval }, event: { event } }[timing];
-    await run(created.has(set) ? "sets/alter" : "sets/create", { set, start, timing, ...when });
+    // A failed attempt may have added some of the tables.
+    const isRetry = created.has(set);
+    await run(isRetry ? "sets/alter" : "sets/create", { set, start, timing, ...when });
     created.add(set);
-    const rows = { copy_data: copy, overwrite: copy && given.overwrite };
+    const rows = { copy_data: copy, overwrite: copy && overwrite, if_not_exists: isRetry };
     const added = tables.length > 0 ? await run("tables/add", { set, tables, ...rows }) : null;
     announce(`Created the set ${set} with ${count(tables.length, "table")}`, added?.warnings ?? []);
   };

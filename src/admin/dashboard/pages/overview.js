@@ -1,6 +1,6 @@
 import { list } from "../api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, number, size } from "../lib/format.js";
+import { count, duration, number, size, someNames } from "../lib/format.js";
 import { isReadOnly, live } from "../live.js";
 import { chart } from "../parts/chart.js";
 import { card, empty, explain, grid } from "../parts/controls.js";
@@ -48,6 +48,7 @@ export function overviewPage() {
   };
   const view = () => [
     banner(live.status),
+    stoppedSets(),
     problems && problemList(problems),
     live.status && [
       figures(live.status, waiters?.total ?? 0),
@@ -77,6 +78,19 @@ function banner(status) {
         h("p", {}, status?.error ?? "PostgreSQL runs this replication; manage it there."),
     ),
     status && !isReadOnly() && syncSwitch(isOn),
+  );
+}
+
+function stoppedSets() {
+  const names = live.sets.filter((it) => it.started === "no" && it.tables > 0).map((it) => it.set);
+  return (
+    names.length > 0 &&
+    h(
+      "div",
+      { class: "callout warn", key: "stopped" },
+      h("p", {}, h("a", { href: "#/sets" }, `${count(names.length, "set")} stopped`)),
+      h("p", {}, `Reads that wait for a table of ${someNames(names)} fail.`),
+    )
   );
 }
 

@@ -12,6 +12,7 @@ import {
   pager,
   textField,
 } from "../parts/controls.js";
+import { complain } from "../parts/notices.js";
 import { tickBox } from "../parts/selection.js";
 import { ACTIONS, reload } from "../parts/table-actions.js";
 import { showDetails } from "../parts/table-details.js";
@@ -42,7 +43,10 @@ export function tablesPage(query) {
     const reply = await list("tables", { ...wanted(), offset, limit: PAGE_ROWS });
     if (asked !== JSON.stringify([filter, offset])) return;
     if (reply.rows.length > 0 || offset === 0) {
+      const hasChanged = reply.total !== listed?.total;
       listed = reply;
+      const shown = new Set(reply.rows.map((it) => it.table));
+      if (hasChanged && [...chosen].some((name) => !shown.has(name))) await untickGone();
       return;
     }
     offset = 0;
@@ -61,11 +65,32 @@ export function tablesPage(query) {
     typing = setTimeout(refreshAll, TYPING_PAUSE_MS);
   };
 
-  const chooseAll = async () => {
+  /** @returns {Promise<Set<string>>} The tables on all pages; none if the filter has changed since. */
+  const matching = async () => {
     const asked = JSON.stringify(filter);
     const { rows } = await list("tables", wanted());
-    if (asked === JSON.stringify(filter)) for (const { table } of rows) chosen.add(table);
+    return new Set(asked === JSON.stringify(filter) ? rows.map((it) => it.table) : []);
   };
+
+  const chooseAll = async () => {
+    for (const name of await matching()) chosen.add(name);
+  };
+
+  /** A ticked table may have been removed, or left the state that the filter asks for. */
+  const untickGone = async () => {
+    const [ticked, names] = [[...chosen], await matching()];
+    for (const name of ticked) if (!names.has(name)) chosen.delete(name);
+    return ticked.filter((name) => chosen.has(name));
+  };
+
+  /** @param {import("../parts/table-actions.js").Action} act */
+  const actOnChosen = async (act) => {
+    const tables = await untickGone();
+    if (tables.length > 0 && live.page === page) await act(tables, () => chosen.clear());
+  };
+
+  /** @param {unknown} error */
+  const notListed = (error) => complain("Listing the tables", error);
 
   const filters = () => {
     const sets = [["", "Any"], ...live.sets.map((it) => [it.set])];
@@ -83,7 +108,7 @@ export function tablesPage(query) {
     const isOff = chosen.size === 0;
     const tally = `${isOff ? "" : `${number(chosen.size)} selected of `}${count(total, "table")}`;
     const buttons = ACTIONS.map(([label, act]) =>
-      button(label, () => act([...chosen], () => chosen.clear()), { isOff }),
+      button(label, () => actOnChosen(act).catch(notListed), { isOff }),
     );
     return h(
       "div",
@@ -91,7 +116,7 @@ export function tablesPage(query) {
       h("span", { class: "muted", role: "status" }, tally),
       !isOff &&
         chosen.size < total &&
-        button(`Select all ${number(total)}`, chooseAll, { kind: "link" }),
+        button(`Select all ${number(total)}`, () => chooseAll().catch(notListed), { kind: "link" }),
       !isReadOnly() && h("div", { class: "row end" }, buttons),
     );
   };
@@ -111,7 +136,7 @@ export function tablesPage(query) {
     const cells = (/** @type {Table} */ it) => [
       tickBox(`Select ${it.table}`, chosen, [it.table]),
       button(it.table, () => showDetails(it), { kind: "link" }),
-      it.set,
+      h("span", { class: "name" }, it.set),
       badge(it.state),
       duration(it.lag_seconds),
       progress(it),
@@ -140,14 +165,27 @@ export function tablesPage(query) {
       ),
     ];
   };
-  return { title: "Tables", view, refresh };
+  const page = { title: "Tables", view, refresh };
+  return page;
+}
+
+/**
+ * An Active table does not advance while it is stopped, and may show no lag.
+ * @param {Table} table
+ */
+function stoppage({ set, state }) {
+  if (state !== "Active") return null;
+  if (live.status?.state === "Stopped") return "Synchronization is stopped, so waiting reads fail";
+  const isStopped = live.sets.some((it) => it.set === set && it.started === "no");
+  return isStopped ? "Its set is stopped, so waiting reads fail" : null;
 }
 
 /**
  * What the table is doing, or what keeps it from doing so.
- * @param {Table} table
+ * @param {Table} it
  */
-function progress({ table, state, error, waiting_for, loaded_rows, estimated_rows, applied_lsn }) {
+function progress(it) {
+  const { table, state, error, waiting_for, loaded_rows, estimated_rows, applied_lsn } = it;
   if (error) {
     const repair = button("reload the table", () => reload([table]), { kind: "link" });
     return [
@@ -155,7 +193,8 @@ function progress({ table, state, error, waiting_for, loaded_rows, estimated_row
       !isReadOnly() && h("p", { class: "why" }, "Remove the cause, then ", repair, "."),
     ];
   }
-  const held = waiting_for && h("p", { class: "why warn" }, waiting_for);
+  const cause = waiting_for ?? stoppage(it);
+  const held = cause && h("p", { class: "why warn" }, cause);
   if (loaded_rows === null) {
     const usual =
       state === "Disabled"

@@ -18,6 +18,8 @@ const SLOW_MS = 400;
 /** @type {Notice[]} */
 let notices = [];
 let issued = 0;
+/** @type {Set<string>} The commands that have not returned. */
+const running = new Set();
 
 /**
  * @param {Notice["tone"]} tone
@@ -49,12 +51,24 @@ export function announce(message, warnings) {
 }
 
 /**
+ * @param {string} doing
+ * @param {unknown} error
+ */
+export function complain(doing, error) {
+  const problem = diagnose(error);
+  notify("bad", { ...problem, message: `${doing} failed: ${problem.message}` });
+}
+
+/**
  * @param {string} path
  * @param {Record<string, unknown>} options
  * @param {{doing: string, done: string}} words
- * @returns {Promise<Reply<Verification> | null>} Null if it failed.
+ * @returns {Promise<Reply<Verification> | null>} Null if it failed, or is running already.
  */
 export async function perform(path, options, { doing, done }) {
+  const command = JSON.stringify([path, options]);
+  if (running.has(command)) return null;
+  running.add(command);
   let pending = "";
   const timer = setTimeout(() => {
     pending = notify("busy", { message: `${doing}…` });
@@ -64,10 +78,10 @@ export async function perform(path, options, { doing, done }) {
     announce(done, reply.warnings);
     return reply;
   } catch (error) {
-    const problem = diagnose(error);
-    notify("bad", { ...problem, message: `${doing} failed: ${problem.message}` });
+    complain(doing, error);
     return null;
   } finally {
+    running.delete(command);
     clearTimeout(timer);
     dismiss(pending);
     await refresh();

@@ -2,11 +2,11 @@
 
 import { diagnose, list } from "../api.js";
 import { h, redraw } from "../lib/dom.js";
-import { count, number, size } from "../lib/format.js";
+import { count, number, size, someNames } from "../lib/format.js";
 import { alert, button, card, choiceField, empty, grid, pager, textField } from "./controls.js";
 import { tickBox } from "./selection.js";
 
-/** @import {Diagnostic, SourceTable} from "../api.js" */
+/** @import {Diagnostic, SourcePart, SourceTable} from "../api.js" */
 
 const PAGE_ROWS = 50;
 
@@ -21,6 +21,8 @@ export class Picker {
   chosen = new Set();
   /** @type {SourceTable[] | null} */
   #tables = null;
+  /** @type {Map<string, SourcePart[]>} By their parents. */
+  #parts = new Map();
   /** @type {Diagnostic | null} */
   #problem = null;
   /** `schema` is the one whose tables are listed; all are if it is empty. */
@@ -32,7 +34,9 @@ export class Picker {
 
   async #load() {
     try {
-      this.#tables = (await list("source-tables")).rows.filter((it) => it.set === null);
+      const [tables, parts] = await Promise.all([list("source-tables"), list("source-parts")]);
+      this.#tables = tables.rows.filter((it) => it.set === null);
+      this.#parts = Map.groupBy(parts.rows, (it) => it.parent);
       this.chosen = new Set(fit(this.#tables).filter((name) => this.chosen.has(name)));
       this.#problem = null;
       this.#change({});
@@ -126,10 +130,25 @@ export class Picker {
     );
   }
 
+  /** The tables that would be added, and the names of those that come with a parent. */
+  outcome() {
+    const [reached, parts] = [new Set(this.chosen), new Set()];
+    // The loop also visits what it adds.
+    for (const parent of reached) {
+      for (const { table } of this.#parts.get(parent) ?? []) {
+        reached.add(table);
+        parts.add(table);
+      }
+    }
+    return { tables: this.#tables?.filter((it) => reached.has(it.table)) ?? [], parts };
+  }
+
   summary() {
-    const tables = this.#tables?.filter((it) => this.chosen.has(it.table)) ?? [];
-    const sizes = tables.flatMap((it) => it.estimated_bytes ?? []);
-    const unknown = tables.length - sizes.length;
+    const { tables, parts } = this.outcome();
+    const unticked = tables.map((it) => it.table).filter((name) => !this.chosen.has(name));
+    // A parent's size includes its parts.
+    const sizes = tables.flatMap((it) => (parts.has(it.table) ? [] : (it.estimated_bytes ?? [])));
+    const unknown = tables.filter((it) => it.estimated_bytes === null).length;
     const total = sizes.length > 0 ? sizes.reduce((sum, bytes) => sum + bytes) : null;
     const figure = (/** @type {string} */ label, /** @type {string} */ value) =>
       h("div", {}, h("dt", {}, label), h("dd", { class: "figure" }, value));
@@ -143,6 +162,9 @@ export class Picker {
         figure("Total tables", number(tables.length)),
         figure("Total estimated table size", size(total)),
       ),
+      this.chosen.size > 0 && h("p", {}, `Ticked: ${someNames([...this.chosen])}.`),
+      unticked.length > 0 &&
+        h("p", {}, `Partitions and heirs come with their parents: ${someNames(unticked)}.`),
       unknown > 0 &&
         h(
           "p",

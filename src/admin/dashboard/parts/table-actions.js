@@ -1,7 +1,7 @@
 // What can be done to synchronized tables.
 
 import { h } from "../lib/dom.js";
-import { count, number } from "../lib/format.js";
+import { count, number, someNames } from "../lib/format.js";
 import { badge, checkbox, grid, option } from "./controls.js";
 import { confirm, openDialog } from "./dialog.js";
 import { perform } from "./notices.js";
@@ -29,12 +29,36 @@ function runner(command, doing, done, options = {}) {
   };
 }
 
+/**
+ * Names the tables, since the ticked ones may be on other pages.
+ * @param {string} verb
+ * @param {string[]} tables
+ * @param {() => import("../lib/dom.js").Content} body
+ * @param {() => unknown} proceed
+ */
+function ask(verb, tables, body, proceed) {
+  const whole = () => [
+    tables.length > 1 && h("p", { class: "name" }, someNames(tables)),
+    body(),
+    h("p", { class: "muted" }, "A table's partitions and heirs go with it."),
+  ];
+  confirm(`${verb} ${named(tables)}?`, whole, verb, proceed);
+}
+
+/** @type {Action} */
+function enable(tables, then) {
+  const text =
+    "A Disabled table is loaded from the source, which replaces its rows on the target. Only one that was added for future updates, and never enabled, keeps them.";
+  const proceed = () => runner("enable", "Enabling", "Enabled")(tables, then);
+  ask("Enable", tables, () => h("p", {}, text), proceed);
+}
+
 /** @type {Action} */
 export function reload(tables, then) {
   const text =
-    "The rows are copied afresh from the source. Waiting reads wait until that is done; others see the old rows.";
+    "The source's rows replace the target's, also those that only the target has. Waiting reads wait until that is done; others see the old rows.";
   const proceed = () => runner("reload", "Reloading", "Began to reload")(tables, then);
-  confirm(`Reload ${named(tables)}?`, () => h("p", {}, text), "Reload", proceed);
+  ask("Reload", tables, () => h("p", {}, text), proceed);
 }
 
 /** @type {Action} */
@@ -42,7 +66,7 @@ function disable(tables, then) {
   const text =
     "Changes are no longer applied, and reads no longer wait, so they can be stale. Enabling a table again reloads it.";
   const proceed = () => runner("disable", "Disabling", "Disabled")(tables, then);
-  confirm(`Disable ${named(tables)}?`, () => h("p", {}, text), "Disable", proceed);
+  ask("Disable", tables, () => h("p", {}, text), proceed);
 }
 
 /** @type {Action} */
@@ -58,7 +82,7 @@ function remove(tables, then) {
     ),
   ];
   const proceed = () => runner("remove", "Removing", "Removed", options)(tables, then);
-  confirm(`Remove ${named(tables)}?`, body, "Remove", proceed);
+  ask("Remove", tables, body, proceed);
 }
 
 /** @param {string[]} tables */
@@ -93,7 +117,7 @@ function results(all) {
 /** @type {[string, Action][]} */
 export const ACTIONS = [
   ["Reload", reload],
-  ["Enable", runner("enable", "Enabling", "Enabled")],
+  ["Enable", enable],
   ["Disable", disable],
   ["Verify", verify],
   ["Remove", remove],

@@ -2,6 +2,7 @@
 
 import { diagnose } from "../api.js";
 import { draw, h } from "../lib/dom.js";
+import { count, number } from "../lib/format.js";
 import { live } from "../live.js";
 import { alert, button, card, focusHeading, form, heading, submit } from "./controls.js";
 import { Picker } from "./picker.js";
@@ -25,6 +26,16 @@ export function wizardPage({ title, home, needsTables, options, finish }) {
   /** @type {import("../api.js").Diagnostic | null} */
   let problem = null;
 
+  const inSets = () => live.sets.reduce((sum, it) => sum + it.tables, 0);
+  let inSetsBefore = 0;
+
+  /** Thousands of tables take minutes. */
+  const progress = () => {
+    const total = picker.outcome().tables.length;
+    const added = Math.min(Math.max(inSets() - inSetsBefore, 0), total);
+    return `${number(added)} of ${count(total, "table")} added.`;
+  };
+
   const turn = () => {
     [isChoosing, problem] = [!isChoosing, null];
     focusHeading();
@@ -32,7 +43,7 @@ export function wizardPage({ title, home, needsTables, options, finish }) {
 
   const send = async () => {
     if (isBusy) return;
-    [isBusy, problem] = [true, null];
+    [isBusy, problem, inSetsBefore] = [true, null, inSets()];
     try {
       await finish([...picker.chosen]);
       if (live.page === page) location.hash = home;
@@ -62,6 +73,7 @@ export function wizardPage({ title, home, needsTables, options, finish }) {
         h(
           "span",
           { class: "muted" },
+          isBusy && `${progress()} `,
           "Loads run on the server. You may close this page while they do.",
         ),
         button("Back", turn, { isOff: isBusy }),
