@@ -14,6 +14,8 @@ use crate::pg::{ConnectError, Endpoint, Lsn, Stream};
 /// PostgreSQL sends no larger message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 128 * 1024;
+/// After a larger read, more may be waiting on the sender's side for the room that it made.
+const TRICKLE_BYTES: usize = 8 * 1024;
 
 pub struct ReplicationConnection {
     stream: Stream,
@@ -69,6 +71,7 @@ impl ReplicationConnection {
         if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 4 {
             self.buffer.reserve(READ_BYTES);
         }
+        let before = self.buffer.len();
         if self.stream.read_buf(&mut self.buffer).await? == 0 {
             return Err(io::Error::new(
                 io::ErrorKind::UnexpectedEof,
@@ -80,7 +83,7 @@ impl ReplicationConnection {
         self.is_drained = false;
         while self.buffer.len() < self.buffer.capacity() {
             let more = self.stream.read_buf(&mut self.buffer).now_or_never();
-            self.is_drained = more.is_none();
+            self.is_drained = more.is_none() && self.buffer.len() - before < TRICKLE_BYTES;
             if !matches!(more, Some(Ok(1..))) {
                 break;
             }
@@ -88,9 +91,13 @@ impl ReplicationConnection {
         Ok(())
     }
 
-    /// Lets the stream pile up, unless it has already. If this is cancelled, drop the connection.
-    pub async fn pause_if_drained(&mut self, pause: impl Future) -> io::Result<()> {
-        if self.is_drained { self.stream.ignore_during(pause).await } else { Ok(()) }
+    pub fn is_drained(&self) -> bool {
+        self.is_drained
+    }
+
+    /// Lets the stream pile up until `end`. If this is cancelled, drop the connection.
+    pub async fn pause(&mut self, end: impl Future) -> io::Result<()> {
+        self.stream.ignore_during(end).await
     }
 
     /// The next event that has been read whole.

@@ -16,9 +16,11 @@ const BUSY_SPACING: Duration = Duration::from_micros(400);
 /// within these bounds.
 const PAUSE_DIVISOR: u32 = 16;
 const MIN_PAUSE: Duration = Duration::from_millis(1);
-const MAX_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_millis(25);
 
-/// A busy stream is left alone only if no read has waited for it for this long.
+/// A busy stream is left alone for this long…
+const UNWANTED_PAUSE: Duration = Duration::from_millis(10);
+/// …if no read has waited for it for this long.
 const UNWANTED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
@@ -53,7 +55,7 @@ impl Density {
     }
 
     pub fn count_message(&mut self) {
-        (self.messages, self.has_news) = (self.messages + 1, true);
+        (self.messages, self.has_news) = (self.messages.saturating_add(1), true);
     }
 
     /// The sender had nothing more to send.
@@ -82,7 +84,8 @@ impl Density {
             }
         }
         self.is_busy &= now - self.since <= BUSY_SPACING * SAMPLE_MESSAGES;
-        (self.is_busy && now - self.wanted_at >= UNWANTED_AFTER).then_some(Pause::AtMost(MAX_PAUSE))
+        (self.is_busy && now - self.wanted_at >= UNWANTED_AFTER)
+            .then_some(Pause::AtMost(UNWANTED_PAUSE))
     }
 }
 
@@ -119,11 +122,11 @@ mod tests {
     #[test]
     fn a_busy_stream_pauses_only_while_no_read_wants_it() {
         let mut stream = Stream::new();
-        assert_eq!(stream.after(6000, 1000), Some(Pause::AtMost(MAX_PAUSE)));
-        assert_eq!(stream.after(60, 10), Some(Pause::AtMost(MAX_PAUSE)));
+        assert_eq!(stream.after(6000, 1000), Some(Pause::AtMost(UNWANTED_PAUSE)));
+        assert_eq!(stream.after(60, 10), Some(Pause::AtMost(UNWANTED_PAUSE)));
         stream.0.wanted(stream.1);
         assert_eq!(stream.after(3000, 500), None);
-        assert_eq!(stream.after(3000, 500), Some(Pause::AtMost(MAX_PAUSE)));
+        assert_eq!(stream.after(3000, 500), Some(Pause::AtMost(UNWANTED_PAUSE)));
         assert_eq!(stream.after(3, 100), None, "it has become quiet");
     }
 }

@@ -91,14 +91,16 @@ impl Capture {
         loop {
             self.digest().await?;
             let paused = limits::enforce(&self.shared, &mut self.assembler).await?;
-            match self.density.judge(Instant::now(), self.flowing) {
-                Some(Pause::For(period)) => self.connection.pause_if_drained(sleep(period)).await?,
-                Some(Pause::AtMost(period)) if gate.wanted_capture().is_none() => {
-                    // The gate wakes only one of those who wait for this.
-                    ask.set(time_to_ask(&gate));
-                    self.connection.pause_if_drained(timeout(period, gate.capture_wanted())).await?
+            if self.connection.is_drained() {
+                match self.density.judge(Instant::now(), self.flowing) {
+                    Some(Pause::For(period)) => self.connection.pause(sleep(period)).await?,
+                    Some(Pause::AtMost(period)) if gate.wanted_capture().is_none() => {
+                        // The gate wakes only one of those who wait for this.
+                        ask.set(time_to_ask(&gate));
+                        self.connection.pause(timeout(period, gate.capture_wanted())).await?
+                    }
+                    _ => {}
                 }
-                _ => {}
             }
             tokio::select! {
                 read = self.connection.fill(), if !paused => {

@@ -80,6 +80,7 @@ pub enum Record<B> {
 impl Record<&[u8]> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut put = |tag: u8, head: &[u8], body: &[u8]| {
+            out.reserve(5 + head.len() + body.len());
             out.put_u8(tag);
             out.put_u32((head.len() + body.len()) as u32);
             out.put_slice(head);
