@@ -6,11 +6,14 @@ use std::time::Duration;
 use crate::scenarios;
 
 const DEFAULT_ROUNDS: usize = 3;
+const DEFAULT_TABLES: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Plan {
     pub is_smoke: bool,
     pub rounds: usize,
+    /// The larger of the two numbers of tables that are compared.
+    pub tables: u64,
     filters: Vec<String>,
 }
 
@@ -20,21 +23,17 @@ impl Plan {
         let (flags, filters): (Vec<_>, Vec<_>) =
             std::env::args().skip(1).partition(|word| word.starts_with('-'));
         if !flags.iter().any(|flag| flag == "--bench") {
-            return Ok(Self { is_smoke: true, rounds: 1, filters });
+            return Ok(Self { is_smoke: true, rounds: 1, tables: 0, filters });
         }
         if std::env::var_os("FRESHGATE_BINARY").is_none() {
             return Err("Run make bench, or name a release build in FRESHGATE_BINARY.".into());
         }
-        let rounds = match std::env::var("ROUNDS").ok().filter(|text| !text.is_empty()) {
-            Some(text) => {
-                text.parse().map(NonZeroUsize::get).map_err(|e| format!("ROUNDS: {e}"))?
-            }
-            None => DEFAULT_ROUNDS,
-        };
+        let rounds = variable("ROUNDS", DEFAULT_ROUNDS)?;
+        let tables = variable("TABLES", DEFAULT_TABLES)? as u64;
         let names = Vec::from_iter(scenarios::ALL.iter().map(|(name, ..)| *name));
         match filters.iter().find(|filter| !names.iter().any(|name| selects(filter, name))) {
             Some(filter) => Err(format!("No scenario {filter}. There are: {}.", names.join(", "))),
-            None => Ok(Self { is_smoke: false, rounds, filters }),
+            None => Ok(Self { is_smoke: false, rounds, tables, filters }),
         }
     }
 
@@ -65,6 +64,13 @@ impl Plan {
     pub fn turns(&self, count: usize) -> impl Iterator<Item = usize> + use<> {
         (0..self.rounds).flat_map(move |round| (0..count).map(move |at| (round + at) % count))
     }
+}
+
+fn variable(name: &str, default: usize) -> Result<usize, String> {
+    let Some(text) = std::env::var(name).ok().filter(|text| !text.is_empty()) else {
+        return Ok(default);
+    };
+    text.parse().map(NonZeroUsize::get).map_err(|error| format!("{name}: {error}"))
 }
 
 /// A filter is a scenario's name, or the start of several. `bench` is all of them.

@@ -59,25 +59,17 @@ impl Replica {
     }
 
     async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
-        let replica = Self::unloaded(plan, kind, dataset, round_trip).await;
+        let replica = Self::unloaded(kind, dataset, round_trip).await;
         replica.subscribe().await;
         replica.settle().await;
         replica.tidy().await;
+        replica.make_durable(plan).await;
         replica
     }
 
-    /// With the dataset on the source, and nothing replicated yet.
-    pub async fn unloaded(
-        plan: &Plan,
-        kind: Kind,
-        dataset: &Dataset,
-        round_trip: Duration,
-    ) -> Self {
-        let server = || {
-            let server =
-                Cluster::builder().setting("fsync", if plan.is_smoke { "off" } else { "on" });
-            SETTINGS.iter().fold(server, |server, (name, value)| server.setting(name, value))
-        };
+    /// With the dataset on the source, and nothing replicated yet. Call [`Self::make_durable`] next.
+    pub async fn unloaded(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+        let server = || SETTINGS.iter().fold(Cluster::builder(), |b, (k, v)| b.setting(k, v));
         let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
         let delay = (!round_trip.is_zero()).then(|| Delay::to(pair.source.port(), round_trip));
         let source_port = delay.as_ref().map_or(pair.source.port(), Delay::port);
@@ -94,6 +86,21 @@ impl Replica {
         };
         let dataset = dataset.clone();
         Self { freshgate, source, target, pair, source_port, dataset, _delay: delay }
+    }
+
+    /// Turns on `fsync`, which setting up and the smoke pass do without.
+    pub async fn make_durable(&self, plan: &Plan) {
+        if plan.is_smoke {
+            return;
+        }
+        for (cluster, client) in
+            [(&self.pair.source, &self.source), (&self.pair.target, &self.target)]
+        {
+            cluster.configure("fsync = on");
+            client.run("SELECT pg_reload_conf()").await;
+            eventually("fsync is on", async || client.value("SHOW fsync").await == "on").await;
+        }
+        rustix::fs::sync();
     }
 
     pub fn freshgate(&self) -> &Freshgate {

@@ -5,10 +5,11 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
 
+use foldhash::HashMap;
 use tokio::sync::{Mutex, mpsc};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
@@ -55,6 +56,7 @@ pub struct Session {
     client: Client,
     closed: CancellationToken,
     notifications: Mutex<mpsc::Receiver<String>>,
+    statements: parking_lot::Mutex<HashMap<&'static str, Statement>>,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -76,8 +78,22 @@ impl Session {
             client,
             closed,
             notifications: Mutex::new(notifications),
+            statements: Default::default(),
             _driver: AbortOnDropHandle::new(driver),
         }
+    }
+
+    /// Prepares a statement that is costly to plan, once for this session.
+    pub async fn prepare_once(
+        &self,
+        sql: &'static str,
+    ) -> Result<Statement, tokio_postgres::Error> {
+        if let Some(statement) = self.statements.lock().get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        self.statements.lock().insert(sql, statement.clone());
+        Ok(statement)
     }
 
     /// The payload of the next notification, or `None` once the connection is gone.

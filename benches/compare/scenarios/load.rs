@@ -16,9 +16,10 @@ const KEYS: &str = "SELECT count(*) FROM pg_index WHERE indrelid = 'big'::regcla
 pub async fn run(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     let dataset = datasets::big(plan.size(2_000_000, 2000));
     let start = async |kind| {
-        let replica = Replica::unloaded(plan, kind, &dataset, round_trip).await;
+        let replica = Replica::unloaded(kind, &dataset, round_trip).await;
         replica.source.run("VACUUM ANALYZE big").await;
         replica.source.run("CHECKPOINT").await;
+        replica.make_durable(plan).await;
         replica
     };
     let replicas: [Replica; 2] = tokio::join!(start(Kind::Freshgate), start(Kind::Native)).into();

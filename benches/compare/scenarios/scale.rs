@@ -63,7 +63,7 @@ pub async fn backlog(plan: &Plan) -> Vec<Row> {
 }
 
 pub async fn tables(plan: &Plan) -> Vec<Row> {
-    let counts = [plan.size(10_000, 12), plan.size(100, 2)];
+    let counts = [plan.size(plan.tables, 12), plan.size(100, 2)];
     let replicas = [with_tables(plan, counts[0]).await, with_tables(plan, counts[1]).await];
     let (mut reads, mut writes, mut idle) = <([Samples; 2], [Samples; 2], [Samples; 2])>::default();
     for turn in plan.turns(2) {

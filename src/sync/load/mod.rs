@@ -12,6 +12,7 @@ mod copy;
 mod job;
 mod prepare;
 mod refresh;
+mod sessions;
 mod snapshot;
 mod survey;
 

@@ -2,6 +2,7 @@
 
 use tokio_postgres::Error;
 
+use super::sessions::{Spares, open_reader};
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::capture::ReplicationConnection;
 use crate::sync::capture::pgoutput::malformed;
@@ -13,6 +14,7 @@ pub const WAITING: &str = "waiting for the transactions that are open on the sou
 
 pub struct Snapshot {
     pub position: Lsn,
+    pub spares: Spares,
     name: String,
     /// Keeps the snapshot alive, so that the slot, which holds WAL, need not be.
     _holder: Session,
@@ -35,20 +37,21 @@ impl Snapshot {
         let name = holder.query_one("SELECT pg_export_snapshot()", &[]).await?.get(0);
         maker.command(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
         fail::fail_point!("load-after-snapshot");
-        Ok(Self { position: position.parse().map_err(|_| malformed())?, name, _holder: holder })
+        let position = position.parse().map_err(|_| malformed())?;
+        Ok(Self { position, spares: Spares::default(), name, _holder: holder })
     }
 
-    /// Opens a session that sees the snapshot, and fails rather than let row security hide rows.
+    /// Opens a session that sees the snapshot.
     pub async fn open(&self, shared: &Shared) -> Result<Session, SyncError> {
-        let session = shared.connect_source("copy").await?;
-        enter(&session, &self.name)
-            .await
-            .map_err(|error| SyncError::Later(SyncError::from(error).to_string()))?;
-        let timeout = shared.settings.lock_timeout_milliseconds;
-        session
-            .batch_execute(&format!("SET row_security = off; SET lock_timeout = {timeout}"))
-            .await?;
+        let session = open_reader(shared, "copy").await?;
+        self.show_to(&session).await?;
         Ok(session)
+    }
+
+    /// Begins a transaction that sees the snapshot.
+    pub async fn show_to(&self, session: &Session) -> Result<(), SyncError> {
+        let entered = enter(session, &self.name).await;
+        entered.map_err(|error| SyncError::Later(SyncError::from(error).to_string()))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio_postgres::error::SqlState;
 
+use super::sessions::Readers;
 use super::{Family, Member};
 use crate::pg::Session;
 use crate::sync::error::{Failure, SyncError};
@@ -29,15 +30,14 @@ impl Step<'_> {
 }
 
 /// `source` sees the snapshot.
-pub async fn survey<'a>(family: &'a Family, source: &Session) -> Result<Vec<Step<'a>>, Failure> {
+pub async fn survey<'a>(
+    family: &'a Family,
+    Readers { source, present }: &Readers,
+) -> Result<Vec<Step<'a>>, Failure> {
     let (shared, mut steps) = (&*family.shared, Vec::new());
-    let present = shared.connect_source("survey").await?;
-    present
-        .batch_execute(&format!("SET lock_timeout = {}", shared.settings.lock_timeout_milliseconds))
-        .await?;
     for member in &family.members {
         steps.push(
-            survey_one(shared, member, source, &present).await.map_err(Failure::of(member.id))?,
+            survey_one(shared, member, source, present).await.map_err(Failure::of(member.id))?,
         );
     }
     Ok(steps)

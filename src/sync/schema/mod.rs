@@ -17,7 +17,7 @@ pub use ddl::{COMMAND_ATTEMPTS, Ddl};
 pub use key::{Identity, Key};
 pub use naming::target_name;
 pub use notice::{ARRIVALS, Change, Notice};
-pub use shape::{Column, Kind, SHAPES, Shape};
+pub use shape::{Column, Kind, SHAPES, Shape, shapes_query};
 
 pub use types::provide_schema;
 

@@ -1,5 +1,7 @@
 //! A table's structure, as `shape.sql` reads it from either server.
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
@@ -8,6 +10,16 @@ use crate::pg::{Session, TableName, quote_ident};
 
 /// A query of `(oid, shape)` rows. `$1` is the tables; `$2` says whether to spell out expressions.
 pub const SHAPES: &str = include_str!("shape.sql");
+
+/// [`SHAPES`] with `$1` alone. Planning it takes far longer than running it, and with nothing to
+/// learn from the parameter, the server soon keeps one plan.
+pub fn shapes_query(whole: bool) -> &'static str {
+    static QUERIES: LazyLock<[String; 2]> = LazyLock::new(|| {
+        let opaque = SHAPES.replace("$1::oid[]", "(SELECT $1::oid[])::oid[]");
+        ["false", "true"].map(|whole| opaque.replace("$2", whole))
+    });
+    &QUERIES[usize::from(whole)]
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
@@ -139,7 +151,8 @@ impl Shape {
         oids: &[u32],
         whole: bool,
     ) -> Result<HashMap<u32, Self>, tokio_postgres::Error> {
-        let rows = session.query(SHAPES, &[&oids, &whole]).await?;
+        let rows =
+            session.query(&session.prepare_once(shapes_query(whole)).await?, &[&oids]).await?;
         rows.iter().map(|row| Ok((row.get(0), row.try_get::<_, Json<Self>>(1)?.0))).collect()
     }
 

@@ -1,6 +1,7 @@
 //! The source's tables, and whether each can be synchronized.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
@@ -12,7 +13,7 @@ use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
 use crate::sync::ccd::History;
 use crate::sync::error::SyncError;
-use crate::sync::schema::{Definition, Identity, Key, Kind, SHAPES, Shape};
+use crate::sync::schema::{Definition, Identity, Key, Kind, Shape, shapes_query};
 
 /// Ours, and those of other instances, are no user's tables.
 const TABLES: &str = r"
@@ -84,12 +85,16 @@ pub async fn read(
     oids: &[u32],
     whole: bool,
 ) -> Result<HashMap<u32, Candidate>, Error> {
-    let sql = format!(
+    static QUERIES: LazyLock<[String; 2]> = LazyLock::new(|| {
+        [false, true].map(|whole| format!(
         "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
             has_table_privilege(s.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
             pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text
-        FROM ({SHAPES}) s JOIN pg_class USING (oid)"
-    );
+        FROM ({}) s JOIN pg_class USING (oid)",
+        shapes_query(whole)
+    ))
+    });
+    let statement = session.prepare_once(&QUERIES[usize::from(whole)]).await?;
     let members = publication::members(session, publication, Some(oids)).await?;
     let candidate = |row: &Row| {
         let estimated_rows = u64::try_from(row.get::<_, i64>(2)).ok();
@@ -106,7 +111,7 @@ pub async fn read(
         };
         Ok((row.get(0), candidate))
     };
-    session.query(&sql, &[&oids, &whole]).await?.iter().map(candidate).collect()
+    session.query(&statement, &[&oids]).await?.iter().map(candidate).collect()
 }
 
 impl Candidate {

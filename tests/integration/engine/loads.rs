@@ -115,3 +115,31 @@ async fn a_partitioned_table_arrives_whole() {
     let indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' ORDER BY 1";
     assert_eq!(rig.target.lines(indexes).await, rig.source.lines(indexes).await);
 }
+
+/// With one load at a time, each takes over the connections of an earlier one, if those are fit.
+#[tokio::test]
+async fn loads_that_hand_on_their_connections_each_see_the_snapshot_and_outlive_a_failure() {
+    let tables = "DO $$ BEGIN FOR n IN 1..8 LOOP
+        EXECUTE format('CREATE TABLE t%s (id serial PRIMARY KEY DEFERRABLE); INSERT INTO t%1$s DEFAULT VALUES', n);
+    END LOOP; END $$";
+    let rig = Rig::start_with(tables, |f| f.config("sync.max_loads = 1")).await;
+    rig.target.run("ALTER TABLE t4 ADD CHECK (id < 0) NOT VALID").await;
+    rig.console.run("DISABLE TABLE public.*").await;
+    let blocker = rig.block("t2").await;
+    rig.console.run("ENABLE TABLE public.*").await;
+    let blocked = "SELECT count(*) FROM pg_locks WHERE relation = 't2'::regclass AND NOT granted";
+    until_value(&rig.target, blocked, "1").await;
+    // These are newer than the snapshot. A load that saw them too would double them.
+    for n in 1..=8 {
+        rig.source.run(&format!("INSERT INTO t{n} DEFAULT VALUES")).await;
+    }
+    drop(blocker);
+    assert!(rig.error_of("public.t4").await.contains("check constraint"));
+    for n in [1, 2, 3, 5, 6, 7, 8] {
+        rig.assert_same(&format!("t{n}")).await;
+    }
+    let kept =
+        "SELECT count(*) FROM pg_stat_activity WHERE application_name ~ 'copy|survey|[(]load'";
+    until_value(&rig.source, kept, "0").await;
+    until_value(&rig.target, kept, "0").await;
+}

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::sessions::Writer;
 use super::snapshot::Snapshot;
 use super::survey::{Step, survey};
 use super::{Family, Member};
@@ -29,9 +30,9 @@ struct Job<'a> {
     family: &'a Family,
     shared: &'a Shared,
     snapshot: &'a Snapshot,
-    source: Session,
+    source: &'a Session,
     ddl: Ddl<'a>,
-    advance: Advance,
+    advance: &'a Advance,
 }
 
 pub async fn run(
@@ -40,11 +41,12 @@ pub async fn run(
     permit: Option<OwnedSemaphorePermit>,
 ) -> Result<(), SyncError> {
     let (shared, began) = (Arc::clone(&family.shared), Instant::now());
-    let (writer, pid) = match shared.open_writer("load").await {
+    let writer = match snapshot.spares.writer(&shared).await {
         Ok(opened) => opened,
         Err(error) => return family.give_up(error.into()).await,
     };
-    let loaded = load(&family, &snapshot, &writer, pid).await;
+    let loaded = load(&family, &snapshot, &writer).await;
+    let shared_snapshot = Arc::downgrade(&snapshot);
     drop((snapshot, permit));
     match loaded {
         Ok(()) => {
@@ -55,10 +57,17 @@ pub async fn run(
             // These only add constraints that the source enforces anyway.
             let closed = family
                 .stop
-                .run_until_cancelled(close(&family, shared.ddl(&writer, Some(CLOSING_ATTEMPTS))))
+                .run_until_cancelled(close(
+                    &family,
+                    shared.ddl(&writer.session, Some(CLOSING_ATTEMPTS)),
+                ))
                 .await;
-            if let Some(Err(error)) = closed {
-                tracing::warn!(tables = ?shared.names(family.ids()), cause = ?error.to_string(), "left constraints off the target");
+            match (closed, shared_snapshot.upgrade()) {
+                (Some(Ok(())), Some(snapshot)) => snapshot.spares.keep_writer(&shared, writer),
+                (Some(Err(error)), _) => {
+                    tracing::warn!(tables = ?shared.names(family.ids()), cause = ?error.to_string(), "left constraints off the target");
+                }
+                _ => {}
             }
             Ok(())
         }
@@ -69,18 +78,15 @@ pub async fn run(
     }
 }
 
-async fn load(
-    family: &Family,
-    snapshot: &Snapshot,
-    writer: &Session,
-    pid: i32,
-) -> Result<(), Failure> {
-    let shared = &*family.shared;
-    let (source, advance) = (snapshot.open(shared).await?, Advance::prepare(writer).await?);
-    let job = Job { family, shared, snapshot, source, ddl: shared.ddl(writer, None), advance };
-    let watch = |stop| shared.watchlist.watch(pid, Work::Load(family.ids().collect(), stop));
+async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(), Failure> {
+    let (shared, Writer { session, pid, advance }) = (&*family.shared, writer);
+    let readers = snapshot.spares.readers(shared).await?;
+    snapshot.show_to(&readers.source).await?;
+    let ddl = shared.ddl(session, None);
+    let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance };
+    let watch = |stop| shared.watchlist.watch(*pid, Work::Load(family.ids().collect(), stop));
     let watched = watch(Some(family.stop.clone()));
-    let mut steps = job.unless_stopped(survey(family, &job.source)).await?;
+    let mut steps = job.unless_stopped(survey(family, &readers)).await?;
 
     job.unless_stopped(job.reshape(&mut steps)).await?;
     job.commit(&steps, None).await?;
@@ -99,6 +105,7 @@ async fn load(
     }
     job.commit(&steps, Some(snapshot.position)).await?;
     fail::fail_point!("load-after-commit");
+    snapshot.spares.keep_readers(shared, readers);
     let state = &mut *shared.state();
     for Member { id, cursor, .. } in &family.members {
         state.loaded(*id, Cursor { position: snapshot.position, ..*cursor });

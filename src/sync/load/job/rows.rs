@@ -38,7 +38,7 @@ impl Job<'_> {
         for Step { definition, member, .. } in steps {
             let Some(history) = &definition.history else { continue };
             let recorded = ccd::copy::record_load(
-                &self.source,
+                self.source,
                 self.ddl.session,
                 &definition.shape,
                 history,
@@ -64,7 +64,7 @@ impl Job<'_> {
             .map(|table| Arc::clone(&table.load.rows));
         let rows = rows.unwrap_or_default();
         rows.store(0, Relaxed);
-        let (shared, snapshot, source) = (self.shared, self.snapshot, &self.source);
+        let (shared, snapshot, source) = (self.shared, self.snapshot, self.source);
         Copy {
             shared,
             snapshot,
