@@ -1,6 +1,6 @@
 //! Memory grows with neither a backlog nor a transaction, and neither holds up another table.
 //!
-//! The ignored tests are the same at full size, and print the figures of docs/sync.md.
+//! The ignored tests are the same at full size, and print what they measure.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
