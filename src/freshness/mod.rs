@@ -25,6 +25,7 @@ pub mod probe;
 mod publishing;
 mod refusal;
 mod rounds;
+mod sampler;
 mod snapshot;
 mod table;
 #[cfg(feature = "test-support")]

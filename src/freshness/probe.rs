@@ -1,4 +1,7 @@
 //! Asks the source for fences: one probe in flight, shared by all reads that arrived before it.
+//!
+//! On a quiet source a probe only glances at the snapshot. If that is the last sample's, nothing has
+//! committed since, not even DDL, so the last fence and the premise both still hold.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,17 +12,19 @@ use tokio_postgres::SimpleQueryMessage;
 
 use super::Gate;
 use super::board::Fence;
-use super::fence::{Ended, Fencer, Flush, Sample};
+use super::fence::{Fencer, Flush};
+use super::sampler::Sampler;
 use crate::pg::{ConnectError, Endpoint, Lsn, Session, describe_error};
 
 /// How long a busy source gets to flush a fence by itself.
 const FLUSH_GRACE: Duration = Duration::from_millis(2);
 /// A probe that takes longer has lost its connection.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A glance that finds a change is a wasted round trip. So it takes this many equal fences in a row,
+/// and a source that has answered this fast.
+const QUIET_PROBES: u32 = 8;
+const NEAR_SOURCE: Duration = Duration::from_micros(500);
 
-/// The snapshot is taken when the statement starts, so before the positions are read.
-const PROBE: &str =
-    "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()";
 const FLUSH_SINCE_17: &str = "
     SELECT NULL FROM pg_logical_emit_message(false, 'freshgate', '', true);
     SELECT pg_current_wal_flush_lsn()";
@@ -36,8 +41,6 @@ pub enum ProbeError {
     Query(#[from] tokio_postgres::Error),
     #[error("the source did not answer a probe")]
     NoAnswer,
-    #[error("the source closed the connection")]
-    Closed,
     #[error("the source is not the server, or not in the state, that the stream was opened for")]
     PremiseFailed,
 }
@@ -55,9 +58,13 @@ pub struct Premise {
 /// Two connections to the source, so that a flush never delays a probe.
 pub struct Prober {
     gate: Arc<Gate>,
-    probing: Session,
-    flushing: Session,
+    sampler: Sampler,
     premise: Premise,
+    flusher: Flusher,
+}
+
+struct Flusher {
+    session: Session,
     flush_statement: &'static str,
     fencer: Mutex<Fencer>,
 }
@@ -68,58 +75,93 @@ impl Prober {
         source: &Endpoint,
         premise: Premise,
     ) -> Result<Self, ProbeError> {
-        let (probing, flushing) =
-            tokio::try_join!(source.connect("probe"), source.connect("flush"))?;
+        let sampler =
+            tokio::time::timeout(PROBE_TIMEOUT, Sampler::open(source, &premise.expression));
+        let (session, sampler) = tokio::join!(source.connect("flush"), sampler);
+        let (session, sampler) = (session?, sampler.map_err(|_| ProbeError::NoAnswer)??);
         let facts = "SELECT current_setting('wal_block_size')::int8,
             pg_size_bytes(current_setting('wal_segment_size')),
             current_setting('server_version_num')::int >= 170000";
-        let row = probing.query_one(facts, &[]).await?;
+        let row = session.query_one(facts, &[]).await?;
         let bytes = |column: usize| row.get::<_, i64>(column).unsigned_abs();
         gate.with_board(|board| board.set_premise(premise.clone()));
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
-        Ok(Self { gate, probing, flushing, premise, flush_statement, fencer })
+        Ok(Self { gate, sampler, premise, flusher: Flusher { session, flush_statement, fencer } })
     }
 
     /// Serves reads until a connection fails. Withdraw the watermarks then: that forgets the fences.
     pub async fn run(self) -> ProbeError {
+        let Self { gate, sampler, premise, flusher } = self;
         let (unflushed, wanted) = watch::channel((Lsn::ZERO, Flush::Done));
         let Err(error) = tokio::select! {
-            result = self.probe(&unflushed) => result,
-            result = self.flush(wanted) => result,
-            () = self.probing.closed() => Err(ProbeError::Closed),
+            result = probe(&gate, sampler, &premise, &flusher.fencer, &unflushed) => result,
+            result = flusher.run(&gate, wanted) => result,
         };
         error
     }
+}
 
-    async fn probe(&self, unflushed: &watch::Sender<(Lsn, Flush)>) -> Result<Never, ProbeError> {
-        let statement =
-            self.probing.prepare(&format!("{PROBE}, {}", self.premise.expression)).await?;
-        let probes = metrics::counter!("freshgate_fence_probes_total");
-        let seconds = metrics::histogram!("freshgate_fence_probe_seconds");
-        loop {
-            let probe = self.gate.next_probe().await;
-            let sent = Instant::now();
-            let answer =
-                tokio::time::timeout(PROBE_TIMEOUT, self.probing.query_one(&statement, &[]));
-            let row = answer.await.map_err(|_| ProbeError::NoAnswer)??;
-            if row.get::<_, &str>(3) != self.premise.value {
+async fn probe(
+    gate: &Gate,
+    mut sampler: Sampler,
+    premise: &Premise,
+    fencer: &Mutex<Fencer>,
+    unflushed: &watch::Sender<(Lsn, Flush)>,
+) -> Result<Never, ProbeError> {
+    let probes = metrics::counter!("freshgate_fence_probes_total");
+    let seconds = metrics::histogram!("freshgate_fence_probe_seconds");
+    let (mut position, mut repeats, mut fastest) = (Lsn::ZERO, 0_u32, Duration::MAX);
+    let mut is_crowded = false;
+    loop {
+        if is_crowded {
+            // Reads that have come but not yet run then share this probe.
+            tokio::task::yield_now().await;
+        }
+        let probe = tokio::select! {
+            biased;
+            probe = gate.next_probe() => probe,
+            error = sampler.closed() => return Err(error.into()),
+        };
+        is_crowded = gate.board.lock().waiters().len() > 1;
+        let (sent, may_glance) = (Instant::now(), repeats >= QUIET_PROBES && fastest < NEAR_SOURCE);
+        let asking = async {
+            if may_glance && sampler.is_unchanged().await? {
+                return Ok(None);
+            }
+            sampler.sample().await.map(Some)
+        };
+        let answer = tokio::time::timeout(PROBE_TIMEOUT, asking).await;
+        let mut flush = Flush::Done;
+        if let Some((sample, value)) = answer.map_err(|_| ProbeError::NoAnswer)?? {
+            if value != premise.value {
                 return Err(ProbeError::PremiseFailed);
             }
-            let ended = Ended::parse(row.get(0)).ok_or(ProbeError::NoAnswer)?;
-            let sample =
-                Sample { ended, insert: row.get(1), flush: row.get(2), at: Instant::now() };
-            let (position, flush) = self.fencer.lock().fence(sample);
-            self.gate.with_board(|board| board.answer_probe(Fence { probe, position }));
-            if flush != Flush::Done {
-                unflushed.send_replace((position, flush));
-            }
-            probes.increment(1);
-            seconds.record(sent.elapsed());
+            let before = position;
+            (position, flush) = fencer.lock().fence(sample);
+            repeats = if position == before && flush == Flush::Done {
+                repeats.saturating_add(1)
+            } else {
+                0
+            };
         }
+        gate.with_board(|board| board.answer_probe(Fence { probe, position }));
+        if flush != Flush::Done {
+            unflushed.send_replace((position, flush));
+        }
+        let took = sent.elapsed();
+        fastest = fastest.min(took);
+        probes.increment(1);
+        seconds.record(took);
     }
+}
 
-    async fn flush(&self, mut wanted: watch::Receiver<(Lsn, Flush)>) -> Result<Never, ProbeError> {
+impl Flusher {
+    async fn run(
+        &self,
+        gate: &Gate,
+        mut wanted: watch::Receiver<(Lsn, Flush)>,
+    ) -> Result<Never, ProbeError> {
         let flushes = metrics::counter!("freshgate_fence_flushes_total");
         let mut flushed = Lsn::ZERO;
         loop {
@@ -128,10 +170,10 @@ impl Prober {
             if flush == Flush::Likely {
                 tokio::time::sleep(FLUSH_GRACE).await;
             }
-            if fence <= flushed.max(self.gate.with_board(|board| board.captured)) {
+            if fence <= flushed.max(gate.with_board(|board| board.captured)) {
                 continue;
             }
-            let replies = self.flushing.simple_query(self.flush_statement).await?;
+            let replies = self.session.simple_query(self.flush_statement).await?;
             let mut values = replies.iter().filter_map(|reply| match reply {
                 SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default()),
                 _ => None,

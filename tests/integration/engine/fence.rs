@@ -1,7 +1,7 @@
 //! The fence misses no commit and never stalls.
 
 use super::rig::Rig;
-use crate::support::{Cluster, Pair, Sql};
+use crate::support::{Cluster, Pair, Sql, eventually};
 
 /// A source that flushes nothing by itself for ten seconds, and a reader who waits for three.
 async fn lazy_source() -> Rig {
@@ -23,6 +23,48 @@ async fn asynchronous_commits_are_never_missed() {
         rig.source.run("UPDATE t SET n = n + 1").await;
         assert_eq!(rig.reader.value("SELECT n FROM t").await, n.to_string());
     }
+}
+
+#[tokio::test]
+async fn probes_that_only_glance_miss_no_commit_and_no_loss_of_the_publication() {
+    let source = Cluster::builder()
+        .setting("wal_writer_delay", "10s")
+        .setting("log_statement", "all")
+        .setting("logging_collector", "on")
+        .setting("log_filename", "all.log");
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)";
+    let rig =
+        Rig::on(Pair::start_with(source, Cluster::builder()).await, setup, |f| f.tables("t")).await;
+    let log = rig.pair.source.data_directory().join("log/all.log");
+    let glances = || std::fs::read_to_string(&log).unwrap().matches("fastpath").count();
+    let calm_down = async || {
+        let before = glances();
+        eventually("probes only glance", async || {
+            rig.reader.run(&"TABLE t;".repeat(20)).await;
+            glances() > before
+        })
+        .await;
+    };
+
+    rig.source.run("SET synchronous_commit = off").await;
+    let older = rig.pair.source.connect().await;
+    for n in 1..=10 {
+        // It ends below the snapshot's xmax, which a later transaction has moved.
+        older.run("SET synchronous_commit = off; BEGIN; UPDATE t SET n = n + 1").await;
+        rig.source.run("SELECT pg_current_xact_id()").await;
+        calm_down().await;
+        older.run("COMMIT").await;
+        assert_eq!(rig.reader.value("SELECT n FROM t").await, (2 * n - 1).to_string());
+        calm_down().await;
+        rig.source.run("UPDATE t SET n = n + 1").await;
+        assert_eq!(rig.reader.value("SELECT n FROM t").await, (2 * n).to_string());
+    }
+
+    let name = rig.source.value("SELECT slot_name FROM pg_replication_slots").await;
+    let drop = format!("DROP PUBLICATION {name}; UPDATE t SET n = 0");
+    calm_down().await;
+    rig.source.run(&drop).await;
+    rig.assert_refused("t", "55W02").await;
 }
 
 #[tokio::test]

@@ -1,0 +1,128 @@
+//! The connection that probes go over. Under load this is the busiest one, so it has no driver.
+
+use std::io;
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use postgres_protocol::message::frontend;
+use tokio::io::AsyncWriteExt;
+
+use super::fence::{Ended, Sample};
+use crate::pg::frame::{self, Fields, Frame};
+use crate::pg::{ConnectError, Endpoint, Stream};
+
+/// The snapshot is taken when the statement starts, so before the positions are read.
+const PROBE: &str =
+    "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()";
+const SNAPSHOT_FUNCTION: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid";
+/// A snapshot takes about 20 bytes for each open transaction.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+pub struct Sampler {
+    stream: Stream,
+    buffer: BytesMut,
+    /// The requests, which never change.
+    sample: Bytes,
+    glance: Bytes,
+    /// The snapshot of the last sample.
+    snapshot: Bytes,
+}
+
+impl Sampler {
+    /// `premise` is a SQL expression that each sample evaluates, under the sample's snapshot.
+    pub async fn open(source: &Endpoint, premise: &str) -> Result<Self, ConnectError> {
+        let options = source.session_options();
+        let parameters = [
+            ("application_name", "freshgate probe"),
+            ("client_encoding", "UTF8"),
+            ("options", &options),
+        ];
+        let (stream, buffer) = source.open_logged_in(&parameters).await?;
+        let (sample, glance, snapshot) = Default::default();
+        let mut sampler = Self { stream, buffer, sample, glance, snapshot };
+        sampler.ask(&[]).await?;
+
+        let mut out = BytesMut::new();
+        frontend::query(SNAPSHOT_FUNCTION, &mut out)?;
+        let row = sampler.ask(&out.split()).await?;
+        let function: u32 = texts(&row).and_then(|[oid]| oid.parse().ok()).ok_or_else(malformed)?;
+        frame::put(&mut out, b'F', &[&function.to_be_bytes(), &[0; 6]]);
+        sampler.glance = out.split().freeze();
+
+        frontend::parse("probe", &format!("{PROBE}, {premise}"), [], &mut out)?;
+        frontend::sync(&mut out);
+        sampler.ask(&out.split()).await?;
+        frame::put(&mut out, b'B', &[b"\0probe\0", &[0; 6]]);
+        frontend::execute("", 0, &mut out)?;
+        frontend::sync(&mut out);
+        sampler.sample = out.freeze();
+        Ok(sampler)
+    }
+
+    /// A sample, and the value of the premise.
+    pub async fn sample(&mut self) -> Result<(Sample, String), ConnectError> {
+        let row = self.ask(&self.sample.clone()).await?;
+        let [snapshot, insert, flush, premise] = texts(&row).ok_or_else(malformed)?;
+        let sample = Sample {
+            ended: Ended::parse(snapshot).ok_or_else(malformed)?,
+            insert: insert.parse().map_err(|_| malformed())?,
+            flush: flush.parse().map_err(|_| malformed())?,
+            at: Instant::now(),
+        };
+        self.snapshot = Bytes::copy_from_slice(snapshot.as_bytes());
+        Ok((sample, premise.to_owned()))
+    }
+
+    /// Whether no transaction has ended since the last sample. It costs the source a fraction of
+    /// one, since a FunctionCall has no plan to start.
+    pub async fn is_unchanged(&mut self) -> Result<bool, ConnectError> {
+        let result = self.ask(&self.glance.clone()).await?;
+        Ok(Fields(&result).value().flatten().ok_or_else(malformed)? == self.snapshot)
+    }
+
+    /// Returns once the connection is gone. Safe to cancel.
+    pub async fn closed(&mut self) -> ConnectError {
+        loop {
+            if let Err(error) = self.next().await {
+                return error;
+            }
+        }
+    }
+
+    /// Returns the body of the row or the function's result.
+    async fn ask(&mut self, request: &[u8]) -> Result<Bytes, ConnectError> {
+        self.stream.write_all(request).await?;
+        self.stream.flush().await?;
+        let mut answer = Bytes::new();
+        loop {
+            let frame = self.next().await?;
+            match frame.tag {
+                b'D' | b'V' => answer = frame.body,
+                b'Z' => return Ok(answer),
+                _ => {}
+            }
+        }
+    }
+
+    async fn next(&mut self) -> Result<Frame, ConnectError> {
+        let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
+        match frame.tag {
+            b'E' => Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+            _ => Ok(frame),
+        }
+    }
+}
+
+/// The values of a DataRow.
+fn texts<const COUNT: usize>(row: &[u8]) -> Option<[&str; COUNT]> {
+    let (mut fields, mut values) = (Fields(row), [""; COUNT]);
+    fields.u16()?;
+    for value in &mut values {
+        *value = str::from_utf8(fields.value()??).ok()?;
+    }
+    Some(values)
+}
+
+fn malformed() -> io::Error {
+    io::Error::other("the source's answer to a probe is malformed")
+}
