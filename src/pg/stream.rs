@@ -1,6 +1,7 @@
 //! A connection's bytes, with or without TLS.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -44,6 +45,16 @@ impl Stream {
         pause.await;
         *socket = TcpStream::from_std(unwatched)?;
         Ok(())
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(socket) => socket.as_fd(),
+            Self::Unix(socket) => socket.as_fd(),
+            Self::Tls(tls) => tls.get_ref().0.as_fd(),
+        }
     }
 }
 

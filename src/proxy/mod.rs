@@ -9,6 +9,7 @@
 //! | `cancel` | Cancel requests |
 
 mod cancel;
+mod doorbell;
 mod hold;
 mod listener;
 mod login;
@@ -17,10 +18,12 @@ mod relay;
 mod session;
 mod settings;
 mod socket;
+mod spin;
 mod tls;
 mod wire;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
@@ -54,6 +57,7 @@ pub struct Proxy {
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
     seats: Semaphore,
+    spinner: spin::Spinner,
 }
 
 impl Proxy {
@@ -70,6 +74,7 @@ impl Proxy {
             verifiers: login::Verifiers::new(target.clone()),
             cancels: cancel::Registry::default(),
             seats: Semaphore::new(settings.max_connections.get() as usize),
+            spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),
             settings,
             register,
             tls,

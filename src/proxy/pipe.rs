@@ -141,6 +141,11 @@ impl Pipe {
         }
     }
 
+    /// Whether only short messages have passed since the last rest, and all are written.
+    pub fn is_slack(&self) -> bool {
+        !self.streaming && self.output.is_empty()
+    }
+
     /// Gives back large buffers that hold nothing.
     pub fn shrink(&mut self) {
         self.streaming = false;

@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,11 +13,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{Instant, Sleep, interval, sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
 
 use super::cancel::{self, Registration};
+use super::doorbell::Doorbell;
 use super::listener::FAREWELL;
 use super::login::{Backend, Peer};
 use super::session::{Cancel, Session};
@@ -47,6 +48,11 @@ impl End {
     fn fatal(error: impl Into<Diagnostic>) -> Self {
         Self::Fatal(Box::new(error.into()))
     }
+
+    fn shutdown(detail: String) -> Self {
+        let message = "terminating connection because Freshgate is shutting down";
+        Self::fatal(Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_detail(detail))
+    }
 }
 
 pub struct Relay<'a> {
@@ -62,6 +68,12 @@ pub struct Relay<'a> {
     /// Completes at the signal to stop, and after that at the end of the drain.
     stop: BoxFuture<'static, ()>,
     is_stopping: bool,
+    /// Rings for a cancel request and for `stop`.
+    doorbell: Doorbell,
+    /// Kept from wait to wait, since putting a timer off costs less than starting one.
+    lasting: Pin<Box<Sleep>>,
+    /// Whether we have written since we last slept.
+    expects_answer: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -95,6 +107,9 @@ impl<'a> Relay<'a> {
             cancelling: None,
             stop: stop.cancelled_owned().boxed(),
             is_stopping: false,
+            doorbell: Doorbell::new(),
+            lasting: Box::pin(sleep(LASTING_WAIT)),
+            expects_answer: false,
         }
     }
 
@@ -118,7 +133,15 @@ impl<'a> Relay<'a> {
     ) -> Result<T, End> {
         poll_fn(|context| {
             self.pump(context)?;
-            event(&mut self.session).map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))
+            if let Some(value) = event(&mut self.session) {
+                return Poll::Ready(Ok(value));
+            }
+            if std::mem::take(&mut self.expects_answer) && self.session.is_conversing() {
+                let is_at_rest = self.session.is_at_rest();
+                let next = if is_at_rest { &mut self.client } else { &mut self.backend };
+                self.proxy.spinner.watch(self.reader.backend_pid, &next.stream, &mut next.record);
+            }
+            Poll::Pending
         })
         .await
     }
@@ -126,13 +149,14 @@ impl<'a> Relay<'a> {
     /// Relays while `wait` runs. `None` if a cancel request ends it.
     pub async fn during<T>(&mut self, wait: impl Future<Output = T>) -> Result<Option<T>, End> {
         let mut wait = pin!(wait);
-        let mut lasting = pin!(sleep(LASTING_WAIT).fuse());
-        let mut next_look = None;
+        self.lasting.as_mut().reset(Instant::now() + LASTING_WAIT);
+        let (mut is_lasting, mut next_look) = (false, None);
         poll_fn(|context| {
             if let Poll::Ready(value) = wait.as_mut().poll(context) {
                 return Poll::Ready(Ok(Some(value)));
             }
-            if lasting.as_mut().poll(context).is_ready() {
+            if !is_lasting && self.lasting.poll_unpin(context).is_ready() {
+                is_lasting = true;
                 self.session.flush_backend();
             }
             self.pump(context)?;
@@ -152,14 +176,12 @@ impl<'a> Relay<'a> {
 
     /// Does all that can be done without blocking.
     fn pump(&mut self, context: &mut Context) -> Result<(), End> {
-        loop {
-            let mut has_moved = self.backend.read(&mut self.session.down, context);
-            has_moved |= self.client.read(&mut self.session.up, context);
-            self.advance()?;
-            has_moved |= self.backend.write(&mut self.session.up, context).unwrap_or(false);
-            has_moved |= self.client.write(&mut self.session.down, context).or(Err(End::Closed))?;
-            if !has_moved && !self.poll_cancel(context) {
-                break;
+        while self.exchange(context)? {}
+        if let Some(bell) = self.doorbell.answer(context) {
+            let rare = &mut Context::from_waker(&bell);
+            self.poll_stop(rare)?;
+            while self.poll_cancel(rare) {
+                while self.exchange(context)? {}
             }
         }
         if self.backend.has_ended && self.session.down.outgoing().is_empty() {
@@ -172,7 +194,25 @@ impl<'a> Relay<'a> {
         if self.session.is_at_rest() {
             self.session.shrink();
         }
-        self.poll_stop(context)
+        if self.is_stopping
+            && self.session.is_at_rest()
+            && !self.session.is_in_transaction()
+            && self.session.down.outgoing().is_empty()
+        {
+            return Err(End::shutdown("No transaction was open.".into()));
+        }
+        Ok(())
+    }
+
+    /// True if bytes have moved.
+    fn exchange(&mut self, context: &mut Context) -> Result<bool, End> {
+        let mut has_read = self.backend.read(&mut self.session.down, context);
+        has_read |= self.client.read(&mut self.session.up, context);
+        self.advance()?;
+        let mut has_written = self.backend.write(&mut self.session.up, context).unwrap_or(false);
+        has_written |= self.client.write(&mut self.session.down, context).or(Err(End::Closed))?;
+        self.expects_answer |= has_written;
+        Ok(has_read || has_written)
     }
 
     fn advance(&mut self) -> Result<(), End> {
@@ -218,22 +258,11 @@ impl<'a> Relay<'a> {
 
     fn poll_stop(&mut self, context: &mut Context) -> Result<(), End> {
         let seconds = self.proxy.settings.drain_seconds;
-        let error = |detail: String| {
-            let message = "terminating connection because Freshgate is shutting down";
-            End::fatal(Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_detail(detail))
-        };
         while self.stop.poll_unpin(context).is_ready() {
             if std::mem::replace(&mut self.is_stopping, true) {
-                return Err(error(format!("proxy.drain_seconds ({seconds}) has passed.")));
+                return Err(End::shutdown(format!("proxy.drain_seconds ({seconds}) has passed.")));
             }
             self.stop = sleep(Duration::from_secs(seconds.into())).boxed();
-        }
-        if self.is_stopping
-            && self.session.is_at_rest()
-            && !self.session.is_in_transaction()
-            && self.session.down.outgoing().is_empty()
-        {
-            return Err(error("No transaction was open.".into()));
         }
         Ok(())
     }

@@ -26,6 +26,8 @@ pub struct Settings {
     pub allow_passwordless: bool,
     /// With TLS on both legs and no right to read verifiers, ask the client for its password.
     pub ask_password_over_tls: bool,
+    /// How long to watch for a lone client's next message, or its reply, before sleeping.
+    pub spin_microseconds: u16,
 }
 
 impl Default for Settings {
@@ -40,6 +42,7 @@ impl Default for Settings {
             require_tls: false,
             allow_passwordless: false,
             ask_password_over_tls: false,
+            spin_microseconds: 250,
         }
     }
 }

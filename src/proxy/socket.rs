@@ -8,12 +8,14 @@ use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, Interest, Ready};
 
 use super::pipe::Pipe;
+use super::spin;
 use crate::pg::Stream;
 
 pub struct Socket {
     pub stream: Stream,
     /// Nothing more will come from it.
     pub has_ended: bool,
+    pub record: spin::Record,
     is_shut_down: bool,
     /// TLS may hold back bytes that it has accepted.
     needs_flush: bool,
@@ -21,7 +23,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, has_ended: false, is_shut_down: false, needs_flush: false }
+        let record = spin::Record::default();
+        Self { stream, has_ended: false, record, is_shut_down: false, needs_flush: false }
     }
 
     /// True if bytes or the end have come.

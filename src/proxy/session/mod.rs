@@ -165,6 +165,11 @@ impl Session {
         self.owed.is_empty() && !self.is_paused() && self.up.undecided().is_empty()
     }
 
+    /// Whether one side's short message is out, and it is the other's turn.
+    pub fn is_conversing(&self) -> bool {
+        self.up.is_slack() && self.down.is_slack()
+    }
+
     pub fn is_in_transaction(&self) -> bool {
         self.state.transaction.in_block || self.batch.is_open
     }
