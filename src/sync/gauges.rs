@@ -57,7 +57,7 @@ pub fn export_metrics(status: &Status, sets: &[SetStatus], tables: &[TableStatus
         gauge!("freshgate_sets", "state" => state.to_string().to_lowercase()).set(count as f64);
     }
     for timing in ["continuous", "interval", "event"] {
-        let started = sets.iter().filter(|set| set.state != SetState::Inactive);
+        let started = sets.iter().filter(|set| set.started);
         let lags = started.filter(|set| set.timing.as_str() == timing).map(|set| set.lag);
         gauge!("freshgate_set_lag_seconds", "timing" => timing).set(lags.max().unwrap_or_default());
     }

@@ -94,6 +94,13 @@ async fn metrics_begin_at_zero_and_follow_loads_batches_probes_and_sets() {
     target.run("BEGIN; LOCK TABLE t").await;
     source.run("INSERT INTO t VALUES (52)").await;
     shows(r#"freshgate_set_lag_seconds{timing="continuous"}"#, 0.1).await;
+    // While a table loads, a set is Configuring even if it is stopped.
+    source.run("CREATE TABLE u (id int PRIMARY KEY)").await;
+    source.run("BEGIN; SELECT pg_current_xact_id()").await;
+    console.run(r#"ADD TABLE u; STOP SYNC "default""#).await;
+    assert_eq!(freshgate.metric("freshgate_set_lag_seconds").await, 0.0);
+    source.run("COMMIT").await;
+    console.run(r#"START SYNC "default""#).await;
     target.run("ALTER TABLE t ADD CHECK (id < 100); COMMIT").await;
     freshgate.waiting_client(60).await.run("TABLE t").await;
     console.run("DISABLE TABLE t").await;
