@@ -28,13 +28,13 @@ async fn asynchronous_commits_are_never_missed() {
 #[tokio::test]
 async fn probes_that_only_glance_miss_no_commit_and_no_loss_of_the_publication() {
     let source = Cluster::builder()
-        .setting("wal_writer_delay", "10s")
         .setting("log_statement", "all")
         .setting("logging_collector", "on")
         .setting("log_filename", "all.log");
     let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)";
     let rig =
         Rig::on(Pair::start_with(source, Cluster::builder()).await, setup, |f| f.tables("t")).await;
+    rig.freshgate.wait_until_active().await;
     let log = rig.pair.source.data_directory().join("log/all.log");
     let glances = || std::fs::read_to_string(&log).unwrap().matches("fastpath").count();
     let calm_down = async || {
