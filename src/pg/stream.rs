@@ -38,7 +38,8 @@ impl Stream {
             Self::Tls(tls) => tls.get_mut().0,
             Self::Unix(_) => return Ok(()),
         };
-        let stand_in = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        // A lack of file descriptors must not end a healthy connection.
+        let Ok(stand_in) = Socket::new(Domain::IPV4, Type::STREAM, None) else { return Ok(()) };
         stand_in.set_nonblocking(true)?;
         let unwatched =
             std::mem::replace(socket, TcpStream::from_std(stand_in.into())?).into_std()?;

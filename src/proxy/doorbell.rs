@@ -1,21 +1,20 @@
 //! Spares a busy task from polling what seldom happens.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Wake, Waker};
-
-use futures_util::task::AtomicWaker;
 
 pub struct Doorbell(Arc<Bell>);
 
 struct Bell {
     has_rung: AtomicBool,
-    task: AtomicWaker,
+    /// Never taken out: a ring that was heard early may still be on its way here.
+    task: OnceLock<Waker>,
 }
 
 impl Doorbell {
     pub fn new() -> Self {
-        Self(Arc::new(Bell { has_rung: true.into(), task: AtomicWaker::new() }))
+        Self(Arc::new(Bell { has_rung: true.into(), task: OnceLock::new() }))
     }
 
     /// The waker to poll the rare events with, the first time and whenever it has been woken since.
@@ -24,7 +23,7 @@ impl Doorbell {
         if !self.0.has_rung.load(SeqCst) {
             return None;
         }
-        self.0.task.register(context.waker());
+        self.0.task.get_or_init(|| context.waker().clone());
         self.0.has_rung.store(false, SeqCst);
         Some(Waker::from(Arc::clone(&self.0)))
     }
@@ -33,6 +32,24 @@ impl Doorbell {
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         self.has_rung.store(true, SeqCst);
-        self.task.wake();
+        self.task.get().inspect(|task| task.wake_by_ref());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_ring_wakes_the_task_whether_or_not_the_last_was_answered() {
+        let (task, doorbell) = (Doorbell::new(), Doorbell::new());
+        let idle = Context::from_waker(Waker::noop());
+        let waker = task.answer(&idle).unwrap();
+        let bell = doorbell.answer(&Context::from_waker(&waker)).unwrap();
+        assert!(doorbell.answer(&Context::from_waker(&waker)).is_none());
+        for _ in 0..2 {
+            bell.wake_by_ref();
+            assert!(task.answer(&idle).is_some());
+        }
     }
 }
