@@ -37,6 +37,10 @@ use crate::freshness::{TableId, TableState};
 pub use refresh::Refresh;
 use snapshot::Snapshot;
 
+/// Loaded tables that wait for readers to let their constraints on. Past this, further loads wait
+/// too, or one long reader of many tables would have us use up the target's connections.
+pub const MAX_CLOSINGS: usize = 8;
+
 /// So many families share one snapshot, which holds back the source's vacuum until they are done.
 const MAX_FAMILIES_PER_SNAPSHOT: usize = 256;
 

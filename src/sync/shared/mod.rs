@@ -37,6 +37,8 @@ pub struct Shared {
     pub watchlist: Watchlist,
     /// Held while the set of tables, or what is published on the source, is being changed.
     pub commands: tokio::sync::Mutex<()>,
+    /// A place for each loaded table that keeps a connection while it waits for a lock.
+    pub closings: tokio::sync::Semaphore,
     node: String,
     term: watch::Sender<Term>,
     store: tokio::sync::Mutex<Option<Store>>,
@@ -80,6 +82,7 @@ impl Shared {
             spool,
             watchlist,
             commands,
+            closings: tokio::sync::Semaphore::new(super::load::MAX_CLOSINGS),
             node,
             term,
             store,

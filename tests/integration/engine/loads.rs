@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::rig::{Rig, until_value};
-use crate::support::{Sql, eventually};
+use crate::support::{Pair, Sql, eventually};
 
 const BIG: &str =
     "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, pad text); CREATE INDEX ON t (n);
@@ -77,7 +77,7 @@ async fn a_reload_blocks_no_reader_and_keeps_views_indexes_and_grants() {
 #[tokio::test]
 async fn a_rewrite_between_snapshot_and_copy_does_not_load_an_empty_table() {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)";
-    let pair = crate::support::Pair::start().await;
+    let pair = Pair::start().await;
     let rig = Rig::on(pair, setup, |f| {
         f.tables("t").env("FAILPOINTS", "load-after-snapshot=1*sleep(1500)")
     })
@@ -142,4 +142,27 @@ async fn loads_that_hand_on_their_connections_each_see_the_snapshot_and_outlive_
         "SELECT count(*) FROM pg_stat_activity WHERE application_name ~ 'copy|survey|[(]load'";
     until_value(&rig.source, kept, "0").await;
     until_value(&rig.target, kept, "0").await;
+}
+
+#[tokio::test]
+async fn a_reader_of_many_loading_tables_does_not_make_us_use_up_the_connections() {
+    let names: Vec<_> = (0..14).map(|n| format!("t{n}")).collect();
+    let create = |name| format!("CREATE TABLE {name} (id int PRIMARY KEY);");
+    // Tables that seem large get their keys only after the load.
+    let setup = names.iter().map(create).collect::<String>()
+        + "UPDATE pg_class SET relpages = 10000 WHERE relname ~ '^t[0-9]+$'";
+    let pair = Pair::start().await;
+    let rig = Rig::on(pair, &setup, |f| f.config("[sync]\nmax_loads = 1")).await;
+    let (console, dump) = (rig.freshgate.console().await, rig.pair.target.connect().await);
+    console.run("ADD TABLE public.* WITH (enable = false)").await;
+    dump.run(&format!("BEGIN; LOCK TABLE {} IN ACCESS SHARE MODE", names.join(", "))).await;
+    console.run("ENABLE TABLE public.*").await;
+
+    let active = async || rig.freshgate.metric(r#"freshgate_tables{state="active"}"#).await;
+    eventually("nine are loaded", async || active().await >= 9.0).await;
+    let all = format!("/* waitfordata=2 */ SELECT FROM {}", names.join(", "));
+    assert_eq!(rig.reader.error(&all).await.code().code(), "57W01");
+    assert_eq!(active().await, 9.0);
+    dump.run("COMMIT").await;
+    rig.freshgate.wait_until_active().await;
 }

@@ -47,13 +47,15 @@ pub async fn run(
     };
     let loaded = load(&family, &snapshot, &writer).await;
     let shared_snapshot = Arc::downgrade(&snapshot);
-    drop((snapshot, permit));
+    drop(snapshot);
     match loaded {
         Ok(()) => {
             metrics::histogram!("freshgate_load_seconds").record(began.elapsed());
             if family.members[0].state == TableState::Loading {
                 tracing::info!(tables = ?shared.names(family.ids()), "loaded");
             }
+            let _place = family.stop.run_until_cancelled(shared.closings.acquire()).await;
+            drop(permit);
             // These only add constraints that the source enforces anyway.
             let closed = family
                 .stop
@@ -72,7 +74,7 @@ pub async fn run(
             Ok(())
         }
         Err(failure) => {
-            drop(writer);
+            drop((writer, permit));
             family.give_up(failure).await
         }
     }
