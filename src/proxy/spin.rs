@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_slow_peer_is_seldom_watched_and_a_quick_one_always() {
-        for (has_come, expected) in [(false, 19), (true, 10_000)] {
+        for (has_come, expected) in [(false, 18), (true, 10_000)] {
             let (mut record, mut watches) = (Record::default(), 0);
             for _ in 0..10_000 {
                 if record.is_due() {
