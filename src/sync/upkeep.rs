@@ -21,6 +21,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// After an inspection, the next waits this many times as long as it took. That bounds its cost,
 /// however many tables there are.
 const INSPECTION_REST_FACTOR: u32 = 20;
+/// With event triggers, only the target is inspected, and at most this many of its tables a second.
+const TABLES_PER_INTERVAL: u32 = 2000;
 const MAX_REST: Duration = Duration::from_secs(30);
 
 const TARGET_FACTS: &str = "SELECT
@@ -65,7 +67,11 @@ impl Upkeep {
             tokio::time::sleep(rest).await;
             let began = Instant::now();
             self.inspect_target().await?;
-            if self.shared.state().has_triggers != Some(true) {
+            let mut least = INTERVAL;
+            if self.shared.state().has_triggers == Some(true) {
+                let tables = self.shared.state().registry.tables.len() as u32;
+                least = least.max(INTERVAL * tables / TABLES_PER_INTERVAL);
+            } else {
                 // A table that has just been loaded may be of an older catalog than the last compared.
                 let version: String =
                     self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
@@ -76,7 +82,7 @@ impl Upkeep {
                     compared = version;
                 }
             }
-            rest = (began.elapsed() * INSPECTION_REST_FACTOR).clamp(INTERVAL, MAX_REST);
+            rest = (began.elapsed() * INSPECTION_REST_FACTOR).max(least).min(MAX_REST);
             widener.run(&self.shared).await;
             if let Ok(_no_commands) = self.shared.commands.try_lock() {
                 publication::prune(&self.shared, &self.source).await?;
