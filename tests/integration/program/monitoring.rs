@@ -146,10 +146,13 @@ async fn tables_sets_clients_and_their_names_add_no_series() {
 
     let console = freshgate.console().await;
     add_idle_tables(&pair, &console, 20).await;
-    pair.source.psql(&format!("CREATE TABLE {HOSTILE} (id int PRIMARY KEY)")).await.success();
+    // In public, --tables would race us to add it.
+    let table = format!("odd.{HOSTILE}");
+    let create = format!("CREATE SCHEMA odd; CREATE TABLE {table} (id int PRIMARY KEY)");
+    pair.source.psql(&create).await.success();
     console.run(&format!("CREATE REPLICATION SET {HOSTILE} WITH (event = 'odd')")).await;
-    console.run(&format!("ADD TABLE {HOSTILE} TO {HOSTILE}")).await;
-    freshgate.waiting_client(60).await.run(&format!("TABLE {HOSTILE}; DO 'BEGIN END'")).await;
+    console.run(&format!("ADD TABLE {table} TO {HOSTILE}")).await;
+    freshgate.waiting_client(60).await.run(&format!("TABLE {table}; DO 'BEGIN END'")).await;
     for number in 0..20 {
         try_connect(&freshgate.url_for(&format!("nobody{number}"), "app")).await.unwrap_err();
     }
