@@ -40,7 +40,6 @@ impl Sampler {
         let (stream, buffer) = source.open_logged_in(&parameters).await?;
         let (sample, glance, snapshot) = Default::default();
         let mut sampler = Self { stream, buffer, sample, glance, snapshot };
-        sampler.ask(&[]).await?;
 
         let mut out = BytesMut::new();
         frontend::query(SNAPSHOT_FUNCTION, &mut out)?;

@@ -15,28 +15,22 @@ use super::{ConnectError, Endpoint, Stream};
 const MAX_MESSAGE_BYTES: usize = 64 * 1024;
 
 impl Endpoint {
-    /// Logs in as the endpoint's role with more start-up `parameters`, up to AuthenticationOk.
+    /// Logs in as the endpoint's role with more start-up `parameters`, up to ReadyForQuery.
     /// Returns the stream and the bytes already read past that message.
     pub async fn open_logged_in(
         &self,
         parameters: &[(&str, &str)],
     ) -> Result<(Stream, BytesMut), ConnectError> {
-        self.authenticate(parameters).await.map(|(stream, buffer, _)| (stream, buffer))
+        let (mut stream, mut buffer, _) = self.authenticate(parameters).await?;
+        until_ready(&mut stream, &mut buffer).await?;
+        Ok((stream, buffer))
     }
 
     /// Logs in and out again. Returns whether the server asked for the password.
     pub async fn try_login(&self) -> Result<bool, ConnectError> {
         let (mut stream, mut buffer, was_asked) = self.authenticate(&[]).await?;
         self.in_time(async {
-            // A role that may not log in or connect is refused only now.
-            loop {
-                let frame = Frame::read(&mut stream, &mut buffer, MAX_MESSAGE_BYTES).await?;
-                match frame.tag {
-                    b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
-                    b'Z' => break,
-                    _ => {}
-                }
-            }
+            until_ready(&mut stream, &mut buffer).await?;
             let mut farewell = BytesMut::new();
             frontend::terminate(&mut farewell);
             stream.write_all(&farewell).await?;
@@ -75,6 +69,18 @@ impl Endpoint {
             }
         })
         .await
+    }
+}
+
+/// A role that may not log in or connect is refused only after AuthenticationOk.
+async fn until_ready(stream: &mut Stream, buffer: &mut BytesMut) -> Result<(), ConnectError> {
+    loop {
+        let frame = Frame::read(stream, buffer, MAX_MESSAGE_BYTES).await?;
+        match frame.tag {
+            b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+            b'Z' => return Ok(()),
+            _ => {}
+        }
     }
 }
 

@@ -48,7 +48,6 @@ impl ReplicationConnection {
         ];
         let (stream, buffer) = source.open_logged_in(&parameters).await?;
         let mut connection = Self { stream, buffer, is_drained: false };
-        connection.reply().await?;
         let setup =
             "SELECT set_config('client_encoding', current_setting('server_encoding'), false);
             SELECT set_config('transaction_timeout', '0', false)
