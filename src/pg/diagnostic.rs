@@ -24,6 +24,16 @@ impl Diagnostic {
         Self { detail: Some(detail.into()), ..self }
     }
 
+    /// Adds a sentence after the detail that it has, if any.
+    #[must_use]
+    pub fn with_more_detail(self, more: String) -> Self {
+        let detail = match &self.detail {
+            Some(detail) => format!("{detail} {more}"),
+            None => more,
+        };
+        self.with_detail(detail)
+    }
+
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }

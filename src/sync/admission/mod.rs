@@ -107,8 +107,7 @@ impl<'a> Admission<'a> {
                 Ok(added) => ids.extend(added),
                 Err(SyncError::Refused(why)) if !ids.is_empty() => {
                     let done = format!("{} tables were added before it, and stay.", ids.len());
-                    let detail = why.detail.iter().chain([&done]).cloned().collect::<Vec<_>>();
-                    return Err(why.with_detail(detail.join(" ")).into());
+                    return Err(why.with_more_detail(done).into());
                 }
                 Err(refusal) => return Err(refusal),
             }

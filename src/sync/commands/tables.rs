@@ -98,10 +98,8 @@ pub async fn forget(
             if removed == 0 {
                 return Err(refusal);
             }
-            let why = Diagnostic::from(refusal);
             let done = format!("{removed} tables were removed and dropped before it.");
-            let detail = why.detail.iter().chain([&done]).cloned().collect::<Vec<_>>();
-            return Err(why.with_detail(detail.join(" ")).into());
+            return Err(Diagnostic::from(refusal).with_more_detail(done).into());
         }
         removed += lot.len();
     }
