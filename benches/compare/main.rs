@@ -4,7 +4,6 @@
 //! docs/performance.md. Under `cargo test` it is a smoke pass: tiny sizes and one round, where
 //! only the checks that the data agree can fail.
 
-mod bouncer;
 mod datasets;
 mod delay;
 mod pgbench;

@@ -2,28 +2,32 @@
 
 use std::time::Instant;
 
-use crate::bouncer::Bouncer;
 use crate::datasets::{self, Dataset};
 use crate::pgbench::Pgbench;
 use crate::plan::Plan;
 use crate::process::MEGABYTE;
 use crate::replica::{Replica, digest};
 use crate::report::{Reach, Row, Samples};
+use crate::support::Pooler;
 use crate::wire::Wire;
 
 const SECONDS: u64 = 2;
+/// It has its defaults otherwise.
+const PGBOUNCER: &str =
+    "pool_mode = session\ndefault_pool_size = 100\nlog_connections = 0\nlog_disconnections = 0";
 const FRESH_READS: &str = "freshgate_wait_seconds_count{outcome=\"fresh\"}";
 
 /// Three ways to one target.
 struct Routes {
-    bouncer: Bouncer,
+    bouncer: Pooler,
     replica: Replica,
 }
 
 impl Routes {
     async fn open(plan: &Plan, dataset: &Dataset) -> Self {
         let replica = Replica::ours(plan, dataset).await;
-        let routes = Self { bouncer: Bouncer::before(&replica.pair.target).await, replica };
+        let bouncer = Pooler::before(replica.pair.target.port(), PGBOUNCER).await;
+        let routes = Self { bouncer, replica };
         for table in dataset.compared {
             let expected = Wire::open(routes.replica.pair.source.port()).value(&digest(table));
             for port in routes.ports() {

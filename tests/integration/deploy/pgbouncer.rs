@@ -1,56 +1,13 @@
 //! PgBouncer in front of Freshgate: which ways of setting the register are safe in which mode.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-
-use freshgate::testing::Port;
 use tokio_postgres::Client;
 
 use crate::program::{make_lag, pair_with_table, serve};
-use crate::support::{Background, Freshgate, Signal, Sql, connect, eventually, psql, try_connect};
+use crate::support::{Background, Pooler, Signal, Sql, connect, psql, try_connect};
 
-const NOBODY: u32 = 65534;
 const READ: &str = "SELECT count(*) FROM t";
 const OPTION: &str = "?options=-c%20freshgate.waitfordata%3D5";
 const SHOW: &str = "SHOW freshgate.waitfordata";
-
-struct Pooler {
-    port: Port,
-    _process: Background,
-}
-
-impl Pooler {
-    async fn start(freshgate: &Freshgate, settings: &str) -> Self {
-        let port = Port::reserve().unwrap();
-        let config = format!(
-            "[databases]\napp = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\n\
-             listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n{settings}\n",
-            freshgate.port(),
-            port.number()
-        );
-        let process = Background::start(|home| {
-            let file = home.join("pgbouncer.ini");
-            std::fs::write(&file, config).unwrap();
-            let mut command = std::process::Command::new("pgbouncer");
-            command.arg(&file).env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin");
-            // It refuses to run as root.
-            if rustix::process::geteuid().is_root() {
-                for path in [home, &file] {
-                    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-                }
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command
-        });
-        let pooler = Self { port, _process: process };
-        eventually("PgBouncer serves", async || try_connect(&pooler.url()).await.is_ok()).await;
-        pooler
-    }
-
-    fn url(&self) -> String {
-        format!("postgresql://postgres@{}/app", self.port.address())
-    }
-}
 
 /// The table lags, so a read that does not time out has not waited.
 async fn assert_waits(client: &Client, sql: &str) {
@@ -64,7 +21,7 @@ async fn in_session_mode_a_set_stays_with_its_client_but_the_connection_option_i
     let _blocker = make_lag(&pair).await;
     let settings =
         "pool_mode = session\ndefault_pool_size = 1\nignore_startup_parameters = options";
-    let pooler = Pooler::start(&freshgate, settings).await;
+    let pooler = Pooler::before(freshgate.port(), settings).await;
 
     let first = connect(&pooler.url()).await;
     let backend = first.value("SELECT pg_backend_pid()").await;
@@ -89,7 +46,7 @@ async fn in_transaction_mode_a_set_goes_to_another_client_and_the_read_is_stale(
     let pair = pair_with_table().await;
     let freshgate = serve(&pair).await;
     let _blocker = make_lag(&pair).await;
-    let pooler = Pooler::start(&freshgate, "pool_mode = transaction").await;
+    let pooler = Pooler::before(freshgate.port(), "pool_mode = transaction").await;
     let (one, other) = (connect(&pooler.url()).await, connect(&pooler.url()).await);
     one.run("SET CURRENT QUERY WAITFORDATA = 5").await;
     other.run("BEGIN").await;
@@ -104,7 +61,7 @@ async fn comments_set_local_and_a_default_of_the_role_hold_in_both_modes() {
     for mode in ["session", "transaction"] {
         let settings =
             format!("pool_mode = {mode}\nserver_check_delay = 0\nserver_check_query = select 1");
-        let pooler = Pooler::start(&freshgate, &settings).await;
+        let pooler = Pooler::before(freshgate.port(), &settings).await;
         try_connect(&(pooler.url() + OPTION)).await.unwrap_err();
         let client = connect(&pooler.url()).await;
         assert_waits(&client, &format!("/* waitfordata=0.05 */ {READ}")).await;
@@ -116,7 +73,7 @@ async fn comments_set_local_and_a_default_of_the_role_hold_in_both_modes() {
 
         // The default counts for connections that the pooler opens from now on.
         target.run("ALTER ROLE postgres SET freshgate.waitfordata = 0.05").await;
-        let pooler = Pooler::start(&freshgate, &settings).await;
+        let pooler = Pooler::before(freshgate.port(), &settings).await;
         for _ in 0..3 {
             assert_waits(&connect(&pooler.url()).await, READ).await;
         }
