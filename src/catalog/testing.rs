@@ -52,6 +52,7 @@ impl Analyzer {
                 Some(TableEntry {
                     history: None,
                     remedy: None,
+                    is_dropped: false,
                     pace: crate::freshness::Pace::Continuous,
                     source,
                     target,

@@ -110,6 +110,7 @@ fn entry(condition: Condition) -> TableEntry {
         target_oid: 0,
         history: None,
         state: if condition == Condition::Foreign { TableState::Error } else { TableState::Active },
+        is_dropped: false,
         pace: Pace::Continuous,
         stopped_set: matches!(condition, Condition::Paused | Condition::Promoted)
             .then(|| "standby".into()),

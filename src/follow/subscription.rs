@@ -193,6 +193,7 @@ fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
         target_oid: oid,
         history: None,
         state,
+        is_dropped: false,
         pace: Pace::Continuous,
         stopped_set: (condition == Condition::Disabled).then(|| name.to_owned()),
         cause: Some(format!("the subscription {typed} {cause}")),

@@ -54,6 +54,8 @@ pub struct TableEntry {
     /// Its history table on the target, which advances with it.
     pub history: Option<TableName>,
     pub state: TableState,
+    /// Whether it is in Error because the source has dropped it.
+    pub is_dropped: bool,
     pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,

@@ -64,6 +64,7 @@ fn entry(state: TableState) -> TableEntry {
         target_oid: 1,
         history: None,
         state,
+        is_dropped: false,
         pace: Pace::Continuous,
         stopped_set: None,
         cause: None,

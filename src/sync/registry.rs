@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::apply::backlog::BatchId;
 use super::schema::{Definition, Shape};
-use super::source::Origin;
+use super::source::{DROPPED, Origin};
 use crate::control::{Instance, SetRecord, Stored, TableRecord, Timing};
 use crate::freshness::{Pace, TableEntry, TableId, TableState};
 use crate::pg::{Lsn, as_typed};
@@ -87,6 +87,11 @@ impl Table {
 
     pub fn is_enabled(&self) -> bool {
         matches!(self.record.state, TableState::Loading | TableState::Active)
+    }
+
+    /// Whether it is in Error because the source has dropped it.
+    pub fn is_dropped(&self) -> bool {
+        self.record.error.as_ref().is_some_and(|cause| cause.contains(DROPPED))
     }
 
     /// Whether its share of a transaction is queued apart from the rest.
@@ -239,6 +244,7 @@ impl Registry {
             target: definition.target.clone(),
             target_oid: *target_oid,
             state: table.state(),
+            is_dropped: table.is_dropped(),
             stopped_set: (!self.sets[set].started).then(|| set.to_string()),
             cause: error
                 .clone()

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::{Admission, Roots, TableOptions};
 use crate::control::DEFAULT_SET;
 use crate::freshness::Gate;
-use crate::pg::{Lsn, Session, TableName, TablePattern};
+use crate::pg::{Diagnostic, Lsn, Session, TableName, TablePattern};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Registry;
 use crate::sync::schema::{Change, Notice, Shape};
@@ -42,11 +42,13 @@ pub struct Arrivals {
     outsiders: BTreeMap<u32, String>,
     /// The tables that an operator has removed. They stay out until the next start.
     pub removed: BTreeSet<u32>,
+    /// By OID, the tables that a pattern matches and that could not be added, each with the reason.
+    pub skipped: BTreeMap<u32, (TableName, Diagnostic)>,
 }
 
 impl Arrivals {
     pub fn new(gate: Arc<Gate>, wanted: &[TablePattern]) -> Self {
-        let (pending, announced, outsiders, removed) = Default::default();
+        let (pending, announced, outsiders, removed, skipped) = Default::default();
         let arrivals = Self {
             gate,
             wanted: wanted.to_vec(),
@@ -55,6 +57,7 @@ impl Arrivals {
             announced,
             outsiders,
             removed,
+            skipped,
         };
         arrivals.publish();
         arrivals
