@@ -13,6 +13,7 @@ demo: postgres
 	cargo run --locked --release -- demo
 
 test: postgres pgbouncer
+	@scripts/install-old-postgres.sh
 	@scripts/install-prometheus.sh
 	@tests/drivers/install.sh
 	cargo test --locked --no-fail-fast -- $(ONLY)

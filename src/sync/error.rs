@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 use crate::control::ControlError;
 use crate::freshness::TableId;
 use crate::freshness::probe::ProbeError;
-use crate::pg::{ConnectError, Diagnostic, describe_error};
+use crate::pg::{ConnectError, Diagnostic, TableName, describe_error};
 
 /// What comes after this in the cause of an Error has row values, and stays out of the log.
 pub const VALUES_FOLLOW: &str = ". The row: ";
@@ -46,6 +46,9 @@ pub enum SyncError {
     Regrouped,
     #[error("it was a part of another table, and was dropped on the source")]
     PartDropped,
+    /// The table that has it has been dropped on the source, or may be about to give it up.
+    #[error("another table still has the name {0} on the target")]
+    NameInUse(TableName, TableId),
     /// What was asked cannot be done as things are.
     #[error("{}{}", .0.message, .0.hint.as_ref().map(|hint| format!(". {hint}")).unwrap_or_default())]
     Refused(Box<Diagnostic>),
@@ -119,7 +122,7 @@ impl SyncError {
                 error.code().map_or(Remedy::Restart, remedy_for)
             }
             // Nothing was under way on a connection that never opened.
-            Self::Unreachable { .. } | Self::Later(_) => Remedy::Retry,
+            Self::Unreachable { .. } | Self::Later(_) | Self::NameInUse(..) => Remedy::Retry,
             Self::Stream(ConnectError::Refused(_)) => Remedy::Retry,
             Self::Stream(_) | Self::Io(_) | Self::Control(_) | Self::Probe(_) => Remedy::Restart,
             Self::NoTarget | Self::Superseded => Remedy::Restart,

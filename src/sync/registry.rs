@@ -13,7 +13,7 @@ use super::schema::{Definition, Shape};
 use super::source::{DROPPED, Origin};
 use crate::control::{Instance, SetRecord, Stored, TableRecord, Timing};
 use crate::freshness::{Pace, TableEntry, TableId, TableState};
-use crate::pg::{Lsn, as_typed};
+use crate::pg::{Lsn, TableName, as_typed};
 
 pub struct Registry {
     pub instance: Instance<Origin>,
@@ -35,6 +35,8 @@ pub struct Table {
     pub note: Option<String>,
     /// A backend on the target whose lock keeps it from advancing.
     pub blocked_by: Option<i32>,
+    /// Its next name on the target, while another table has that.
+    pub awaited_name: Option<TableName>,
 }
 
 #[derive(Default)]
@@ -68,6 +70,7 @@ impl Table {
             careful: false,
             note: None,
             blocked_by: None,
+            awaited_name: None,
         }
     }
 
@@ -124,15 +127,18 @@ impl Registry {
 
     pub fn insert(&mut self, id: TableId, table: Table) {
         let definition = &table.record.definition;
-        let origin = self.instance.origin.as_ref();
-        if origin.is_none_or(|origin| origin.database == definition.database) || table.is_enabled()
-        {
+        if self.is_of_source(definition) || table.is_enabled() {
             self.by_source.insert(definition.shape.oid, id);
         }
         if definition.full_refresh {
             self.refreshed.insert(id);
         }
         self.tables.insert(id, table);
+    }
+
+    /// Whether a definition's OIDs are those of the present source. After a gap they may not be.
+    pub fn is_of_source(&self, definition: &Definition) -> bool {
+        self.instance.origin.as_ref().is_none_or(|origin| origin.database == definition.database)
     }
 
     pub fn remove(&mut self, id: TableId) -> Option<Table> {
@@ -205,9 +211,28 @@ impl Registry {
             .any(|oid| self.by_source(*oid).is_some_and(|(_, parent)| parent.is_enabled()))
     }
 
-    /// The tree of partitions or heirs that a table is in, parents first.
+    pub fn has_parent(&self, shape: &Shape) -> bool {
+        shape.parents.iter().any(|oid| self.by_source(*oid).is_some())
+    }
+
+    /// The names of the parents that lack the source table `child`, since it could not be added.
+    pub fn lacking(&self, child: u32) -> Vec<TableName> {
+        let all = self.tables.values().map(|table| &table.record.definition);
+        let parents = all.filter(|parent| parent.skipped_children.contains(&child));
+        parents.map(|parent| parent.shape.name.clone()).collect()
+    }
+
+    /// All tables that partitioning or inheritance ties to `id`, parents first. A child of two
+    /// parents ties those together.
     pub fn family(&self, id: TableId) -> Vec<TableId> {
-        self.with_descendants(self.with_ancestors([id]))
+        let mut family = vec![id];
+        loop {
+            let wider = self.with_descendants(self.with_ancestors(family.iter().copied()));
+            if wider.len() <= family.len() {
+                return wider;
+            }
+            family = wider;
+        }
     }
 
     /// `early_cycles` says whether a waiting read starts an interval set's cycle.

@@ -1,14 +1,12 @@
 //! Sends each share of a captured transaction to its table's queue.
 
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::apply::backlog::{Arrival, Track};
+use super::apply::backlog::{Arrival, Place, Track};
 use super::capture::{Provenance, Transaction};
 use super::cycles::Cut;
-use super::schema::ARRIVALS;
-use super::spool::{Heading, OpenPart, Part};
+use super::spool::{Heading, OpenPart};
 use super::state::State;
 use crate::control::{ApplyOrder, Timing};
 use crate::freshness::{Hold, TableId};
@@ -24,19 +22,14 @@ struct Group {
 
 impl State {
     /// Queues transactions, which are all that commit below `captured`.
-    pub fn queue(
-        &mut self,
-        transactions: Vec<Transaction>,
-        captured: Lsn,
-        lag: Duration,
-    ) -> io::Result<()> {
+    pub fn queue(&mut self, transactions: Vec<Transaction>, captured: Lsn, lag: Duration) {
         if self.interruption.is_some() {
-            return Ok(());
+            return;
         }
         let now = Instant::now();
         let (since, mut holds) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
         for transaction in transactions {
-            self.queue_one(transaction, since, &mut holds)?;
+            self.queue_one(transaction, since, &mut holds);
         }
         if !holds.is_empty() {
             self.gate.set_holds(holds);
@@ -45,7 +38,6 @@ impl State {
         self.captured = captured;
         self.gate.set_captured(captured, lag);
         self.changed.notify_waiters();
-        Ok(())
     }
 
     fn queue_one(
@@ -53,17 +45,10 @@ impl State {
         transaction: Transaction,
         since: Instant,
         holds: &mut Vec<(TableId, Option<Hold>)>,
-    ) -> io::Result<()> {
-        let Transaction { commit, aborted, provenance, mut shares, .. } = transaction;
-        if let Some(notices) = shares.remove(&ARRIVALS) {
-            let mut part = Part::new(self.backlog.spool());
-            part.append(
-                Heading { position: commit.start, ..Heading::default() },
-                &aborted,
-                notices,
-            );
-            self.arrivals.hear(part.entries(Lsn::ZERO), &self.registry)?;
-        }
+    ) {
+        let Transaction { xid, began, commit, aborted, provenance, shares, touched, .. } =
+            transaction;
+        self.arrivals.hear(touched, commit.start, &self.registry);
         for Group { set: name, is_alone, mut shares } in self.group(shares, commit.start) {
             let set = &self.registry.sets[&name];
             let is_echo = provenance == Provenance::Echo;
@@ -73,7 +58,9 @@ impl State {
                 continue;
             }
             let mut tracks: Vec<Track> = shares.iter().map(|(id, _)| Track::Table(*id)).collect();
+            let mut after = Vec::new();
             if !is_alone {
+                after = self.depended_on(&shares, &name);
                 tracks.extend(
                     (set.apply_order == ApplyOrder::Commit).then(|| Track::Set(Arc::clone(&name))),
                 );
@@ -85,11 +72,27 @@ impl State {
             let next = || self.cycles.get(&name).and_then(|cycle| cycle.next);
             let cut =
                 (set.timing != Timing::Continuous).then(|| next().unwrap_or(Cut::At(set.released)));
-            let arrival =
-                Arrival { commit: &commit, aborted: &aborted, since, only_notices, is_echo, cut };
-            self.backlog.push(arrival, shares, &tracks, |id, hold| holds.push((id, Some(hold))));
+            let (position, time) = (commit.start, commit.time);
+            let heading = Heading { position, began, xid, time, only_notices, is_echo };
+            let arrival = Arrival { heading, end: commit.end, aborted: &aborted, since, cut };
+            let place = Place { tracks: &tracks, after: &after };
+            self.backlog.push(arrival, shares, place, |id, hold| holds.push((id, Some(hold))));
         }
-        Ok(())
+    }
+
+    /// The tables of `set` whose pending changes have to be applied first, by the source's foreign
+    /// keys: a row comes after the one that it refers to, and goes before it.
+    fn depended_on(&self, shares: &[(TableId, OpenPart)], set: &str) -> Vec<TableId> {
+        let keys = &self.foreign_keys;
+        let others = shares.iter().flat_map(|(id, share)| {
+            let oid = self.registry.tables[id].record.definition.shape.oid;
+            let referenced = share.adds_rows.then(|| keys.referenced_by(oid));
+            let referencing = share.removes_keys.then(|| keys.referencing(oid));
+            referenced.into_iter().flatten().chain(referencing.into_iter().flatten())
+        });
+        let others = others.filter_map(|oid| self.registry.by_source(oid));
+        let others = others.filter(|(_, table)| !table.is_alone() && *table.record.set == *set);
+        others.map(|(id, _)| id).collect()
     }
 
     /// Leaves out the shares of tables that do not need the commit at `position`.

@@ -13,8 +13,9 @@ use super::admission::arrivals::Arrivals;
 use super::apply::backlog::{Backlog, BatchId};
 use super::cycles::Cycle;
 use super::error::SyncError;
-use super::registry::{CatchUp, Registry};
+use super::registry::{CatchUp, Registry, Table};
 use super::schema::Definition;
+use super::source::foreign_keys::ForeignKeys;
 use super::spool::Spool;
 use crate::control::Cursor;
 use crate::freshness::{Gate, Hold, TableId, TableState};
@@ -40,6 +41,7 @@ pub struct State {
     pub loads_done: u64,
     /// For each table, those that a foreign key on the target ties it to.
     pub links: HashMap<TableId, Vec<TableId>>,
+    pub foreign_keys: ForeignKeys,
     /// The tables that another Freshgate replicates back to the source.
     pub two_way: BTreeSet<TableId>,
     blocked: BTreeSet<TableId>,
@@ -75,6 +77,7 @@ impl State {
             retained_wal_bytes: 0,
             loads_done: 0,
             links: HashMap::default(),
+            foreign_keys: ForeignKeys::default(),
             two_way: BTreeSet::new(),
             blocked: BTreeSet::new(),
             batch_ready: Arc::default(),
@@ -135,10 +138,21 @@ impl State {
     /// A table's structure on the target has changed, durably. Publish it afterwards.
     pub fn redefined(&mut self, id: TableId, target_oid: u32, definition: Arc<Definition>) {
         if let Some(mut table) = self.registry.remove(id) {
+            if table.record.definition.target != definition.target {
+                table.awaited_name = None;
+                self.arrivals.name_is_free(&table.record.definition.shape.name);
+            }
             (table.record.target_oid, table.record.definition) = (target_oid, definition);
             self.registry.insert(id, table);
         }
         self.gate.catalog_changed();
+    }
+
+    /// The tables `old` are gone from the target, and `new` have taken their names. The gate learns
+    /// both at once.
+    pub fn replaced(&mut self, old: &[TableId], new: &[TableId]) {
+        old.iter().for_each(|id| drop(self.registry.remove(*id)));
+        self.publish(new.iter().chain(old).copied());
     }
 
     /// A load is durable on the target. Publish the table afterwards.
@@ -178,6 +192,10 @@ impl State {
             (table.catch_up, table.careful, table.note) = (None, false, None);
             (table.load.attempts, table.load.not_before) = (0, None);
             table.load.claim.iter().for_each(|claim| claim.cancel());
+            table.awaited_name = None;
+            if table.is_dropped() {
+                self.arrivals.name_is_free(&table.record.definition.shape.name);
+            }
         }
         self.publish(ids.iter().copied());
         ids.iter().for_each(|id| self.backlog.discard(*id));
@@ -216,7 +234,9 @@ impl State {
             table.map(|table| table.note = note.map(str::to_owned)).is_some()
         };
         let changed: Vec<_> = ids.into_iter().filter(differs).collect();
-        self.publish(changed);
+        if !changed.is_empty() {
+            self.publish(changed);
+        }
     }
 
     /// Says which tables wait for a lock, and whose.
@@ -238,35 +258,35 @@ impl State {
     /// The position below which no table needs the stream again.
     pub fn releasable(&self) -> Lsn {
         let holds = self.backlog.tables().filter_map(|id| self.backlog.hold(id));
-        holds.map(|hold| hold.position).chain(self.arrivals.oldest()).fold(self.captured, Lsn::min)
+        holds.map(|hold| hold.position).fold(self.captured, Lsn::min)
+    }
+
+    /// The synchronized table that has this name on the target.
+    pub fn named(&self, name: &TableName) -> Option<TableId> {
+        let mut namesakes = self.gate.tables_named(&name.name).into_iter();
+        namesakes.find(|(other, _)| other == name).map(|(_, id)| id)
     }
 
     /// Fails if a synchronized table that is not among `except` has this name on the target. With
-    /// `ddl_below`, the failure is a passing one while that table may be about to give the name up.
+    /// `ddl_below`, the failure is a passing one if that table is dropped, or may be about to give
+    /// the name up.
     pub fn check_name(
         &self,
         name: &TableName,
         ddl_below: Option<Lsn>,
         except: &[TableId],
     ) -> Result<(), SyncError> {
-        let owner = self
-            .gate
-            .tables_named(&name.name)
-            .into_iter()
-            .find(|(other, id)| other == name && !except.contains(id));
-        let Some((_, owner)) = owner else {
+        let Some(owner) = self.named(name).filter(|owner| !except.contains(owner)) else {
             let is_ours = name.schema == "freshgate" && name.name.starts_with("sync_");
             return if is_ours { Err(name_is_taken(name)) } else { Ok(()) };
         };
-        let is_loading = self
-            .registry
-            .tables
-            .get(&owner)
-            .is_some_and(|table| table.record.state == TableState::Loading);
+        let is_leaving =
+            |table: &Table| table.record.state == TableState::Loading || table.is_dropped();
+        let is_leaving = self.registry.tables.get(&owner).is_some_and(is_leaving);
         match ddl_below {
-            Some(position) if is_loading || self.backlog.has_ddl_below(owner, position) => Err(
-                SyncError::Later(format!("another table still has the name {name} on the target")),
-            ),
+            Some(position) if is_leaving || self.backlog.has_ddl_below(owner, position) => {
+                Err(SyncError::NameInUse(name.clone(), owner))
+            }
             _ => Err(name_is_taken(name)),
         }
     }
@@ -303,7 +323,9 @@ impl State {
             _ => None,
         };
         if table.catch_up.is_none() {
-            self.gate.set_whole_from(id, table.record.cursor.position.max(self.captured));
+            let loaded = table.record.definition.loaded.as_ref().map(|loaded| loaded.until);
+            let ahead = table.record.cursor.position.max(loaded.unwrap_or_default());
+            self.gate.set_whole_from(id, ahead.max(self.captured));
         }
     }
 }

@@ -124,7 +124,7 @@ impl Supervisor {
         self.tasks.spawn(apply::run(Arc::clone(shared)));
         self.tasks.spawn(apply::watchdog::run(Arc::clone(shared)));
         self.tasks.spawn(load::run(Arc::clone(shared)));
-        self.tasks.spawn(admission::arrivals::run(Arc::clone(shared)));
+        self.tasks.spawn(admission::discovery::run(Arc::clone(shared)));
         self.tasks.spawn(cycles::run(Arc::clone(shared)));
         self.tasks.spawn(ccd::retention::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());

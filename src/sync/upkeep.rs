@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::admission::arrivals;
-use super::error::SyncError;
+use super::admission::discovery;
+use super::error::{Remedy, SyncError};
 use super::settings::bytes;
 use super::shared::{Claim, Shared};
+use super::source::foreign_keys::ForeignKeys;
 use super::source::{comparison, publication, requirements};
 use super::two_way::{self, Widener};
 use crate::freshness::probe::{Premise, ProbeError};
@@ -49,7 +50,7 @@ impl Upkeep {
         let target = shared.connect_target("upkeep").await?;
         let upkeep = Self { shared, source, target, premise, acknowledged };
         upkeep.inspect_target().await?;
-        arrivals::look(&upkeep.shared, &upkeep.source, true).await?;
+        upkeep.inspect_source().await?;
         Ok(upkeep)
     }
 
@@ -66,28 +67,40 @@ impl Upkeep {
         loop {
             tokio::time::sleep(rest).await;
             let began = Instant::now();
-            self.inspect_target().await?;
+            tolerate(self.inspect_target().await)?;
             let mut least = INTERVAL;
             if self.shared.state().has_triggers == Some(true) {
                 let tables = self.shared.state().registry.tables.len() as u32;
                 least = least.max(INTERVAL * tables / TABLES_PER_INTERVAL);
             } else {
-                // A table that has just been loaded may be of an older catalog than the last compared.
-                let version: String =
-                    self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
-                let version = format!("{version} {}", self.shared.state().loads_done);
-                if version != compared {
-                    comparison::compare(&self.shared, &self.source).await?;
-                    arrivals::look(&self.shared, &self.source, true).await?;
-                    compared = version;
-                }
+                tolerate(self.compare_catalogs(&mut compared).await)?;
             }
             rest = (began.elapsed() * INSPECTION_REST_FACTOR).max(least).min(MAX_REST);
             widener.run(&self.shared).await;
             if let Ok(_no_commands) = self.shared.commands.try_lock() {
-                publication::prune(&self.shared, &self.source).await?;
+                tolerate(publication::prune(&self.shared, &self.source).await)?;
             }
         }
+    }
+
+    /// Stands in for the event triggers, unless the catalog is still the one that was `compared`.
+    async fn compare_catalogs(&self, compared: &mut String) -> Result<(), SyncError> {
+        // A table that has just been loaded may be of an older catalog than the last compared.
+        let version: String = self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
+        let version = format!("{version} {}", self.shared.state().loads_done);
+        if version != *compared {
+            // New tables first, so that no read is refused for one that has been made again.
+            self.inspect_source().await?;
+            comparison::compare(&self.shared, &self.source).await?;
+            *compared = version;
+        }
+        Ok(())
+    }
+
+    async fn inspect_source(&self) -> Result<(), SyncError> {
+        let keys = ForeignKeys::read(&self.source).await?;
+        self.shared.state().foreign_keys = keys;
+        discovery::look(&self.shared, &self.source, false).await
     }
 
     async fn release_wal(&self) -> Result<Infallible, SyncError> {
@@ -190,5 +203,16 @@ impl Upkeep {
             }
         }
         Ok(())
+    }
+}
+
+/// An inspection that fails over a working connection, as in a race with DDL, is simply repeated.
+fn tolerate(outcome: Result<(), SyncError>) -> Result<(), SyncError> {
+    match outcome {
+        Err(error) if error.remedy() != Remedy::Restart => {
+            tracing::warn!(cause = ?error.to_string(), "an inspection failed; it is repeated");
+            Ok(())
+        }
+        outcome => outcome,
     }
 }

@@ -3,20 +3,25 @@
 //! Whoever calls this holds the lock on commands.
 
 pub mod arrivals;
+pub mod discovery;
 mod plan;
 mod record;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::discovery::Postponed;
 pub use self::plan::read_with_descendants;
+pub use self::succession::make_way;
 use super::ccd::History;
 use super::error::{Remedy, SyncError};
 use super::report::Outcome;
 use super::schema::{Definition, Shape};
 use super::shared::Shared;
+use super::source::candidates::unfit;
 use crate::freshness::TableId;
-use crate::pg::{Session, TableName};
+use crate::pg::{Diagnostic, Session, TableName};
 
 /// This many tables that are named outright go in together, so that an error leaves none of them
 /// behind. Thousands in one transaction would fill the target's lock table.
@@ -69,8 +74,14 @@ pub struct Admission<'a> {
     /// and other commands wait meanwhile.
     is_hurried: bool,
     pub outcome: Outcome,
-    /// Those that were passed over for a reason that may soon be gone.
-    pub postponed: Vec<u32>,
+    skipped: Vec<Skipped>,
+}
+
+struct Skipped {
+    table: (u32, TableName),
+    why: Diagnostic,
+    /// Whether the reason may soon be gone.
+    is_passing: bool,
 }
 
 impl<'a> Admission<'a> {
@@ -88,7 +99,7 @@ impl<'a> Admission<'a> {
             is_unattended: false,
             is_hurried: false,
             outcome: Outcome::default(),
-            postponed: Vec::new(),
+            skipped: Vec::new(),
         }
     }
 
@@ -105,29 +116,49 @@ impl<'a> Admission<'a> {
         for together in named.chunks(MAX_TREES_AT_ONCE) {
             match self.record(together).await? {
                 Ok(added) => ids.extend(added),
-                Err(SyncError::Refused(why)) if !ids.is_empty() => {
+                Err((table, refusal)) => {
+                    let why = unfit(&table, refusal.into());
                     let done = format!("{} tables were added before it, and stay.", ids.len());
-                    return Err(why.with_more_detail(done).into());
+                    return Err(
+                        if ids.is_empty() { why } else { why.with_more_detail(done) }.into()
+                    );
                 }
-                Err(refusal) => return Err(refusal),
             }
         }
         for tree in others {
             match self.record(std::slice::from_ref(&tree)).await? {
                 Ok(added) => ids.extend(added),
-                Err(refusal) => {
-                    self.postponed
-                        .extend((refusal.remedy() == Remedy::Retry).then_some(tree.root.0));
-                    self.outcome.warnings.push(refusal.to_string());
-                }
+                Err((_, refusal)) => self.skip(tree.root, refusal),
             }
         }
         Ok(ids)
     }
+
+    /// Puts the tables that were passed over among the instance's problems, but for those that
+    /// may soon be fit, which it returns.
+    pub fn list_skipped(self) -> Postponed {
+        let (listed, mut postponed) = (&mut self.shared.state().arrivals.skipped, Postponed::new());
+        for Skipped { table: (oid, name), why, is_passing } in self.skipped {
+            let entry = (name, why);
+            if is_passing {
+                postponed.insert(oid, Some(entry));
+            } else if listed.insert(oid, entry.clone()).as_ref() != Some(&entry) {
+                tracing::warn!(warning = ?SyncError::from(entry.1).to_string(), "skipped");
+            }
+        }
+        postponed
+    }
+
+    fn skip(&mut self, table: (u32, TableName), refusal: SyncError) {
+        let is_passing = refusal.remedy() == Remedy::Retry;
+        let why = unfit(&table.1, refusal.into());
+        self.outcome.warnings.push(SyncError::from(why.clone()).to_string());
+        self.skipped.push(Skipped { table, why, is_passing });
+    }
 }
 
-/// Adds the partitions and heirs that a synchronized table has gained. True if there were any.
-/// This takes the lock on commands itself.
+/// Adds the partitions and inheritance children that a synchronized table has gained, and skips
+/// those that are unfit. True if any was added. This takes the lock on commands itself.
 pub async fn adopt_children(
     shared: &Shared,
     source: &Session,
@@ -146,11 +177,12 @@ pub async fn adopt_children(
         full_refresh: record.definition.full_refresh,
         ..TableOptions::default()
     };
-    let roots = shape.children.iter().map(|child| child.oid).filter(is_new).map(|oid| (oid, true));
-    let roots = roots.collect();
-    Admission::new(shared, source, &record.set, &options)
-        .unattended()
-        .add(roots)
-        .await
-        .map(|_| true)
+    let children = shape.children.iter().map(|child| child.oid);
+    let roots = children.filter(is_new).map(|oid| (oid, false)).collect();
+    let mut admission = Admission::new(shared, source, &record.set, &options).unattended();
+    let added = admission.add(roots).await?;
+    match admission.list_skipped().into_values().flatten().next() {
+        Some((_, why)) => Err(SyncError::Later(why.message)),
+        None => Ok(!added.is_empty()),
+    }
 }

@@ -7,14 +7,16 @@ use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use super::{Admission, Roots, TableOptions, Tree};
-use crate::pg::{Diagnostic, Session, as_typed};
-use crate::sync::error::SyncError;
-use crate::sync::schema::{Definition, Kind, target_name};
+use crate::pg::{Diagnostic, Lsn, Session, as_typed};
+use crate::sync::error::{Remedy, SyncError};
+use crate::sync::schema::{Definition, Kind, Shape, target_name};
 use crate::sync::source::DATABASE;
 use crate::sync::source::candidates::{self, Candidate, Needs, unfit};
 
-/// Reading a table's expressions waits this long for its lock. That blocks nobody.
+/// Reading a table's expressions waits this long for its lock, which blocks nobody: in a command,
+/// and where reads or other tables wait for the outcome.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
+const SHORT_LOCK_TIMEOUT: &str = "SET lock_timeout = '500ms'";
 
 /// What holds for all tables of the source.
 struct Database {
@@ -27,9 +29,7 @@ impl Admission<'_> {
         if roots.is_empty() {
             return Ok(Vec::new());
         }
-        self.source.batch_execute(LOCK_TIMEOUT).await?;
-        let (publication, oids) = (self.shared.source_name(), roots.keys().copied().collect());
-        let found = read_with_descendants(self.source, &publication, oids, true).await?;
+        let found = self.read(&roots).await?;
         let facts = format!("SELECT {DATABASE}, current_setting('server_encoding')");
         let facts = self.source.query_one(&facts, &[]).await?;
         let database = Database {
@@ -48,7 +48,11 @@ impl Admission<'_> {
                 continue;
             };
             members.retain(|member| !taken.contains(&member.shape.oid));
-            match self.define_all(&members, &database).await {
+            let planned_tree = match roots[&root.oid] {
+                false if self.awaits_key(root) => Err(awaited_key()),
+                _ => self.define_all(&members, &database).await,
+            };
+            match planned_tree {
                 Ok(definitions) => {
                     taken.extend(members.iter().map(|member| member.shape.oid));
                     let named_outright =
@@ -59,14 +63,52 @@ impl Admission<'_> {
                         definitions,
                     });
                 }
-                Err(SyncError::Refused(why)) => match SyncError::from(unfit(&root.name, *why)) {
-                    refusal if roots[&root.oid] => return Err(refusal),
-                    refusal => self.outcome.warnings.push(refusal.to_string()),
-                },
-                Err(error) => return Err(error),
+                Err(error) if error.remedy() == Remedy::Restart => return Err(error),
+                Err(error) if roots[&root.oid] => {
+                    return Err(unfit(&root.name, error.into()).into());
+                }
+                Err(error) => self.skip((root.oid, root.name.clone()), error),
             }
         }
         Ok(planned)
+    }
+
+    /// The tables with their descendants. Those that a pattern matches are skipped while locked.
+    async fn read(&mut self, roots: &Roots) -> Result<HashMap<u32, Candidate>, SyncError> {
+        let (source, publication) = (self.source, self.shared.source_name());
+        let read = |oids, whole| read_with_descendants(source, &publication, oids, whole);
+        let mut found = HashMap::default();
+        let (named, mut left): (Vec<u32>, Vec<u32>) = roots.keys().partition(|oid| roots[oid]);
+        source.batch_execute(LOCK_TIMEOUT).await?;
+        found.extend(read(named, true).await?);
+        source.batch_execute(SHORT_LOCK_TIMEOUT).await?;
+        let mut parts = vec![&mut left[..]];
+        while let Some(oids) = parts.pop() {
+            match read(oids.to_vec(), true).await {
+                Ok(more) => found.extend(more),
+                Err(error) if error.remedy() == Remedy::Restart => return Err(error),
+                Err(_) if oids.len() > 1 => {
+                    parts.extend(<[_; 2]>::from(oids.split_at_mut(oids.len() / 2)))
+                }
+                Err(error) => {
+                    if let Some(table) = read(oids.to_vec(), false).await?.remove(&oids[0]) {
+                        self.skip((oids[0], table.shape.name), error);
+                    }
+                }
+            }
+        }
+        source.batch_execute(LOCK_TIMEOUT).await?;
+        Ok(found)
+    }
+
+    /// Whether nothing tells yet that the partitions of a table will have a key.
+    fn awaits_key(&self, shape: &Shape) -> bool {
+        let needs_key = self.options.key.is_none() && !self.options.full_refresh;
+        let is_empty = shape.kind == Kind::Partitioned && shape.children.is_empty();
+        needs_key
+            && is_empty
+            && shape.parents.is_empty()
+            && !shape.indexes.iter().any(|index| index.unique)
     }
 
     async fn define_all(
@@ -140,8 +182,19 @@ impl Admission<'_> {
             history: history.clone(),
             full_refresh: *full_refresh,
             membership: None,
+            loaded: None,
+            respelled_at: Lsn::ZERO,
+            skipped_children: Vec::new(),
         }))
     }
+}
+
+fn awaited_key() -> SyncError {
+    SyncError::refused(
+        SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+        "it has no primary key, and no partition that has one",
+        "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').",
+    )
 }
 
 /// As [`candidates::read`], with the tables' partitions and heirs.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use super::succession::Predecessors;
 use super::{Admission, Tree};
 use crate::control::{Cursor, Store, TableRecord};
 use crate::freshness::{TableId, TableState};
-use crate::pg::Lsn;
+use crate::pg::{Lsn, TableName};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Table;
 use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, target};
-use crate::sync::source::candidates::unfit;
 use crate::sync::state::name_is_taken;
 use crate::sync::two_way;
 
@@ -19,34 +19,47 @@ const SMALL_TABLE_BYTES: i64 = 8 << 20;
 type Added = Vec<(TableId, TableRecord<Arc<Definition>>)>;
 
 impl Admission<'_> {
-    /// The inner error is a refusal, after which nothing has changed.
+    /// The inner error is a refusal of that table, after which nothing has changed.
     pub(super) async fn record(
         &mut self,
         trees: &[Tree],
-    ) -> Result<Result<Vec<TableId>, SyncError>, SyncError> {
-        if trees.is_empty() {
-            return Ok(Ok(Vec::new()));
-        }
+    ) -> Result<Result<Vec<TableId>, (TableName, SyncError)>, SyncError> {
+        let Some(first) = trees.first() else { return Ok(Ok(Vec::new())) };
+        let definitions = trees.iter().flat_map(|tree| &tree.definitions);
+        let definitions = Vec::from_iter(definitions.map(|definition| &**definition));
+        let predecessors = match self.is_unattended {
+            true => Predecessors::of(self.shared, &definitions).await?,
+            false => Predecessors::default(),
+        };
         let recorded = self.shared.with_store(async |store| {
             store.session().batch_execute("BEGIN").await?;
-            let mut added = Vec::new();
-            for tree in trees {
-                let Err(error) = self.record_tree(store, tree, &mut added).await else { continue };
-                let refusal = match error.remedy() {
-                    Remedy::Restart => return Err(error),
-                    Remedy::Retry => SyncError::Later(unfit(&tree.root.1, error.into()).message),
-                    _ => unfit(&tree.root.1, error.into()).into(),
-                };
+            let (mut added, mut culprit, old) = (Vec::new(), first, predecessors.ids());
+            let recording = async {
+                let mut grants = predecessors.drop_all(self.shared, store).await?;
+                for tree in trees {
+                    culprit = tree;
+                    self.record_tree(store, tree, &old, &mut added).await?;
+                }
+                grants.retain(|(table, _)| definitions.iter().any(|new| new.target == *table));
+                let grants = Vec::from_iter(grants.into_iter().map(|(_, grant)| grant));
+                Ok(self.shared.ddl(store.session(), COMMAND_ATTEMPTS).run_all(&grants).await?)
+            };
+            let recorded: Result<(), SyncError> = recording.await;
+            if let Err(error) = recorded {
+                if error.remedy() == Remedy::Restart {
+                    return Err(error);
+                }
                 store.session().batch_execute("ROLLBACK").await?;
-                return Ok(Err(refusal));
+                return Ok(Err((culprit.root.1.clone(), error)));
             }
             store.session().batch_execute("COMMIT").await?;
-            Ok(Ok(self.register(added)))
+            Ok(Ok(self.register(added, &old)))
         });
         let recorded = recorded.await?;
         if recorded.is_ok() {
-            let definitions = trees.iter().flat_map(|tree| &tree.definitions);
-            self.outcome.tables.extend(definitions.map(|definition| definition.shape.name.clone()));
+            self.outcome
+                .tables
+                .extend(definitions.iter().map(|definition| definition.shape.name.clone()));
         }
         Ok(recorded)
     }
@@ -55,15 +68,12 @@ impl Admission<'_> {
         &self,
         store: &Store,
         tree: &Tree,
+        predecessors: &[TableId],
         added: &mut Added,
     ) -> Result<(), SyncError> {
         let (options, ddl) = (self.options, self.shared.ddl(store.session(), COMMAND_ATTEMPTS));
         for definition in &tree.definitions {
-            self.shared.state().check_name(
-                &definition.target,
-                self.is_unattended.then_some(Lsn::MAX),
-                &[],
-            )?;
+            self.check_name(&definition.target, predecessors)?;
             if added.iter().any(|(_, other)| other.definition.target == definition.target) {
                 return Err(name_is_taken(&definition.target));
             }
@@ -99,6 +109,14 @@ impl Admission<'_> {
         Ok(())
     }
 
+    /// A dropped table that has not made way by now keeps its name.
+    fn check_name(&self, name: &TableName, predecessors: &[TableId]) -> Result<(), SyncError> {
+        let state = self.shared.state();
+        let owner = state.named(name).and_then(|id| state.registry.tables.get(&id));
+        let is_worth_waiting = self.is_unattended && !owner.is_some_and(Table::is_dropped);
+        state.check_name(name, is_worth_waiting.then_some(Lsn::MAX), predecessors)
+    }
+
     /// By the statistics, which need no lock: the store's is held.
     async fn is_small(&self, definition: &Definition) -> bool {
         let size = "SELECT greatest(relpages::int8 * current_setting('block_size')::int8, 100 * pg_stat_get_live_tuples(oid))
@@ -107,14 +125,19 @@ impl Admission<'_> {
         size.is_ok_and(|row| row.get::<_, i64>(0) < SMALL_TABLE_BYTES)
     }
 
-    fn register(&self, added: Added) -> Vec<TableId> {
+    fn register(&self, added: Added, predecessors: &[TableId]) -> Vec<TableId> {
         let ids: Vec<TableId> = added.iter().map(|(id, _)| *id).collect();
         let state = &mut *self.shared.state();
         for (id, record) in added {
-            state.registry.route(record.definition.shape.oid, id);
+            let oid = record.definition.shape.oid;
+            if state.arrivals.skipped.remove(&oid).is_some() {
+                // A parent may have been doing without it.
+                state.arrivals.announce(vec![(oid, state.registry.lacking(oid))], Lsn::ZERO);
+            }
+            state.registry.route(oid, id);
             state.registry.insert(id, Table::new(record));
         }
-        state.publish(ids.iter().copied());
+        state.replaced(predecessors, &ids);
         ids
     }
 }

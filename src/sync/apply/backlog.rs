@@ -6,6 +6,10 @@
 //! of its tracks. A new transaction joins the newest batch on any of its tracks, or else starts a
 //! batch. That keeps each list rising, so there is no cycle, and transactions that share no track
 //! meet in a batch only through one that joins them.
+//!
+//! A transaction can also come *after* another table's pending changes without sharing a track, so
+//! that the other table does not wait for it in turn. Its batch then awaits that table's newest
+//! one, whatever their ids. So a transaction joins no batch that what it waits for is waiting for.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -16,7 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::freshness::{Hold, TableId};
 use crate::pg::Lsn;
-use crate::sync::capture::pgoutput::Commit;
 use crate::sync::cycles::Cut;
 use crate::sync::spool::{Aborted, Heading, OpenPart, Part, Spool};
 
@@ -52,6 +55,9 @@ pub struct Batch {
     /// How many times it has been put back.
     pub attempts: u32,
     tracks: BTreeSet<Track>,
+    /// The batches that it comes after without sharing a track, and those that so come after it.
+    awaits: BTreeSet<BatchId>,
+    awaited_by: BTreeSet<BatchId>,
     /// Where its first commit starts.
     first: Lsn,
     bytes: u64,
@@ -64,19 +70,26 @@ pub struct Batch {
 /// How a transaction is to be queued.
 #[derive(Clone, Copy)]
 pub struct Arrival<'a> {
-    pub commit: &'a Commit,
+    pub heading: Heading,
+    /// Where its commit ends.
+    pub end: Lsn,
     pub aborted: &'a Aborted,
     pub since: Instant,
-    pub only_notices: bool,
-    pub is_echo: bool,
     pub cut: Option<Cut>,
+}
+
+/// What a transaction has to keep its order with.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub tracks: &'a [Track],
+    pub after: &'a [TableId],
 }
 
 pub struct Backlog {
     spool: Arc<Spool>,
     batches: HashMap<BatchId, Batch>,
     tracks: HashMap<Track, VecDeque<BatchId>>,
-    /// First on all their tracks, and not running.
+    /// First on all their tracks, awaiting none, and not running.
     ready: BTreeSet<BatchId>,
     running: BTreeSet<BatchId>,
     newest: BatchId,
@@ -88,65 +101,62 @@ impl Backlog {
         Self { spool, batches, tracks, ready, running, newest: 0 }
     }
 
-    pub fn spool(&self) -> &Arc<Spool> {
-        &self.spool
-    }
-
     /// Queues shares of a transaction that must become visible together. `on_hold` hears of each
     /// table that had nothing pending before.
     pub fn push(
         &mut self,
-        Arrival { commit, aborted, since, only_notices, is_echo, cut }: Arrival<'_>,
+        Arrival { heading, end, aborted, since, cut }: Arrival<'_>,
         shares: Vec<(TableId, OpenPart)>,
-        tracks: &[Track],
+        Place { tracks, after }: Place<'_>,
         mut on_hold: impl FnMut(TableId, Hold),
     ) {
-        let last = tracks.iter().filter_map(|track| self.tracks.get(track)?.back()).max();
         // DDL gets a batch of its own: its locks are held briefly, and a new enum label is committed
         // before it is used.
         let has_notices = shares.iter().any(|(_, share)| share.has_notices);
         let on_one_side = |batch: &Batch| match cut {
             None => true,
-            Some(Cut::At(cut)) => (batch.first < cut) == (commit.start < cut),
+            Some(Cut::At(cut)) => (batch.first < cut) == (heading.position < cut),
             Some(Cut::Undecided) => self.batches.len() > MAX_UNMERGED_BATCHES,
         };
-        let open = last.copied().filter(|id| {
-            !has_notices && self.batches[id].takes_more() && on_one_side(&self.batches[id])
-        });
-        let id = open.unwrap_or_else(|| {
+        let awaited =
+            Vec::from_iter(after.iter().filter_map(|id| self.batches_of(*id).next_back()));
+        let is_open = |batch: &Batch| !has_notices && batch.takes_more() && on_one_side(batch);
+        let id = self.batch_to_join(tracks, &awaited, is_open).unwrap_or_else(|| {
             self.newest += 1;
             self.newest
         });
+        for other in awaited.iter().filter(|other| **other != id) {
+            self.batches.entry(*other).and_modify(|other| _ = other.awaited_by.insert(id));
+        }
         let batch = self
             .batches
             .entry(id)
-            .or_insert_with(|| Batch { first: commit.start, ..Batch::default() });
+            .or_insert_with(|| Batch { first: heading.position, ..Batch::default() });
         batch.has_notices |= has_notices;
-        let mut tracks_changed = false;
+        let mut is_moved = false;
+        for other in awaited.into_iter().filter(|other| *other != id) {
+            is_moved |= batch.awaits.insert(other);
+        }
         for track in tracks {
             if !batch.tracks.contains(track) {
                 batch.tracks.insert(track.clone());
                 self.tracks.entry(track.clone()).or_default().push_back(id);
-                tracks_changed = true;
+                is_moved = true;
             }
         }
         for (table, share) in shares {
             let queued = batch.tables.entry(table).or_insert_with(|| {
-                let oldest = Hold { position: commit.start, since };
+                let oldest = Hold { position: heading.position, since };
                 if self.tracks[&Track::Table(table)].len() == 1 {
                     on_hold(table, oldest);
                 }
-                Queued { part: Part::new(&self.spool), oldest, end: commit.end }
+                Queued { part: Part::new(&self.spool), oldest, end }
             });
             batch.bytes += share.bytes();
-            queued.part.append(
-                Heading { position: commit.start, time: commit.time, only_notices, is_echo },
-                aborted,
-                share,
-            );
-            queued.end = commit.end;
+            queued.part.append(heading, aborted, share);
+            queued.end = end;
         }
-        if tracks_changed {
+        if is_moved {
             self.review(id);
         }
     }
@@ -174,7 +184,14 @@ impl Backlog {
         self.running.remove(&id);
         self.ready.remove(&id);
         let batch = self.batches.remove(&id).unwrap_or_default();
+        for other in &batch.awaits {
+            self.batches.entry(*other).and_modify(|other| _ = other.awaited_by.remove(&id));
+        }
         batch.tracks.iter().for_each(|track| self.leave_track(track, id));
+        for other in &batch.awaited_by {
+            self.batches.entry(*other).and_modify(|other| _ = other.awaits.remove(&id));
+            self.review(*other);
+        }
         batch.tables.iter().map(|(table, queued)| (*table, queued.end)).collect()
     }
 
@@ -242,6 +259,10 @@ impl Backlog {
         batches.any(|batch| batch.has_notices && batch.tables[&table].oldest.position < position)
     }
 
+    pub fn has_ddl(&self, table: TableId) -> bool {
+        self.has_ddl_below(table, Lsn::MAX)
+    }
+
     /// The ids of a table's batches, oldest first.
     pub fn batches_of(&self, table: TableId) -> impl DoubleEndedIterator<Item = BatchId> {
         self.tracks.get(&Track::Table(table)).into_iter().flatten().copied()
@@ -256,14 +277,10 @@ impl Backlog {
 
     /// The oldest commit of each table that cannot be applied before batch `id` is.
     pub fn held_up_by(&self, id: BatchId) -> BTreeMap<TableId, Lsn> {
-        let (mut tables, mut next) = (BTreeMap::new(), BTreeSet::from([id]));
-        while let Some(id) = next.pop_first() {
-            let Some(batch) = self.batches.get(&id) else { continue };
+        let mut tables = BTreeMap::new();
+        for batch in self.waiting_for(id).iter().filter_map(|id| self.batches.get(id)) {
             for (table, queued) in &batch.tables {
                 tables.entry(*table).or_insert(queued.oldest.position);
-            }
-            for queue in batch.tracks.iter().map(|track| &self.tracks[track]) {
-                next.extend(queue.get(queue.partition_point(|other| *other <= id)));
             }
         }
         tables
@@ -272,6 +289,42 @@ impl Backlog {
     pub fn seal_all(&mut self) {
         let all = self.batches.values_mut().flat_map(|batch| batch.tables.values_mut());
         all.for_each(|queued| queued.part.seal());
+    }
+
+    /// The newest batch on any of `tracks`, if the transaction can join it. Where it cannot because
+    /// two tables have come to wait for each other, their changes go on in one batch.
+    fn batch_to_join(
+        &self,
+        tracks: &[Track],
+        awaited: &[BatchId],
+        is_open: impl Fn(&Batch) -> bool,
+    ) -> Option<BatchId> {
+        let ends = || tracks.iter().filter_map(|track| self.tracks.get(track)?.back().copied());
+        let earlier = || ends().chain(awaited.iter().copied());
+        let fits = |id: &BatchId| {
+            let batch = &self.batches[id];
+            let mut new = earlier().filter(|other| other != id && !batch.awaits.contains(other));
+            let mut waiting = None;
+            is_open(batch)
+                && !new.any(|other| {
+                    waiting.get_or_insert_with(|| self.waiting_for(*id)).contains(&other)
+                })
+        };
+        let last = ends().max().filter(|last| is_open(&self.batches[last]))?;
+        Some(last).filter(fits).or_else(|| earlier().max().filter(fits))
+    }
+
+    /// The batch `id`, and all that cannot start before it has been applied.
+    fn waiting_for(&self, id: BatchId) -> BTreeSet<BatchId> {
+        let (mut found, mut next) = (BTreeSet::new(), vec![id]);
+        while let Some(id) = next.pop() {
+            let Some(batch) = self.batches.get(&id).filter(|_| found.insert(id)) else { continue };
+            next.extend(&batch.awaited_by);
+            for queue in batch.tracks.iter().map(|track| &self.tracks[track]) {
+                next.extend(queue.get(queue.partition_point(|other| *other <= id)));
+            }
+        }
+        found
     }
 
     /// Batches that have not been tried go first, so that blocked ones cannot crowd them out.
@@ -301,7 +354,9 @@ impl Backlog {
         };
         if batch.tables.is_empty() {
             self.finish(id);
-        } else if batch.tracks.iter().all(|track| self.tracks[track].front() == Some(&id)) {
+        } else if batch.awaits.is_empty()
+            && batch.tracks.iter().all(|track| self.tracks[track].front() == Some(&id))
+        {
             self.ready.insert(id);
         } else {
             self.ready.remove(&id);
@@ -321,24 +376,18 @@ mod tests {
     use super::*;
 
     fn push(backlog: &mut Backlog, start: u64, tables: &[i32]) {
-        let commit = Commit { start: Lsn(start), end: Lsn(start + 1), time: 0 };
+        push_after(backlog, start, tables, &[]);
+    }
+
+    fn push_after(backlog: &mut Backlog, start: u64, tables: &[i32], after: &[i32]) {
         let shares: Vec<_> =
             tables.iter().map(|id| (TableId(*id), OpenPart::new(&backlog.spool))).collect();
         let tracks: Vec<_> = tables.iter().map(|id| Track::Table(TableId(*id))).collect();
+        let after: Vec<_> = after.iter().copied().map(TableId).collect();
+        let heading = Heading { position: Lsn(start), ..Heading::default() };
         let (aborted, since) = (&Aborted::default(), Instant::now());
-        backlog.push(
-            Arrival {
-                commit: &commit,
-                aborted,
-                since,
-                only_notices: false,
-                is_echo: false,
-                cut: None,
-            },
-            shares,
-            &tracks,
-            |_, _| {},
-        );
+        let arrival = Arrival { heading, end: Lsn(start + 1), aborted, since, cut: None };
+        backlog.push(arrival, shares, Place { tracks: &tracks, after: &after }, |_, _| {});
     }
 
     fn start(backlog: &mut Backlog) -> Option<(BatchId, Vec<i32>)> {
@@ -364,6 +413,73 @@ mod tests {
         assert_eq!(backlog.finish(blocked), [(TableId(1), Lsn(11))]);
         assert_eq!(backlog.hold(TableId(1)).unwrap().position, Lsn(20));
         assert_eq!(start(backlog).unwrap().1, [1, 2]);
+    }
+
+    #[test]
+    fn a_blocked_table_holds_up_none_that_it_comes_after_and_stays_one_batch() {
+        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
+        push(backlog, 0, &[2]);
+        let (blocked, _) = start(backlog).unwrap();
+        for commit in 1..100 {
+            push(backlog, commit * 10, &[1]);
+            push_after(backlog, commit * 10 + 5, &[2], &[1]);
+            let (id, tables) = start(backlog).unwrap();
+            assert_eq!(tables, [1]);
+            backlog.finish(id);
+        }
+        backlog.finish(blocked);
+        assert_eq!((start(backlog).unwrap().1, backlog.batches.len()), (vec![2], 1));
+    }
+
+    #[test]
+    fn tables_that_come_after_each_other_do_not_take_a_batch_for_each_transaction() {
+        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
+        for commit in 0..300 {
+            push_after(backlog, commit as u64 * 10, &[commit % 3], &[(commit + 2) % 3]);
+        }
+        assert!(backlog.batches.len() < 10, "{}", backlog.batches.len());
+    }
+
+    #[test]
+    fn any_transactions_are_all_applied_and_none_before_one_that_it_depends_on() {
+        use rand::{RngExt, SeedableRng};
+        for seed in 0..200 {
+            let rng = &mut rand::rngs::StdRng::seed_from_u64(seed);
+            let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
+            // The pending transactions: where each commits, its tables, and those that it comes after.
+            let (mut pending, mut running) = (Vec::<(u64, Vec<i32>, Vec<i32>)>::new(), Vec::new());
+            for step in 0..400 {
+                if step < 100 {
+                    let mut some = |odds| Vec::from_iter((0..5).filter(|_| rng.random_bool(odds)));
+                    let (tables, after) = (some(0.25), some(0.3));
+                    if !tables.is_empty() {
+                        push_after(backlog, step * 10, &tables, &after);
+                        pending.push((step * 10, tables, after));
+                    }
+                }
+                if step >= 100 || rng.random_bool(0.2) {
+                    running.extend(start(backlog));
+                }
+                if !running.is_empty() && (step >= 100 || rng.random_bool(0.2)) {
+                    let (id, _) = running.swap_remove(rng.random_range(0..running.len()));
+                    let ends = BTreeMap::from_iter(backlog.finish(id));
+                    let is_applied =
+                        |commit: u64, table| ends.get(&TableId(table)) > Some(&Lsn(commit));
+                    let applied = pending
+                        .extract_if(.., |(commit, tables, _)| is_applied(*commit, tables[0]));
+                    for (commit, tables, after) in Vec::from_iter(applied) {
+                        assert!(
+                            tables.iter().all(|table| is_applied(commit, *table)),
+                            "seed {seed}"
+                        );
+                        let mut earlier = pending.iter().filter(|(other, ..)| *other < commit);
+                        let matters = |table: &i32| tables.contains(table) || after.contains(table);
+                        assert!(!earlier.any(|(_, of, _)| of.iter().any(matters)), "seed {seed}");
+                    }
+                }
+            }
+            assert_eq!(pending, [], "seed {seed}");
+        }
     }
 
     #[test]

@@ -124,9 +124,11 @@ impl Follower<'_> {
             .map_or_else(|_| old.key.remnant(&old.shape, &shape), |(key, _)| key);
         let target = old.target_for(&shape, self.shared.pair.location())?;
         if target != old.target {
-            self.shared.state().check_name(&target, Some(self.position), self.batch)?;
+            let through = Lsn(self.position.0 + 1);
+            self.shared.state().check_name(&target, Some(through), self.batch)?;
         }
-        Ok(Definition { shape, key, declared_key, target, ..old.clone() })
+        let respelled_at = old.respelled_in(&shape, self.position);
+        Ok(Definition { shape, key, declared_key, target, respelled_at, ..old.clone() })
     }
 
     async fn reshape(

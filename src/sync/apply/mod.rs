@@ -34,6 +34,7 @@ use lane::{Assignment, Lane};
 use watchdog::Work;
 use writer::Writer;
 
+use super::admission::make_way;
 use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
 use super::shared::{Shared, backoff};
@@ -96,7 +97,7 @@ impl Job {
             let writer = Writer::new(
                 *id,
                 table.definition(),
-                queued.part.entries(cursor.position),
+                queued.part.entries(cursor.position, table.record.definition.loaded.clone()),
                 registry.sets[&table.record.set].local_only || two_way.contains(id),
             );
             Assignment {
@@ -189,6 +190,9 @@ impl Job {
                 self.shared
                     .state()
                     .set_note(ids, Some(&format!("applying is being retried: {error}")));
+                if let (SyncError::NameInUse(name, owner), [table]) = (&error, &blamed[..]) {
+                    return make_way(&self.shared, *table, (name, *owner), self.attempts).await;
+                }
                 return Ok(backoff(self.attempts));
             }
             Remedy::RetryCarefully if !was_careful => {

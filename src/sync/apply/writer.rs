@@ -10,7 +10,7 @@ use crate::freshness::TableId;
 use crate::sync::capture::pgoutput::malformed;
 use crate::sync::error::SyncError;
 use crate::sync::schema::Definition;
-use crate::sync::spool::{Entries, Entry, Told};
+use crate::sync::spool::{Entries, Entry, Heading, Told};
 
 /// How much is merged before it is sent.
 const MERGE_BYTES: usize = 2 << 20;
@@ -79,7 +79,16 @@ impl Writer {
                 break Then::More;
             }
             let Some(entry) = self.entries.next()? else { break Then::End };
-            let (commit, time) = self.entries.commit();
+            let Heading { position: commit, began, time, .. } = *self.entries.transaction();
+            if began < definition.respelled_at
+                && commit != definition.respelled_at
+                && matches!(entry, Entry::Row(..) | Entry::Notice(_))
+            {
+                return Err(SyncError::NeedsLoad(
+                    "one of its types was altered while a transaction that wrote it was open"
+                        .into(),
+                ));
+            }
             if commit != self.stamp.commit {
                 self.stamp = Stamp { commit, time, seq: 0 };
             }

@@ -1,5 +1,6 @@
 //! Collects pgoutput's messages into committed transactions, split by table.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -9,22 +10,35 @@ use foldhash::{HashMap, HashSet};
 use super::pgoutput::{Cell, Change, Commit, Message, Tuples, Xid, malformed};
 use super::provenance::Provenance;
 use crate::control::MARK_PREFIX;
+use crate::pg::{Lsn, TableName};
+use crate::sync::schema::{self, Notice};
 use crate::sync::spool::{Aborted, OpenPart, RowOp, Spool};
 
 const MAX_MARK_BYTES: usize = 128;
 
 /// A committed transaction. Tables go by their OID on the source.
 pub struct Transaction {
+    pub xid: Xid,
+    /// Where it made its first change.
+    pub began: Lsn,
     pub commit: Commit,
     pub aborted: Aborted,
     pub provenance: Provenance,
     /// What claims to be the mark of a Freshgate's writer.
     pub mark: Option<String>,
     pub shares: HashMap<u32, OpenPart>,
+    /// The tables that its DDL has touched, each with every name that it had, or with none if it
+    /// was dropped. That includes DDL which was rolled back to a savepoint.
+    pub touched: BTreeSet<(u32, Option<TableName>)>,
+    pub alters_types: bool,
 }
 
 #[derive(Default)]
 struct Open {
+    xid: Xid,
+    began: Option<Lsn>,
+    touched: BTreeSet<(u32, Option<TableName>)>,
+    alters_types: bool,
     shares: HashMap<u32, OpenPart>,
     discarded: HashSet<u32>,
     /// A streamed transaction sees its own uncommitted DDL, so it has its own descriptions.
@@ -45,6 +59,22 @@ pub struct Assembler {
     streamed: HashMap<Xid, Open>,
 }
 
+impl Open {
+    /// Notes what a notice says beyond its table. False if it is for no table's queue.
+    fn note(&mut self, about: u32, change: schema::Change) -> bool {
+        use schema::Change::{Altered, Arrival, Dropped, Surroundings, Unknown};
+        self.alters_types |= matches!(change, Surroundings { .. } | Unknown);
+        let is_queued = !matches!(change, Arrival { .. });
+        self.touched.extend(match change {
+            Arrival { oid, name } => Some((oid, Some(name))),
+            Altered { shape, .. } | Surroundings { shape, .. } => Some((about, Some(shape.name))),
+            Dropped { .. } | Unknown => Some((about, None)),
+            _ => None,
+        });
+        is_queued
+    }
+}
+
 impl Assembler {
     pub fn new(spool: Arc<Spool>, notices: Option<u32>) -> Self {
         Self {
@@ -56,12 +86,12 @@ impl Assembler {
         }
     }
 
-    /// Takes one message, and returns the transaction that it commits.
-    pub fn take(&mut self, data: &[u8]) -> io::Result<Option<Transaction>> {
+    /// Takes the message for the WAL record at `position`, and returns the transaction that it commits.
+    pub fn take(&mut self, position: Lsn, data: &[u8]) -> io::Result<Option<Transaction>> {
         let in_stream_block = matches!(self.current, Some((Some(_), _)));
         match Message::decode(data, in_stream_block)? {
-            Message::Change(xid, change) => self.change(xid, change)?,
-            Message::Begin => self.current = Some((None, Open::default())),
+            Message::Change(xid, change) => self.change(position, xid, change)?,
+            Message::Begin(xid) => self.current = Some((None, Open { xid, ..Open::default() })),
             Message::Commit(commit) => {
                 let (_, open) = self.current.take().ok_or_else(malformed)?;
                 return Ok(Some(self.commit(commit, open)));
@@ -75,7 +105,7 @@ impl Assembler {
             }
             Message::StreamCommit(xid, commit) => {
                 let open = self.streamed.remove(&xid).unwrap_or_default();
-                return Ok(Some(self.commit(commit, open)));
+                return Ok(Some(self.commit(commit, Open { xid, ..open })));
             }
             Message::StreamAbort { xid, subtransaction } => self.abort(xid, subtransaction),
             Message::Origin => {
@@ -115,10 +145,13 @@ impl Assembler {
         self.streamed.values_mut().chain(self.current.as_mut().map(|(_, open)| open))
     }
 
-    fn change(&mut self, xid: Option<Xid>, change: Change<'_>) -> io::Result<()> {
+    fn change(&mut self, position: Lsn, xid: Option<Xid>, change: Change<'_>) -> io::Result<()> {
         let (top, open) = self.current.as_mut().ok_or_else(malformed)?;
         let distance = xid.zip(*top).map_or(0, |(xid, top)| xid.wrapping_sub(top));
         open.newest_subtransaction = open.newest_subtransaction.max(distance);
+        if !matches!(change, Change::Relation(..)) {
+            open.began.get_or_insert(position);
+        }
         let new_share = || OpenPart::new(&self.spool);
         match change {
             Change::Relation(oid, body) => {
@@ -133,12 +166,11 @@ impl Assembler {
                     .ok()
                     .and_then(|oid| oid.parse().ok())
                     .ok_or_else(malformed)?;
-                self.notices.1 += 1;
-                open.shares.entry(about).or_insert_with(new_share).push_notice(
-                    distance,
-                    self.notices.1,
-                    notice,
-                );
+                if open.note(about, Notice::decode(notice).change) {
+                    self.notices.1 += 1;
+                    let share = open.shares.entry(about).or_insert_with(new_share);
+                    share.push_notice(distance, self.notices.1, notice);
+                }
             }
             Change::Row(oid, ..) if open.discarded.contains(&oid) => {}
             Change::Row(oid, op, body) => {
@@ -158,7 +190,11 @@ impl Assembler {
     fn commit(&mut self, commit: Commit, open: Open) -> Transaction {
         self.relations.extend(open.relations);
         Transaction {
+            xid: open.xid,
+            began: open.began.unwrap_or(commit.start),
             commit,
+            touched: open.touched,
+            alters_types: open.alters_types,
             aborted: open.aborted,
             provenance: open.provenance,
             mark: open.mark,

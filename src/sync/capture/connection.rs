@@ -25,8 +25,10 @@ pub struct ReplicationConnection {
 }
 
 pub enum Event {
-    /// A pgoutput message, and when the source sent it, in microseconds since 2000.
+    /// A pgoutput message, where in the WAL its change is, and when the source sent it, in
+    /// microseconds since 2000.
     Data {
+        position: Lsn,
         sent: i64,
         message: Bytes,
     },
@@ -167,8 +169,8 @@ impl Event {
     fn decode(mut body: Bytes) -> io::Result<Self> {
         match body.try_get_u8()? {
             b'w' => {
-                let (_start, _end) = (body.try_get_u64()?, body.try_get_u64()?);
-                Ok(Self::Data { sent: body.try_get_i64()?, message: body })
+                let (position, _end) = (Lsn(body.try_get_u64()?), body.try_get_u64()?);
+                Ok(Self::Data { position, sent: body.try_get_i64()?, message: body })
             }
             b'k' => {
                 let (position, _sent) = (Lsn(body.try_get_u64()?), body.try_get_i64()?);

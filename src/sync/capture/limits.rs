@@ -2,7 +2,6 @@
 
 use super::assembler::Assembler;
 use crate::sync::error::SyncError;
-use crate::sync::schema::ARRIVALS;
 use crate::sync::settings::bytes;
 use crate::sync::shared::{Reset, Shared};
 
@@ -23,10 +22,7 @@ pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool,
     };
     let (fault, is_over) = (spool.fault(), spool.disk_bytes() > bytes(limit));
     if fault.is_some() || is_over {
-        let unwanted = assembler
-            .sizes()
-            .map(|(oid, _)| oid)
-            .filter(|oid| *oid != ARRIVALS && enabled(*oid).is_none());
+        let unwanted = assembler.sizes().map(|(oid, _)| oid).filter(|oid| enabled(*oid).is_none());
         unwanted.collect::<Vec<_>>().into_iter().for_each(|oid| assembler.discard(oid));
     }
     if spool.disk_bytes() > bytes(limit) && !shared.state().backlog.is_winding_down() {
@@ -39,7 +35,6 @@ pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool,
             shared.reset(&[oldest], Reset::Error(cause)).await?;
         } else {
             // They share files, so it may take several to free any.
-            open.retain(|(oid, _)| *oid != ARRIVALS);
             open.sort_unstable_by_key(|(_, size)| *size);
             while spool.disk_bytes() > bytes(limit)
                 && let Some((oid, _)) = open.pop()

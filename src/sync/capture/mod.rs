@@ -10,6 +10,7 @@ mod density;
 mod limits;
 pub mod pgoutput;
 mod provenance;
+mod stream;
 
 use std::convert::Infallible;
 use std::io;
@@ -26,10 +27,12 @@ pub use connection::ReplicationConnection;
 use density::{Density, Pause};
 use provenance::Marks;
 pub use provenance::Provenance;
+pub use stream::Stream;
 
 use super::error::SyncError;
 use super::shared::Shared;
-use crate::pg::Lsn;
+use super::source::foreign_keys::ForeignKeys;
+use crate::pg::{Lsn, Session};
 
 /// While a read waits for the capture position, the source is asked for it this often. A sender
 /// that has caught up volunteers it; one that works through a backlog does not.
@@ -41,7 +44,9 @@ const MAX_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct Capture {
     shared: Arc<Shared>,
-    connection: ReplicationConnection,
+    stream: Stream,
+    /// Opened when DDL first comes by.
+    catalog: Option<Session>,
     assembler: Assembler,
     marks: Marks,
     density: Density,
@@ -56,18 +61,14 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// `connection` is streaming from `start`. `notices` is the table that our event triggers write.
-    pub fn new(
-        shared: Arc<Shared>,
-        connection: ReplicationConnection,
-        start: Lsn,
-        notices: Option<u32>,
-    ) -> Self {
+    /// `stream` runs from `start`. `notices` is the table that our event triggers write.
+    pub fn new(shared: Arc<Shared>, stream: Stream, start: Lsn, notices: Option<u32>) -> Self {
         let assembler = Assembler::new(Arc::clone(&shared.spool), notices);
         let (lag, heard) = (Duration::ZERO, Instant::now());
         Self {
             shared,
-            connection,
+            stream,
+            catalog: None,
             assembler,
             marks: Marks::default(),
             density: Density::new(heard),
@@ -91,19 +92,19 @@ impl Capture {
         loop {
             self.digest().await?;
             let paused = limits::enforce(&self.shared, &mut self.assembler).await?;
-            if self.connection.is_drained() {
+            if self.stream.connection.is_drained() {
                 match self.density.judge(Instant::now(), self.flowing) {
-                    Some(Pause::For(period)) => self.connection.pause(sleep(period)).await?,
+                    Some(Pause::For(period)) => self.stream.connection.pause(sleep(period)).await?,
                     Some(Pause::AtMost(period)) if gate.wanted_capture().is_none() => {
                         // The gate wakes only one of those who wait for this.
                         ask.set(time_to_ask(&gate));
-                        self.connection.pause(timeout(period, gate.capture_wanted())).await?
+                        self.stream.connection.pause(timeout(period, gate.capture_wanted())).await?
                     }
                     _ => {}
                 }
             }
             tokio::select! {
-                read = self.connection.fill(), if !paused => {
+                read = self.stream.connection.fill(), if !paused => {
                     read?;
                     self.heard = Instant::now();
                 }
@@ -131,12 +132,13 @@ impl Capture {
     async fn digest(&mut self) -> Result<(), SyncError> {
         let (mut committed, mut must_reply, before) =
             (Vec::new(), false, (self.position, self.lag));
-        while let Some(event) = self.connection.next_event()? {
+        let mut is_spoiled = false;
+        while !is_spoiled && let Some(event) = self.stream.connection.next_event()? {
             match event {
-                Event::Data { sent, message } => {
+                Event::Data { position, sent, message } => {
                     self.flowing = true;
                     self.density.count_message();
-                    if let Some(mut transaction) = self.assembler.take(&message)? {
+                    if let Some(mut transaction) = self.assembler.take(position, &message)? {
                         if let Some(mark) =
                             transaction.mark.take().filter(|_| !transaction.shares.is_empty())
                         {
@@ -147,6 +149,7 @@ impl Capture {
                         let micros = sent.saturating_sub(transaction.commit.time).max(0);
                         self.lag = Duration::from_micros(micros.unsigned_abs());
                         self.position = self.position.max(transaction.commit.end);
+                        is_spoiled = self.stream.is_spoiled_by(&transaction);
                         committed.push(transaction);
                     }
                 }
@@ -162,22 +165,39 @@ impl Capture {
                 }
             }
         }
+        if committed.iter().any(|transaction| !transaction.touched.is_empty()) {
+            self.read_foreign_keys().await?;
+        }
         if !committed.is_empty() || before != (self.position, self.lag) {
             if self.shared.gate.wanted_capture().is_some() {
                 self.density.wanted(self.heard);
             }
             fail::fail_point!("capture-before-queue");
-            self.shared.state().queue(committed, self.position, self.lag)?;
+            self.shared.state().queue(committed, self.position, self.lag);
         }
-        if must_reply {
+        if is_spoiled {
+            self.stream.renew(&self.shared, self.position).await?;
+            self.asked = false;
+        } else if must_reply {
             self.report(None, false).await?;
         }
         Ok(())
     }
 
+    /// Call after DDL, before the transactions that follow it are queued.
+    async fn read_foreign_keys(&mut self) -> Result<(), SyncError> {
+        let session = match &mut self.catalog {
+            Some(session) if !session.is_closed() => session,
+            other => other.insert(self.shared.connect_source("foreign keys").await?),
+        };
+        let keys = ForeignKeys::read(session).await?;
+        self.shared.state().foreign_keys = keys;
+        Ok(())
+    }
+
     async fn report(&mut self, release: Option<Lsn>, ask: bool) -> io::Result<()> {
         self.asked |= ask;
-        self.connection.report(self.position, release, ask).await
+        self.stream.connection.report(self.position, release, ask).await
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Commit {
 }
 
 pub enum Message<'a> {
-    Begin,
+    Begin(Xid),
     Commit(Commit),
     StreamStart(Xid),
     StreamStop,
@@ -55,7 +55,10 @@ impl<'a> Message<'a> {
             io::Result::Ok(Commit { start, end, time: data.try_get_i64()? })
         };
         Ok(match data.try_get_u8()? {
-            b'B' => Self::Begin,
+            b'B' => {
+                let (_commit, _time) = (data.try_get_u64()?, data.try_get_i64()?);
+                Self::Begin(data.try_get_u32()?)
+            }
             b'C' => Self::Commit(commit(data)?),
             b'S' => Self::StreamStart(data.try_get_u32()?),
             b'E' => Self::StreamStop,

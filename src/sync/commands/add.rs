@@ -8,9 +8,8 @@ use tokio_postgres::error::SqlState;
 use super::sets;
 use super::tables::until_following;
 use crate::control::DEFAULT_SET;
-use crate::pg::{NameIndex, Session, TableName, TablePattern, as_typed};
-use crate::sync::admission::arrivals;
-use crate::sync::admission::{Admission, Roots, TableOptions};
+use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
+use crate::sync::admission::{Admission, Roots, TableOptions, discovery};
 use crate::sync::error::SyncError;
 use crate::sync::report::Outcome;
 use crate::sync::shared::Shared;
@@ -29,13 +28,16 @@ pub async fn add_configured(shared: &Shared) -> Result<(), SyncError> {
     let _one_at_a_time = shared.commands.lock().await;
     let source = shared.connect_source("command").await?;
     requirements::require(&source, shared).await?;
-    arrivals::look(shared, &source, false).await?;
+    discovery::look(shared, &source, true).await?;
     let options = TableOptions::default();
     let mut admission = Admission::new(shared, &source, DEFAULT_SET, &options);
     let roots =
         matching(shared, &source, &shared.pair.tables, Known::Skip, &mut admission.outcome).await?;
-    admission.add(roots).await?;
     admission.outcome.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
+    admission.add(roots).await?;
+    let postponed = admission.list_skipped().into_iter();
+    let postponed = postponed.map(|(oid, why)| (oid, Vec::from_iter(why.map(|(name, _)| name))));
+    shared.state().arrivals.announce(postponed.collect(), Lsn::ZERO);
     Ok(())
 }
 

@@ -12,4 +12,4 @@ pub use events::post_event;
 pub use sequences::sync_sequences;
 pub use set_options::{SetOptions, TimingKind};
 pub use sets::{alter_set, create_set, drop_set, set_started, widen_identities};
-pub use tables::{disable, enable, forget_dropped, reload, remove, select};
+pub use tables::{delete, disable, enable, forget_dropped, reload, remove, select};

@@ -14,14 +14,15 @@ use crate::sync::shared::Shared;
 
 /// Each sequence, with the columns that draw from it, and whether each takes its values as they are.
 const SEQUENCES: &str = "
-    SELECT nspname::text, relname::text, has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS may_read,
+    SELECT nspname::text, relname::text,
+        (has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')) IS TRUE AS may_read,
         seqincrement > 0 AS rises, current_user::text AS role,
         format('AS %s INCREMENT %s MINVALUE %s MAXVALUE %s START %s %s', format_type(seqtypid, NULL),
             seqincrement, seqmin, seqmax, seqstart, CASE WHEN seqcycle THEN 'CYCLE' END) AS options,
         users.*
     FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
         SELECT coalesce(array_agg(attrelid), '{}') AS tables, coalesce(array_agg(attname::text), '{}') AS columns,
-            coalesce(array_agg(is_direct), '{}') AS direct
+            coalesce(array_agg(is_direct IS TRUE), '{}') AS direct
         FROM (
             SELECT refobjid, refobjsubid, true FROM pg_depend
             WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'i')

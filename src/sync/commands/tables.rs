@@ -67,16 +67,18 @@ pub async fn remove(
     {
         let (registry, ids) = (&shared.state().registry, BTreeSet::from_iter(ids.iter().copied()));
         // A read of the parent would take the partition's stale rows for fresh.
-        if let Some(parent) =
-            registry.with_ancestors(ids.iter().copied()).iter().find(|id| !ids.contains(id))
-        {
-            let parent = &registry.tables[parent].record.definition.shape.name;
-            let message =
-                format!("a part of {parent} cannot be removed while {parent} is synchronized");
+        let mut staying = registry.with_ancestors(ids.iter().copied());
+        staying.retain(|id| !ids.contains(id));
+        if let Some(first) = staying.first() {
+            let name = |id: &TableId| registry.tables[id].record.definition.shape.name.to_string();
+            // Those that share a child can go only together.
+            let mut roots = registry.family(*first);
+            roots.retain(|id| registry.with_ancestors([*id]).len() == 1);
+            let (parent, roots) = (name(first), Vec::from_iter(roots.iter().map(name)).join(", "));
             return Err(SyncError::refused(
                 SqlState::DEPENDENT_OBJECTS_STILL_EXIST,
-                message,
-                format!("Remove {parent}."),
+                format!("a part of {parent} cannot be removed while {parent} is synchronized"),
+                format!("Remove all of it at once: REMOVE TABLE {roots}"),
             ));
         }
     }
@@ -94,6 +96,8 @@ pub async fn forget(
     let lots = if is_too_many { lots(shared, ids).await? } else { vec![ids.to_vec()] };
     let mut removed = 0;
     for lot in lots {
+        let oid = |id| Some(shared.state().registry.tables.get(id)?.record.definition.shape.oid);
+        let oids: Vec<u32> = lot.iter().filter_map(oid).collect();
         if let Err(refusal) = delete(shared, &lot, drop_target).await? {
             if removed == 0 {
                 return Err(refusal);
@@ -101,6 +105,7 @@ pub async fn forget(
             let done = format!("{removed} tables were removed and dropped before it.");
             return Err(Diagnostic::from(refusal).with_more_detail(done).into());
         }
+        shared.state().arrivals.removed.extend(oids);
         removed += lot.len();
     }
     unpublish(shared).await;
@@ -157,7 +162,7 @@ pub async fn forget_dropped(shared: &Shared, claims: &[Claim]) -> Result<Duratio
 }
 
 /// The inner error is a refusal to drop, after which nothing has changed.
-async fn delete(
+pub async fn delete(
     shared: &Shared,
     ids: &[TableId],
     drop_target: bool,
@@ -197,10 +202,7 @@ async fn delete(
         shared.state().reset(ids, TableState::Disabled, None, false);
         store.delete_tables(ids).await?;
         session.batch_execute("COMMIT").await?;
-        let state = &mut *shared.state();
-        let removed = ids.iter().filter_map(|id| state.registry.remove(*id));
-        state.arrivals.removed.extend(removed.map(|table| table.record.definition.shape.oid));
-        state.publish(ids.iter().copied());
+        shared.state().replaced(ids, &[]);
         Ok(Ok(()))
     });
     forgotten.await

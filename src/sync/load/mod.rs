@@ -1,22 +1,28 @@
 //! Copies tables while the source is being written.
 //!
-//! The order is what makes it exact. First the table's changes are routed to its queue and it is
-//! published. *Then* a temporary slot is made, which waits for every open transaction and yields a
-//! snapshot with a position: the snapshot has exactly the commits below it, and the queue gets all
-//! from there on. Made the other way round, a transaction could be in neither.
+//! The order is what makes it exact:
+//!
+//! 1. The table's changes are routed to its queue, and it is published.
+//! 2. A position is noted, and the transactions that are writing the table then are waited for. So
+//!    every commit to it below the position is visible, and the queue gets all from there on.
+//! 3. An ordinary snapshot is taken. Of the queued transactions, those that it sees are passed over.
+//!
+//! A slot's snapshot would need no such filter, but waits for every transaction in the cluster.
 //!
 //! The copy replaces the target's rows in one transaction, with DELETE, so readers are never blocked
 //! and see the old rows or the new ones. A load that does not commit leaves nothing behind.
 
 mod copy;
 mod job;
+mod lobby;
 mod prepare;
 mod refresh;
 mod sessions;
 mod snapshot;
+mod spelling;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -26,16 +32,18 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::make_way;
 use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
-use super::registry::Registry;
+use super::registry::{Registry, Table};
 use super::schema::Definition;
 use super::shared::{Claim, Shared, backoff};
 use super::source::candidates::Needs;
 use crate::control::{Cursor, SetRecord, TableRecord};
 use crate::freshness::{TableId, TableState};
+use crate::pg::{Lsn, Session};
+use lobby::Lobby;
 pub use refresh::Refresh;
-use snapshot::Snapshot;
 
 /// Loaded tables that wait for readers to let their constraints on. Past this, further loads wait
 /// too, or one long reader of many tables would have us use up the target's connections.
@@ -55,7 +63,9 @@ struct Member {
     /// What the target table was made for.
     definition: Arc<Definition>,
     set: SetRecord,
+    /// The source table and its types, as they were when it was published.
     source_oid: u32,
+    source_types: Vec<u32>,
 }
 
 impl Member {
@@ -74,6 +84,8 @@ impl Member {
 struct Family {
     shared: Arc<Shared>,
     members: Vec<Member>,
+    /// Once loaded, its tables have every commit below this position.
+    position: Lsn,
     stop: CancellationToken,
 }
 
@@ -81,19 +93,25 @@ struct Family {
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     let permits = Arc::new(Semaphore::new(shared.settings.max_loads.get()));
     let wanted = Arc::clone(&shared.state().load_wanted);
-    let mut jobs = JoinSet::new();
+    let (mut jobs, mut lobby) = (JoinSet::new(), Lobby::new(&shared));
     loop {
-        let (families, next_due) = shared.when_stored(claim).await?;
-        if families.is_empty() {
-            let due = tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now).into());
+        let (claimed, next_due) = shared.when_stored(claim).await?;
+        let may_be_more = !claimed.is_empty();
+        if let Some((families, session)) = publish_all(&shared, claimed).await? {
+            lobby.enter(families, session).await?;
+        }
+        let Some((families, snapshot)) = lobby.release().await? else {
+            let next = next_due.into_iter().chain(lobby.next_poll()).min();
+            let due = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into());
             tokio::select! {
+                () = std::future::ready(()), if may_be_more => {}
                 () = wanted.notified() => {}
-                () = due, if next_due.is_some() => {}
+                () = due, if next.is_some() => {}
                 Some(ended) = jobs.join_next() => ended.map_err(io::Error::other)??,
             }
             continue;
-        }
-        let Some((families, snapshot)) = snapshot_for(&shared, families).await? else { continue };
+        };
+        let snapshot = Arc::new(snapshot);
         for family in families {
             let permit = loop {
                 tokio::select! {
@@ -110,17 +128,12 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
 fn claim(shared: &Arc<Shared>) -> (Vec<Family>, Option<Instant>) {
     let registry = &mut shared.state().registry;
     let (mut families, mut next_due, now) = (Vec::new(), None, Instant::now());
-    let mut waiting = BTreeMap::<TableId, Vec<(usize, TableId)>>::new();
-    for (id, _) in
-        registry.tables.iter().filter(|(_, table)| table.record.state == TableState::Loading)
-    {
-        let line = registry.with_ancestors([*id]);
-        let root = line.iter().min_by_key(|id| registry.with_ancestors([**id]).len());
-        waiting.entry(*root.unwrap_or(id)).or_default().push((line.len(), *id));
-    }
-    for mut ids in waiting.into_values() {
-        ids.sort_unstable();
-        let ids: Vec<TableId> = ids.into_iter().map(|(_, id)| id).collect();
+    let is_loading = |table: &Table| table.record.state == TableState::Loading;
+    let loading = registry.tables.iter().filter(|(_, table)| is_loading(table));
+    let mut left = BTreeSet::from_iter(loading.map(|(id, _)| *id));
+    while let Some(first) = left.first().copied() {
+        let mut ids = registry.family(first);
+        ids.retain(|id| left.remove(id));
         let is_claimed = ids.iter().any(|id| registry.tables[id].load.claim.is_some());
         let due = ids
             .iter()
@@ -136,36 +149,34 @@ fn claim(shared: &Arc<Shared>) -> (Vec<Family>, Option<Instant>) {
     (families, next_due)
 }
 
-/// Publishes the families' tables, then takes a snapshot for those where that worked.
-async fn snapshot_for(
-    shared: &Arc<Shared>,
+/// Publishes the families' tables. Returns those where that worked, and the connection to the source.
+async fn publish_all(
+    shared: &Shared,
     claimed: Vec<Family>,
-) -> Result<Option<(Vec<Family>, Arc<Snapshot>)>, SyncError> {
-    let (session, mut families) = (shared.connect_source("load").await, Vec::new());
+) -> Result<Option<(Vec<Family>, Session)>, SyncError> {
+    if claimed.is_empty() {
+        return Ok(None);
+    }
+    let session = match shared.connect_source("load").await {
+        Ok(session) => session,
+        Err(error) => return give_up_all(claimed, &error).await.map(|()| None),
+    };
+    let mut families = Vec::new();
     for mut family in claimed {
-        let prepared = match &session {
-            Ok(session) => prepare::publish(&mut family, session).await,
-            Err(error) => Err(SyncError::Later(error.to_string()).into()),
-        };
-        match prepared {
+        match prepare::publish(&mut family, &session).await {
             Ok(()) => families.push(family),
             Err(failure) => family.give_up(failure).await?,
         }
     }
-    let (Ok(session), false) = (session, families.is_empty()) else { return Ok(None) };
-    shared.state().set_note(families.iter().flat_map(Family::ids), Some(snapshot::WAITING));
-    match Snapshot::take(shared, session).await {
-        Ok(snapshot) => {
-            shared.state().set_note(families.iter().flat_map(Family::ids), None);
-            Ok(Some((families, Arc::new(snapshot))))
-        }
-        Err(error) => {
-            for family in families {
-                family.give_up(SyncError::Later(error.to_string()).into()).await?;
-            }
-            Ok(None)
-        }
+    Ok((!families.is_empty()).then_some((families, session)))
+}
+
+/// Puts loads off after a failure that is none of theirs.
+async fn give_up_all(families: Vec<Family>, error: &SyncError) -> Result<(), SyncError> {
+    for family in families {
+        family.give_up(SyncError::Later(error.to_string()).into()).await?;
     }
+    Ok(())
 }
 
 impl Family {
@@ -187,9 +198,11 @@ impl Family {
                 definition,
                 set,
                 source_oid,
+                source_types: Vec::new(),
             }
         };
-        Self { shared: Arc::clone(shared), members: ids.into_iter().map(member).collect(), stop }
+        let members = ids.into_iter().map(member).collect();
+        Self { shared: Arc::clone(shared), members, position: Lsn::ZERO, stop }
     }
 
     fn ids(&self) -> impl Iterator<Item = TableId> {
@@ -208,6 +221,9 @@ impl Family {
             Remedy::Retry | Remedy::Reload | Remedy::Regroup => {
                 tracing::info!(tables = ?self.shared.names(self.ids()), cause = ?error.to_string(), "the load is put off");
                 metrics::counter!("freshgate_load_retries_total").increment(1);
+                if let (SyncError::NameInUse(name, owner), [table]) = (&error, &blamed[..]) {
+                    make_way(&self.shared, *table, (name, *owner), 0).await?;
+                }
                 let state = &mut *self.shared.state();
                 for id in self.ids() {
                     if let Some(table) = state.registry.tables.get_mut(&id) {

@@ -7,7 +7,7 @@ use crate::pg::Session;
 use crate::sync::admission::adopt_children;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::schema::Definition;
-use crate::sync::source::{DATABASE, DROPPED, candidates, publication};
+use crate::sync::source::{DATABASE, DROPPED, candidates, minor, publication};
 
 /// A table is itself through renames. Only if it is gone does its name stand for it.
 const FIND: &str = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -54,11 +54,20 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
                     .entry(member.id)
                     .and_modify(|table| table.load.estimated_rows = candidate.estimated_rows);
             }
-            publication::publish(session, &plan.statements, timeout).await?;
+            let mut statements = plan.statements;
+            if !statements.is_empty() && minor::keeps_stale_catalog(session).await? {
+                // No transaction that has written the table may be open when this one commits.
+                let table = candidate.shape.name.sql();
+                statements.push(format!(
+                    "SET LOCAL lock_timeout = {timeout}; LOCK TABLE ONLY {table} IN SHARE MODE"
+                ));
+            }
+            publication::publish(session, &statements, timeout).await?;
             Ok(candidate.shape)
         };
         let shape = publish.await.map_err(Failure::of(member.id))?;
         member.source_oid = shape.oid;
+        member.source_types = shape.types.iter().map(|used| used.oid).collect();
         shapes.push((member.id, shape));
     }
     // Only now, since a partition that was dropped and made anew has just found its old entry.

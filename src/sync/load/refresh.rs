@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::lobby::Lobby;
 use super::snapshot::Snapshot;
-use super::{Family, job, snapshot_for};
+use super::{Family, give_up_all, job, publish_all};
 use crate::freshness::{TableId, TableState};
 use crate::pg::Lsn;
 use crate::sync::error::SyncError;
 use crate::sync::shared::Shared;
+
+/// What holds a table up while the snapshot of a cycle is being taken.
+const WAITING: &str = "waiting for the transactions that are open on the source to end";
 
 pub struct Refresh {
     families: Vec<Family>,
@@ -16,29 +20,42 @@ pub struct Refresh {
 }
 
 impl Refresh {
-    /// Takes one snapshot for the tables and their kin. `None` if that has to be tried again.
-    pub async fn begin(shared: &Arc<Shared>, ids: &[TableId]) -> Result<Option<Self>, SyncError> {
-        let (mut families, mut seen) = (Vec::new(), BTreeSet::new());
-        for id in ids {
-            let registry = &mut shared.state().registry;
-            let mut members = registry.family(*id);
-            members.retain(|id| {
-                let table = &registry.tables[id];
-                let is_free =
-                    table.record.state == TableState::Active && table.load.claim.is_none();
-                is_free && table.record.definition.full_refresh && seen.insert(*id)
-            });
-            if !members.is_empty() {
-                families.push(Family::claim(shared, registry, members));
-            }
+    /// Refreshes tables of a continuous set, each once its own writers have ended.
+    pub async fn run_now(shared: &Arc<Shared>, ids: &[TableId]) -> Result<(), SyncError> {
+        let mut lobby = Lobby::new(shared);
+        if let Some((families, session)) = publish_all(shared, claim(shared, ids)).await? {
+            lobby.enter(families, session).await?;
         }
-        Ok(snapshot_for(shared, families)
-            .await?
-            .map(|(families, snapshot)| Self { families, snapshot }))
+        loop {
+            if let Some((families, snapshot)) = lobby.release().await? {
+                Self { families, snapshot: Arc::new(snapshot) }.run().await?;
+            }
+            let Some(next) = lobby.next_poll() else { return Ok(()) };
+            tokio::time::sleep_until(next.into()).await;
+        }
     }
 
+    /// Takes the snapshot that a timed set's cycle ends on. `None` if that has to be tried again.
+    pub async fn begin_cycle(
+        shared: &Arc<Shared>,
+        ids: &[TableId],
+    ) -> Result<Option<Self>, SyncError> {
+        let Some((mut families, _)) = publish_all(shared, claim(shared, ids)).await? else {
+            return Ok(None);
+        };
+        shared.state().set_note(families.iter().flat_map(Family::ids), Some(WAITING));
+        let snapshot = match Snapshot::take_exact(shared).await {
+            Ok(snapshot) => Arc::new(snapshot),
+            Err(error) => return give_up_all(families, &error).await.map(|()| None),
+        };
+        shared.state().set_note(families.iter().flat_map(Family::ids), None);
+        families.iter_mut().for_each(|family| family.position = snapshot.until);
+        Ok(Some(Self { families, snapshot }))
+    }
+
+    /// Where the cycle ends.
     pub fn position(&self) -> Lsn {
-        self.snapshot.position
+        self.snapshot.until
     }
 
     pub async fn run(self) -> Result<(), SyncError> {
@@ -47,4 +64,22 @@ impl Refresh {
         }
         Ok(())
     }
+}
+
+/// Claims the tables with their relatives.
+fn claim(shared: &Arc<Shared>, ids: &[TableId]) -> Vec<Family> {
+    let (mut families, mut seen) = (Vec::new(), BTreeSet::new());
+    for id in ids {
+        let registry = &mut shared.state().registry;
+        let mut members = registry.family(*id);
+        members.retain(|id| {
+            let table = &registry.tables[id];
+            let is_free = table.record.state == TableState::Active && table.load.claim.is_none();
+            is_free && table.record.definition.full_refresh && seen.insert(*id)
+        });
+        if !members.is_empty() {
+            families.push(Family::claim(shared, registry, members));
+        }
+    }
+    families
 }

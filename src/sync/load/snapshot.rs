@@ -1,6 +1,6 @@
-//! A snapshot of the source that has exactly the commits below a position.
+//! A snapshot of the source that several sessions can enter.
 
-use tokio_postgres::Error;
+use tokio_postgres::{Error, SimpleQueryMessage};
 
 use super::sessions::{Spares, open_reader};
 use crate::pg::{Lsn, Session, quote_literal};
@@ -8,22 +8,39 @@ use crate::sync::capture::ReplicationConnection;
 use crate::sync::capture::pgoutput::malformed;
 use crate::sync::error::SyncError;
 use crate::sync::shared::{Shared, unreachable};
+use crate::sync::spool::Visibility;
 
-/// What holds a table up while its snapshot is being taken.
-pub const WAITING: &str = "waiting for the transactions that are open on the source to end";
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 pub struct Snapshot {
-    pub position: Lsn,
+    /// It sees no commit from this position on.
+    pub until: Lsn,
+    /// Which commits it sees below that position, unless it sees them all.
+    pub visibility: Option<Visibility>,
     pub spares: Spares,
     name: String,
-    /// Keeps the snapshot alive, so that the slot, which holds WAL, need not be.
+    /// Keeps the snapshot alive.
     _holder: Session,
 }
 
 impl Snapshot {
-    /// Waits for every transaction that is open in the source's cluster.
-    pub async fn take(shared: &Shared, holder: Session) -> Result<Self, SyncError> {
-        let source = &shared.pair.source;
+    /// The source as it is now. `session` is another connection to it.
+    pub async fn take(shared: &Shared, session: &Session) -> Result<Self, SyncError> {
+        let holder = shared.connect_source("snapshot").await?;
+        holder.batch_execute(BEGIN).await?;
+        let row = holder
+            .query_one("SELECT pg_export_snapshot(), pg_current_snapshot()::text", &[])
+            .await?;
+        let until = flushed_position(session).await?;
+        let visibility = Some(Visibility::parse(row.get(1), until).ok_or_else(malformed)?);
+        fail::fail_point!("load-after-snapshot");
+        Ok(Self { until, visibility, spares: Spares::default(), name: row.get(0), _holder: holder })
+    }
+
+    /// A snapshot with exactly the commits below a position, in every table. It comes from a
+    /// temporary slot, which waits for every transaction that is open in the source's cluster.
+    pub async fn take_exact(shared: &Shared) -> Result<Self, SyncError> {
+        let (source, holder) = (&shared.pair.source, shared.connect_source("snapshot").await?);
         let mut maker = ReplicationConnection::open(source, "freshgate snapshot")
             .await
             .map_err(unreachable("source", source))?;
@@ -33,12 +50,12 @@ impl Snapshot {
         );
         let [_, position, exported, _] =
             maker.command(&create).await?.try_into().map_err(|_| malformed())?;
+        // Exported again by the holder, so that the slot, which holds WAL, can go.
         enter(&holder, &exported).await?;
         let name = holder.query_one("SELECT pg_export_snapshot()", &[]).await?.get(0);
         maker.command(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
-        fail::fail_point!("load-after-snapshot");
-        let position = position.parse().map_err(|_| malformed())?;
-        Ok(Self { position, spares: Spares::default(), name, _holder: holder })
+        let until = position.parse().map_err(|_| malformed())?;
+        Ok(Self { until, visibility: None, spares: Spares::default(), name, _holder: holder })
     }
 
     /// Opens a session that sees the snapshot.
@@ -55,9 +72,19 @@ impl Snapshot {
     }
 }
 
+/// A position above every commit so far. The WAL is flushed up to it, so no crash of the source
+/// takes back what was visible before this call, asynchronous commits included.
+pub async fn flushed_position(session: &Session) -> Result<Lsn, SyncError> {
+    let mark = "SET LOCAL synchronous_commit = local;
+        SELECT pg_logical_emit_message(true, 'freshgate', '')";
+    let position = |reply: &SimpleQueryMessage| match reply {
+        SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+        _ => None,
+    };
+    Ok(session.simple_query(mark).await?.iter().find_map(position).ok_or_else(malformed)?)
+}
+
 async fn enter(session: &Session, snapshot: &str) -> Result<(), Error> {
-    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-    session
-        .batch_execute(&format!("{begin}; SET TRANSACTION SNAPSHOT {}", quote_literal(snapshot)))
-        .await
+    let snapshot = quote_literal(snapshot);
+    session.batch_execute(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {snapshot}")).await
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_postgres::error::SqlState;
 
 use super::sessions::Readers;
+use super::snapshot::Snapshot;
 use super::{Family, Member};
 use crate::pg::Session;
 use crate::sync::error::{Failure, SyncError};
@@ -32,12 +33,15 @@ impl Step<'_> {
 /// `source` sees the snapshot.
 pub async fn survey<'a>(
     family: &'a Family,
+    snapshot: &Snapshot,
     Readers { source, present }: &Readers,
 ) -> Result<Vec<Step<'a>>, Failure> {
     let (shared, mut steps) = (&*family.shared, Vec::new());
     for member in &family.members {
         steps.push(
-            survey_one(shared, member, source, present).await.map_err(Failure::of(member.id))?,
+            survey_one(shared, member, snapshot, source, present)
+                .await
+                .map_err(Failure::of(member.id))?,
         );
     }
     Ok(steps)
@@ -47,6 +51,7 @@ pub async fn survey<'a>(
 async fn survey_one<'a>(
     shared: &Shared,
     member: &'a Member,
+    snapshot: &Snapshot,
     source: &Session,
     present: &Session,
 ) -> Result<Step<'a>, SyncError> {
@@ -78,8 +83,17 @@ async fn survey_one<'a>(
             current_setting('server_encoding')"
     );
     let facts = source.query_one(&facts, &[&oid]).await?;
+    let is_skipped = |child: &u32| {
+        let state = shared.state();
+        state.registry.by_source(*child).is_none() && state.arrivals.skipped.contains_key(child)
+    };
+    let children = candidate.shape.children.iter().map(|child| child.oid);
     let definition = Definition {
-        target: old.target_for(&candidate.shape, shared.pair.location())?,
+        skipped_children: children.filter(is_skipped).collect(),
+        loaded: snapshot.visibility.clone().map(Arc::new),
+        // A position of another source, or of WAL that this one has lost, means nothing.
+        respelled_at: old.respelled_in(&candidate.shape, snapshot.until).min(snapshot.until),
+        target: old.target_to_load(&candidate.shape, shared.pair.location())?,
         membership: candidate.member.map(|member| member.oid),
         shape: candidate.shape,
         database: facts.get(1),

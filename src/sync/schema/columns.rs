@@ -121,6 +121,11 @@ pub fn changes(
     let mut changes = ColumnChanges::default();
     let mut present = actual.columns.clone();
     let mut renames = Vec::new();
+    // A column can only be added at the end. In a table that was made anew, those that are not in
+    // their old order are dropped and added again.
+    let mut earlier = old.columns.iter();
+    let is_in_order = |later: &&Column| old.oid == new.oid || earlier.any(|c| c.name == later.name);
+    let in_order: Vec<i16> = new.columns.iter().take_while(is_in_order).map(|c| c.number).collect();
     // Generated columns go before those that they are computed from.
     for column in old.columns.iter().filter(|c| c.generated.is_some()).chain(old.carried()) {
         let Some(at) = present.iter().position(|found| found.name == column.name) else { continue };
@@ -131,7 +136,10 @@ pub fn changes(
             continue;
         }
         // No column becomes generated, except in a table that was made anew.
-        let can_become = |later: &&Column| later.generated.is_none() || column.generated.is_some();
+        let can_become = |later: &&Column| {
+            in_order.contains(&later.number)
+                && (later.generated.is_none() || column.generated.is_some())
+        };
         match new.successor(old, column).filter(can_become) {
             None => {
                 changes.quick.push(format!("DROP COLUMN {}", quote_ident(&present.remove(at).name)))

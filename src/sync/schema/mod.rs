@@ -1,5 +1,6 @@
 //! What a table looks like on the source, and making the target look the same.
 
+pub mod catalog_rows;
 mod columns;
 mod ddl;
 mod indexes;
@@ -11,18 +12,21 @@ pub mod target;
 mod types;
 mod widening;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 pub use ddl::{COMMAND_ATTEMPTS, Ddl};
 pub use key::{Identity, Key};
 pub use naming::target_name;
-pub use notice::{ARRIVALS, Change, Notice};
+pub use notice::{Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape, shapes_query};
 
 pub use types::provide_schema;
 
 use super::ccd::History;
-use crate::pg::{Diagnostic, TableName};
+use super::spool::Visibility;
+use crate::pg::{Diagnostic, Lsn, TableName};
 
 /// A synchronized table. This is stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +52,16 @@ pub struct Definition {
     pub widening_factor: Option<f64>,
     /// The OID of the table's entry in the publication. Another one means that changes were missed.
     pub membership: Option<u32>,
+    /// The transactions that its last load brought, beyond those below the load's position.
+    #[serde(default)]
+    pub loaded: Option<Arc<Visibility>>,
+    /// Where one of its types last came to spell values differently. What a transaction that was
+    /// open there wrote is streamed in the old spelling.
+    #[serde(default)]
+    pub respelled_at: Lsn,
+    /// Its partitions or inheritance children that could not be added.
+    #[serde(default)]
+    pub skipped_children: Vec<u32>,
 }
 
 impl Definition {
@@ -67,6 +81,19 @@ impl Definition {
     pub fn target_for(&self, later: &Shape, location: &str) -> Result<TableName, Diagnostic> {
         let follows = !self.target_is_chosen && later.name != self.shape.name;
         if follows { target_name(&later.name, location) } else { Ok(self.target.clone()) }
+    }
+
+    /// The same for a load. It skips the renames, so it also ends a name that was held meanwhile.
+    pub fn target_to_load(&self, now: &Shape, location: &str) -> Result<TableName, Diagnostic> {
+        match !self.target_is_chosen && self.target.name != self.shape.name.name {
+            true => target_name(&now.name, location),
+            false => self.target_for(now, location),
+        }
+    }
+
+    /// [`Self::respelled_at`] once the source table has a later shape, as of `position`.
+    pub fn respelled_in(&self, later: &Shape, position: Lsn) -> Lsn {
+        if later.respells(&self.shape) { position } else { self.respelled_at }
     }
 
     /// The declared key under the names that its columns have in a later shape.

@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Shape;
+use super::shape::{Member, Shape, UserType};
 use crate::pg::TableName;
-
-/// Notices of tables that may be new are addressed to this OID.
-pub const ARRIVALS: u32 = 0;
 
 #[derive(Debug, Deserialize)]
 pub struct Notice {
@@ -99,6 +96,20 @@ impl Shape {
             told.indexes.dedup_by_key(|index| index.oid);
         }
         told
+    }
+
+    /// Whether a stored value reads differently than under `earlier`: a label has another name, or a
+    /// composite has other attributes.
+    pub fn respells(&self, earlier: &Self) -> bool {
+        let ids = |of: &UserType| Vec::from_iter(of.members.iter().map(|member| member.id));
+        self.types.iter().any(|now| {
+            let Some(was) = earlier.types.iter().find(|was| was.oid == now.oid) else {
+                return false;
+            };
+            let stays = |label: &Member| now.members.contains(label);
+            now.kind == 'e' && !was.members.iter().all(stays)
+                || now.kind == 'c' && ids(now) != ids(was)
+        })
     }
 
     fn spell_types_as(&mut self, other: &Self) {

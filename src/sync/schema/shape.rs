@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 
 use crate::pg::{Session, TableName, quote_ident};
+use crate::sync::error::SyncError;
 
 /// A query of `(oid, shape)` rows. `$1` is the tables; `$2` says whether to spell out expressions.
 pub const SHAPES: &str = include_str!("shape.sql");
@@ -150,16 +151,16 @@ impl Shape {
         session: &Session,
         oids: &[u32],
         whole: bool,
-    ) -> Result<HashMap<u32, Self>, tokio_postgres::Error> {
-        let rows =
-            session.query(&session.prepare_once(shapes_query(whole)).await?, &[&oids]).await?;
-        rows.iter().map(|row| Ok((row.get(0), row.try_get::<_, Json<Self>>(1)?.0))).collect()
+    ) -> Result<HashMap<u32, Self>, SyncError> {
+        let statement = session.prepare_once(shapes_query(whole)).await?;
+        let decode = |row: &tokio_postgres::Row| Ok(row.try_get::<_, Json<Self>>(1)?.0);
+        super::catalog_rows::read(session, &statement, oids, decode).await
     }
 
     pub async fn read_named(
         session: &Session,
         name: &TableName,
-    ) -> Result<Option<Self>, tokio_postgres::Error> {
+    ) -> Result<Option<Self>, SyncError> {
         let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE nspname = $1 AND relname = $2";
         let Some(row) = session.query_opt(find, &[&name.schema, &name.name]).await? else {
@@ -168,7 +169,7 @@ impl Shape {
         Self::read(session, row.get(0)).await
     }
 
-    pub async fn read(session: &Session, oid: u32) -> Result<Option<Self>, tokio_postgres::Error> {
+    pub async fn read(session: &Session, oid: u32) -> Result<Option<Self>, SyncError> {
         Ok(Self::read_all(session, &[oid], true).await?.remove(&oid))
     }
 

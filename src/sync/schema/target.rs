@@ -146,11 +146,12 @@ async fn reshape_mirror(
     let Some(actual) = Shape::read(ddl.session, oid).await? else {
         return Ok(Reshaped { oid: claim_mirror(ddl, new, false).await?.0, ..Reshaped::default() });
     };
-    if actual.kind != new.shape.kind {
+    let is_remade = old.shape.oid != new.shape.oid;
+    if actual.kind != new.shape.kind || is_remade && actual.partition_by != new.shape.partition_by {
         let hint = "Run REMOVE TABLE … WITH (drop_target = true), then ADD TABLE.";
         return Err(SyncError::refused(
             SqlState::WRONG_OBJECT_TYPE,
-            "it is now another kind of table",
+            "it is now another kind of table, or partitioned in another way",
             hint,
         ));
     }
@@ -177,6 +178,13 @@ async fn reshape_mirror(
         casts_are_portable: !changes.has_doubtful_cast,
         closing: alter(&changes.closing),
     })
+}
+
+/// Gives the table `oid` another name, if it exists.
+pub async fn rename(ddl: Ddl<'_>, oid: u32, name: &TableName) -> Result<(), SyncError> {
+    let Some(actual) = Shape::read(ddl.session, oid).await? else { return Ok(()) };
+    types::provide_schema(ddl, &name.schema).await?;
+    Ok(ddl.run_all(&types::renaming("TABLE", &actual.name, name)).await?)
 }
 
 /// Gives a table that has the source's rows the constraints that it lacks.

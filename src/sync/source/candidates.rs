@@ -13,7 +13,7 @@ use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
 use crate::sync::ccd::History;
 use crate::sync::error::SyncError;
-use crate::sync::schema::{Definition, Identity, Key, Kind, Shape, shapes_query};
+use crate::sync::schema::{Definition, Identity, Key, Kind, Shape, catalog_rows, shapes_query};
 
 /// Ours, and those of other instances, are no user's tables.
 const TABLES: &str = r"
@@ -84,7 +84,7 @@ pub async fn read(
     publication: &str,
     oids: &[u32],
     whole: bool,
-) -> Result<HashMap<u32, Candidate>, Error> {
+) -> Result<HashMap<u32, Candidate>, SyncError> {
     static QUERIES: LazyLock<[String; 2]> = LazyLock::new(|| {
         [false, true].map(|whole| format!(
         "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
@@ -98,20 +98,19 @@ pub async fn read(
     let members = publication::members(session, publication, Some(oids)).await?;
     let candidate = |row: &Row| {
         let estimated_rows = u64::try_from(row.get::<_, i64>(2)).ok();
-        let candidate = Candidate {
+        Ok(Candidate {
             shape: row.try_get::<_, Json<Shape>>(1)?.0,
             estimated_rows,
             estimated_bytes: estimated_rows.and(u64::try_from(row.get::<_, i64>(3)).ok()),
             member: members.get(&row.get(0)).copied(),
-            may_read: row.get(4),
-            is_owned: row.get(5),
-            hides_rows: row.get(6),
+            may_read: row.try_get(4)?,
+            is_owned: row.try_get(5)?,
+            hides_rows: row.try_get(6)?,
             role: quote_ident(row.get(7)),
             owner: row.get(8),
-        };
-        Ok((row.get(0), candidate))
+        })
     };
-    session.query(&statement, &[&oids]).await?.iter().map(candidate).collect()
+    catalog_rows::read(session, &statement, oids, candidate).await
 }
 
 impl Candidate {

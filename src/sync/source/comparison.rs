@@ -13,7 +13,7 @@ pub const CATALOG_VERSION: &str = "SELECT concat(count(*), ' ', sum(xmin::text::
     UNION ALL SELECT a.xmin FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid
         WHERE attrelid >= 16384 AND attnum > 0 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't'
     UNION ALL SELECT xmin FROM pg_type WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r')
-    UNION ALL SELECT xmin FROM pg_constraint WHERE contypid >= 16384
+    UNION ALL SELECT xmin FROM pg_constraint WHERE contypid >= 16384 OR contype = 'f'
     UNION ALL SELECT xmin FROM pg_enum UNION ALL SELECT xmin FROM pg_inherits
     UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_publication_rel) versions";
 

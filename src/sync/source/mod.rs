@@ -2,6 +2,8 @@
 
 pub mod candidates;
 pub mod comparison;
+pub mod foreign_keys;
+pub mod minor;
 pub mod publication;
 pub mod requirements;
 pub mod retention;
@@ -10,8 +12,8 @@ pub mod triggers;
 
 use serde::{Deserialize, Serialize};
 
-use super::capture::ReplicationConnection;
 use super::capture::pgoutput::malformed;
+use super::capture::{ReplicationConnection, Stream};
 use super::error::SyncError;
 use super::shared::{Reset, Shared, unreachable};
 use crate::freshness::probe::Premise;
@@ -50,7 +52,7 @@ pub fn name_for(instance_id: &str) -> String {
 
 /// An open stream.
 pub struct Link {
-    pub stream: ReplicationConnection,
+    pub stream: Stream,
     pub start: Lsn,
     pub premise: Premise,
     /// The OID of the table of notices, if our event triggers are in place.
@@ -129,15 +131,13 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             })
             .await?;
     }
-    let options = format!(
-        "proto_version '2', streaming 'on', messages 'true', publication_names '{name},{name}_notices'"
-    );
-    stream.command(&format!("START_REPLICATION SLOT {name} LOGICAL {start} ({options})")).await?;
+    let premise = Premise { expression, value };
+    let stream = Stream::start(shared, (stream, &session), premise.clone(), start).await?;
     // Until the stream had the slot, someone else could have moved it.
     if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {
         return Err(SyncError::Later("the replication slot was moved by someone else".into()));
     }
-    Ok(Link { stream, start, premise: Premise { expression, value }, notices, session })
+    Ok(Link { stream, start, premise, notices, session })
 }
 
 /// Drops a slot whose stream cannot get past some change, and has the tables loaded again. That can

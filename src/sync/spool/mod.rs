@@ -6,6 +6,7 @@
 mod part;
 mod record;
 mod tape;
+mod visibility;
 
 use std::fs::File;
 use std::io;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 
 pub use part::{Entries, Entry, OpenPart, Part, Told};
 pub use record::{Aborted, Heading, RowOp};
+pub use visibility::Visibility;
 
 /// A file takes no more chunks past this size. Its space is freed when its last chunk is.
 const FILE_BYTES: u64 = 16 << 20;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::record::{Aborted, Heading, Record, RowOp};
 use super::tape::Tape;
-use super::{Chunk, Spool};
+use super::{Chunk, Spool, Visibility};
 use crate::pg::Lsn;
 
 /// One table's share of a transaction that has not committed yet.
@@ -21,6 +21,9 @@ pub struct OpenPart {
     last_relation: Option<Bytes>,
     subtransaction: u32,
     pub has_notices: bool,
+    /// Whether it may refer to rows of other tables, and whether it takes a key away.
+    pub adds_rows: bool,
+    pub removes_keys: bool,
 }
 
 /// One table's share of a run of committed transactions.
@@ -51,7 +54,9 @@ pub struct Entries {
     chunks: std::vec::IntoIter<Chunk>,
     chunk: Bytes,
     from: Lsn,
+    loaded: Option<Arc<Visibility>>,
     commit: Heading,
+    is_wanted: bool,
     aborted: Aborted,
     skipping: bool,
 }
@@ -64,6 +69,8 @@ impl OpenPart {
             last_relation: None,
             subtransaction: 0,
             has_notices: false,
+            adds_rows: false,
+            removes_keys: false,
         }
     }
 
@@ -82,10 +89,14 @@ impl OpenPart {
                 Some(_) => self.tape.push(&Record::Relation(relation)),
             }
         }
+        self.adds_rows |= op != RowOp::Delete;
+        // An update that changes the key begins with the old one.
+        self.removes_keys |= op == RowOp::Delete || body.first() == Some(&b'K');
         self.push(subtransaction, &Record::Row(op, body));
     }
 
     pub fn push_truncate(&mut self, subtransaction: u32) {
+        self.removes_keys = true;
         self.push(subtransaction, &Record::Truncate);
     }
 
@@ -123,12 +134,14 @@ impl Part {
         self.tape.append(share.tape);
     }
 
-    /// Reads the transactions that commit at or above `from`.
-    pub fn entries(&mut self, from: Lsn) -> Entries {
+    /// Reads the transactions that commit at or above `from`, but for those that were `loaded`.
+    pub fn entries(&mut self, from: Lsn, loaded: Option<Arc<Visibility>>) -> Entries {
         Entries {
             chunks: self.tape.chunks().into_iter(),
             chunk: Bytes::new(),
             from,
+            loaded,
+            is_wanted: false,
             commit: Heading::default(),
             aborted: Aborted::default(),
             skipping: false,
@@ -137,9 +150,9 @@ impl Part {
 }
 
 impl Entries {
-    /// The position and the time of the commit that the last entry belongs to.
-    pub fn commit(&self) -> (Lsn, i64) {
-        (self.commit.position, self.commit.time)
+    /// The transaction that the last entry belongs to.
+    pub fn transaction(&self) -> &Heading {
+        &self.commit
     }
 
     pub fn next(&mut self) -> io::Result<Option<Entry>> {
@@ -151,11 +164,14 @@ impl Entries {
             match Record::decode(&mut self.chunk)? {
                 Record::Commit(commit, aborted) => {
                     (self.commit, self.aborted) = (commit, Aborted::decode(&aborted));
-                    self.skipping = commit.position < self.from;
+                    let was_loaded =
+                        |loaded: &Arc<Visibility>| loaded.sees(commit.xid, commit.position);
+                    self.is_wanted = commit.position >= self.from
+                        && !self.loaded.as_ref().is_some_and(was_loaded);
+                    self.skipping = !self.is_wanted;
                 }
                 Record::Subtransaction(distance) => {
-                    self.skipping =
-                        self.commit.position < self.from || self.aborted.contains(distance);
+                    self.skipping = !self.is_wanted || self.aborted.contains(distance);
                 }
                 Record::Relation(body) => return Ok(Some(Entry::Relation(body))),
                 _ if self.skipping => {}
@@ -185,7 +201,7 @@ mod tests {
     use super::*;
 
     fn rows(part: &mut Part, from: u64) -> Vec<Bytes> {
-        let mut entries = part.entries(Lsn(from));
+        let mut entries = part.entries(Lsn(from), None);
         let all = std::iter::from_fn(|| entries.next().unwrap());
         all.filter_map(|entry| if let Entry::Row(_, body) = entry { Some(body) } else { None })
             .collect()

@@ -56,6 +56,9 @@ impl Aborted {
 pub struct Heading {
     /// Where its commit starts.
     pub position: Lsn,
+    /// Where it made its first change.
+    pub began: Lsn,
+    pub xid: u32,
     /// Microseconds since 2000.
     pub time: i64,
     /// Whether its rows are left out, and only its notices count.
@@ -87,11 +90,17 @@ impl Record<&[u8]> {
             out.put_slice(body);
         };
         match *self {
-            Self::Commit(Heading { position, time, only_notices, is_echo }, aborted) => {
-                let mut head = [0; 18];
-                head[..8].copy_from_slice(&position.0.to_be_bytes());
-                head[8..16].copy_from_slice(&time.to_be_bytes());
-                head[16..].copy_from_slice(&[only_notices.into(), is_echo.into()]);
+            Self::Commit(
+                Heading { position, began, xid, time, only_notices, is_echo },
+                aborted,
+            ) => {
+                let mut head = [0; 30];
+                let mut rest = &mut head[..];
+                rest.put_u64(position.0);
+                rest.put_u64(began.0);
+                rest.put_u32(xid);
+                rest.put_i64(time);
+                rest.put_slice(&[only_notices.into(), is_echo.into()]);
                 put(b'C', &head, aborted);
             }
             Self::Subtransaction(distance) => put(b'S', &distance.to_be_bytes(), &[]),
@@ -113,9 +122,10 @@ impl Record<Bytes> {
             (length <= chunk.len()).then(|| chunk.split_to(length)).ok_or_else(damaged)?;
         Ok(match tag {
             b'C' => {
-                let (position, time) = (Lsn(body.try_get_u64()?), body.try_get_i64()?);
+                let (position, began) = (Lsn(body.try_get_u64()?), Lsn(body.try_get_u64()?));
+                let (xid, time) = (body.try_get_u32()?, body.try_get_i64()?);
                 let (only_notices, is_echo) = (body.try_get_u8()? != 0, body.try_get_u8()? != 0);
-                Self::Commit(Heading { position, time, only_notices, is_echo }, body)
+                Self::Commit(Heading { position, began, xid, time, only_notices, is_echo }, body)
             }
             b'S' => Self::Subtransaction(body.try_get_u32()?),
             b'R' => Self::Relation(body),

@@ -65,6 +65,42 @@ async fn a_foreign_key_on_the_target_keeps_commit_order() {
 }
 
 #[tokio::test]
+async fn a_row_comes_after_the_one_that_it_refers_to_on_the_source_and_goes_before_it() {
+    let rig = Rig::start(
+        "CREATE TABLE orders (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF orders DEFAULT;
+        CREATE TABLE lines (id int PRIMARY KEY REFERENCES orders); CREATE TABLE payments (id int PRIMARY KEY)",
+    )
+    .await;
+    let blocker = rig.block("orders").await;
+    for table in ["orders", "lines", "payments"] {
+        rig.source.run(&format!("INSERT INTO {table} VALUES (1)")).await;
+    }
+    rig.assert_same("payments").await;
+    times_out(&rig, "lines").await;
+    assert_eq!(rig.target.value("SELECT count(*) FROM lines").await, "0");
+    rig.source.run("ALTER TABLE payments ADD FOREIGN KEY (id) REFERENCES orders").await;
+    rig.source.run("UPDATE payments SET id = 1").await;
+    times_out(&rig, "payments").await;
+    drop(blocker);
+    rig.assert_same("lines, payments").await;
+
+    let blocker = rig.block("lines").await;
+    for table in ["orders", "lines", "payments"] {
+        for id in [2, 3] {
+            rig.source.run(&format!("INSERT INTO {table} VALUES ({id})")).await;
+        }
+    }
+    rig.source.run("INSERT INTO orders VALUES (4)").await;
+    rig.assert_same("orders, payments").await;
+    for table in ["lines", "payments", "orders"] {
+        rig.source.run(&format!("DELETE FROM {table} WHERE id = 1")).await;
+    }
+    times_out(&rig, "orders").await;
+    drop(blocker);
+    rig.assert_same("orders, lines").await;
+}
+
+#[tokio::test]
 async fn commit_order_makes_a_whole_set_wait() {
     let rig = Rig::start(TABLES).await;
     rig.console.run("ALTER REPLICATION SET default SET (apply_order = 'commit')").await;

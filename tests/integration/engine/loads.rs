@@ -82,7 +82,7 @@ async fn a_rewrite_between_snapshot_and_copy_does_not_load_an_empty_table() {
         f.tables("t").env("FAILPOINTS", "load-after-snapshot=1*sleep(1500)")
     })
     .await;
-    let holders = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_export_snapshot()' AND state LIKE 'idle in%'";
+    let holders = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_export_snapshot()%' AND state LIKE 'idle in%'";
     until_value(&rig.source, holders, "1").await;
     rig.source.run("ALTER TABLE t ALTER n TYPE int USING n * 100").await;
     rig.assert_same("t").await;

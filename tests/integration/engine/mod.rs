@@ -1,12 +1,14 @@
 //! The sync engine and the fence.
 
 mod bulk;
+mod drops;
 mod encodings;
 mod fence;
 mod history;
 mod lanes;
 mod loads;
 mod merging;
+mod overlaps;
 mod partitions;
 mod random_ddl;
 mod reverse;

@@ -106,3 +106,36 @@ async fn heirs_are_followed() {
         rig.assert_same("heir").await;
     }
 }
+
+#[tokio::test]
+async fn a_child_of_two_parents_follows_both() {
+    let rig = Rig::start(
+        "CREATE TABLE top (id int PRIMARY KEY, v int);
+        CREATE TABLE a (g int, PRIMARY KEY (id)) INHERITS (top); CREATE TABLE b (h int, both_ int, PRIMARY KEY (id)) INHERITS (top);
+        CREATE TABLE apart (id int PRIMARY KEY, i int, both_ int);
+        CREATE TABLE c (PRIMARY KEY (id)) INHERITS (a, b, apart); INSERT INTO c VALUES (1, 2, 3, 4, 5, 6)",
+    )
+    .await;
+    for change in [
+        "ALTER TABLE b DROP h",
+        "ALTER TABLE apart DROP i",
+        "ALTER TABLE top RENAME v TO w",
+        "ALTER TABLE a RENAME g TO gg; ALTER TABLE apart ADD j int DEFAULT 7",
+        "ALTER TABLE apart RENAME j TO k",
+        "ALTER TABLE b DROP both_",
+        "ALTER TABLE apart ALTER both_ TYPE int8",
+        "ALTER TABLE apart ALTER both_ TYPE text USING 'x' || both_",
+        "ALTER TABLE a ADD shared int DEFAULT 1; ALTER TABLE b ADD shared int DEFAULT 2",
+        "ALTER TABLE apart ADD r float8 DEFAULT random(); ALTER TABLE apart DROP k; ALTER TABLE a RENAME gg TO g",
+        "ALTER TABLE c NO INHERIT a; ALTER TABLE a DROP g; ALTER TABLE apart DROP both_",
+    ] {
+        println!("{change}");
+        rig.source.run(change).await;
+        for table in ["c", "top", "a", "b", "apart"] {
+            rig.assert_same(table).await;
+        }
+    }
+    let refusal = rig.console.error("REMOVE TABLE apart").await;
+    rig.console.run(refusal.hint().unwrap().split_once(": ").unwrap().1).await;
+    assert_eq!(rig.console.lines("SHOW TABLES").await, [""; 0]);
+}

@@ -60,7 +60,10 @@ async fn restarts_during_a_long_source_transaction_leave_no_slots_behind() {
     let mut rig = Rig::start(TWO_TABLES).await;
     let open = rig.pair.source.connect().await;
     open.run("BEGIN; SELECT pg_current_xact_id()").await;
-    rig.console.run("RELOAD TABLE a").await;
+    rig.source.run("CREATE SCHEMA s; CREATE TABLE s.loose (n int)").await;
+    rig.console
+        .run("CREATE REPLICATION SET timed WITH (interval = '100ms'); ADD TABLE s.loose TO timed WITH (refresh = 'full')")
+        .await;
     let temporary = "SELECT slot_name FROM pg_replication_slots WHERE temporary";
     eventually("a load waits", async || rig.source.lines(temporary).await.len() == 1).await;
     let first = rig.source.value(temporary).await;
@@ -73,7 +76,7 @@ async fn restarts_during_a_long_source_transaction_leave_no_slots_behind() {
     .await;
     assert_eq!(rig.source.lines(temporary).await.len(), 1);
     drop(open);
-    rig.assert_follows("a").await;
+    rig.assert_same("s.loose").await;
 }
 
 #[tokio::test]

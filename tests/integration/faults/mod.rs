@@ -67,7 +67,7 @@ impl Rig {
     }
 
     /// Waits until the slot has passed all that the source has written so far.
-    async fn until_wal_is_released(&self) {
+    pub async fn until_wal_is_released(&self) {
         let written = self.source.value("SELECT pg_current_wal_flush_lsn()").await;
         let passed = format!(
             "SELECT bool_and(confirmed_flush_lsn >= '{written}') FROM pg_replication_slots"

@@ -58,7 +58,7 @@ async fn what_a_read_has_seen_survives_a_crash_of_a_target_that_commits_lazily()
 async fn a_read_that_waits_through_a_load_sees_no_half_transaction() {
     let rig = Rig::start(TWO_TABLES).await;
     let open = rig.pair.source.connect().await;
-    open.run("BEGIN; SELECT pg_current_xact_id()").await;
+    open.run("BEGIN; UPDATE b SET v = v").await;
     rig.console.run("RELOAD TABLE b").await;
     let blocker = rig.block("a").await;
 

@@ -20,6 +20,12 @@ pub fn programs() -> &'static Programs {
     &PROGRAMS
 }
 
+/// A minor release whose WAL sender keeps a stale catalog. `make test` installs it.
+fn old_programs() -> Programs {
+    let directory = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/old-postgresql/bin");
+    Programs::find(Some(&directory)).unwrap_or_else(|e| panic!("{e}; make test installs it"))
+}
+
 /// One server with `wal_level = logical`, the superuser `postgres`, the database `app`, and trust.
 pub struct Cluster {
     server: Server,
@@ -32,6 +38,7 @@ pub struct ClusterBuilder {
     initdb_options: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
     is_source: bool,
+    is_old_minor: bool,
 }
 
 impl ClusterBuilder {
@@ -53,6 +60,11 @@ impl ClusterBuilder {
         self
     }
 
+    /// PostgreSQL 15.11, whatever release the other servers are.
+    pub fn old_minor(self) -> Self {
+        Self { is_old_minor: true, ..self }
+    }
+
     /// A private file in the data directory, such as `server.key`.
     pub fn file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.to_owned(), content.into()));
@@ -60,8 +72,10 @@ impl ClusterBuilder {
     }
 
     pub async fn start(self) -> Cluster {
-        let (is_source, options) = (self.is_source, self.initdb_options);
-        let copying = tokio::task::spawn_blocking(move || copy_template(is_source, options));
+        let (is_source, is_old_minor, options) =
+            (self.is_source, self.is_old_minor, self.initdb_options);
+        let kind = Kind { is_source, is_old_minor, options };
+        let copying = tokio::task::spawn_blocking(move || copy_template(kind));
         let mut cluster = Cluster { server: copying.await.unwrap() };
         cluster.configure(&self.settings.join("\n"));
         let defaults = std::fs::read_to_string(cluster.data_directory().join("pg_hba.conf"));
@@ -74,13 +88,20 @@ impl ClusterBuilder {
     }
 }
 
-/// initdb runs once for each set of options. Sources have templates of their own, so that the two
-/// servers of a pair differ in their system identifiers.
-fn copy_template(is_source: bool, options: Vec<String>) -> Server {
-    type Key = (bool, Vec<String>);
-    static TEMPLATES: Mutex<BTreeMap<Key, &Template>> = Mutex::new(BTreeMap::new());
-    let template = *TEMPLATES.lock().entry((is_source, options)).or_insert_with_key(|key| {
-        let template = Template::create(programs(), None, &key.1);
+/// initdb runs once for each of these. Sources have templates of their own, so that the two servers
+/// of a pair differ in their system identifiers.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    is_source: bool,
+    is_old_minor: bool,
+    options: Vec<String>,
+}
+
+fn copy_template(kind: Kind) -> Server {
+    static TEMPLATES: Mutex<BTreeMap<Kind, &Template>> = Mutex::new(BTreeMap::new());
+    let template = *TEMPLATES.lock().entry(kind).or_insert_with_key(|kind| {
+        let programs = if kind.is_old_minor { &old_programs() } else { programs() };
+        let template = Template::create(programs, None, &kind.options);
         Box::leak(Box::new(template.unwrap_or_else(|error| panic!("{error}"))))
     });
     Server::create(template).unwrap_or_else(|error| panic!("{error}"))
@@ -97,7 +118,7 @@ impl Cluster {
 
     /// A streaming standby of this server.
     pub async fn standby(&self) -> Self {
-        let standby = Self { server: copy_template(false, Vec::new()) };
+        let standby = Self { server: copy_template(Kind::default()) };
         let directory = standby.data_directory();
         let (owner, own) = (
             directory.metadata().unwrap(),

@@ -10,6 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::sessions::Writer;
 use super::snapshot::Snapshot;
+use super::spelling::Spelling;
 use super::survey::{Step, survey};
 use super::{Family, Member};
 use crate::control::{self, Advance, Cursor};
@@ -88,13 +89,19 @@ async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(
     let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance };
     let watch = |stop| shared.watchlist.watch(*pid, Work::Load(family.ids().collect(), stop));
     let watched = watch(Some(family.stop.clone()));
-    let mut steps = job.unless_stopped(survey(family, &readers)).await?;
+    let mut steps = job.unless_stopped(survey(family, snapshot, &readers)).await?;
+    let spelling = Spelling::read(&steps, &readers).await?;
 
-    job.unless_stopped(job.reshape(&mut steps)).await?;
+    // A type that has changed is also the likely cause of a failure.
+    let reshaped = job.unless_stopped(job.reshape(&mut steps)).await;
+    spelling.check(&readers).await?;
+    reshaped?;
     job.commit(&steps, None).await?;
     shared.state().publish(family.ids());
 
-    let attachments = job.unless_stopped(job.fill(&steps)).await?;
+    let attachments = job.unless_stopped(job.fill(&steps)).await;
+    spelling.check(&readers).await?;
+    let attachments = attachments?;
     drop(watched);
     let _watched = watch(None);
     job.unless_stopped(job.finish(&steps, &attachments)).await?;
@@ -105,13 +112,19 @@ async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(
             .iter_mut()
             .for_each(|history| history.is_begun = true);
     }
-    job.commit(&steps, Some(snapshot.position)).await?;
+    job.commit(&steps, Some(family.position)).await?;
     fail::fail_point!("load-after-commit");
     snapshot.spares.keep_readers(shared, readers);
     let state = &mut *shared.state();
     for Member { id, cursor, .. } in &family.members {
-        state.loaded(*id, Cursor { position: snapshot.position, ..*cursor });
+        state.loaded(*id, Cursor { position: family.position, ..*cursor });
     }
+    // One of them may have become fit, or have been added, since the snapshot.
+    let skipped = steps.iter().flat_map(|step| {
+        let (parent, children) = (&step.definition.shape.name, &step.definition.skipped_children);
+        children.iter().map(|child| (*child, vec![parent.clone()]))
+    });
+    state.arrivals.announce(skipped.collect(), family.position);
     state.publish(family.ids());
     Ok(())
 }
@@ -151,14 +164,8 @@ impl Job<'_> {
                 &step.definition,
             )
             .await?;
-            history::record(
-                session,
-                step.member.id,
-                &step.definition,
-                self.snapshot.position,
-                None,
-            )
-            .await?;
+            history::record(session, step.member.id, &step.definition, self.family.position, None)
+                .await?;
         }
         session.batch_execute("COMMIT").await?;
         let state = &mut *self.shared.state();
@@ -173,9 +180,7 @@ impl Job<'_> {
 /// so each attempt counts only if no DDL of the source has come between.
 async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
     for id in family.ids() {
-        let is_quiet = |state: &State| {
-            !state.registry.may_apply(id) || !state.backlog.has_ddl_below(id, Lsn::MAX)
-        };
+        let is_quiet = |state: &State| !state.registry.may_apply(id) || !state.backlog.has_ddl(id);
         let settled = |state: &State| {
             let table = state.registry.tables.get(&id);
             let table = table.filter(|_| is_quiet(state))?;

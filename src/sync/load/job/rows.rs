@@ -17,7 +17,7 @@ impl Job<'_> {
         // A change of type needs its table empty, and locks readers out until the load is done.
         let rewrites = steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
         if rewrites {
-            self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.position);
+            self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.until);
             self.shared.tell_other_nodes().await?;
             for step in steps.iter().filter(|step| step.copies()) {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
@@ -42,7 +42,7 @@ impl Job<'_> {
                 self.ddl.session,
                 &definition.shape,
                 history,
-                self.snapshot.position,
+                self.family.position,
             );
             recorded.await.map_err(Failure::of(member.id))?;
         }

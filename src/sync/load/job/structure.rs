@@ -8,8 +8,7 @@ use crate::freshness::{TableId, TableState};
 use crate::pg::Lsn;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::load::survey::Step;
-use crate::sync::schema::Shape;
-use crate::sync::schema::target;
+use crate::sync::schema::{Definition, Shape, target};
 use crate::sync::shared::Claim;
 
 /// How often a load is put off for a relative that is in its way, some 5 seconds in all.
@@ -41,7 +40,7 @@ impl Job<'_> {
                     ));
                 }
                 if !reshaped.converting_history.is_empty() {
-                    self.shared.gate.outdate_snapshots([step.member.id], self.snapshot.position);
+                    self.shared.gate.outdate_snapshots([step.member.id], self.snapshot.until);
                     self.shared.tell_other_nodes().await?;
                     self.ddl.run_all(&reshaped.converting_history).await?;
                 }
@@ -137,7 +136,8 @@ impl Job<'_> {
 
     pub(super) async fn sort_children(&self, step: &Step<'_>) -> Result<Vec<String>, SyncError> {
         let (mut wanted, ours) = (Vec::new(), &self.shared.gate);
-        for child in &step.definition.shape.children {
+        let Definition { shape, skipped_children, .. } = &*step.definition;
+        for child in shape.children.iter().filter(|child| !skipped_children.contains(&child.oid)) {
             let registry = &self.shared.state().registry;
             let (_, table) = registry
                 .by_source(child.oid)

@@ -1,0 +1,86 @@
+//! Starts the stream, and starts it anew where the WAL sender may have gone wrong.
+//!
+//! A sender that [keeps a stale catalog](crate::sync::source::minor) goes wrong when it decodes a
+//! transaction that was open while a type was altered. So it is asked for whole transactions only,
+//! and after such a one it is replaced by a sender that starts past it.
+
+use tokio_postgres::error::SqlState;
+
+use super::{ReplicationConnection, Transaction};
+use crate::freshness::probe::{Premise, ProbeError};
+use crate::pg::{ConnectError, Lsn, Session};
+use crate::sync::error::SyncError;
+use crate::sync::shared::{Shared, backoff, unreachable};
+use crate::sync::source::{STREAM_NAME, minor};
+
+/// About three seconds, for the old sender to let go of the slot.
+const SLOT_ATTEMPTS: u32 = 7;
+
+pub struct Stream {
+    pub connection: ReplicationConnection,
+    premise: Premise,
+    /// Only with a sender that keeps a stale catalog: where a type was last altered.
+    types_altered: Option<Lsn>,
+}
+
+impl Stream {
+    /// `premise` holds on `connection`. `session` is another connection to the same server.
+    pub async fn start(
+        shared: &Shared,
+        (connection, session): (ReplicationConnection, &Session),
+        premise: Premise,
+        position: Lsn,
+    ) -> Result<Self, SyncError> {
+        let types_altered = minor::keeps_stale_catalog(session).await?.then(|| {
+            let tables = &shared.state().registry.tables;
+            let definitions = tables.values().map(|table| &table.record.definition);
+            definitions.map(|definition| definition.respelled_at).max().unwrap_or_default()
+        });
+        let mut stream = Self { connection, premise, types_altered };
+        stream.replicate(shared, position).await?;
+        Ok(stream)
+    }
+
+    /// Whether nothing that the sender says after this transaction can be trusted.
+    pub fn is_spoiled_by(&mut self, transaction: &Transaction) -> bool {
+        let Some(altered) = &mut self.types_altered else { return false };
+        let overlaps = transaction.began < *altered && *altered < transaction.commit.start;
+        if transaction.alters_types {
+            *altered = transaction.commit.start.max(*altered);
+        }
+        overlaps
+    }
+
+    /// Goes on from `position` with a new sender.
+    pub async fn renew(&mut self, shared: &Shared, position: Lsn) -> Result<(), SyncError> {
+        let (source, mut failures) = (&shared.pair.source, 0);
+        let is_unmoved = format!(
+            "SELECT {}, confirmed_flush_lsn <= '{position}' FROM pg_replication_slots WHERE slot_name = '{}'",
+            self.premise.expression,
+            shared.source_name(),
+        );
+        loop {
+            let opened = ReplicationConnection::open(source, STREAM_NAME).await;
+            self.connection = opened.map_err(unreachable("source", source))?;
+            if self.connection.command(&is_unmoved).await? != [&self.premise.value, "t"] {
+                return Err(ProbeError::PremiseFailed.into());
+            }
+            match self.replicate(shared, position).await {
+                Err(ConnectError::Refused(why))
+                    if why.code == SqlState::OBJECT_IN_USE && failures < SLOT_ATTEMPTS => {}
+                started => return Ok(started?),
+            }
+            tokio::time::sleep(backoff(failures)).await;
+            failures += 1;
+        }
+    }
+
+    async fn replicate(&mut self, shared: &Shared, position: Lsn) -> Result<(), ConnectError> {
+        let (name, streaming) = (shared.source_name(), self.types_altered.is_none());
+        let start = format!(
+            "START_REPLICATION SLOT {name} LOGICAL {position} (proto_version '2', streaming '{streaming}',
+                messages 'true', publication_names '{name},{name}_notices')"
+        );
+        self.connection.command(&start).await.map(drop)
+    }
+}
