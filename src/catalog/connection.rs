@@ -7,11 +7,11 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Error, Row, Statement};
 
 use super::facts::{
-    Carrier, Cause, Edge, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
+    Body, Carrier, Cause, Edge, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
 };
 use super::node_tree;
 use crate::pg::{Session, TableName};
-use crate::sql::Access;
+use crate::sql::{Access, Reads};
 
 /// Every query is a few index look-ups for each key. Stale statistics must not make it a scan.
 const PLANNER: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;
@@ -25,15 +25,17 @@ enum Query {
     ReadEdges,
     WriteEdges,
     Functions,
+    Bodies,
     Hazards,
     Carriers,
 }
 
-const QUERIES: [(Query, &str); 6] = [
+const QUERIES: [(Query, &str); 7] = [
     (Query::Relations, include_str!("queries/relations.sql")),
     (Query::ReadEdges, include_str!("queries/read_edges.sql")),
     (Query::WriteEdges, include_str!("queries/write_edges.sql")),
     (Query::Functions, include_str!("queries/functions.sql")),
+    (Query::Bodies, include_str!("queries/bodies.sql")),
     (Query::Hazards, include_str!("queries/hazards.sql")),
     (Query::Carriers, include_str!("queries/carriers.sql")),
 ];
@@ -59,6 +61,7 @@ impl<'a> From<&'a Key> for Question<'a> {
             Key::WriteEdges(oid) => by_oid(Query::WriteEdges, *oid),
             Key::FunctionsNamed(name) => by_name(Query::Functions, None, name),
             Key::Function(oid) => by_oid(Query::Functions, *oid),
+            Key::Body(oid) => by_oid(Query::Bodies, *oid),
             Key::Hazards => by_oid(Query::Hazards, 0),
             Key::Carriers(oid) => by_oid(Query::Carriers, *oid),
         }
@@ -154,6 +157,13 @@ fn add_row(fact: &mut Fact, query: Query, row: &Row) -> Result<(), Error> {
         }),
         Query::ReadEdges | Query::WriteEdges => fact.edges.extend(edges(row)?),
         Query::Functions => fact.functions.push(function(row)?),
+        Query::Bodies => {
+            fact.body = Some(Box::new(Body {
+                reads: Reads::of_code(row.try_get(1)?),
+                objects: node_tree::objects(row.try_get(2)?).collect(),
+                has_own_path: row.try_get(3)?,
+            }));
+        }
         Query::Hazards => fact.hazards.push(Hazard {
             function: row.try_get(1)?,
             cause: match row.try_get(2)? {
@@ -194,6 +204,7 @@ fn function(row: &Row) -> Result<Function, Error> {
         takes_one: row.try_get(6)?,
         takes_row: row.try_get(7)?,
         parts: steps.chain(defaults).collect(),
+        is_procedure: row.try_get(10)?,
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::pg::TableName;
-use crate::sql::{Access, Name};
+use crate::sql::{Access, Name, Reads, Unreadable};
 
 pub type Oid = u32;
 
@@ -23,6 +23,8 @@ pub enum Key {
     /// The functions of this name, in all schemas.
     FunctionsNamed(String),
     Function(Oid),
+    /// What a function's body names.
+    Body(Oid),
     Hazards,
     /// Whatever can yield or take a value of this type.
     Carriers(Oid),
@@ -34,6 +36,7 @@ pub struct Fact {
     pub relations: Vec<Relation>,
     pub edges: Vec<Edge>,
     pub functions: Vec<Function>,
+    pub body: Option<Box<Body>>,
     pub hazards: Vec<Hazard>,
     pub carriers: HashSet<Carrier>,
 }
@@ -43,7 +46,11 @@ impl Fact {
     pub fn weight(&self) -> usize {
         let named = self.relations.len() + self.functions.len();
         let others = self.hazards.len() + self.carriers.len();
-        size_of::<Self>() + 256 * named + 128 * others + size_of::<Edge>() * self.edges.capacity()
+        let edges = size_of::<Edge>() * self.edges.capacity();
+        let body = self.body.as_ref().map_or(0, |body| {
+            body.reads.as_ref().map_or(0, Reads::size) + size_of_val(&*body.objects)
+        });
+        size_of::<Self>() + 256 * named + 128 * others + edges + body
     }
 }
 
@@ -98,6 +105,16 @@ pub struct Function {
     pub takes_row: bool,
     /// What its default arguments and, for an aggregate, its steps call.
     pub parts: Vec<Object>,
+    pub is_procedure: bool,
+}
+
+#[derive(Debug)]
+pub struct Body {
+    pub reads: Result<Reads, Unreadable>,
+    /// What is in it, if PostgreSQL has stored it as a tree.
+    pub objects: Vec<Object>,
+    /// It may run under another search path than its caller's.
+    pub has_own_path: bool,
 }
 
 /// A function that is not IMMUTABLE, and that a statement can call without naming it.

@@ -20,6 +20,7 @@ mod settings;
 mod store;
 #[cfg(feature = "test-support")]
 pub mod testing;
+mod trace;
 mod trust;
 mod verdict;
 mod walk;
@@ -32,15 +33,17 @@ pub use search_path::SearchPath;
 pub use settings::Settings;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
+pub use trace::{Lead, Trace};
 pub use verdict::{Reason, Resolution, Verdict};
 
 use self::cache::Bounded;
+use self::facts::Object;
 use self::loader::{Loader, Request};
 use self::store::Store;
 use self::walk::{Context, Walk};
 use crate::freshness::{Gate, Scope};
 use crate::pg::{Endpoint, TablePattern};
-use crate::sql::{Reads, Shape, Unreadable};
+use crate::sql::{Encoding, Reads, Shape, Unreadable};
 
 /// The target's catalog, as far as reads have needed it.
 pub struct Catalog {
@@ -120,7 +123,7 @@ impl Catalog {
     pub async fn resolve_function(&self, oid: u32) -> Resolution {
         let reads = Reads { has_errand: true, ..Reads::default() };
         let mut walk = self.walk(&reads, None);
-        walk.add_function(oid);
+        walk.add(Object::Function(oid));
         self.finish(walk).await
     }
 
@@ -140,13 +143,7 @@ impl Catalog {
         if let Some(analysis) = self.analyses.get(shape) {
             return analysis;
         }
-        let text = if bytes.is_ascii() {
-            String::from_utf8(bytes.to_vec()).ok()
-        } else {
-            let (text, encoding) = (bytes.to_vec(), shape.encoding().name());
-            self.in_time(self.ask(|reply| Request::Decode { text, encoding, reply })).await?
-        };
-        let analysis = match text {
+        let analysis = match self.decode(bytes, shape.encoding()).await? {
             Some(text) => analyse_apart(text).await?.map(Arc::new).map_err(Reason::from),
             None => Err(Reason::Encoding),
         };
@@ -155,23 +152,32 @@ impl Catalog {
         analysis
     }
 
+    /// A client's text in UTF-8, if its names can be trusted then.
+    async fn decode(&self, bytes: &[u8], encoding: Encoding) -> Result<Option<String>, Reason> {
+        if bytes.is_ascii() {
+            return Ok(String::from_utf8(bytes.to_vec()).ok());
+        }
+        let (text, encoding) = (bytes.to_vec(), encoding.name());
+        self.in_time(self.ask(|reply| Request::Decode { text, encoding, reply })).await
+    }
+
     fn walk<'a>(&'a self, reads: &'a Reads, path: Option<&'a SearchPath>) -> Walk<'a> {
         let Self { gate, store, tableless_functions, .. } = self;
         Walk::new(Context { reads, path, gate, store, tableless_functions })
     }
 
     async fn finish(&self, mut walk: Walk<'_>) -> Resolution {
-        let walking = async {
-            loop {
-                match walk.advance() {
-                    Ok(resolution) => return Some(resolution),
-                    Err(keys) => {
-                        walk.learn(self.ask(|reply| Request::Facts { keys, reply }).await?)
-                    }
-                }
+        self.in_time(self.feed(&mut walk)).await.unwrap_or_else(Resolution::all)
+    }
+
+    /// Fetches what `walk` lacks, until it ends.
+    async fn feed(&self, walk: &mut Walk<'_>) -> Option<Resolution> {
+        loop {
+            match walk.advance() {
+                Ok(resolution) => return Some(resolution),
+                Err(keys) => walk.learn(self.ask(|reply| Request::Facts { keys, reply }).await?),
             }
-        };
-        self.in_time(walking).await.unwrap_or_else(Resolution::all)
+        }
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {

@@ -20,8 +20,6 @@ pub struct Gate {
     /// By the name without its schema.
     pub(super) by_name: DashMap<String, Vec<(TableName, TableId)>>,
     pub(super) by_oid: DashMap<u32, TableId>,
-    /// The tables that are about to be added.
-    pub(super) arriving: Mutex<Vec<TableName>>,
     /// The entry that stands for every table of users, if one does.
     pub(super) everything: OnceLock<TableId>,
     pub(super) generation: AtomicU64,
@@ -64,7 +62,6 @@ impl Gate {
         Arc::new(Self {
             by_name: DashMap::new(),
             by_oid: DashMap::new(),
-            arriving: Mutex::default(),
             generation: AtomicU64::new(0),
             board: Mutex::new(Board::new()),
             probe_wanted: Notify::new(),
@@ -99,7 +96,7 @@ impl Gate {
     pub fn is_arriving(&self, schema: Option<&str>, name: &str) -> bool {
         let fits =
             |table: &TableName| table.name == name && schema.is_none_or(|s| table.schema == s);
-        self.arriving.lock().iter().any(fits)
+        self.board.lock().arriving.iter().any(fits)
     }
 
     /// Moves whenever [`Self::table_at`] or the target's catalog may have changed by the engine's

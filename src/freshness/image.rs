@@ -78,7 +78,7 @@ impl Gate {
                     .iter()
                     .map(|(id, t)| (*id, t.entry.clone(), t.enabled_in, t.whole_from))
                     .collect(),
-                arriving: board.expects_tables.then(|| self.arriving.lock().clone()),
+                arriving: board.expects_tables.then(|| board.arriving.clone()),
                 whole_from: board.whole_from,
                 premise: board.premise.clone(),
             });
@@ -125,7 +125,6 @@ impl Gate {
 #[derive(Default)]
 pub struct Importer {
     enabled_in: BTreeMap<TableId, u64>,
-    arriving: Option<Vec<TableName>>,
     generation: Option<u64>,
     /// The numbers of the last reports of stalls, and when each was first seen.
     reports: VecDeque<(u64, Instant)>,
@@ -147,13 +146,17 @@ impl Importer {
         }
         let whole_from: Vec<_> =
             roster.tables.iter().map(|(id, .., position)| (*id, *position)).collect();
-        if let Some(names) = &roster.arriving {
-            gate.expect_tables(gate.with_board(|board| board.arrival), names.clone());
+        // A name must count as arriving until its table is registered, so the old list stays as long.
+        let (arrival, old) = gate.with_board(|board| (board.arrival, board.arriving.clone()));
+        if let Some(names) = roster.arriving.as_ref().filter(|names| **names != old) {
+            gate.expect_tables(arrival, [&old[..], names].concat());
         }
         gate.replace_tables(roster.tables.into_iter().map(|(id, entry, ..)| (id, entry)).collect());
         whole_from.into_iter().for_each(|(id, position)| gate.set_whole_from(id, position));
+        if let Some(names) = roster.arriving {
+            gate.expect_tables(arrival, names);
+        }
         gate.set_running(roster.running);
-        self.arriving = roster.arriving;
     }
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.

@@ -36,6 +36,7 @@ mod wait;
 pub use deadlock::Stall;
 pub use gate::{Gate, WaiterStatus};
 pub use image::{Demand, Importer, Revision, Roster};
+pub use refusal::INVALID_TABLE_STATE;
 pub use snapshot::Snapshot;
 pub use table::{Hold, Pace, Progress, Scope, TableEntry, TableId, TableState};
 pub use trust::Trust;

@@ -67,17 +67,20 @@ impl Gate {
     }
 
     /// Says that tables may be added by themselves. With `pending`, the oldest of `names` was
-    /// made by that commit.
+    /// made by that commit. Reads of a dropped table that has one of the names wait meanwhile, so
+    /// publish whatever takes its place before leaving the name out.
     pub fn expect_tables(&self, pending: Option<Lsn>, names: Vec<TableName>) {
         self.with_board(|board| {
-            let mut arriving = self.arriving.lock();
-            if *arriving != names || !board.expects_tables {
-                *arriving = names;
+            let is_news = board.arriving != names || !board.expects_tables;
+            if is_news {
+                (board.arriving, board.expects_tables) = (names, true);
                 board.revise_roster();
                 self.catalog_changed();
             }
-            board.expects_tables = true;
             board.set_arrival(pending);
+            if is_news {
+                board.review_all();
+            }
         });
     }
 

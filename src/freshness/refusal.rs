@@ -10,11 +10,15 @@ use crate::pg::Diagnostic;
 /// An error names at most this many tables.
 const MAX_TABLES_NAMED: usize = 10;
 
+/// The SQLSTATE of a read of a table that is in Error.
+pub const INVALID_TABLE_STATE: &str = "55W02";
+
 /// Why a table is not current, in order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     Stopped,
     Invalid,
+    Dropped,
     Behind,
 }
 
@@ -30,7 +34,7 @@ impl Refusal {
         match self.foremost() {
             None => Outcome::Deadlock,
             Some(Obstacle::Stopped) => Outcome::NotRunning,
-            Some(Obstacle::Invalid) => Outcome::InvalidState,
+            Some(Obstacle::Invalid | Obstacle::Dropped) => Outcome::InvalidState,
             Some(Obstacle::Behind) => Outcome::Timeout,
         }
     }
@@ -100,10 +104,20 @@ fn heading(
             let message = "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.";
             ("55W01", message, console(format!("START SYNC{set}")))
         }
-        Some(Obstacle::Invalid) => {
+        Some(obstacle @ (Obstacle::Invalid | Obstacle::Dropped)) => {
             let table = first.map(|entry| format!(" {}", entry.source)).unwrap_or_default();
             let message = "INVALID_TABLE_STATE: Tables are in an invalid state.";
-            ("55W02", message, console(format!("RELOAD TABLE{table}")))
+            let hint = match obstacle {
+                // It was dropped when a transaction took its snapshot, and is back.
+                Obstacle::Dropped if first.is_some_and(|entry| !entry.is_dropped) => {
+                    "Run the query again.".into()
+                }
+                Obstacle::Dropped => format!(
+                    "Run REMOVE TABLE{table} in the console (database freshgate) to read the rows that it had. If --tables matches it, you can also create it again on the source."
+                ),
+                _ => console(format!("RELOAD TABLE{table}")),
+            };
+            (INVALID_TABLE_STATE, message, hint)
         }
         Some(Obstacle::Behind) => (
             "57W01",
@@ -123,9 +137,14 @@ fn cause(obstacle: Obstacle, board: &Board, entry: &TableEntry) -> String {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if board.running => format!("its set {set} is stopped"),
         (Obstacle::Stopped, ..) => "synchronization is stopped".into(),
-        (Obstacle::Invalid, _, _, Some(cause)) => format!("it is in the Error state: {cause}"),
-        (Obstacle::Invalid, ..) => "it is in the Error state".into(),
+        (Obstacle::Invalid | Obstacle::Dropped, _, _, Some(cause)) => {
+            format!("it is in the Error state: {cause}")
+        }
+        (Obstacle::Invalid | Obstacle::Dropped, ..) => "it is in the Error state".into(),
         (Obstacle::Behind, _, Some((cause, _)), _) => cause.clone(),
+        (Obstacle::Behind, ..) if entry.is_dropped => {
+            "the table that has its name on the source now is being added".into()
+        }
         (Obstacle::Behind, _, _, cause) => match (entry.state, cause) {
             (TableState::Loading, Some(cause)) => format!("it is loading: {cause}"),
             (TableState::Loading, None) => "it is loading".into(),

@@ -54,7 +54,9 @@ pub struct TableEntry {
     /// Its history table on the target, which advances with it.
     pub history: Option<TableName>,
     pub state: TableState,
-    /// Whether it is in Error because the source has dropped it.
+    /// Whether it is in Error because the source has dropped it. It then fails only the reads that
+    /// name it.
+    #[serde(default)]
     pub is_dropped: bool,
     pub pace: Pace,
     /// The table's set, if that set is stopped.

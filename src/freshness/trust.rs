@@ -66,6 +66,7 @@ impl Gate {
             self.with_board(|board| board.tables.keys().copied().collect());
         gone.retain(|id| !entries.contains_key(id));
         let entries = entries.into_iter().map(|(id, entry)| (id, Some(entry)));
-        self.set_tables(gone.into_iter().map(|id| (id, None)).chain(entries));
+        // The new ones first, so that a name which passes from one to another always leads to one.
+        self.set_tables(entries.chain(gone.into_iter().map(|id| (id, None))));
     }
 }

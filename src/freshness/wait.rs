@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use metrics::{Gauge, Histogram};
 use tokio::sync::oneshot;
 
-use super::board::{Fence, Goal, Verdict, Waiter, WaiterId};
+use super::board::{Fence, Goal, Reached, Verdict, Waiter, WaiterId};
 use super::refusal::{Obstacle, Refusal};
 use super::{Gate, Scope, Snapshot, TableId};
 use crate::pg::{Diagnostic, Lsn};
@@ -31,6 +31,8 @@ pub struct Wait {
     /// The first probe sent after the statement arrived.
     ticket: u64,
     fence: Option<Fence>,
+    /// See [`Self::take_dropped`].
+    dropped: Vec<TableId>,
     /// `None` while there has been nothing to wait for.
     ended: Option<(Outcome, Option<Duration>)>,
 }
@@ -73,7 +75,8 @@ impl WaitMetrics {
 impl Wait {
     pub(super) fn new(gate: Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
         let ticket = gate.with_board(|board| board.ticket());
-        Self { gate, reader, since: Instant::now(), period, ticket, fence: None, ended: None }
+        let (since, dropped) = (Instant::now(), Vec::new());
+        Self { gate, reader, since, period, ticket, fence: None, dropped, ended: None }
     }
 
     /// Whether [`Self::until_briefed`] has to come before any name is resolved.
@@ -97,6 +100,21 @@ impl Wait {
         self.reach(Goal::Read(scope.clone())).await.map_err(|refusal| self.refuse(&refusal, false))
     }
 
+    /// Waits, at most until the deadline, until the tables that the source had made are registered.
+    pub async fn until_arrived(&mut self) {
+        let before = self.ended.replace((Outcome::Cancelled, None));
+        if let Ok(reached) = self.verdict(Goal::Arrivals).await {
+            self.fence = reached.fence;
+        }
+        self.ended = before;
+    }
+
+    /// The dropped tables that waits and checks for [`Scope::All`] have left out. If the statement
+    /// turns out to read one, wait for it by its id.
+    pub fn take_dropped(&mut self) -> Vec<TableId> {
+        std::mem::take(&mut self.dropped)
+    }
+
     /// Waits, at most until the deadline, for every table that can advance. Let the backend take
     /// its snapshot afterwards, and pass each read of that transaction through [`Self::check`].
     pub async fn until_snapshot(&mut self) -> Result<Snapshot, Diagnostic> {
@@ -112,7 +130,7 @@ impl Wait {
 
     /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
     pub fn check(&mut self, snapshot: &Snapshot, scope: &Scope) -> Result<(), Diagnostic> {
-        let obstacles: Vec<_> = self.gate.with_board(|board| {
+        let mut obstacles: Vec<_> = self.gate.with_board(|board| {
             let obstacle = |id: &TableId| {
                 let table = board.tables.get(id).filter(|table| table.is_enabled())?;
                 let newer = (table.enabled_in > snapshot.generation).then_some(Obstacle::Behind);
@@ -123,6 +141,10 @@ impl Wait {
                 Scope::All => board.tables.keys().filter_map(obstacle).collect(),
             }
         });
+        if *scope == Scope::All {
+            let dropped = obstacles.extract_if(.., |(_, obstacle)| *obstacle == Obstacle::Dropped);
+            self.dropped.extend(dropped.map(|(id, _)| id));
+        }
         if obstacles.is_empty() {
             return Ok(());
         }
@@ -138,7 +160,7 @@ impl Wait {
 
     /// This is no read, so it leaves no outcome.
     pub(super) async fn until_captured(&mut self) -> Option<Lsn> {
-        Some(self.verdict(Goal::Capture).await.ok()??.position)
+        Some(self.verdict(Goal::Capture).await.ok()?.fence?.position)
     }
 
     async fn reach(&mut self, goal: Goal) -> Result<(), Refusal> {
@@ -146,10 +168,12 @@ impl Wait {
         let verdict = self.verdict(goal).await;
         self.ended = before;
         let outcome = verdict.as_ref().map_or_else(Refusal::outcome, |_| Outcome::Fresh);
-        if !matches!(verdict, Ok(None)) {
+        if !matches!(verdict, Ok(Reached { fence: None, .. })) {
             self.end(outcome);
         }
-        self.fence = verdict?;
+        let Reached { fence, dropped } = verdict?;
+        self.fence = fence;
+        self.dropped.extend(dropped);
         Ok(())
     }
 

@@ -3,6 +3,9 @@
 //! A wait gives the catalog time to change, under its own read and under the earlier reads of the
 //! message. So all are resolved again, each with its old fence and deadline, until a round has found
 //! nothing new to wait for.
+//!
+//! A wait for all tables leaves out those that the source has dropped. If there are any, the statement
+//! is traced afterwards, and waits by name for those that it is seen to read.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,8 +15,8 @@ use tokio_postgres::error::SqlState;
 
 use super::relay::{End, Relay};
 use super::session::{self, Claim, Outcome, PathAccess, Read, Reads, Session, Statement};
-use crate::catalog::{Catalog, Reason, Resolution, SearchPath, Verdict};
-use crate::freshness::{Scope, Snapshot, Wait};
+use crate::catalog::{Catalog, Lead, Reason, Resolution, SearchPath, Trace, Verdict};
+use crate::freshness::{INVALID_TABLE_STATE, Scope, Snapshot, TableId, Wait};
 use crate::pg::Diagnostic;
 
 /// After this many rounds that each found other tables, the catalog is no longer relied on.
@@ -103,10 +106,33 @@ impl Hold<'_, '_> {
         if self.progress.waits_for_all() {
             return Ok(false);
         }
-        let resolution = match gives_up {
+        // The tables that a name leads to can change during the wait that one of them refuses.
+        for _ in 1..MAX_ROUNDS {
+            match self.resolve_and_wait(trusts_path, gives_up).await {
+                Err(Stop::Refused(_, error))
+                    if error.code.code() == INVALID_TABLE_STATE && self.forget_if_outdated() => {}
+                outcome => return outcome,
+            }
+        }
+        self.resolve_and_wait(trusts_path, gives_up).await
+    }
+
+    fn forget_if_outdated(&mut self) -> bool {
+        let catalog = &self.relay.proxy.catalog;
+        self.progress.resolution.take_if(|resolution| !catalog.is_current(resolution)).is_some()
+    }
+
+    async fn resolve_and_wait(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
+        let mut resolution = match gives_up {
             true => Resolution::all(Reason::CatalogUnavailable),
             false => self.resolve_on_path(trusts_path).await?,
         };
+        // The name may be a new table's, and then no other table should delay or fail the read.
+        let may_wait = self.read.waits_for_own_tables && !self.progress.snapshot_is_taken;
+        if may_wait && resolution.verdict == Verdict::All(Reason::UnresolvedName) {
+            during(self.relay, self.read, self.progress.wait.until_arrived().map(Ok)).await?;
+            resolution = self.resolve_on_path(trusts_path).await?;
+        }
         let verdict = resolution.verdict.clone();
         if self.progress.resolution.replace(resolution).is_some_and(|old| old.verdict == verdict) {
             return Ok(false);
@@ -117,6 +143,11 @@ impl Hold<'_, '_> {
         }
         if let Some(scope) = verdict.scope() {
             self.meet(&scope).await?;
+        }
+        let dropped = self.progress.wait.take_dropped();
+        if !dropped.is_empty() {
+            // Boxed, so that a client does not carry the state of a lookup while it is idle.
+            Box::pin(self.meet_dropped(dropped, trusts_path)).await?;
         }
         self.wait_for_snapshot().await?;
         if verdict == Verdict::NoTable && self.read.may_sleep {
@@ -129,12 +160,8 @@ impl Hold<'_, '_> {
     /// The path is asked for in every round: it leaves out the schemas that do not exist yet.
     async fn resolve_on_path(&mut self, trusts_path: bool) -> Result<Resolution, Stop> {
         let anywhere = self.resolve(None).await?;
-        if !anywhere.depends_on_path || !trusts_path || self.read.path == PathAccess::Never {
+        if !anywhere.depends_on_path || !self.may_ask_path(trusts_path) {
             return Ok(anywhere);
-        }
-        if self.read.path == PathAccess::AfterSnapshotWait {
-            self.wait_for_snapshot().await?;
-            self.progress.snapshot_is_taken = true;
         }
         let path = self.ask_path().await?;
         // The path is as old as the first resolution, so the second holds no longer than that.
@@ -159,6 +186,37 @@ impl Hold<'_, '_> {
         }
     }
 
+    /// Waits for those of the `dropped` tables that the statement is seen to read. If it cannot be
+    /// traced, that is all of them.
+    async fn meet_dropped(
+        &mut self,
+        mut dropped: Vec<TableId>,
+        trusts_path: bool,
+    ) -> Result<(), Stop> {
+        if let Some(anywhere) = self.trace(None).await? {
+            dropped.retain(|id| anywhere.tables.contains(id));
+            if !dropped.is_empty() && anywhere.depends_on_path && self.may_ask_path(trusts_path) {
+                let path = self.ask_path().await?;
+                if let Some(on_path) = self.trace(path.as_ref()).await? {
+                    dropped.retain(|id| on_path.tables.contains(id));
+                }
+            }
+        }
+        dropped.sort_unstable();
+        dropped.dedup();
+        if dropped.is_empty() { Ok(()) } else { self.meet(&Scope::Tables(dropped.into())).await }
+    }
+
+    async fn trace(&mut self, path: Option<&SearchPath>) -> Result<Option<Trace>, Stop> {
+        let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
+        let leads = [&read.statement].into_iter().chain(&read.body).map(|found| lead(found));
+        let Some(leads) = leads.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        if read.opaque == Some(Reason::UnknownStatement) {
+            return Ok(None);
+        }
+        during(self.relay, read, catalog.trace(&leads, path).map(Ok)).await
+    }
+
     async fn wait_for_snapshot(&mut self) -> Result<(), Stop> {
         let Progress { wait, snapshot, .. } = self.progress;
         if self.read.waits_for_snapshot && snapshot.is_none() {
@@ -167,7 +225,15 @@ impl Hold<'_, '_> {
         Ok(())
     }
 
+    fn may_ask_path(&self, trusts_path: bool) -> bool {
+        trusts_path && self.read.path != PathAccess::Never
+    }
+
     async fn ask_path(&mut self) -> Result<Option<SearchPath>, Stop> {
+        if self.read.path == PathAccess::AfterSnapshotWait {
+            self.wait_for_snapshot().await?;
+            self.progress.snapshot_is_taken = true;
+        }
         self.relay.session.ask_search_path();
         let answer = self.relay.until(Session::take_search_path).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
@@ -205,6 +271,16 @@ async fn resolve(
         Reads::Function(oid) => catalog.resolve_function(*oid).await,
         Reads::Doubtful => Resolution::all(Reason::Encoding),
         Reads::Nothing | Reads::Unknown => Resolution::all(Reason::UnknownStatement),
+    }
+}
+
+/// `None` if the statement's text is not at hand.
+fn lead(statement: &Statement) -> Option<Lead<'_>> {
+    match (&statement.code, &statement.reads) {
+        (Some(code), _) => Some(Lead::Code(code)),
+        (None, Reads::Shape(shape)) if !shape.hides_names() => Some(Lead::Shape(shape)),
+        (None, Reads::Function(oid)) => Some(Lead::Function(*oid)),
+        _ => None,
     }
 }
 

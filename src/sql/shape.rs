@@ -49,6 +49,12 @@ impl Shape {
         self.text.as_deref().map_err(|why| *why)
     }
 
+    /// Whether the statement may have names that its shape lacks. The body of a DO is a literal.
+    pub fn hides_names(&self) -> bool {
+        self.text()
+            .map_or(true, |text| text.get(..3).is_some_and(|t| t.eq_ignore_ascii_case(b"do ")))
+    }
+
     /// The bytes that a copy holds on the heap.
     pub fn size(&self) -> usize {
         self.text().map_or(0, <[u8]>::len)

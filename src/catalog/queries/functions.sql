@@ -1,4 +1,4 @@
--- Functions by name in any schema, or by OID.
+-- Functions and procedures by name in any schema, or by OID.
 SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
        (SELECT x.extname::text FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid
         WHERE p.oid >= 16384 AND d.classid = 'pg_proc'::regclass AND d.objid = p.oid
@@ -12,7 +12,8 @@ SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
        (SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn,
                      aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[]
         FROM pg_aggregate WHERE p.oid >= 16384 AND aggfnoid = p.oid),
-       CASE WHEN p.oid >= 16384 THEN p.proargdefaults::text END
+       CASE WHEN p.oid >= 16384 THEN p.proargdefaults::text END,
+       p.prokind = 'p'
 FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
      LATERAL (
          SELECT * FROM pg_proc WHERE proname = k.name::name
@@ -20,4 +21,3 @@ FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
          SELECT * FROM pg_proc WHERE oid = k.oid
      ) p
      JOIN pg_namespace n ON n.oid = p.pronamespace
-WHERE p.prokind <> 'p'

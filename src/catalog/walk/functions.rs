@@ -1,7 +1,7 @@
 //! The part of the walk that looks for a function which may read tables.
 
 use super::{Stop, Walk};
-use crate::catalog::facts::{Function, Hazard, Key};
+use crate::catalog::facts::{Function, Hazard, Key, Oid};
 use crate::catalog::{Reason, hazard, trust};
 use crate::sql::{Access, Call, Notation};
 
@@ -17,6 +17,8 @@ impl Walk<'_> {
             None => path.is_none_or(|path| path.schemas().contains(schema)),
         };
         let fits = |function: &&Function| match call.notation {
+            Notation::Procedure => function.is_procedure,
+            _ if function.is_procedure => false,
             Notation::Function => true,
             Notation::Column => function.takes_one && function.takes_row,
             Notation::Field => function.takes_one,
@@ -24,10 +26,11 @@ impl Walk<'_> {
         let mut candidates =
             fact.functions.iter().filter(|f| is_visible(&f.name.schema)).filter(fits);
         let outcome = candidates.try_for_each(|function| self.function(function));
+        let is_suspect = outcome.is_err() || self.unseen.as_ref().is_some_and(|f| !f.is_empty());
         // Off the path, the culprit may give way to a namesake, or to a column.
         let has_rival = fact.functions.len() > 1 || call.notation != Notation::Function;
         self.depends_on_path |=
-            outcome.is_err() && has_rival && path.is_none() && call.name.schema.is_none();
+            is_suspect && has_rival && path.is_none() && call.name.schema.is_none();
         outcome
     }
 
@@ -36,7 +39,13 @@ impl Walk<'_> {
             return Ok(());
         }
         function.parts.iter().for_each(|part| self.reach(*part, Access::READ));
-        if trust::is_harmless(function) { Ok(()) } else { Err(Stop::Unknowable(Reason::Function)) }
+        if trust::is_harmless(function) { Ok(()) } else { self.may_call(function.oid) }
+    }
+
+    /// Takes note of a function that may read tables.
+    fn may_call(&mut self, function: Oid) -> Result<(), Stop> {
+        self.unseen.as_mut().ok_or(Stop::Unknowable(Reason::Function))?.insert(function);
+        Ok(())
     }
 
     /// Comes last, when all that the statement touches is known.
@@ -63,6 +72,6 @@ impl Walk<'_> {
             objects: &self.objects,
         };
         let is_set_off = touched.sets_off(hazard, carriers.as_deref());
-        if is_set_off { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
+        if is_set_off { self.may_call(hazard.function) } else { Ok(()) }
     }
 }

@@ -56,6 +56,8 @@ pub struct Walk<'a> {
     objects: HashSet<Object>,
     tables: BTreeSet<TableId>,
     depends_on_path: bool,
+    /// For a walk that goes on past what it cannot see into: the functions that may read tables.
+    unseen: Option<BTreeSet<Oid>>,
 }
 
 impl<'a> Walk<'a> {
@@ -71,11 +73,22 @@ impl<'a> Walk<'a> {
             objects: HashSet::new(),
             tables: BTreeSet::new(),
             depends_on_path: false,
+            unseen: None,
         }
     }
 
-    pub fn add_function(&mut self, oid: Oid) {
-        self.reach(Object::Function(oid), Access::READ);
+    /// Makes it go on where it would give up. Its verdict then has the tables that it did find.
+    pub fn persist(&mut self) {
+        self.unseen = Some(BTreeSet::new());
+    }
+
+    /// The functions that a persistent walk has found and not looked into.
+    pub fn unseen(&self) -> impl Iterator<Item = Oid> {
+        self.unseen.iter().flatten().copied()
+    }
+
+    pub fn add(&mut self, object: Object) {
+        self.reach(object, Access::READ);
     }
 
     pub fn learn(&mut self, facts: Known) {
@@ -95,7 +108,8 @@ impl<'a> Walk<'a> {
             }
             Ok(()) => Verdict::NoTable,
         };
-        let depends_on_path = self.depends_on_path && verdict.scope().is_some();
+        let depends_on_path =
+            self.depends_on_path && (verdict.scope().is_some() || self.unseen.is_some());
         Ok(Resolution { verdict, depends_on_path, stamp: Some(self.stamp) })
     }
 
@@ -106,6 +120,7 @@ impl<'a> Walk<'a> {
         while let Some(step) = self.steps.pop() {
             match self.take(step) {
                 Err(Stop::Pending) => pending.push(step),
+                Err(Stop::Unknowable(_)) if self.unseen.is_some() => {}
                 outcome => outcome?,
             }
         }

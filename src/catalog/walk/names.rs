@@ -17,9 +17,7 @@ const MAX_MEANINGS: usize = 32;
 impl Walk<'_> {
     pub(super) fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
         // It may hide the table that has the name now, from a schema that is not on the path yet.
-        if self.context.gate.is_arriving(name.schema.as_deref(), &name.name) {
-            return Err(Stop::Unknowable(Reason::UnresolvedName));
-        }
+        let is_arriving = self.context.gate.is_arriving(name.schema.as_deref(), &name.name);
         let found = match (name.schema.as_ref(), self.context.path) {
             (Some(schema), _) if schema != "pg_temp" => {
                 self.search(std::slice::from_ref(schema), &name.name, access)?
@@ -31,7 +29,7 @@ impl Walk<'_> {
             (None, Some(path)) => self.search(path.schemas(), &name.name, access)?,
             (_, None) => self.search_everywhere(&name.name, access)?,
         };
-        if found { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
+        if found && !is_arriving { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
     }
 
     fn search(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
@@ -60,7 +58,9 @@ impl Walk<'_> {
     /// Without the session's path, a name may mean any relation that has it.
     fn search_everywhere(&mut self, name: &str, access: Access) -> Result<bool, Stop> {
         let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
+        let registered = self.context.gate.tables_named(name);
         if fact.relations.len() > MAX_MEANINGS {
+            self.tables.extend(registered.iter().map(|(_, table)| table));
             self.depends_on_path = true;
             return Ok(false);
         }
@@ -70,7 +70,6 @@ impl Walk<'_> {
             meanings.insert(&relation.name);
             self.relation(relation, access)?;
         }
-        let registered = self.context.gate.tables_named(name);
         for (target, table) in &registered {
             if meanings.insert(target) {
                 self.tables.insert(*table);

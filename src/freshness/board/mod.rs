@@ -1,6 +1,8 @@
 //! Watermarks, fences and who waits for which: the gate's state, free of I/O and locks.
 
 mod parking;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use super::refusal::{Obstacle, Refusal};
 use super::{
     Hold, Pace, Progress, Reader, Revision, Scope, Stall, TableEntry, TableId, TableState,
 };
-use crate::pg::Lsn;
+use crate::pg::{Lsn, TableName};
 
 pub type WaiterId = u64;
 
@@ -35,6 +37,8 @@ pub enum Goal {
     Read(Scope),
     /// Every table that can advance.
     Snapshot,
+    /// The new tables that the source has announced, until each is registered or passed over.
+    Arrivals,
     /// The capture position alone.
     Capture,
 }
@@ -46,8 +50,15 @@ enum Spot {
     Table(TableId, Lsn),
 }
 
-/// How a wait ended. There is no fence if there was no table to wait for.
-pub type Verdict = Result<Option<Fence>, Refusal>;
+/// How a wait ended.
+pub type Verdict = Result<Reached, Refusal>;
+
+pub struct Reached {
+    /// There is none if there was no table to wait for.
+    pub fence: Option<Fence>,
+    /// The dropped tables that a wait for all tables has left out.
+    pub dropped: Vec<TableId>,
+}
 
 pub struct Waiter {
     pub goal: Goal,
@@ -79,6 +90,8 @@ pub struct Board {
     pub whole_from: Lsn,
     /// Whether the source may have tables that are about to be added.
     pub expects_tables: bool,
+    /// The source names of the tables that are about to be added.
+    pub arriving: Vec<TableName>,
     /// The highest fence that a read has waited for at each table that advances on demand.
     pub demands: BTreeMap<TableId, Lsn>,
     pub capture_lag: Duration,
@@ -98,6 +111,8 @@ pub struct Board {
     behind: BTreeSet<(Lsn, TableId)>,
     /// The enabled tables that cannot advance.
     stuck: BTreeSet<TableId>,
+    /// The tables that the source has dropped. They count as neither stuck nor enabled.
+    dropped: BTreeSet<TableId>,
     enabled: usize,
     probes_sent: u64,
     /// Earlier probes went to a server that may have lost WAL since.
@@ -118,7 +133,8 @@ impl Table {
     }
 
     fn is_stuck(&self) -> bool {
-        self.entry.state == TableState::Error || self.entry.stopped_set.is_some()
+        self.entry.state == TableState::Error && !self.entry.is_dropped
+            || self.entry.stopped_set.is_some()
     }
 }
 
@@ -131,6 +147,7 @@ impl Board {
             captured: Lsn::ZERO,
             whole_from: Lsn::ZERO,
             expects_tables: false,
+            arriving: Vec::new(),
             demands: BTreeMap::new(),
             holds: BTreeMap::new(),
             arrival: None,
@@ -143,6 +160,7 @@ impl Board {
             capture_lag: Duration::ZERO,
             behind: BTreeSet::new(),
             stuck: BTreeSet::new(),
+            dropped: BTreeSet::new(),
             enabled: 0,
             probes_sent: 0,
             first_valid_probe: 0,
@@ -251,25 +269,41 @@ impl Board {
         let captured = fence.filter(|fence| *fence <= self.captured && self.running);
         let suspects: Vec<TableId> = match (goal, captured) {
             (Goal::Read(Scope::Tables(ids)), _) => ids.to_vec(),
-            (Goal::Capture, _) => Vec::new(),
+            (Goal::Arrivals | Goal::Capture, _) => Vec::new(),
             (_, Some(fence)) => {
                 let behind = self.behind.range(..(fence, TableId(i32::MIN)));
-                behind.map(|(_, id)| *id).chain(self.stuck.iter().copied()).collect()
+                behind.map(|(_, id)| id).chain(&self.stuck).chain(&self.dropped).copied().collect()
             }
             (_, None) => self.tables.keys().copied().collect(),
         };
         let obstacle = |id: TableId| {
             let table = self.tables.get(&id).filter(|table| table.is_enabled())?;
-            if !self.running || table.entry.stopped_set.is_some() {
-                Some((id, Obstacle::Stopped))
-            } else if table.entry.state == TableState::Error {
-                Some((id, Obstacle::Invalid))
-            } else {
-                let current = captured.is_some_and(|at| table.cap().is_none_or(|cap| cap >= at));
-                (!current).then_some((id, Obstacle::Behind))
-            }
+            let TableEntry { is_dropped, state, ref stopped_set, .. } = table.entry;
+            let obstacle = match goal {
+                Goal::Read(Scope::All) if is_dropped => return None,
+                Goal::Snapshot if is_dropped => Obstacle::Dropped,
+                _ if !self.running || stopped_set.is_some() => Obstacle::Stopped,
+                _ if fence.is_some_and(|at| self.is_being_replaced(id, at)) => Obstacle::Behind,
+                _ if is_dropped => Obstacle::Dropped,
+                _ if state == TableState::Error => Obstacle::Invalid,
+                _ if captured.is_some_and(|at| table.cap().is_none_or(|cap| cap >= at)) => {
+                    return None;
+                }
+                _ => Obstacle::Behind,
+            };
+            Some((id, obstacle))
         };
         suspects.into_iter().filter_map(obstacle).collect()
+    }
+
+    /// Whether a table is dropped, and one that may be older than `fence` is about to take its name.
+    fn is_being_replaced(&self, id: TableId, fence: Lsn) -> bool {
+        let has_successor = |Table { entry, .. }: &Table| {
+            self.arriving.iter().any(|name| *name == entry.source || *name == entry.target)
+        };
+        self.arrival.is_some_and(|position| position < fence)
+            && self.dropped.contains(&id)
+            && self.tables.get(&id).is_some_and(has_successor)
     }
 
     /// The fence, unless it is forgotten; raised so that the read sees no half of a transaction.
@@ -277,7 +311,7 @@ impl Board {
         let fence = fence.filter(|fence| fence.probe >= self.first_valid_probe)?;
         let whole_from = match goal {
             _ if self.whole_from <= fence.position => return Some(fence),
-            Goal::Capture => return Some(fence),
+            Goal::Arrivals | Goal::Capture => return Some(fence),
             Goal::Read(Scope::Tables(ids)) if ids.len() == 1 => return Some(fence),
             Goal::Read(Scope::Tables(ids)) => ids
                 .iter()
@@ -297,6 +331,9 @@ impl Board {
             let _changed = if present { set.insert(key) } else { set.remove(&key) };
         }
         let Some(table) = self.tables.get(&id).filter(|table| table.is_enabled()) else { return };
+        if table.entry.is_dropped {
+            return set(&mut self.dropped, id, present);
+        }
         self.enabled = if present { self.enabled + 1 } else { self.enabled - 1 };
         if table.is_stuck() {
             set(&mut self.stuck, id, present);

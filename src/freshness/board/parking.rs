@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Board, Fence, Goal, Spot, Waiter, WaiterId};
+use super::{ARRIVING, Board, Fence, Goal, Reached, Spot, Waiter, WaiterId};
 use crate::freshness::refusal::Refusal;
 use crate::freshness::{Demand, Pace, Scope, TableId};
 use crate::pg::Lsn;
@@ -111,7 +111,13 @@ impl Board {
                 self.waiters.insert(id, (spot, waiter));
                 return;
             }
-            Ok(None) => Ok(waiter.fence),
+            Ok(None) => {
+                let dropped = match waiter.goal {
+                    Goal::Read(Scope::All) => self.dropped.iter().copied().collect(),
+                    _ => Vec::new(),
+                };
+                Ok(Reached { fence: waiter.fence, dropped })
+            }
             Err(refusal) => Err(refusal),
         };
         // The reader may have gone; then nobody needs the verdict.
@@ -124,7 +130,8 @@ impl Board {
             Goal::Read(Scope::Tables(ids)) => {
                 let known = ids.iter().filter_map(|id| Some((*id, self.tables.get(id)?)));
                 let mut tables = known.filter(|(_, table)| table.is_enabled());
-                let lowest = tables.clone().filter_map(|(id, t)| Some((t.cap()?, id))).min();
+                let alive = tables.clone().filter(|(_, table)| !table.entry.is_dropped);
+                let lowest = alive.filter_map(|(id, t)| Some((t.cap()?, id))).min();
                 (tables.clone().next().is_some(), tables.any(|(_, t)| t.is_stuck()), lowest)
             }
             Goal::Read(Scope::All) => {
@@ -132,24 +139,39 @@ impl Board {
                 (any, !self.stuck.is_empty(), self.behind.first().copied())
             }
             Goal::Snapshot => {
-                let any = self.running && self.enabled > self.stuck.len();
+                let may_be_replaced = self.expects_tables && !self.dropped.is_empty();
+                let any = self.running && (self.enabled > self.stuck.len() || may_be_replaced);
                 let can_advance = |(cap, id): &&(Lsn, TableId)| !matches!(self.pace(*id), Pace::Until(limit) if *cap >= limit && *cap > Lsn::ZERO);
                 (any, false, self.behind.iter().find(can_advance).copied())
+            }
+            Goal::Arrivals => {
+                let oldest = self.arrival.map(|position| (position, ARRIVING));
+                (self.expects_tables && self.running, false, oldest)
             }
             Goal::Capture => (true, false, None),
         };
         if !any {
             return Ok(None);
         }
+        let refusal = || Refusal::Obstacles(self.obstacles(&waiter.goal, waiter.fence));
         if stuck || !self.running && !matches!(waiter.goal, Goal::Capture) {
-            return Err(Refusal::Obstacles(self.obstacles(&waiter.goal, waiter.fence)));
+            return Err(refusal());
         }
-        Ok(match waiter.fence.map(|fence| fence.position) {
-            None => Some(Spot::Probe(waiter.ticket.max(self.first_valid_probe))),
-            Some(fence) if self.captured < fence => Some(Spot::Capture(fence)),
-            Some(fence) => {
-                lowest.filter(|(cap, _)| *cap < fence).map(|(_, id)| Spot::Table(id, fence))
+        let fence = match waiter.fence.map(|fence| fence.position) {
+            None => return Ok(Some(Spot::Probe(waiter.ticket.max(self.first_valid_probe)))),
+            Some(fence) if self.captured < fence => return Ok(Some(Spot::Capture(fence))),
+            Some(fence) => fence,
+        };
+        let next = match &waiter.goal {
+            // Only now is it known whether the source has given the name to another table.
+            Goal::Read(Scope::Tables(ids)) if ids.iter().any(|id| self.dropped.contains(id)) => {
+                let is_replaced = ids.iter().any(|id| self.is_being_replaced(*id, fence));
+                // The load of a parent that was made again may part it from a dropped partition.
+                let loading = lowest.filter(|(cap, _)| *cap == Lsn::ZERO).map(|(_, id)| id);
+                Some(is_replaced.then_some(ARRIVING).or(loading).ok_or_else(refusal)?)
             }
-        })
+            _ => lowest.filter(|(cap, _)| *cap < fence).map(|(_, id)| id),
+        };
+        Ok(next.map(|id| Spot::Table(id, fence)))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::pg::MAX_NAME_BYTES;
-use crate::sql::{self, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
+use crate::sql::{self, Code, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
 
 /// The name of a prepared statement or a portal, cut short as PostgreSQL cuts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,6 +78,8 @@ impl Command {
 pub struct Statement {
     pub command: Command,
     pub reads: Reads,
+    /// Its text, if `reads` leaves out some of the names in it.
+    pub code: Option<Code>,
     pub hint: Option<Period>,
     /// A SET of the register that came before it in the same Parse.
     pub leading_set: Option<Assignment>,
@@ -115,19 +117,30 @@ impl Assignment {
 
 impl Statement {
     pub fn of(found: &sql::Statement, source: Source) -> Self {
+        let text = &source.text[found.range.clone()];
         let reads = match found.kind {
             Kind::Data | Kind::Execute { .. } if source.is_doubtful => Reads::Doubtful,
-            Kind::Data | Kind::Execute { .. } => {
-                Reads::Shape(Shape::of(&source.text[found.range.clone()], source.syntax))
-            }
+            Kind::Data | Kind::Execute { .. } => Reads::Shape(Shape::of(text, source.syntax)),
             _ => Reads::Nothing,
         };
+        let code = match &reads {
+            Reads::Shape(shape) if shape.hides_names() => Code::keep(text, source.syntax.encoding),
+            Reads::Doubtful if text.is_ascii() => Code::keep(text, source.syntax.encoding),
+            _ => None,
+        };
         let hint = found.hint.as_ref().and_then(|hint| hint.as_ref().ok().copied());
-        Self { hint, ..Self::new(Command::of(found, source), reads) }
+        Self { code, hint, ..Self::new(Command::of(found, source), reads) }
     }
 
     pub fn new(command: Command, reads: Reads) -> Self {
-        Self { command, reads, hint: None, leading_set: None, parameter_types: Vec::new() }
+        Self {
+            command,
+            reads,
+            code: None,
+            hint: None,
+            leading_set: None,
+            parameter_types: Vec::new(),
+        }
     }
 
     pub fn unknown() -> Self {

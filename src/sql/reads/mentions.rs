@@ -45,6 +45,8 @@ pub enum Notation {
     Column,
     /// `(x).f`, which means `f(x)` for a value of any type.
     Field,
+    /// `CALL p(…)`
+    Procedure,
 }
 
 /// Adds to `reads` what `nodes` mention, apart from the paths whose ids are in `tables`.

@@ -12,6 +12,7 @@
 //! and casts come from the tokens alone ([`mentions`]), again erring by too many.
 
 mod access;
+mod code;
 mod mentions;
 mod outline;
 mod parse;
@@ -21,6 +22,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use access::Access;
+pub use code::Code;
 pub use mentions::{Call, Notation};
 use parse::Opinion;
 use tree::Node;
@@ -94,6 +96,16 @@ impl Reads {
         // A tree's first node has room for eleven entries.
         let names = self.relations.len() + self.calls.len();
         1536 + 192 * names + 96 * (self.operators.len() + self.words.len())
+    }
+
+    /// Adds all that `other` names.
+    pub fn merge(&mut self, other: &Self) {
+        other.relations.iter().for_each(|(name, access)| self.add(name.clone(), *access));
+        self.calls.extend(other.calls.iter().cloned());
+        self.operators.extend(other.operators.iter().cloned());
+        self.words.extend(other.words.iter().cloned());
+        self.casts |= other.casts;
+        self.has_errand |= other.has_errand;
     }
 
     fn add(&mut self, name: Name, access: Access) {

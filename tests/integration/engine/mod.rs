@@ -1,6 +1,7 @@
 //! The sync engine and the fence.
 
 mod bulk;
+mod dropped_reads;
 mod drops;
 mod encodings;
 mod fence;
