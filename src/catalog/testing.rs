@@ -53,6 +53,7 @@ impl Analyzer {
                     history: None,
                     remedy: None,
                     is_dropped: false,
+                    missing_from: None,
                     pace: crate::freshness::Pace::Continuous,
                     source,
                     target,

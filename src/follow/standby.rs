@@ -111,6 +111,7 @@ fn entry(condition: Condition) -> TableEntry {
         history: None,
         state: if condition == Condition::Foreign { TableState::Error } else { TableState::Active },
         is_dropped: false,
+        missing_from: None,
         pace: Pace::Continuous,
         stopped_set: matches!(condition, Condition::Paused | Condition::Promoted)
             .then(|| "standby".into()),

@@ -194,6 +194,7 @@ fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
         history: None,
         state,
         is_dropped: false,
+        missing_from: None,
         pace: Pace::Continuous,
         stopped_set: (condition == Condition::Disabled).then(|| name.to_owned()),
         cause: Some(format!("the subscription {typed} {cause}")),

@@ -20,6 +20,8 @@ pub struct Gate {
     /// By the name without its schema.
     pub(super) by_name: DashMap<String, Vec<(TableName, TableId)>>,
     pub(super) by_oid: DashMap<u32, TableId>,
+    /// For a table, the entry that stands for the children that it lacks.
+    pub(super) missing: DashMap<TableId, TableId>,
     /// The entry that stands for every table of users, if one does.
     pub(super) everything: OnceLock<TableId>,
     pub(super) generation: AtomicU64,
@@ -62,6 +64,7 @@ impl Gate {
         Arc::new(Self {
             by_name: DashMap::new(),
             by_oid: DashMap::new(),
+            missing: DashMap::new(),
             generation: AtomicU64::new(0),
             board: Mutex::new(Board::new()),
             probe_wanted: Notify::new(),
@@ -85,6 +88,11 @@ impl Gate {
             let namesakes = self.by_name.get(&name.name)?;
             namesakes.iter().find(|(known, _)| known == name).map(|(_, id)| *id)
         })
+    }
+
+    /// What a read of a table with its children has to wait for too, if the target lacks some.
+    pub fn missing_children(&self, parent: TableId) -> Option<TableId> {
+        self.missing.get(&parent).map(|id| *id)
     }
 
     /// The synchronized tables that have this name on the target, in any schema.
@@ -136,6 +144,7 @@ impl Gate {
             tables: board
                 .tables
                 .iter()
+                .filter(|(_, table)| table.entry.missing_from.is_none())
                 .filter_map(|(id, table)| Some((table.entry.clone(), board.progress(*id)?)))
                 .collect(),
         }

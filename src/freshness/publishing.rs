@@ -165,6 +165,13 @@ impl Gate {
     }
 
     fn rename(&self, id: TableId, old: Option<TableEntry>, new: Option<TableEntry>) {
+        if let Some(parent) = old.iter().chain(&new).find_map(|entry| entry.missing_from) {
+            match new {
+                Some(_) => self.missing.insert(parent, id),
+                None => self.missing.remove(&parent).map(|(_, id)| id),
+            };
+            return;
+        }
         let has = |entry: &Option<TableEntry>, name: &TableName| {
             entry.iter().flat_map(TableEntry::names).any(|other| other == name)
         };

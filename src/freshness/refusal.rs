@@ -112,6 +112,9 @@ fn heading(
                 Obstacle::Dropped if first.is_some_and(|entry| !entry.is_dropped) => {
                     "Run the query again.".into()
                 }
+                Obstacle::Dropped if first.is_some_and(|entry| entry.missing_from.is_some()) => {
+                    "SHOW PROBLEMS in the console (database freshgate) names each child, with its remedy.".into()
+                }
                 Obstacle::Dropped => format!(
                     "Run REMOVE TABLE{table} in the console (database freshgate) to read the rows that it had. If --tables matches it, you can also create it again on the source."
                 ),
@@ -137,6 +140,7 @@ fn cause(obstacle: Obstacle, board: &Board, entry: &TableEntry) -> String {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if board.running => format!("its set {set} is stopped"),
         (Obstacle::Stopped, ..) => "synchronization is stopped".into(),
+        (Obstacle::Dropped, _, _, Some(cause)) if entry.missing_from.is_some() => cause.clone(),
         (Obstacle::Invalid | Obstacle::Dropped, _, _, Some(cause)) => {
             format!("it is in the Error state: {cause}")
         }

@@ -58,6 +58,9 @@ pub struct TableEntry {
     /// name it.
     #[serde(default)]
     pub is_dropped: bool,
+    /// Set if this is no table, but stands for the children that the target lacks of that table.
+    /// It has that table's names, and counts as dropped.
+    pub missing_from: Option<TableId>,
     pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,
@@ -80,7 +83,8 @@ pub enum Pace {
 impl TableEntry {
     /// The names by which reads reach it.
     pub(super) fn names(&self) -> impl Iterator<Item = &TableName> {
-        [&self.target].into_iter().chain(self.history.as_ref().filter(|name| **name != self.target))
+        let history = self.history.as_ref().filter(|name| **name != self.target);
+        [&self.target].into_iter().chain(history).filter(|_| self.missing_from.is_none())
     }
 }
 

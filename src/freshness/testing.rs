@@ -65,6 +65,7 @@ fn entry(state: TableState) -> TableEntry {
         history: None,
         state,
         is_dropped: false,
+        missing_from: None,
         pace: Pace::Continuous,
         stopped_set: None,
         cause: None,

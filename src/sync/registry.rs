@@ -235,8 +235,25 @@ impl Registry {
         }
     }
 
+    /// What the gate is to know of a table: its own entry, and one for the children that it lacks.
     /// `early_cycles` says whether a waiting read starts an interval set's cycle.
-    pub fn entry(&self, id: TableId, early_cycles: bool) -> Option<TableEntry> {
+    pub fn entries(&self, id: TableId, early_cycles: bool) -> [(TableId, Option<TableEntry>); 2] {
+        let entry = self.entry(id, early_cycles);
+        let is_lacking = self.tables.get(&id).is_some_and(|table| {
+            table.record.state == TableState::Active
+                && !table.record.definition.skipped_children.is_empty()
+        });
+        let missing = entry.as_ref().filter(|_| is_lacking).map(|entry| TableEntry {
+            state: TableState::Error,
+            is_dropped: true,
+            missing_from: Some(id),
+            cause: Some("a partition or inheritance child of it could not be added".into()),
+            ..entry.clone()
+        });
+        [(TableId(-id.0), missing), (id, entry)]
+    }
+
+    fn entry(&self, id: TableId, early_cycles: bool) -> Option<TableEntry> {
         let table = self.tables.get(&id)?;
         let TableRecord { set, definition, error, target_oid, .. } = &table.record;
         let (released, name) = (self.sets[set].released, as_typed(set));
@@ -270,6 +287,7 @@ impl Registry {
             target_oid: *target_oid,
             state: table.state(),
             is_dropped: table.is_dropped(),
+            missing_from: None,
             stopped_set: (!self.sets[set].started).then(|| set.to_string()),
             cause: error
                 .clone()

@@ -219,8 +219,9 @@ impl State {
 
     /// Tells the gate and the engine's tasks of the tables as they are now, or that they are gone.
     pub fn publish(&self, ids: impl IntoIterator<Item = TableId>) {
-        self.gate
-            .set_tables(ids.into_iter().map(|id| (id, self.registry.entry(id, self.early_cycles))));
+        self.gate.set_tables(
+            ids.into_iter().flat_map(|id| self.registry.entries(id, self.early_cycles)),
+        );
         self.batch_ready.notify_one();
         self.load_wanted.notify_one();
         self.cycle_wanted.notify_one();
@@ -302,9 +303,13 @@ impl State {
     }
 
     fn publish_all(&self) {
-        let entry = |id: &TableId| Some((*id, self.registry.entry(*id, self.early_cycles)?));
+        let entries = self
+            .registry
+            .tables
+            .keys()
+            .flat_map(|id| self.registry.entries(*id, self.early_cycles));
         self.gate.set_running(self.registry.instance.started);
-        self.gate.replace_tables(self.registry.tables.keys().filter_map(entry).collect());
+        self.gate.replace_tables(entries.filter_map(|(id, entry)| Some((id, entry?))).collect());
         self.publish([]);
     }
 

@@ -176,7 +176,10 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         if access.has_any(Access::SCAN) {
-            self.tables.extend(self.context.gate.table_at(oid, &relation.name));
+            let (gate, descends) = (self.context.gate, access.has_any(Access::DESCEND));
+            let table = gate.table_at(oid, &relation.name);
+            self.tables.extend(table.filter(|_| descends).and_then(|id| gate.missing_children(id)));
+            self.tables.extend(table);
         }
         if has_read_edges {
             self.steps.push(Step::Edges { of: oid, access, for_writing: false });

@@ -78,6 +78,7 @@ fn entry(name: &str, state: TableState) -> TableEntry {
         history: None,
         state,
         is_dropped: false,
+        missing_from: None,
         pace: Pace::Continuous,
         stopped_set: None,
         cause: None,

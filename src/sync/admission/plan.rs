@@ -184,6 +184,7 @@ impl Admission<'_> {
             membership: None,
             loaded: None,
             respelled_at: Lsn::ZERO,
+            has_unchecked_types: false,
             skipped_children: Vec::new(),
         }))
     }

@@ -47,6 +47,7 @@ pub struct Queued {
     pub part: Part,
     pub oldest: Hold,
     pub end: Lsn,
+    has_notices: bool,
 }
 
 #[derive(Default)]
@@ -150,9 +151,10 @@ impl Backlog {
                 if self.tracks[&Track::Table(table)].len() == 1 {
                     on_hold(table, oldest);
                 }
-                Queued { part: Part::new(&self.spool), oldest, end }
+                Queued { part: Part::new(&self.spool), oldest, end, has_notices: false }
             });
             batch.bytes += share.bytes();
+            queued.has_notices |= share.has_notices;
             queued.part.append(heading, aborted, share);
             queued.end = end;
         }
@@ -255,12 +257,17 @@ impl Backlog {
 
     /// Whether DDL that commits below `position` is pending for a table.
     pub fn has_ddl_below(&self, table: TableId, position: Lsn) -> bool {
-        let mut batches = self.batches_of(table).map(|id| &self.batches[&id]);
-        batches.any(|batch| batch.has_notices && batch.tables[&table].oldest.position < position)
+        self.ddl_batches(table).any(|batch| batch.tables[&table].oldest.position < position)
     }
 
     pub fn has_ddl(&self, table: TableId) -> bool {
-        self.has_ddl_below(table, Lsn::MAX)
+        self.ddl_batches(table).next().is_some()
+    }
+
+    /// The batches that have DDL for a table, oldest first.
+    pub fn ddl_batches(&self, table: TableId) -> impl Iterator<Item = &Batch> {
+        let batches = self.batches_of(table).map(|id| &self.batches[&id]);
+        batches.filter(move |batch| batch.tables[&table].has_notices)
     }
 
     /// The ids of a table's batches, oldest first.

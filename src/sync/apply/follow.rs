@@ -128,7 +128,18 @@ impl Follower<'_> {
             self.shared.state().check_name(&target, Some(through), self.batch)?;
         }
         let respelled_at = old.respelled_in(&shape, self.position);
-        Ok(Definition { shape, key, declared_key, target, respelled_at, ..old.clone() })
+        let is_known = |oid: u32| old.shape.types.iter().any(|known| known.oid == oid);
+        let has_unchecked_types =
+            old.has_unchecked_types || !shape.types.iter().all(|used| is_known(used.oid));
+        Ok(Definition {
+            shape,
+            key,
+            declared_key,
+            target,
+            respelled_at,
+            has_unchecked_types,
+            ..old.clone()
+        })
     }
 
     async fn reshape(

@@ -1,10 +1,11 @@
 //! A target connection that applies one batch at a time, each in one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio_postgres::Statement;
 
 use super::follow::{self, Follower};
+use super::new_types;
 use super::pipeline::Pipeline;
 use super::prepared::Prepared;
 use super::writer::Writer;
@@ -81,8 +82,10 @@ impl Lane {
                 .await?;
             notices.extend(told.map(|told| (told.place, (at, told))));
         }
+        let mut described = BTreeSet::new();
         let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
         while let Some((_, (at, Told { commit, is_echo, body, .. }))) = notices.pop_first() {
+            described.insert(at);
             let (assignment, follower) = (
                 &mut assignments[at],
                 Follower { shared, session, batch: &batch, position: commit, is_echo },
@@ -95,12 +98,15 @@ impl Lane {
                 .await?;
             notices.extend(told.map(|told| (told.place, (at, told))));
         }
-        for Assignment { writer, .. } in
-            assignments.iter().filter(|assignment| assignment.is_redefined)
-        {
-            follow::check_key(&writer.definition).map_err(Failure::of(writer.table))?;
+        pipeline.settle().await?;
+        for at in described {
+            let (assignment, blame) = (&mut assignments[at], Failure::of(batch[at]));
+            if assignment.is_redefined {
+                follow::check_key(&assignment.writer.definition).map_err(&blame)?;
+            }
+            new_types::check(shared, session, assignment).await.map_err(blame)?;
         }
-        pipeline.settle().await
+        Ok(())
     }
 
     pub async fn commit(&self) -> Result<(), Failure> {

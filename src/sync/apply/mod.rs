@@ -13,6 +13,7 @@ mod history_statements;
 mod journal;
 mod lane;
 mod merge;
+mod new_types;
 mod pipeline;
 mod prepared;
 mod request;

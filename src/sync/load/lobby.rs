@@ -12,36 +12,16 @@ use crate::pg::{Lsn, Session};
 use crate::sync::capture::pgoutput::malformed;
 use crate::sync::error::SyncError;
 use crate::sync::shared::Shared;
+use crate::sync::source::writers::{self, Writer};
 use crate::sync::spool::Visibility;
 
 /// A wait is looked at again after a quarter of its length so far, within these bounds.
 const MIN_POLL: Duration = Duration::from_millis(2);
 const MAX_POLL: Duration = Duration::from_millis(100);
 
-/// For each table in `$1`, the transactions that may have written or altered it, with their PIDs.
-/// Writing through a partitioned table locks it, and changes only its partitions. Altering a type
-/// (`$3`, for the tables in `$2`) or a schema locks no table.
-const WRITERS: &str = "
-    WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted),
-    local AS (SELECT * FROM locks WHERE mode NOT IN ('AccessShareLock', 'RowShareLock', 'SIReadLock')
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),
-    running AS (SELECT * FROM locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock'),
-    tables AS (SELECT oid, relkind, relnamespace FROM pg_class WHERE oid = ANY ($1)),
-    types AS (SELECT owner, t.oid, typrelid, t.xmax FROM unnest($2::oid[], $3::oid[]) u (owner, oid) JOIN pg_type t USING (oid))
-    SELECT owner, transactionid::text::int8, pid FROM running JOIN (
-        SELECT t.oid, virtualtransaction FROM tables t JOIN local ON relation = t.oid
-        WHERE relkind = 'r' OR mode <> 'RowExclusiveLock'
-        UNION SELECT owner, virtualtransaction FROM types JOIN local ON relation = typrelid AND mode = 'AccessExclusiveLock'
-        UNION SELECT owner, virtualtransaction FROM types JOIN local ON (classid, objid) = ('pg_type'::regclass, oid)
-        UNION SELECT owner, virtualtransaction FROM types JOIN running ON transactionid = types.xmax
-        UNION SELECT t.oid, virtualtransaction FROM tables t JOIN pg_namespace n ON n.oid = relnamespace
-            JOIN running ON transactionid = n.xmax
-    ) writers (owner, virtualtransaction) USING (virtualtransaction)";
-
 struct Waiting {
     family: Family,
-    /// Each with its PID, unless it is prepared.
-    writers: Vec<(u32, Option<i32>)>,
+    writers: Vec<Writer>,
     since: Instant,
 }
 
@@ -69,8 +49,7 @@ impl Lobby {
         };
         for mut family in families {
             let is_member = |oid: u32| family.members.iter().any(|member| member.source_oid == oid);
-            let own = found.iter().filter(|(oid, ..)| is_member(*oid));
-            let writers = own.map(|(_, xid, pid)| (*xid, *pid)).collect();
+            let writers = found.iter().filter(|writer| is_member(writer.table)).copied().collect();
             family.position = position;
             self.waiting.push(Waiting { family, writers, since: Instant::now() });
         }
@@ -108,8 +87,8 @@ impl Lobby {
         let now = session.query_one("SELECT pg_current_snapshot()::text", &[]).await?;
         let now = Visibility::parse(now.get(0), Lsn::MAX).ok_or_else(malformed)?;
         for Waiting { family, writers, .. } in &mut self.waiting {
-            writers.retain(|(xid, _)| !now.has_ended(*xid));
-            let note = writers.first().map(|(_, pid)| note(*pid));
+            writers.retain(|writer| !now.has_ended(writer.xid));
+            let note = writers.first().map(Writer::note);
             self.shared.state().set_note(family.ids(), note.as_deref());
         }
         if self.waiting.iter().all(|waiting| !waiting.writers.is_empty()) {
@@ -124,21 +103,11 @@ impl Lobby {
 async fn writers_of(
     families: &[Family],
     session: &Session,
-) -> Result<(Lsn, Vec<(u32, u32, Option<i32>)>), SyncError> {
+) -> Result<(Lsn, Vec<Writer>), SyncError> {
     let members = || families.iter().flat_map(|family| &family.members);
     let tables: Vec<u32> = members().map(|member| member.source_oid).collect();
-    let (owners, types): (Vec<u32>, Vec<u32>) = members()
-        .flat_map(|member| member.source_types.iter().map(|oid| (member.source_oid, *oid)))
-        .unzip();
+    let types = members().flat_map(|it| it.source_types.iter().map(|oid| (it.source_oid, *oid)));
+    let types = Vec::from_iter(types);
     let position = snapshot::flushed_position(session).await?;
-    let rows = session.query(WRITERS, &[&tables, &owners, &types]).await?;
-    let writer = |row: &tokio_postgres::Row| (row.get(0), row.get::<_, i64>(1) as u32, row.get(2));
-    Ok((position, rows.iter().map(writer).collect()))
-}
-
-fn note(pid: Option<i32>) -> String {
-    let first = pid.map_or("a prepared one".to_owned(), |pid| format!("that of process {pid}"));
-    format!(
-        "waiting for the transactions that are open on the source and have changed it to end, such as {first}"
-    )
+    Ok((position, writers::of(session, &tables, &types).await?))
 }

@@ -89,6 +89,7 @@ async fn survey_one<'a>(
     };
     let children = candidate.shape.children.iter().map(|child| child.oid);
     let definition = Definition {
+        has_unchecked_types: false,
         skipped_children: children.filter(is_skipped).collect(),
         loaded: snapshot.visibility.clone().map(Arc::new),
         // A position of another source, or of WAL that this one has lost, means nothing.

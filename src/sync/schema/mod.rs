@@ -59,6 +59,9 @@ pub struct Definition {
     /// open there wrote is streamed in the old spelling.
     #[serde(default)]
     pub respelled_at: Lsn,
+    /// Whether it has come to use a type that has not been compared with the source's yet.
+    #[serde(default)]
+    pub has_unchecked_types: bool,
     /// Its partitions or inheritance children that could not be added.
     #[serde(default)]
     pub skipped_children: Vec<u32>,

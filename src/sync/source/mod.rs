@@ -9,6 +9,7 @@ pub mod requirements;
 pub mod retention;
 mod slot;
 pub mod triggers;
+pub mod writers;
 
 use serde::{Deserialize, Serialize};
 

@@ -96,7 +96,7 @@ async fn a_swap_copies_no_row() {
         assert_eq!(rig.loaded_rows().await, loaded, "{swap}");
         let may_read =
             rig.target.value("SELECT has_table_privilege('report', 'live', 'SELECT')").await;
-        assert_eq!(may_read == "t", swap == SWAP, "grants stay with a table that is renamed");
+        assert_eq!(may_read, "t", "{swap}");
     }
 }
 

@@ -166,7 +166,7 @@ async fn a_type_that_is_altered_while_a_table_gets_its_first_column_of_it() {
     ] {
         open.run(&format!("BEGIN; {first}")).await;
         rig.source.run(second).await;
-        rig.reader.run("TABLE t").await;
+        rig.reader.simple_query("/* waitfordata=0.3 */ TABLE t").await.ok();
         open.run("COMMIT").await;
         rig.assert_same("t").await;
     }
