@@ -43,6 +43,8 @@ pub struct Table {
 pub struct Load {
     /// Stops the load that has claimed the table. It is cleared only when that load has ended.
     pub claim: Option<CancellationToken>,
+    /// Whether the load is to repair a table, so that one which has taken its name may stand for it.
+    pub repairs: bool,
     pub attempts: u32,
     pub not_before: Option<Instant>,
     /// For a full refresh: the highest fence that a read has waited for, and when the last one ended.

@@ -185,6 +185,7 @@ impl State {
     ) {
         for id in ids {
             let Some(table) = self.registry.tables.get_mut(id) else { continue };
+            table.load.repairs = !table.is_enabled();
             let record = &mut table.record;
             (record.state, record.error) = (state, error.map(str::to_owned));
             record.copy_data |= must_copy;

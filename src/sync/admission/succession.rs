@@ -32,8 +32,7 @@ const ARE_ALL_OURS: &str = "SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[
        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl <> '{}' AND NOT attisdropped)
        OR EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)
             AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint}'::regclass[]))
-       OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))
-       OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid AND inhrelid <> ALL ($1))";
+       OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))";
 
 /// For each table, what follows `GRANT`, around the table's name.
 const GRANTS: &str = "SELECT c.oid, privilege_type,
@@ -48,19 +47,17 @@ type Record = TableRecord<Arc<Definition>>;
 pub struct Predecessors(BTreeMap<TableId, Record>);
 
 impl Predecessors {
-    /// The table `id` with its partitions, unless one of them has to stay.
+    /// The table `id` if it is dropped, with its dropped children, unless one of them has to stay.
     async fn find(shared: &Shared, id: TableId) -> Result<Option<Self>, SyncError> {
         let records: BTreeMap<TableId, Record> = {
             let State { registry, two_way, .. } = &*shared.state();
-            let family = registry.with_descendants([id]);
+            let mut family = registry.with_descendants([id]);
+            family.retain(|id| registry.tables[id].is_dropped());
             let can_go = |id: &TableId| {
-                let (table, definition) = (&registry.tables[id], registry.tables[id].definition());
-                table.is_dropped()
-                    && definition.history.is_none()
-                    && !definition.keeps_rows
-                    && !two_way.contains(id)
+                let definition = &registry.tables[id].record.definition;
+                definition.history.is_none() && !definition.keeps_rows && !two_way.contains(id)
             };
-            if !shared.settings.auto_reload || !family.iter().all(can_go) {
+            if !shared.settings.auto_reload || !family.contains(&id) || !family.iter().all(can_go) {
                 return Ok(None);
             }
             family.into_iter().map(|id| (id, registry.tables[&id].record.clone())).collect()
@@ -112,12 +109,14 @@ impl Predecessors {
             Some((table, statement))
         };
         let grants = session.query(GRANTS, &[&oids]).await?.iter().filter_map(grant).collect();
+        let ddl = shared.ddl(session, COMMAND_ATTEMPTS);
+        for oid in &oids {
+            target::sort_children(ddl, *oid, &[], |child| !oids.contains(&child)).await?;
+        }
         let names =
             "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class WHERE oid = ANY ($1)";
         if let Some(names) = session.query_one(names, &[&oids]).await?.get::<_, Option<&str>>(0) {
-            let dropped =
-                shared.ddl(session, COMMAND_ATTEMPTS).run(&format!("DROP TABLE {names}")).await;
-            dropped.map_err(target::name_dependents)?;
+            ddl.run(&format!("DROP TABLE {names}")).await.map_err(target::name_dependents)?;
         }
         store.delete_tables(&self.ids()).await?;
         Ok(grants)
@@ -156,7 +155,7 @@ pub(super) async fn add_remade(
         let is_waiting = shape.parents.iter().any(|parent| postponed.contains_key(parent));
         let is_ours = shared.state().registry.is_of_source(old);
         match record.state {
-            // Its own DDL comes first. A load finds the new table by its name.
+            // Its own DDL, or its load, finds that it is gone.
             _ if is_waiting => drop(postponed.insert(oid, None)),
             TableState::Active | TableState::Loading => drop(postponed.insert(oid, None)),
             TableState::Disabled => {}
@@ -195,20 +194,19 @@ async fn replace(
     };
     let mut admission = Admission::new(shared, source, &record.set, &options).unattended();
     let roots = Roots::from([(shape.oid, false)]);
-    let (is_dropped, family) = {
-        let registry = &shared.state().registry;
-        let claim = |id: TableId| (id, registry.tables[&id].record.cursor.epoch);
-        let is_dropped = registry.tables.get(&id).is_some_and(|table| table.is_dropped());
+    let (is_dropped, is_dropping, family) = {
+        let State { registry, backlog, .. } = &*shared.state();
         let mut family = registry.with_descendants([id]);
-        family.retain(|id| registry.tables[id].record.state != TableState::Disabled);
-        (is_dropped, Vec::from_iter(family.into_iter().map(claim)))
+        let is_dropping = family.iter().any(|id| backlog.has_ddl(*id));
+        family.retain(|id| registry.tables[id].is_dropped());
+        let claim = |id: &TableId| (*id, registry.tables[id].record.cursor.epoch);
+        (family.contains(&id), is_dropping, Vec::from_iter(family.iter().map(claim)))
     };
     if !is_dropped {
         let why = candidates::unfit(&shape.name, name_is_taken(&old.target).into());
         return Ok(Postponed::from([(shape.oid, Some((shape.name.clone(), why)))]));
     }
-    let is_dropping = |(id, _): &Claim| shared.state().backlog.has_ddl(*id);
-    if family.iter().any(is_dropping) {
+    if is_dropping {
         return Ok(Postponed::from([(shape.oid, None)]));
     }
     if Predecessors::find(shared, id).await?.is_some() {

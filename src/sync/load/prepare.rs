@@ -2,12 +2,15 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::Family;
-use crate::pg::Session;
+use super::{Family, Member};
+use crate::freshness::TableState;
+use crate::pg::{Lsn, Session};
 use crate::sync::admission::adopt_children;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::schema::Definition;
+use crate::sync::shared::Shared;
 use crate::sync::source::{DATABASE, DROPPED, candidates, minor, publication};
+use crate::sync::state::State;
 
 /// A table is itself through renames. Only if it is gone does its name stand for it.
 const FIND: &str = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -21,7 +24,8 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
     let mut shapes = Vec::new();
     for member in &mut family.members {
         let publish = async {
-            let Some(oid) = find(session, &member.definition).await? else {
+            let found = find(session, &member.definition).await?;
+            let Some(oid) = found.filter(|oid| !is_left_to_discovery(shared, member, *oid)) else {
                 let is_part = shared.state().registry.has_enabled_parent(&member.definition.shape);
                 return Err(if is_part { SyncError::PartDropped } else { gone() });
             };
@@ -77,6 +81,22 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
         }
     }
     Ok(())
+}
+
+/// Announces `found` if it is a new table that has taken the name of one which was following the
+/// source. That one then counts as dropped, as if its notice had been applied.
+fn is_left_to_discovery(shared: &Shared, member: &Member, found: u32) -> bool {
+    let (State { registry, arrivals, .. }, shape) =
+        (&mut *shared.state(), &member.definition.shape);
+    let is_successor = found != shape.oid
+        && member.state == TableState::Loading
+        && registry.is_of_source(&member.definition)
+        && shared.pair.wants(&shape.name)
+        && !registry.tables.get(&member.id).is_some_and(|table| table.load.repairs);
+    if is_successor {
+        arrivals.announce(vec![(found, vec![shape.name.clone()])], Lsn::ZERO);
+    }
+    is_successor
 }
 
 async fn find(session: &Session, definition: &Definition) -> Result<Option<u32>, SyncError> {

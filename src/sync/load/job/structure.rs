@@ -5,9 +5,10 @@ use super::Job;
 use tokio_postgres::error::SqlState;
 
 use crate::freshness::{TableId, TableState};
-use crate::pg::Lsn;
+use crate::pg::{Lsn, TableName};
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::load::survey::Step;
+use crate::sync::registry::Table;
 use crate::sync::schema::{Definition, Shape, target};
 use crate::sync::shared::Claim;
 
@@ -22,6 +23,7 @@ impl Job<'_> {
         for step in steps.iter_mut() {
             step.reshaped.oid = step.member.target_oid;
             self.sort_children(step).await.map_err(Failure::of(step.member.id))?;
+            self.leave_parents(step).await.map_err(Failure::of(step.member.id))?;
         }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
@@ -67,6 +69,25 @@ impl Job<'_> {
                 "a change to its columns has its whole family loaded".into(),
             )
             .into());
+        }
+        Ok(())
+    }
+
+    /// Detaches a table from former parents that are dropped, in Error or Disabled. Those will not
+    /// do it themselves.
+    async fn leave_parents(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (oid, stays) = (step.member.target_oid, &step.definition.shape.parents);
+        let parents = "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1";
+        for row in self.ddl.session.query(parents, &[&oid]).await? {
+            let parent = self.shared.gate.table_at(row.get(0), &TableName::new("", ""));
+            let is_left = |table: &Table| {
+                !table.is_enabled() && !stays.contains(&table.record.definition.shape.oid)
+            };
+            if parent
+                .is_some_and(|id| self.shared.state().registry.tables.get(&id).is_some_and(is_left))
+            {
+                target::sort_children(self.ddl, row.get(0), &[], |child| child == oid).await?;
+            }
         }
         Ok(())
     }
@@ -148,7 +169,7 @@ impl Job<'_> {
                 child.bound.clone(),
             ));
         }
-        let nameless = crate::pg::TableName::new("", "");
+        let nameless = TableName::new("", "");
         target::sort_children(self.ddl, step.reshaped.oid, &wanted, |oid| {
             ours.table_at(oid, &nameless).is_some()
         })
