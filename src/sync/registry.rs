@@ -45,6 +45,8 @@ pub struct Load {
     pub claim: Option<CancellationToken>,
     /// Whether the load is to repair a table, so that one which has taken its name may stand for it.
     pub repairs: bool,
+    /// Whether its family is taken apart for the load.
+    pub rebuilds: bool,
     pub attempts: u32,
     pub not_before: Option<Instant>,
     /// For a full refresh: the highest fence that a read has waited for, and when the last one ended.

@@ -166,6 +166,7 @@ impl State {
         (table.record.state, table.record.copy_data, table.record.cursor) =
             (TableState::Active, true, cursor);
         (table.note, table.load.attempts, table.load.ended) = (None, 0, Some(Instant::now()));
+        table.load.rebuilds = false;
         table.catch_up = through.map(|through| CatchUp { through, alone: true });
         if table.record.definition.full_refresh {
             // Were other tables made to catch up with it, two such would chase each other for ever.
@@ -185,7 +186,7 @@ impl State {
     ) {
         for id in ids {
             let Some(table) = self.registry.tables.get_mut(id) else { continue };
-            table.load.repairs = !table.is_enabled();
+            (table.load.repairs, table.load.rebuilds) = (!table.is_enabled(), false);
             let record = &mut table.record;
             (record.state, record.error) = (state, error.map(str::to_owned));
             record.copy_data |= must_copy;
@@ -269,28 +270,37 @@ impl State {
         namesakes.find(|(other, _)| other == name).map(|(_, id)| id)
     }
 
-    /// Fails if a synchronized table that is not among `except` has this name on the target. With
-    /// `ddl_below`, the failure is a passing one if that table is dropped, or may be about to give
-    /// the name up.
+    /// Fails if a synchronized table that is not among `except` has this name on the target. For a
+    /// table that `follows` the source's names, the failure is a passing one if the other does too,
+    /// or is dropped: on the source, no two tables have one name.
     pub fn check_name(
         &self,
         name: &TableName,
-        ddl_below: Option<Lsn>,
+        follows: bool,
         except: &[TableId],
     ) -> Result<(), SyncError> {
         let Some(owner) = self.named(name).filter(|owner| !except.contains(owner)) else {
             let is_ours = name.schema == "freshgate" && name.name.starts_with("sync_");
             return if is_ours { Err(name_is_taken(name)) } else { Ok(()) };
         };
-        let is_leaving =
-            |table: &Table| table.record.state == TableState::Loading || table.is_dropped();
-        let is_leaving = self.registry.tables.get(&owner).is_some_and(is_leaving);
-        match ddl_below {
-            Some(position) if is_leaving || self.backlog.has_ddl_below(owner, position) => {
-                Err(SyncError::NameInUse(name.clone(), owner))
-            }
-            _ => Err(name_is_taken(name)),
+        let is_passing = |table: &Table| {
+            let definition = &table.record.definition;
+            let is_loading = table.record.state == TableState::Loading;
+            (table.is_streamed() || is_loading || table.is_dropped())
+                && !definition.target_is_chosen
+                && definition.target == *name
+        };
+        match follows && self.registry.tables.get(&owner).is_some_and(is_passing) {
+            true => Err(SyncError::NameInUse(name.clone(), owner)),
+            false => Err(name_is_taken(name)),
         }
+    }
+
+    /// Whether a table has followed the source up to the commit at `position`, and through it.
+    pub fn is_past(&self, id: TableId, position: Lsn) -> bool {
+        let is_active = |table: &Table| table.record.state == TableState::Active;
+        self.registry.tables.get(&id).is_some_and(is_active)
+            && !self.backlog.has_ddl_below(id, Lsn(position.0 + 1))
     }
 
     /// A table that is refreshed in full has no more than its last snapshot had.

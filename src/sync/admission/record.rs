@@ -78,7 +78,7 @@ impl Admission<'_> {
                 return Err(name_is_taken(&definition.target));
             }
             if let Some(history) = definition.history.as_ref().filter(|history| history.mirror) {
-                self.shared.state().check_name(&history.name, None, &[])?;
+                self.shared.state().check_name(&history.name, false, &[])?;
                 if history.name == definition.target {
                     return Err(name_is_taken(&history.name));
                 }
@@ -114,7 +114,7 @@ impl Admission<'_> {
         let state = self.shared.state();
         let owner = state.named(name).and_then(|id| state.registry.tables.get(&id));
         let is_worth_waiting = self.is_unattended && !owner.is_some_and(Table::is_dropped);
-        state.check_name(name, is_worth_waiting.then_some(Lsn::MAX), predecessors)
+        state.check_name(name, is_worth_waiting, predecessors)
     }
 
     /// By the statistics, which need no lock: the store's is held.

@@ -18,7 +18,7 @@ use crate::pg::{Session, TableName};
 use crate::sync::commands::delete;
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Table;
-use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Shape, target};
+use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Shape, spare_name, target};
 use crate::sync::shared::{Claim, Shared, backoff};
 use crate::sync::source::candidates;
 use crate::sync::state::{State, name_is_taken};
@@ -249,13 +249,12 @@ pub async fn make_way(
     }
     let outcome = if !is_dropped {
         // Tables that trade their names would wait for each other.
-        let spare =
-            TableName::new(&ours.definition.target.schema, format!("freshgate_renaming_{}", id.0));
+        let spare = spare_name(&ours.definition.target.schema, id);
         rename(shared, (id, &ours), &spare, Predecessors::default()).await?
     } else if !shared.pair.wants(&theirs.definition.shape.name) {
         Err(name_is_taken(name))
     } else {
-        let is_alike = ours.set == theirs.set && !theirs.definition.target_is_chosen;
+        let is_alike = ours.set == theirs.set;
         match Predecessors::find(shared, owner).await {
             Ok(Some(predecessors)) if is_alike => {
                 rename(shared, (id, &ours), name, predecessors).await?

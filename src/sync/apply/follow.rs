@@ -12,7 +12,7 @@ use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::error::SyncError;
 use crate::sync::schema::target::{self, Reshaped};
-use crate::sync::schema::{Change, Column, Ddl, Definition, Key, Notice, Shape};
+use crate::sync::schema::{Change, Column, Ddl, Definition, Key, Notice, Shape, spare_name};
 use crate::sync::shared::Shared;
 use crate::sync::source::{DROPPED, UNPUBLISHED};
 use crate::sync::{ccd, history};
@@ -84,7 +84,7 @@ impl Follower<'_> {
             return Ok(());
         }
         self.check_family(table.writer.table, &old.shape, &shape)?;
-        let new = Arc::new(self.redefine(&old, shape)?);
+        let new = Arc::new(self.redefine(table.writer.table, &old, shape)?);
         // A rewrite stores the default of a column that the same statement adds, and forgets it.
         if was_cast
             && new.shape.columns.last().map(|c| c.number)
@@ -117,15 +117,26 @@ impl Follower<'_> {
         Ok(())
     }
 
-    fn redefine(&self, old: &Definition, shape: Shape) -> Result<Definition, SyncError> {
+    fn redefine(
+        &self,
+        id: TableId,
+        old: &Definition,
+        shape: Shape,
+    ) -> Result<Definition, SyncError> {
         let declared_key = old.declared_key_in(&shape);
         // The trigger has given a table that lost its key REPLICA IDENTITY FULL.
         let key = Key::choose(&shape, declared_key.as_deref())
             .map_or_else(|_| old.key.remnant(&old.shape, &shape), |(key, _)| key);
-        let target = old.target_for(&shape, self.shared.pair.location())?;
+        let mut target = old.target_for(&shape, self.shared.pair.location())?;
         if target != old.target {
-            let through = Lsn(self.position.0 + 1);
-            self.shared.state().check_name(&target, Some(through), self.batch)?;
+            let state = self.shared.state();
+            match state.check_name(&target, true, self.batch) {
+                // That table got the name after this one had given it up again.
+                Err(SyncError::NameInUse(_, owner)) if state.is_past(owner, self.position) => {
+                    target = spare_name(&target.schema, id);
+                }
+                checked => checked?,
+            }
         }
         let respelled_at = old.respelled_in(&shape, self.position);
         let is_known = |oid: u32| old.shape.types.iter().any(|known| known.oid == oid);
@@ -158,7 +169,7 @@ impl Follower<'_> {
             target::follow_types(ddl, old, new).await?;
         }
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
-        let mut reshaped = target::reshape(ddl, table.target_oid, (old, new), fill).await?;
+        let mut reshaped = target::reshape(ddl, table.target_oid, (old, new), false, fill).await?;
         reshaped.converting.append(&mut reshaped.converting_history);
         if reshaped.oid != table.target_oid
             || reshaped.needs_parent

@@ -26,6 +26,8 @@ pub struct ColumnChanges {
     /// Whether the target had a column that is new, or lacks one that is not, or has it with
     /// another type. Only a load gives it the source's values then.
     pub needs_rows: bool,
+    /// Whether a column would have to move that only a parent can drop.
+    pub is_out_of_order: bool,
 }
 
 impl Column {
@@ -111,21 +113,24 @@ pub fn check_fit(source: &Shape, actual: &Shape) -> Result<(), Diagnostic> {
     Err(Diagnostic::new(SqlState::DATATYPE_MISMATCH, message).with_hint(hint))
 }
 
-/// `fill` gives the SQL value that existing rows get in an added column.
+/// Whether `actual` has those of the source's columns that it has in the source's order.
+pub fn is_in_order(source: &Shape, actual: &Shape) -> bool {
+    let place = |column: &Column| actual.columns.iter().position(|found| found.name == column.name);
+    source.columns.iter().filter_map(place).is_sorted()
+}
+
+/// `fill` gives the SQL value that existing rows get in an added column. With `keeps_order`, columns
+/// that are not where the source has them are dropped and added again.
 pub fn changes(
     old: &Shape,
     new: &Shape,
     actual: &Shape,
+    keeps_order: bool,
     fill: impl Fn(&Column) -> Option<String>,
 ) -> ColumnChanges {
     let mut changes = ColumnChanges::default();
     let mut present = actual.columns.clone();
     let mut renames = Vec::new();
-    // A column can only be added at the end. In a table that was made anew, those that are not in
-    // their old order are dropped and added again.
-    let mut earlier = old.columns.iter();
-    let is_in_order = |later: &&Column| old.oid == new.oid || earlier.any(|c| c.name == later.name);
-    let in_order: Vec<i16> = new.columns.iter().take_while(is_in_order).map(|c| c.number).collect();
     // Generated columns go before those that they are computed from.
     for column in old.columns.iter().filter(|c| c.generated.is_some()).chain(old.carried()) {
         let Some(at) = present.iter().position(|found| found.name == column.name) else { continue };
@@ -136,10 +141,7 @@ pub fn changes(
             continue;
         }
         // No column becomes generated, except in a table that was made anew.
-        let can_become = |later: &&Column| {
-            in_order.contains(&later.number)
-                && (later.generated.is_none() || column.generated.is_some())
-        };
+        let can_become = |later: &&Column| later.generated.is_none() || column.generated.is_some();
         match new.successor(old, column).filter(can_become) {
             None => {
                 changes.quick.push(format!("DROP COLUMN {}", quote_ident(&present.remove(at).name)))
@@ -159,6 +161,9 @@ pub fn changes(
             .iter_mut()
             .filter(|found| found.name == from)
             .for_each(|found| found.name.clone_from(&to));
+    }
+    if keeps_order {
+        changes.drop_misplaced(new, &mut present);
     }
     let is_partition =
         !actual.parents.is_empty() && actual.columns.iter().all(|column| column.inherited);
@@ -186,6 +191,20 @@ pub fn changes(
 }
 
 impl ColumnChanges {
+    /// A column can be added only at the end, so all go that follow a missing or misplaced one.
+    fn drop_misplaced(&mut self, new: &Shape, present: &mut Vec<Column>) {
+        let mut later = present.iter();
+        let is_in_place = |wanted: &&Column| later.any(|found| found.name == wanted.name);
+        let rest = &new.columns[new.columns.iter().take_while(is_in_place).count()..];
+        let misplaced = present.extract_if(.., |found| rest.iter().any(|it| it.name == found.name));
+        let (generated, plain): (Vec<_>, Vec<_>) = misplaced.partition(|it| it.generated.is_some());
+        for column in generated.into_iter().chain(plain) {
+            self.quick.push(format!("DROP COLUMN {}", quote_ident(&column.name)));
+            self.is_out_of_order |= column.inherited;
+            self.needs_rows = true;
+        }
+    }
+
     fn rewrite(&mut self, action: String, if_empty: &str) {
         self.rewriting.push(format!("{action}{if_empty}"));
         self.converting.push(action);

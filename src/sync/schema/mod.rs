@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use ddl::{COMMAND_ATTEMPTS, Ddl};
 pub use key::{Identity, Key};
-pub use naming::target_name;
+pub use naming::{spare_name, target_name};
 pub use notice::{Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape, shapes_query};
 

@@ -2,6 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
+use crate::freshness::TableId;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, TableName, as_typed};
 
 /// The same name, except that a schema which begins with `SYS` becomes `DG_<location>_<schema>`.
@@ -21,4 +22,9 @@ pub fn target_name(source: &TableName, location: &str) -> Result<TableName, Diag
         return Err(Diagnostic::new(SqlState::NAME_TOO_LONG, message).with_hint(hint));
     }
     Ok(TableName::new(schema, &source.name))
+}
+
+/// What a table is called on the target between two renames, while another table has its name.
+pub fn spare_name(schema: &str, id: TableId) -> TableName {
+    TableName::new(schema, format!("freshgate_renaming_{}", id.0))
 }

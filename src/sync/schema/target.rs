@@ -119,19 +119,21 @@ async fn claim_mirror(
     Ok((actual.oid, false))
 }
 
-/// Makes the quick changes from `old` to `new`. `fill` gives the value of an added column.
+/// Makes the quick changes from `old` to `new`. `fill` gives the value of an added column. With
+/// `rebuilds`, an earlier attempt may have left the columns in another order than `old` has.
 pub async fn reshape(
     ddl: Ddl<'_>,
     oid: u32,
     (old, new): (&Definition, &Definition),
+    rebuilds: bool,
     fill: impl Fn(&Column) -> Option<String>,
 ) -> Result<Reshaped, SyncError> {
     let Some(history) = &new.history else {
-        return reshape_mirror(ddl, oid, (old, new), fill).await;
+        return reshape_mirror(ddl, oid, (old, new), rebuilds, fill).await;
     };
     let (history_oid, converting_history) = ccd::table::reshape(ddl, old, new, history).await?;
     let reshaped = match history.mirror {
-        true => reshape_mirror(ddl, oid, (old, new), fill).await?,
+        true => reshape_mirror(ddl, oid, (old, new), rebuilds, fill).await?,
         false => Reshaped { oid: history_oid, casts_are_portable: true, ..Reshaped::default() },
     };
     Ok(Reshaped { converting_history, ..reshaped })
@@ -141,6 +143,7 @@ async fn reshape_mirror(
     ddl: Ddl<'_>,
     oid: u32,
     (old, new): (&Definition, &Definition),
+    rebuilds: bool,
     fill: impl Fn(&Column) -> Option<String>,
 ) -> Result<Reshaped, SyncError> {
     let Some(actual) = Shape::read(ddl.session, oid).await? else {
@@ -155,7 +158,20 @@ async fn reshape_mirror(
             hint,
         ));
     }
-    let changes = columns::changes(&old.target_shape(), &new.target_shape(), &actual, fill);
+    let numbers = |shape: &Shape| Vec::from_iter(shape.columns.iter().map(|column| column.number));
+    let has_new_columns = is_remade || numbers(&old.shape) != numbers(&new.shape);
+    let keeps_order = !new.keeps_rows
+        && (rebuilds || has_new_columns && columns::is_in_order(&old.shape, &actual));
+    let mut changes =
+        columns::changes(&old.target_shape(), &new.target_shape(), &actual, keeps_order, fill);
+    if changes.is_out_of_order {
+        return Err(SyncError::NeedsLoad(
+            "its inherited columns are in another order than the source's".into(),
+        ));
+    }
+    if has_inheritance_children(&new.shape) {
+        changes.closing.clear();
+    }
     let alter = |actions: &[String]| -> Vec<String> {
         actions.iter().map(|action| format!("ALTER TABLE {} {action}", new.target.sql())).collect()
     };
@@ -180,6 +196,11 @@ async fn reshape_mirror(
     })
 }
 
+/// Such a parent gets no new NOT NULL. That would reach its children, which on the source may lack it.
+fn has_inheritance_children(shape: &Shape) -> bool {
+    shape.kind == Kind::Table && !shape.children.is_empty()
+}
+
 /// Gives the table `oid` another name, if it exists.
 pub async fn rename(ddl: Ddl<'_>, oid: u32, name: &TableName) -> Result<(), SyncError> {
     let Some(actual) = Shape::read(ddl.session, oid).await? else { return Ok(()) };
@@ -192,7 +213,8 @@ pub async fn constrain(ddl: Ddl<'_>, oid: u32, definition: &Definition) -> Resul
     let actual = Shape::read(ddl.session, oid).await?;
     let Some(actual) = actual.filter(|_| definition.has_mirror()) else { return Ok(()) };
     let shape = definition.target_shape();
-    for action in columns::changes(&shape, &shape, &actual, |_| None).closing {
+    let closing = columns::changes(&shape, &shape, &actual, false, |_| None).closing;
+    for action in closing.iter().filter(|_| !has_inheritance_children(&shape)) {
         ddl.run(&format!("ALTER TABLE {} {action}", actual.name.sql())).await?;
     }
     provide_indexes(ddl, oid, definition, false).await

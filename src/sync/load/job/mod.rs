@@ -1,5 +1,6 @@
 //! One family's load: read its shape in the snapshot, make the target fit, replace the rows.
 
+mod rebuild;
 mod rows;
 mod structure;
 
@@ -34,6 +35,7 @@ struct Job<'a> {
     source: &'a Session,
     ddl: Ddl<'a>,
     advance: &'a Advance,
+    rebuilds: bool,
 }
 
 pub async fn run(
@@ -86,25 +88,45 @@ async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(
     let readers = snapshot.spares.readers(shared).await?;
     snapshot.show_to(&readers.source).await?;
     let ddl = shared.ddl(session, None);
-    let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance };
+    let rebuilds = |id| shared.state().registry.tables.get(&id).is_some_and(|it| it.load.rebuilds);
+    let rebuilds = family.ids().any(rebuilds) && family.members.iter().all(|it| it.copy_data);
+    let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance, rebuilds };
     let watch = |stop| shared.watchlist.watch(*pid, Work::Load(family.ids().collect(), stop));
     let watched = watch(Some(family.stop.clone()));
     let mut steps = job.unless_stopped(survey(family, snapshot, &readers)).await?;
     let spelling = Spelling::read(&steps, &readers).await?;
 
+    // First what takes only a moment. A new enum label has to be committed before it is used.
+    session.batch_execute("BEGIN").await?;
+    let prepared = async {
+        job.provide_types(&steps).await?;
+        if rebuilds { Ok(control::mark(session).await?) } else { job.reshape(&mut steps).await }
+    };
+    let prepared = job.unless_stopped(prepared).await;
     // A type that has changed is also the likely cause of a failure.
-    let reshaped = job.unless_stopped(job.reshape(&mut steps)).await;
     spelling.check(&readers).await?;
-    reshaped?;
-    job.commit(&steps, None).await?;
-    shared.state().publish(family.ids());
+    job.or_escalate(prepared).await?;
+    if rebuilds {
+        session.batch_execute("COMMIT").await?;
+    } else {
+        job.commit(&steps, None).await?;
+        shared.state().publish(family.ids());
+    }
 
-    let attachments = job.unless_stopped(job.fill(&steps)).await;
+    session.batch_execute("BEGIN").await?;
+    let emptied = async {
+        if rebuilds {
+            job.reshape(&mut steps).await?;
+        }
+        job.rewrite(&steps).await
+    };
+    let (truncated, attachments) = job.or_escalate(job.unless_stopped(emptied).await).await?;
+    let filled = job.unless_stopped(job.fill(&steps, truncated)).await;
     spelling.check(&readers).await?;
-    let attachments = attachments?;
+    filled?;
     drop(watched);
     let _watched = watch(None);
-    job.unless_stopped(job.finish(&steps, &attachments)).await?;
+    job.or_escalate(job.unless_stopped(job.finish(&steps, &attachments)).await).await?;
     fail::fail_point!("load-before-commit");
     for step in steps.iter_mut().filter(|step| step.definition.history.is_some()) {
         Arc::make_mut(&mut step.definition)
@@ -140,6 +162,13 @@ impl Job<'_> {
             .run_until_cancelled(work)
             .await
             .unwrap_or(Err(SyncError::Superseded.into()))
+    }
+
+    async fn or_escalate<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        match outcome {
+            Ok(value) => Ok(value),
+            Err(failure) => Err(self.escalate(failure).await),
+        }
     }
 
     /// Stores the definitions and commits, if no table has started over meanwhile.

@@ -11,11 +11,15 @@ use crate::sync::load::survey::Step;
 use crate::sync::schema::target;
 
 impl Job<'_> {
-    /// Replaces the rows, and returns the statements that attach each table's children.
-    pub(super) async fn fill(&self, steps: &[Step<'_>]) -> Result<Vec<Vec<String>>, Failure> {
-        self.ddl.session.batch_execute("BEGIN").await?;
+    /// Makes the changes that need the tables empty, if there are any. Returns whether it has emptied
+    /// them, and the statements that attach each table's children.
+    pub(super) async fn rewrite(
+        &self,
+        steps: &[Step<'_>],
+    ) -> Result<(bool, Vec<Vec<String>>), Failure> {
         // A change of type needs its table empty, and locks readers out until the load is done.
-        let rewrites = steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
+        let rewrites =
+            self.rebuilds || steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
         if rewrites {
             self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.until);
             self.shared.tell_other_nodes().await?;
@@ -30,10 +34,15 @@ impl Job<'_> {
         }
         let mut attachments = Vec::new();
         for step in steps {
-            attachments.push(self.sort_children(step).await.map_err(Failure::of(step.member.id))?);
+            attachments
+                .push(self.sort_children(step, steps).await.map_err(Failure::of(step.member.id))?);
         }
+        Ok((rewrites, attachments))
+    }
+
+    pub(super) async fn fill(&self, steps: &[Step<'_>], truncated: bool) -> Result<(), Failure> {
         for step in steps.iter().filter(|step| step.copies()) {
-            self.copy(step, rewrites).await.map_err(Failure::of(step.member.id))?;
+            self.copy(step, truncated).await.map_err(Failure::of(step.member.id))?;
         }
         for Step { definition, member, .. } in steps {
             let Some(history) = &definition.history else { continue };
@@ -46,8 +55,7 @@ impl Job<'_> {
             );
             recorded.await.map_err(Failure::of(member.id))?;
         }
-        self.source.batch_execute("ROLLBACK").await?;
-        Ok(attachments)
+        Ok(self.source.batch_execute("ROLLBACK").await?)
     }
 
     async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
@@ -88,16 +96,13 @@ impl Job<'_> {
         attachments: &[Vec<String>],
     ) -> Result<(), Failure> {
         for step in steps.iter().rev() {
-            self.index(step)
-                .await
-                .map_err(|error| self.family_failure(error))
-                .map_err(Failure::of(step.member.id))?;
+            self.index(step).await.map_err(Failure::of(step.member.id))?;
         }
         for (step, statements) in steps.iter().zip(attachments).rev() {
-            let attached = self.ddl.run_all(statements).await;
-            attached
-                .map_err(|error| self.family_failure(error.into()))
-                .map_err(Failure::of(step.member.id))?;
+            if !statements.is_empty() {
+                self.relax(step).await.map_err(Failure::of(step.member.id))?;
+                self.ddl.run_all(statements).await.map_err(Failure::of(step.member.id))?;
+            }
         }
         Ok(())
     }

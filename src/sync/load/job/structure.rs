@@ -1,38 +1,59 @@
 //! Makes a family's target tables fit the snapshot's shapes, and each other.
 
-use super::Job;
-
+use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
+use super::Job;
+use super::rebuild::FAMILY_ATTEMPTS;
 use crate::freshness::{TableId, TableState};
-use crate::pg::{Lsn, TableName};
+use crate::pg::TableName;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::load::survey::Step;
 use crate::sync::registry::Table;
 use crate::sync::schema::{Definition, Shape, target};
 use crate::sync::shared::Claim;
 
-/// How often a load is put off for a relative that is in its way, some 5 seconds in all.
-const FAMILY_ATTEMPTS: u32 = 8;
-
 impl Job<'_> {
-    /// Makes the changes of structure that take only a moment, in a transaction of their own.
+    pub(super) async fn provide_types(&self, steps: &[Step<'_>]) -> Result<(), Failure> {
+        for Step { member, definition, .. } in steps {
+            let provided = target::provide_types(self.ddl, &member.definition, definition).await;
+            provided.map_err(Failure::of(member.id))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the changes of structure that touch no row.
     pub(super) async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
-        self.ddl.session.batch_execute("BEGIN").await?;
+        steps.iter_mut().for_each(|step| step.reshaped.oid = step.member.target_oid);
         // Children that have left must not get their former parent's changes.
-        for step in steps.iter_mut() {
-            step.reshaped.oid = step.member.target_oid;
-            self.sort_children(step).await.map_err(Failure::of(step.member.id))?;
+        for step in &*steps {
+            let sorted = match self.rebuilds {
+                true => {
+                    target::sort_children(self.ddl, step.reshaped.oid, &[], |oid| self.is_ours(oid))
+                        .await
+                }
+                false => self.sort_children(step, steps).await,
+            };
+            sorted.map_err(Failure::of(step.member.id))?;
             self.leave_parents(step).await.map_err(Failure::of(step.member.id))?;
         }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
             let (old, new) = (&*step.member.definition, &*step.definition);
             let reshape = async {
-                self.shared.state().check_name(&new.target, Some(Lsn::MAX), &[step.member.id])?;
-                target::provide_types(self.ddl, old, new).await?;
-                let reshaped =
-                    target::reshape(self.ddl, step.member.target_oid, (old, new), |_| None).await?;
+                self.shared.state().check_name(
+                    &new.target,
+                    !new.target_is_chosen,
+                    &[step.member.id],
+                )?;
+                let reshaped = target::reshape(
+                    self.ddl,
+                    step.member.target_oid,
+                    (old, new),
+                    self.rebuilds,
+                    |_| None,
+                )
+                .await?;
                 if !step.member.copy_data && !reshaped.rewriting.is_empty() {
                     let hint = "Alter the target table, or RELOAD TABLE to replace its rows.";
                     return Err(SyncError::refused(
@@ -48,8 +69,7 @@ impl Job<'_> {
                 }
                 Ok(reshaped)
             };
-            let reshaped = reshape.await.map_err(|error| self.family_failure(error));
-            step.reshaped = reshaped.map_err(Failure::of(step.member.id))?;
+            step.reshaped = reshape.await.map_err(Failure::of(step.member.id))?;
             concerns_family |= step.reshaped.touches_family || step.reshaped.needs_parent;
         }
         let (mut active, left) = (self.active_relatives(), self.left(steps));
@@ -73,15 +93,16 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Detaches a table from former parents that are dropped, in Error or Disabled. Those will not
-    /// do it themselves.
+    /// Detaches a table from former parents that are dropped, in Error or Disabled, and so will not
+    /// do it themselves. A rebuild waits for none.
     async fn leave_parents(&self, step: &Step<'_>) -> Result<(), SyncError> {
         let (oid, stays) = (step.member.target_oid, &step.definition.shape.parents);
         let parents = "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1";
         for row in self.ddl.session.query(parents, &[&oid]).await? {
-            let parent = self.shared.gate.table_at(row.get(0), &TableName::new("", ""));
+            let parent = self.table_at(row.get(0));
             let is_left = |table: &Table| {
-                !table.is_enabled() && !stays.contains(&table.record.definition.shape.oid)
+                (self.rebuilds || !table.is_enabled())
+                    && !stays.contains(&table.record.definition.shape.oid)
             };
             if parent
                 .is_some_and(|id| self.shared.state().registry.tables.get(&id).is_some_and(is_left))
@@ -122,7 +143,7 @@ impl Job<'_> {
             && (is_early && step.definition.shape.parents.is_empty() || parent_loads())
     }
 
-    fn active_relatives(&self) -> Vec<Claim> {
+    pub(super) fn active_relatives(&self) -> Vec<Claim> {
         let registry = &self.shared.state().registry;
         let records = registry
             .family(self.family.members[0].id)
@@ -136,43 +157,37 @@ impl Job<'_> {
             .collect()
     }
 
-    /// Relatives outside this load are at other positions, so their rows, columns or indexes may
-    /// clash for a while.
-    pub(super) fn family_failure(&self, error: SyncError) -> SyncError {
-        let (first, registry) = (&self.family.members[0], &self.shared.state().registry);
-        let attempts = registry.tables.get(&first.id).map_or(0, |table| table.load.attempts);
-        let has_kin = !first.definition.shape.children.is_empty()
-            || registry.tables.values().any(|table| {
-                table.record.definition.shape.children.iter().any(|c| c.oid == first.source_oid)
-            });
-        if error.is_rejection()
-            && attempts < FAMILY_ATTEMPTS
-            && (has_kin || self.family.members.len() > 1)
-        {
-            SyncError::Later(error.to_string())
-        } else {
-            error
-        }
-    }
-
-    pub(super) async fn sort_children(&self, step: &Step<'_>) -> Result<Vec<String>, SyncError> {
-        let (mut wanted, ours) = (Vec::new(), &self.shared.gate);
-        let Definition { shape, skipped_children, .. } = &*step.definition;
+    /// As [`target::sort_children`]. Children among `steps` may have changed in this transaction.
+    pub(super) async fn sort_children(
+        &self,
+        step: &Step<'_>,
+        steps: &[Step<'_>],
+    ) -> Result<Vec<String>, SyncError> {
+        let (Definition { shape, skipped_children, .. }, mut wanted) =
+            (&*step.definition, Vec::new());
+        let loading = HashMap::from_iter(
+            steps
+                .iter()
+                .filter(|_| !shape.children.is_empty())
+                .map(|it| (it.member.source_oid, it)),
+        );
         for child in shape.children.iter().filter(|child| !skipped_children.contains(&child.oid)) {
             let registry = &self.shared.state().registry;
-            let (_, table) = registry
-                .by_source(child.oid)
-                .ok_or_else(|| SyncError::Later("it has a new partition".into()))?;
-            wanted.push((
-                table.record.target_oid,
-                table.record.definition.target.clone(),
-                child.bound.clone(),
-            ));
+            let (oid, name) = match (loading.get(&child.oid), registry.by_source(child.oid)) {
+                (Some(step), _) => (step.reshaped.oid, &step.definition.target),
+                (_, Some((_, table))) => (table.record.target_oid, &table.record.definition.target),
+                _ => return Err(SyncError::Later("it has a new partition".into())),
+            };
+            wanted.push((oid, name.clone(), child.bound.clone()));
         }
-        let nameless = TableName::new("", "");
-        target::sort_children(self.ddl, step.reshaped.oid, &wanted, |oid| {
-            ours.table_at(oid, &nameless).is_some()
-        })
-        .await
+        target::sort_children(self.ddl, step.reshaped.oid, &wanted, |oid| self.is_ours(oid)).await
+    }
+
+    fn is_ours(&self, target_oid: u32) -> bool {
+        self.table_at(target_oid).is_some()
+    }
+
+    fn table_at(&self, target_oid: u32) -> Option<TableId> {
+        self.shared.gate.table_at(target_oid, &TableName::new("", ""))
     }
 }
