@@ -3,6 +3,8 @@
 //! The position is the one that the apply worker has reported to the source, which it does between
 //! messages, when all before have been applied. What the target's own views show comes too early:
 //! `received_lsn` moves before a commit is applied, and the origin before it is visible.
+//! With `streaming = parallel` the leader waits for its parallel worker at each commit, before it
+//! reads on or reports, so the same holds.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,9 +16,11 @@ use crate::freshness::{Gate, Pace, TableEntry, TableId, TableState};
 use crate::pg::{Endpoint, Lsn, Session, TableName, as_typed};
 
 /// `tables` changes with the subscription's list of tables, their states, and any table's partitions.
+/// Given an OID, `pg_stat_get_subscription` returns only the first worker that it finds, which may be
+/// a table's or a parallel one. Only the leader has a `received_lsn` and no `relid`.
 const WORKERS: &str = "
     SELECT s.oid, subname::text, subenabled, coalesce(subslotname, '')::text,
-        (SELECT max(received_lsn) FROM pg_stat_get_subscription(s.oid) WHERE relid IS NULL) AS received,
+        (SELECT max(received_lsn) FROM pg_stat_get_subscription(NULL) WHERE subid = s.oid AND relid IS NULL) AS received,
         (SELECT apply_error_count FROM pg_stat_get_subscription_stats(s.oid)) AS errors,
         (SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM
             (SELECT xmin FROM pg_subscription_rel WHERE srsubid = s.oid UNION ALL SELECT xmin FROM pg_inherits) listed) AS tables

@@ -1,6 +1,7 @@
 //! Several nodes, standbys, and replicas that PostgreSQL itself keeps.
 
 mod nodes;
+mod parallel_apply;
 mod replicas;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
