@@ -140,5 +140,6 @@ async fn configure(shared: &Shared) -> Result<(), SyncError> {
     }
     let source = shared.connect_source("check").await?;
     requirements::distinct(&source, &writer).await?;
+    shared.end_predecessors().await?;
     commands::add_configured(shared).await
 }

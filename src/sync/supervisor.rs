@@ -96,6 +96,7 @@ impl Supervisor {
     }
 
     async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible, SyncError> {
+        shared.end_predecessors().await?;
         if !self.configured {
             // We are serving by now, and the other tables should not pay for a mistake in the list.
             match add_configured(shared).await {

@@ -10,11 +10,19 @@ use crate::sync::schema::Ddl;
 
 impl Shared {
     pub async fn connect_source(&self, purpose: &str) -> Result<Session, SyncError> {
-        self.pair.source.connect(purpose).await.map_err(unreachable("source", &self.pair.source))
+        self.pair
+            .source
+            .connect(&self.signed(purpose))
+            .await
+            .map_err(unreachable("source", &self.pair.source))
     }
 
     pub async fn connect_target(&self, purpose: &str) -> Result<Session, SyncError> {
-        self.pair.target.connect(purpose).await.map_err(unreachable("target", &self.pair.target))
+        self.pair
+            .target
+            .connect(&self.signed(purpose))
+            .await
+            .map_err(unreachable("target", &self.pair.target))
     }
 
     /// A session that may write synchronized tables, and its backend's PID.

@@ -6,6 +6,7 @@
 //! never rests on a state that was not stored.
 
 mod connections;
+mod predecessors;
 mod resets;
 
 use std::sync::Arc;

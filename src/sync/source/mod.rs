@@ -20,7 +20,7 @@ use super::shared::{Reset, Shared, unreachable};
 use crate::freshness::probe::Premise;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
-use slot::Slot;
+pub use slot::Slot;
 
 /// The `application_name` of the stream.
 pub const STREAM_NAME: &str = "freshgate_capture";

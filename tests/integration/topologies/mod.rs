@@ -3,6 +3,7 @@
 mod nodes;
 mod parallel_apply;
 mod replicas;
+mod takeover;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
