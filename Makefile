@@ -1,7 +1,7 @@
 # FRESHGATE_PG_BIN=<directory> selects a PostgreSQL installation.
 # Missing system packages are announced and installed; FRESHGATE_NO_INSTALL=1 only names them.
 
-.PHONY: help demo test bench lint postgres pgbouncer
+.PHONY: help demo test bench lint openssl postgres pgbouncer
 
 help:
 	@echo 'make demo   run Freshgate over a throw-away source and target'
@@ -9,24 +9,27 @@ help:
 	@echo 'make bench  measure against PgBouncer and native replication; takes ONLY= and ROUNDS='
 	@echo 'make lint   check formats and run the linters'
 
-demo: postgres
+demo: openssl postgres
 	cargo run --locked --release -- demo
 
-test: postgres pgbouncer
+test: openssl postgres pgbouncer
 	@scripts/install-old-postgres.sh
 	@scripts/install-prometheus.sh
 	@tests/drivers/install.sh
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
 # Only the harness is built with the tests' features. FRESHGATE_BINARY=<file> measures another build.
-bench: postgres pgbouncer
+bench: openssl postgres pgbouncer
 	$(if $(FRESHGATE_BINARY),,cargo build --locked --release)
 	FRESHGATE_BINARY=$(or $(FRESHGATE_BINARY),$(or $(CARGO_TARGET_DIR),target)/release/freshgate) \
 		cargo bench --locked --profile dev --bench compare -- $(ONLY)
 
-lint:
+lint: openssl
 	scripts/lint.sh
 	scripts/lint-deploy.sh
+
+openssl:
+	@scripts/install-openssl.sh
 
 postgres:
 	@scripts/install-postgres.sh

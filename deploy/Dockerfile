@@ -1,16 +1,17 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t freshgate:0.1.0 .
 
+# This image has OpenSSL's headers and pkg-config.
 FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY . .
 RUN cargo build --locked --release --bin freshgate
 
 FROM debian:bookworm-slim
-# The certificates are for sslmode=verify-full, and curl for the health check. Debian keeps only the
-# newest version of a package, so a pinned one would break the build.
+# OpenSSL and the certificates are for TLS toward the servers, and curl for the health check. Debian
+# keeps only the newest version of a package, so a pinned one would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates curl \
+    && apt-get install -y --no-install-recommends ca-certificates curl libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 freshgate \
     && useradd --no-log-init --uid 10001 --gid 10001 --home-dir /var/lib/freshgate freshgate \

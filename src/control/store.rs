@@ -15,10 +15,6 @@ use super::{
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Endpoint, Session};
 
-/// What has been published as applied must survive a crash of the target.
-const DURABLE: &str = "SELECT set_config('synchronous_commit', 'local', false)
-    WHERE current_setting('synchronous_commit') = 'off'";
-
 /// The connection that holds the lease.
 pub struct Store {
     session: Session,
@@ -29,9 +25,7 @@ pub struct Store {
 /// triggers, rules and foreign keys stay out of it: the source has done that work.
 pub async fn open_writer(target: &Endpoint, purpose: &str) -> Result<Session, ControlError> {
     let session = target.connect(&format!("writer ({purpose})")).await?;
-    let setup =
-        format!("{DURABLE}; SET session_replication_role = replica; SET row_security = off");
-    session.batch_execute(&setup).await?;
+    session.batch_execute("SET session_replication_role = replica; SET row_security = off").await?;
     Ok(session)
 }
 
@@ -53,7 +47,6 @@ impl Store {
     /// Takes the lease and creates or migrates the schema. `node` is unique to this process.
     pub async fn open(target: &Endpoint, node: &str) -> Result<Self, ControlError> {
         let session = target.connect(&format!("control {node}")).await?;
-        session.batch_execute(DURABLE).await?;
         lease::take(&session).await?;
         migrations::migrate(&session).await?;
         Ok(Self { epoch: lease::begin_epoch(&session).await?, session })

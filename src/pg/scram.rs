@@ -1,5 +1,5 @@
-//! The parts of SCRAM-SHA-256 (RFC 5802) that logging in on a client's behalf needs, and that no
-//! driver offers: recovering the ClientKey from a proof, and logging in with it.
+//! The client's side of SCRAM-SHA-256 (RFC 5802), with what logging in on a client's behalf needs
+//! and no driver offers: recovering the ClientKey from a proof, and logging in with it.
 
 use std::str::from_utf8;
 
@@ -12,6 +12,9 @@ use ring::{digest, hmac};
 
 type Key = [u8; 32];
 
+/// A server chooses how long we compute. This many iterations take about a second.
+const MAX_ITERATIONS: u32 = 4_000_000;
+
 /// What PostgreSQL stores in place of a password.
 pub struct Verifier {
     iterations: usize,
@@ -21,9 +24,20 @@ pub struct Verifier {
 }
 
 /// What it takes to log in.
+#[derive(Clone)]
 pub enum Credential {
     Password(String),
     Keys { client_key: Key, server_key: Key },
+}
+
+impl Credential {
+    /// From a ClientKey and a ServerKey in Base64.
+    pub fn from_keys(client_key: &str, server_key: &str) -> Option<Self> {
+        Some(Self::Keys {
+            client_key: decode_key(client_key)?,
+            server_key: decode_key(server_key)?,
+        })
+    }
 }
 
 impl Verifier {
@@ -77,6 +91,8 @@ pub struct ClientExchange {
     credential: Credential,
     /// The `tls-server-end-point` data.
     binding: Option<Vec<u8>>,
+    /// Whether we would have bound the channel, had the server offered it.
+    could_bind: bool,
     nonce: String,
     /// What the server's last message must be.
     expected: Option<String>,
@@ -84,11 +100,21 @@ pub struct ClientExchange {
 
 impl ClientExchange {
     pub fn new(credential: Credential, binding: Option<Vec<u8>>) -> Self {
-        Self { credential, binding, nonce: random_nonce(), expected: None }
+        Self { credential, binding, could_bind: false, nonce: random_nonce(), expected: None }
+    }
+
+    /// For a server that offered no binding over TLS. If it did, and the offer was removed on the
+    /// way, it refuses this exchange.
+    pub fn without_offer(credential: Credential) -> Self {
+        Self { could_bind: true, ..Self::new(credential, None) }
     }
 
     fn header(&self) -> &'static str {
-        if self.binding.is_some() { "p=tls-server-end-point,," } else { "n,," }
+        match self.binding {
+            Some(_) => "p=tls-server-end-point,,",
+            None if self.could_bind => "y,,",
+            None => "n,,",
+        }
     }
 
     pub fn first_message(&self) -> String {
@@ -104,7 +130,8 @@ impl ClientExchange {
             Credential::Keys { client_key, server_key } => (*client_key, *server_key),
             Credential::Password(password) => {
                 let salt = BASE64.decode(attribute("s=")?).ok()?;
-                let iterations = attribute("i=")?.parse::<u32>().ok().filter(|count| *count > 0)?;
+                let iterations = attribute("i=")?.parse().ok();
+                let iterations = iterations.filter(|count| (1..=MAX_ITERATIONS).contains(count))?;
                 let salted = gen_salted_password(password, &salt, iterations as usize);
                 (sign(&salted, "Client Key"), sign(&salted, "Server Key"))
             }

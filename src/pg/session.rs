@@ -7,14 +7,13 @@ use std::ops::Deref;
 
 use foldhash::HashMap;
 use tokio::sync::{Mutex, mpsc};
-use tokio_postgres::config::SslMode;
-use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::tls::NoTlsStream;
 use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ConnectError, Diagnostic, Duplex, Endpoint, Stream};
+use super::handover::Handover;
+use super::{ConnectError, Diagnostic, Endpoint};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
 /// through text, names that no user can shadow, and no time limits but our own.
@@ -48,6 +47,11 @@ const OPTIONAL_SETTINGS: &str = "
     SELECT set_config('client_connection_check_interval', '100', false)
     WHERE version() !~* 'windows|msvc|mingw|visual c'";
 
+/// What we have committed must survive a crash of the server: the source drops WAL on the strength
+/// of it. The setting is made even if it is on, since otherwise a reload could turn it off.
+const DURABLE: &str = "SELECT set_config('synchronous_commit',
+    coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'local'), false)";
+
 /// Notifications that nobody has read are dropped past this many.
 const MAX_NOTIFICATIONS: usize = 32;
 
@@ -61,7 +65,7 @@ pub struct Session {
 }
 
 impl Session {
-    fn new<T: Duplex + 'static>(client: Client, mut connection: Connection<Stream, T>) -> Self {
+    fn new(client: Client, mut connection: Connection<Handover, NoTlsStream>) -> Self {
         let (closed, (notify, notifications)) =
             (CancellationToken::new(), mpsc::channel(MAX_NOTIFICATIONS));
         let guard = closed.clone().drop_guard();
@@ -116,9 +120,9 @@ impl Deref for Session {
 }
 
 impl Endpoint {
-    /// Opens a session whose `application_name` is `freshgate <purpose>`.
+    /// Opens a session whose `application_name` is `freshgate <purpose>`. Its commits are durable.
     pub async fn connect(&self, purpose: &str) -> Result<Session, ConnectError> {
-        self.connect_and_run(purpose, OPTIONAL_SETTINGS).await
+        self.connect_and_run(purpose, &format!("{DURABLE}; {OPTIONAL_SETTINGS}")).await
     }
 
     /// Like [`Self::connect`], for a server that speaks the protocol but no SQL.
@@ -127,17 +131,17 @@ impl Endpoint {
     }
 
     async fn connect_and_run(&self, purpose: &str, setup: &str) -> Result<Session, ConnectError> {
+        let (name, options) = (format!("freshgate {purpose}"), self.session_options());
+        let parameters =
+            [("application_name", &*name), ("client_encoding", "UTF8"), ("options", &options)];
         self.in_time(async {
-            let socket = self.dial().await?;
-            self.log_in(socket, purpose, setup).await.map_err(|error| match error.as_db_error() {
-                Some(db) => ConnectError::Refused(Box::new(Diagnostic {
-                    code: db.code().clone(),
-                    message: db.message().to_owned(),
-                    detail: db.detail().map(str::to_owned),
-                    hint: db.hint().map(str::to_owned),
-                })),
-                None => io::Error::other(describe_error(&error)).into(),
-            })
+            let socket = Handover::new(self.log_in(&parameters).await?);
+            let mut config = Config::new();
+            let connecting = config.user(self.user()).connect_raw(socket, NoTls);
+            let (client, connection) = connecting.await.map_err(connect_error)?;
+            let session = Session::new(client, connection);
+            session.batch_execute(setup).await.map_err(connect_error)?;
+            Ok(session)
         })
         .await
     }
@@ -146,36 +150,17 @@ impl Endpoint {
     pub fn session_options(&self) -> String {
         format!("{} -c {}", self.options, SETTINGS.join(" -c "))
     }
+}
 
-    async fn log_in(
-        &self,
-        socket: Stream,
-        purpose: &str,
-        setup: &str,
-    ) -> Result<Session, tokio_postgres::Error> {
-        let mut config = Config::new();
-        config
-            .user(self.user())
-            .dbname(self.dbname())
-            .options(self.session_options())
-            .application_name(format!("freshgate {purpose}"))
-            .channel_binding(self.channel_binding);
-        if let Some(password) = &self.password {
-            config.password(password);
-        }
-        let session = if let Some(tls) = &self.tls {
-            config.ssl_mode(if tls.required { SslMode::Require } else { SslMode::Prefer });
-            let mut maker = MakeRustlsConnect::new((*tls.config).clone());
-            let Ok(tls) = MakeTlsConnect::<Stream>::make_tls_connect(&mut maker, &self.host);
-            let (client, connection) = config.connect_raw(socket, tls).await?;
-            Session::new(client, connection)
-        } else {
-            let (client, connection) =
-                config.ssl_mode(SslMode::Disable).connect_raw(socket, NoTls).await?;
-            Session::new(client, connection)
-        };
-        session.batch_execute(setup).await?;
-        Ok(session)
+fn connect_error(error: tokio_postgres::Error) -> ConnectError {
+    match error.as_db_error() {
+        Some(db) => ConnectError::Refused(Box::new(Diagnostic {
+            code: db.code().clone(),
+            message: db.message().to_owned(),
+            detail: db.detail().map(str::to_owned),
+            hint: db.hint().map(str::to_owned),
+        })),
+        None => io::Error::other(describe_error(&error)).into(),
     }
 }
 

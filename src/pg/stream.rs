@@ -18,14 +18,17 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
+    /// TLS from a client.
     Tls(Box<tokio_rustls::TlsStream<TcpStream>>),
+    /// TLS to a server.
+    OpenSsl(Box<tokio_openssl::SslStream<TcpStream>>),
 }
 
 impl Stream {
-    /// The `tls-server-end-point` data of the peer's certificate, for SCRAM's channel binding.
+    /// The `tls-server-end-point` data of a server's certificate, for SCRAM's channel binding.
     pub fn peer_channel_binding(&self) -> Option<Vec<u8>> {
-        let Self::Tls(tls) = self else { return None };
-        super::tls::channel_binding(tls.get_ref().1.peer_certificates()?.first()?)
+        let Self::OpenSsl(tls) = self else { return None };
+        super::tls::channel_binding(&tls.ssl().peer_certificate()?)
     }
 
     /// Waits with the socket out of the runtime's sight, since each packet would otherwise wake a
@@ -36,6 +39,7 @@ impl Stream {
         let socket = match self {
             Self::Tcp(socket) => socket,
             Self::Tls(tls) => tls.get_mut().0,
+            Self::OpenSsl(tls) => tls.get_mut(),
             Self::Unix(_) => return Ok(()),
         };
         // A lack of file descriptors must not end a healthy connection.
@@ -55,6 +59,7 @@ impl AsFd for Stream {
             Self::Tcp(socket) => socket.as_fd(),
             Self::Unix(socket) => socket.as_fd(),
             Self::Tls(tls) => tls.get_ref().0.as_fd(),
+            Self::OpenSsl(tls) => tls.get_ref().as_fd(),
         }
     }
 }
@@ -65,6 +70,7 @@ macro_rules! delegate {
             Stream::Tcp(inner) => Pin::new(inner).$method($($argument),*),
             Stream::Unix(inner) => Pin::new(inner).$method($($argument),*),
             Stream::Tls(inner) => Pin::new(inner).$method($($argument),*),
+            Stream::OpenSsl(inner) => Pin::new(inner).$method($($argument),*),
         }
     };
 }

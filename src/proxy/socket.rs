@@ -40,6 +40,7 @@ impl Socket {
         let socket = match &self.stream {
             Stream::Tcp(socket) => socket,
             Stream::Tls(secured) => secured.get_ref().0,
+            Stream::OpenSsl(secured) => secured.get_ref(),
             Stream::Unix(_) => return,
         };
         let readiness = socket.ready(Interest::READABLE).now_or_never();

@@ -49,7 +49,11 @@ impl Tls {
 
         let pem = read_pem(key).map_err(|error| bad_key(&error))?;
         let private = PrivateKeyDer::from_pem_slice(&pem).map_err(|error| bad_key(&error))?;
-        let provider = crate::pg::crypto_provider();
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum algorithms, but builds with Rust and a C compiler alone"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .expect("ring supports the default versions")

@@ -2,6 +2,7 @@
 
 mod analysis;
 mod clients;
+mod connecting;
 mod dashboard;
 mod deploy;
 mod engine;

@@ -67,7 +67,7 @@ impl Console {
         const ADDRESS: &str = "Start freshgate serve, or name its proxy port with --listen.";
         let cause = error.to_string();
         let ConnectError::Refused(refusal) = error else {
-            return match cause.ends_with("password missing") {
+            return match matches!(error, ConnectError::NoPassword) {
                 true => Trouble::Lasting(self.explain("it asks for a password", Some(PASSWORD))),
                 false => Trouble::Passing(self.explain(&cause, Some(ADDRESS))),
             };

@@ -30,7 +30,9 @@ pub use self::verifiers::Verifiers;
 use super::Proxy;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
-use crate::pg::{Diagnostic, Endpoint, quote_ident};
+use crate::pg::{
+    AuthCheck, ChannelBinding, ConnectError, Diagnostic, Endpoint, LoginFailure, quote_ident,
+};
 use crate::sql::{Period, REGISTER_SETTING};
 
 /// Why a client did not get in.
@@ -67,9 +69,13 @@ pub async fn log_in(
     startup: &Startup,
     needs_password: bool,
 ) -> Result<Backend, LoginError> {
-    let mut server = Peer::new(proxy.target.open().await.map_err(unreachable_target)?);
-    server.output.extend_from_slice(startup.packet());
-    let mut login = Login { proxy, client, server, role: startup.user() };
+    let server = match proxy.target.start_login(startup.packet()).await {
+        Ok((stream, input)) => Peer { input, ..Peer::new(stream) },
+        Err(LoginFailure::Refused(frame)) => return Err(LoginError::Target(frame)),
+        Err(failure) => return Err(unreachable_target(ConnectError::from(failure)).into()),
+    };
+    let check = proxy.target.auth_check();
+    let mut login = Login { proxy, client, server, check, role: startup.user() };
     login.authenticate(needs_password).await?;
     login.client.put_message(Authentication::Ok);
 
@@ -78,6 +84,7 @@ pub async fn log_in(
     while greeting.last().is_none_or(|frame| frame.tag != b'Z') {
         greeting.push(login.next_from_target().await?);
     }
+    login.check.greeting(&greeting).map_err(unmet_requirement)?;
     Ok(Backend { peer: login.server, greeting })
 }
 
@@ -85,6 +92,8 @@ struct Login<'a> {
     proxy: &'a Proxy,
     client: &'a mut Peer,
     server: Peer,
+    /// What `--target` demands of a login holds for clients' logins too.
+    check: AuthCheck,
     role: String,
 }
 
@@ -108,18 +117,23 @@ impl Login<'_> {
     }
 
     async fn scram(&mut self, offers_binding: bool) -> Result<(), LoginError> {
-        if self.client.is_tls() {
+        let binding = self.check.channel_binding();
+        let bind = offers_binding && binding != ChannelBinding::Disable;
+        if self.client.is_tls() || binding == ChannelBinding::Require {
             if let Some(verifier) = self.verifier().await? {
                 let credential = self.verify_client(verifier).await?;
-                return self.prove(credential, offers_binding).await;
+                return self.prove(credential, bind).await;
             }
-            if offers_binding && self.proxy.settings.ask_password_over_tls {
+            if offers_binding && self.client.is_tls() && self.proxy.settings.ask_password_over_tls {
                 self.client.put_message(Authentication::CleartextPassword);
                 let response = self.next_from_client().await?;
                 let password = Fields(&response.body).text().ok_or_else(malformed)?;
                 let password = String::from_utf8_lossy(password).into_owned();
-                return self.prove(Credential::Password(password), true).await;
+                return self.prove(Credential::Password(password), bind).await;
             }
+        }
+        if binding == ChannelBinding::Require {
+            return Err(self.must_bind().into());
         }
         self.client.put_message(Authentication::SASL(vec![SCRAM.to_owned()]));
         let response = self.next_from_client().await?;
@@ -173,6 +187,7 @@ impl Login<'_> {
     /// Runs SCRAM with the target, as its client.
     async fn prove(&mut self, credential: Credential, bind: bool) -> Result<(), LoginError> {
         let binding = self.server.stream.peer_channel_binding().filter(|_| bind);
+        self.check.scram(binding.is_some()).map_err(unmet_requirement)?;
         let mechanism = if binding.is_some() { SCRAM_PLUS } else { SCRAM };
         let mut exchange = ClientExchange::new(credential, binding);
         let first = exchange.first_message();
@@ -204,7 +219,10 @@ impl Login<'_> {
     async fn next_challenge(&mut self) -> Result<Frame, LoginError> {
         loop {
             match self.next_from_target().await? {
-                frame if frame.tag == b'R' => return Ok(frame),
+                frame if frame.tag == b'R' => {
+                    self.check.request(&frame.body).map_err(unmet_requirement)?;
+                    return Ok(frame);
+                }
                 frame => self.client.put(&frame),
             }
         }
@@ -222,6 +240,13 @@ impl Login<'_> {
             b'X' => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
             _ => Err(malformed().into()),
         }
+    }
+
+    fn must_bind(&self) -> Diagnostic {
+        let message = "--target requires channel binding, which cannot be relayed";
+        Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+            .with_detail("Freshgate may not read verifiers to check the password itself.")
+            .with_hint(format!("Run {} on the target, or set proxy.ask_password_over_tls = true and connect with TLS, or replace channel_binding=require in --target with sslmode=verify-full.", grant(&self.proxy.target)))
     }
 
     fn cannot_bind(&self) -> Diagnostic {
@@ -263,6 +288,13 @@ fn unsupported_method() -> Diagnostic {
     let message = "the target asks for a login method that Freshgate cannot relay";
     Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
         .with_hint("Use scram-sha-256, md5, password or ldap in the target's pg_hba.conf.")
+}
+
+fn unmet_requirement(cause: io::Error) -> Diagnostic {
+    let message = "the login to the target is not what --target requires";
+    Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+        .with_detail(format!("The cause: {cause}."))
+        .with_hint("Change the target's pg_hba.conf, or that parameter of --target.")
 }
 
 fn unproven_target() -> Diagnostic {

@@ -1,6 +1,7 @@
 //! Crashes, gaps, limits and random work: nothing is lost, and the source comes to no harm.
 
 mod control;
+mod durability;
 mod gaps;
 mod harm;
 mod keys;

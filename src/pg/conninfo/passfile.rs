@@ -3,19 +3,31 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use crate::pg::address::{DEFAULT_DIRECTORIES, is_socket};
+
 /// Looks up `[host, port, database, user]`. Like libpq, ignores a file that others can read.
 pub fn lookup(path: &Path, wanted: [&str; 4]) -> Option<String> {
     if std::fs::metadata(path).ok()?.permissions().mode() & 0o077 != 0 {
         tracing::warn!(file = ?path, "ignoring a password file that others can read; chmod 600 it");
         return None;
     }
-    find(&String::from_utf8_lossy(&std::fs::read(path).ok()?), wanted)
+    let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned();
+    find(&text, wanted).filter(|password| !password.is_empty())
 }
 
-fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+/// libpq calls its default socket directory localhost. For any other, that name is our last resort.
+fn find(text: &str, [host, rest @ ..]: [&str; 4]) -> Option<String> {
+    let is_default = DEFAULT_DIRECTORIES.contains(&host);
+    first_match(text, &[host, if is_default { "localhost" } else { host }], rest)
+        .or_else(|| first_match(text, &["localhost"], rest).filter(|_| is_socket(host)))
+}
+
+fn first_match(text: &str, hosts: &[&str], [port, database, user]: [&str; 3]) -> Option<String> {
+    let wanted = [hosts, &[port], &[database], &[user]];
     let lines = text.trim_start_matches('\u{feff}').lines();
     lines.filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
-        let fits = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
+        let fits = |(field, names): (&String, &[&str])| field == "*" || names.contains(&&**field);
+        let fits = fields.iter().zip(wanted).all(fits);
         fields.into_iter().nth(4).filter(|_| fits)
     })
 }
@@ -44,5 +56,15 @@ mod tests {
         assert_eq!(find(text, ["db", "5432", "app", "ann"]).unwrap(), "a:b");
         assert_eq!(find(text, ["db", "5433", "app", "ann"]).unwrap(), "other");
         assert_eq!(find(text, ["db", "5432", "app", "bob"]), None);
+    }
+
+    #[test]
+    fn localhost_stands_for_a_socket_directory() {
+        let on = |host, text| find(text, [host, "5432", "app", "ann"]);
+        let text = "localhost:*:*:*:local\n/own:*:*:*:own\n*:*:*:*:any";
+        assert_eq!(on("/var/run/postgresql", text).unwrap(), "local");
+        assert_eq!(on("/own", text).unwrap(), "own");
+        assert_eq!(on("/other", "localhost:*:*:*:local").unwrap(), "local");
+        assert_eq!(on("remote", "localhost:*:*:*:local"), None);
     }
 }
