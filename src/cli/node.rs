@@ -119,6 +119,7 @@ impl Node {
     }
 
     async fn lead(&self, lease: Lease) -> Result<Leadership, Diagnostic> {
+        self.gate.set_server(lease.server());
         // The lease has to be renewed while the engine adds tables, which can take long.
         let (gate, target, term) = (Arc::clone(&self.gate), self.pair.target.clone(), lease.term());
         let requests = self.admin.clone().serve_other_nodes(lease.term());

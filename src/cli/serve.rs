@@ -14,6 +14,7 @@ use super::{Failure, node};
 use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
 use crate::config::{Config, Topology, Tuning};
+use crate::follow::preference;
 use crate::freshness::Gate;
 use crate::proxy::{Proxy, Tls};
 use crate::sync::Pair;
@@ -80,7 +81,7 @@ pub struct Instance {
 
 impl Instance {
     pub async fn start(
-        pair: Pair,
+        mut pair: Pair,
         topology: Topology,
         tuning: Tuning,
         tls: Option<Tls>,
@@ -90,14 +91,15 @@ impl Instance {
         let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
         let (stop_proxy, stop_engine) =
             (draining.clone().drop_guard(), stopping.clone().drop_guard());
-        let target = pair.target.clone();
-        tracing::info!(source = %pair.source, %target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
+        tracing::info!(source = %pair.source, target = %pair.target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
 
         let dashboard =
             Dashboard::new(tuning.dashboard, &tuning.proxy, tls.as_ref(), &pair, http_address);
         let http = Http::install(dashboard, draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
-        let gate = Gate::new();
+        pair.source = pair.source.pinned(preference::SOURCE);
+        pair.target = pair.target.pinned(preference::target(topology.follow));
+        let (gate, target) = (Gate::new(), pair.target.clone());
         let (admin, engine_task) =
             node::start(tuning.sync, pair, topology, &gate, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);

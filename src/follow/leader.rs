@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{FollowError, Setbacks, connect, refused};
+use super::{FollowError, Setbacks, connect, preference, refused};
 use crate::control::{BoardReader, Published, require_format};
 use crate::freshness::probe::{Premise, Prober};
 use crate::freshness::{Gate, Importer, Roster};
@@ -67,6 +67,7 @@ impl Servers {
                     "Name the primary with --primary URL.",
                 )
             })?;
+        let primary = primary.pinned(preference::FED_TARGET);
         Ok(Self { source, primary, standby: Some(target.clone()) })
     }
 }
@@ -117,6 +118,7 @@ impl<'a> Follower<'a> {
             }
             None => None,
         };
+        gate.set_server(standby.as_ref().map_or(session.server, |ours| ours.session.server));
         let (primary, prober) =
             (BoardReader::open(session, true).await?, std::future::pending().boxed());
         Ok(Self {

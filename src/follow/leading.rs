@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-use super::{FollowError, Setbacks, connect};
+use super::{FollowError, Setbacks, connect_watched};
 use crate::control::{BoardWriter, Published, Term, lease};
 use crate::freshness::{Demand, Gate, Revision, Trust};
 use crate::pg::Endpoint;
@@ -45,7 +45,7 @@ async fn beat(
     target: &Endpoint,
     mut term: watch::Receiver<Term>,
 ) -> Result<Infallible, FollowError> {
-    let session = connect(target, "lease").await?;
+    let session = connect_watched(gate, target, "lease").await?;
     session.batch_execute("SET synchronous_commit = off").await?;
     loop {
         // From before the beat is sent: another node counts from when it sees it.
@@ -71,7 +71,7 @@ async fn publish(
     target: &Endpoint,
     mut term: watch::Receiver<Term>,
 ) -> Result<Infallible, FollowError> {
-    let board = BoardWriter::open(connect(target, "board").await?).await?;
+    let board = BoardWriter::open(connect_watched(gate, target, "board").await?).await?;
     // After a lost connection, the row may be one that was written and has not been kept up.
     let (mut heard, mut demanded) = (Instant::now() - FOLLOWER_MEMORY, None::<Instant>);
     let (mut written, mut is_urgent) = (Some((0, Revision::default())), true);

@@ -3,6 +3,7 @@
 
 pub mod leader;
 pub mod leading;
+pub mod preference;
 pub mod replica;
 mod standby;
 mod subscription;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 
 use crate::control::ControlError;
+use crate::freshness::Gate;
 use crate::freshness::probe::ProbeError;
 use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, describe_error};
 
@@ -60,6 +62,16 @@ async fn connect(server: &Endpoint, purpose: &str) -> Result<Session, FollowErro
         .connect(purpose)
         .await
         .map_err(|cause| FollowError::Unreachable(server.to_string(), cause))
+}
+
+/// Connects to the target, which must still be the server that `gate` has watermarks for.
+async fn connect_watched(
+    gate: &Gate,
+    target: &Endpoint,
+    purpose: &str,
+) -> Result<Session, FollowError> {
+    let session = gate.require_server(connect(target, purpose).await?);
+    session.map_err(|cause| FollowError::Unreachable(target.to_string(), cause))
 }
 
 /// Logs the failures of a task that starts over after each, but not the same one twice in a row.

@@ -54,8 +54,10 @@ impl Watch {
         source: &Endpoint,
         target: &Endpoint,
     ) -> Result<Self, FollowError> {
-        let (on_source, on_target) =
-            tokio::try_join!(connect(source, "follow"), connect(target, "follow"))?;
+        // The target first, so that the gate knows its server even while the source is away.
+        let on_target = connect(target, "follow").await?;
+        gate.set_server(on_target.server);
+        let on_source = connect(source, "follow").await?;
         let facts =
             on_source.query_one(&format!("SELECT {SERVER}, pg_is_in_recovery()"), &[]).await?;
         if facts.get(1) {

@@ -7,11 +7,12 @@
 //!
 //! A watermark is not stored. It is the capture position, capped by the table's [`Hold`] while the
 //! table has changes pending, so a quiet table stays current at no cost. That is sound as long as
-//! whoever publishes keeps three rules:
+//! whoever publishes keeps four rules:
 //!
 //! 1. A hold is placed no later than the capture position passes its commit.
 //! 2. A hold is lifted only after the change is durable on the target.
 //! 3. In doubt, as after a lost connection, everything is withdrawn until it has been read back.
+//! 4. All of it is true of one server, which the gate is told of. Reads on any other are refused.
 //!
 //! The simpler design, one applied position for all tables, is sound too, but then one blocked table
 //! holds up every read.

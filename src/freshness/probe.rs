@@ -66,6 +66,8 @@ pub struct Prober {
 struct Flusher {
     session: Session,
     flush_statement: &'static str,
+    /// Otherwise a flush may run on another server, whose xid would hide one of the source's commits.
+    is_direct: bool,
     fencer: Mutex<Fencer>,
 }
 
@@ -75,10 +77,11 @@ impl Prober {
         source: &Endpoint,
         premise: Premise,
     ) -> Result<Self, ProbeError> {
+        // The session first: it settles which server the sampler goes to.
+        let session = source.connect("flush").await?;
         let sampler =
             tokio::time::timeout(PROBE_TIMEOUT, Sampler::open(source, &premise.expression));
-        let (session, sampler) = tokio::join!(source.connect("flush"), sampler);
-        let (session, sampler) = (session?, sampler.map_err(|_| ProbeError::NoAnswer)??);
+        let sampler = sampler.await.map_err(|_| ProbeError::NoAnswer)??;
         let facts = "SELECT current_setting('wal_block_size')::int8,
             pg_size_bytes(current_setting('wal_segment_size')),
             current_setting('server_version_num')::int >= 170000";
@@ -87,7 +90,8 @@ impl Prober {
         gate.with_board(|board| board.set_premise(premise.clone()));
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
-        Ok(Self { gate, sampler, premise, flusher: Flusher { session, flush_statement, fencer } })
+        let flusher = Flusher { session, flush_statement, is_direct: sampler.is_direct(), fencer };
+        Ok(Self { gate, sampler, premise, flusher })
     }
 
     /// Serves reads until a connection fails. Withdraw the watermarks then: that forgets the fences.
@@ -97,6 +101,8 @@ impl Prober {
         let Err(error) = tokio::select! {
             result = probe(&gate, sampler, &premise, &flusher.fencer, &unflushed) => result,
             result = flusher.run(&gate, wanted) => result,
+            // It is closed when the source's address comes to lead elsewhere. The sampler is not.
+            () = flusher.session.closed() => Err(ProbeError::NoAnswer),
         };
         error
     }
@@ -126,7 +132,7 @@ async fn probe(
         is_crowded = gate.board.lock().waiters().len() > 1;
         let (sent, may_glance) = (Instant::now(), repeats >= QUIET_PROBES && fastest < NEAR_SOURCE);
         let asking = async {
-            if may_glance && sampler.is_unchanged().await? {
+            if may_glance && sampler.is_direct() && sampler.is_unchanged().await? {
                 return Ok(None);
             }
             sampler.sample().await.map(Some)
@@ -180,7 +186,7 @@ impl Flusher {
             });
             let xid = values.next().and_then(|xid| xid.parse().ok());
             flushed = values.next().and_then(|lsn| lsn.parse().ok()).ok_or(ProbeError::NoAnswer)?;
-            self.fencer.lock().flushed(flushed, xid);
+            self.fencer.lock().flushed(flushed, xid.filter(|_| self.is_direct));
             flushes.increment(1);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::snapshot::OlderSnapshots;
 use super::{Gate, Hold, Reader, Stall, TableEntry, TableId, TableState, deadlock};
-use crate::pg::{Lsn, TableName};
+use crate::pg::{ConnectError, Lsn, ServerRun, Session, TableName};
 
 impl Gate {
     /// Adds, changes or (with `None`) removes tables, all at once.
@@ -107,6 +107,26 @@ impl Gate {
     /// Takes back all watermarks and fences until the next [`Self::set_captured`].
     pub fn withdraw(&self, cause: impl Into<String>) {
         self.with_board(|board| board.withdraw(cause.into()));
+    }
+
+    /// Says which server the watermarks are for from now on. Call it before reading any from there.
+    pub fn set_server(&self, server: ServerRun) {
+        self.with_board(|board| {
+            if board.server.replace(server) != Some(server) {
+                self.catalog_changed();
+                if board.withdrawn.is_none() {
+                    board.withdraw("the target has been restarted or replaced".into());
+                }
+            }
+        });
+    }
+
+    /// Fails unless `session` is with the server that the watermarks are for.
+    pub fn require_server(&self, session: Session) -> Result<Session, ConnectError> {
+        if self.board.lock().is_elsewhere(Some(session.server)) {
+            return Err(std::io::Error::other("it has been restarted or replaced").into());
+        }
+        Ok(session)
     }
 
     /// Lets one entry stand for every table of users, as on a standby.

@@ -5,11 +5,13 @@ use tokio_postgres::error::SqlState;
 use super::board::Board;
 use super::wait::Outcome;
 use super::{TableEntry, TableId, TableState};
-use crate::pg::Diagnostic;
+use crate::pg::{Diagnostic, ServerRun};
 
 /// An error names at most this many tables.
 const MAX_TABLES_NAMED: usize = 10;
 
+const NOT_RUNNING: (&str, &str) =
+    ("55W01", "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.");
 /// The SQLSTATE of a read of a table that is in Error.
 pub const INVALID_TABLE_STATE: &str = "55W02";
 
@@ -27,6 +29,8 @@ pub enum Refusal {
     Obstacles(Vec<(TableId, Obstacle)>),
     /// The reader's own locks keep changes from being applied to these tables.
     Deadlock(Vec<TableId>),
+    /// The reader's backend is on this server, which the watermarks say nothing about.
+    Elsewhere(ServerRun),
 }
 
 impl Refusal {
@@ -44,6 +48,7 @@ impl Refusal {
         let foremost = self.foremost();
         let ids: Vec<TableId> = match self {
             Self::Deadlock(ids) => ids.clone(),
+            Self::Elsewhere(server) => return elsewhere(*server),
             Self::Obstacles(all) => {
                 all.iter().filter(|(_, o)| Some(*o) == foremost).map(|(id, _)| *id).collect()
             }
@@ -80,9 +85,29 @@ impl Refusal {
     }
 
     fn foremost(&self) -> Option<Obstacle> {
-        let Self::Obstacles(all) = self else { return None };
-        Some(all.iter().map(|(_, obstacle)| *obstacle).min().unwrap_or(Obstacle::Behind))
+        match self {
+            Self::Obstacles(all) => {
+                Some(all.iter().map(|(_, obstacle)| *obstacle).min().unwrap_or(Obstacle::Behind))
+            }
+            Self::Deadlock(_) => None,
+            Self::Elsewhere(_) => Some(Obstacle::Stopped),
+        }
     }
+}
+
+fn elsewhere(server: ServerRun) -> Diagnostic {
+    let (detail, hint) = match server {
+        ServerRun::UNKNOWN => (
+            "This connection's role may not ask the target which server it is.",
+            "On the target, run GRANT EXECUTE ON FUNCTION pg_postmaster_start_time() TO PUBLIC, then connect again.",
+        ),
+        _ => (
+            "The target's address has led this connection to another server than the one that Freshgate watches.",
+            "Connect again. To rule this out, give --target an address that leads to one server.",
+        ),
+    };
+    let (code, message) = NOT_RUNNING;
+    Diagnostic::new(SqlState::from_code(code), message).with_detail(detail).with_hint(hint)
 }
 
 /// The code, the primary message and the hint.
@@ -101,8 +126,8 @@ fn heading(
         Some(Obstacle::Stopped) => {
             let set = first.and_then(|entry| entry.stopped_set.as_ref()).filter(|_| board.running);
             let set = set.map(|set| format!(" {}", crate::pg::as_typed(set))).unwrap_or_default();
-            let message = "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.";
-            ("55W01", message, console(format!("START SYNC{set}")))
+            let (code, message) = NOT_RUNNING;
+            (code, message, console(format!("START SYNC{set}")))
         }
         Some(obstacle @ (Obstacle::Invalid | Obstacle::Dropped)) => {
             let table = first.map(|entry| format!(" {}", entry.source)).unwrap_or_default();

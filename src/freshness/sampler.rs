@@ -14,7 +14,9 @@ use crate::pg::{ConnectError, Endpoint, Stream};
 /// The snapshot is taken when the statement starts, so before the positions are read.
 const PROBE: &str =
     "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()";
-const SNAPSHOT_FUNCTION: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid";
+/// Our start-up options make those settings. A pooler drops them, since it shares its backends.
+const FACTS: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid,
+    current_setting('extra_float_digits') = '3' AND current_setting('client_min_messages') = 'warning'";
 /// A snapshot takes about 20 bytes for each open transaction.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
@@ -26,6 +28,8 @@ pub struct Sampler {
     glance: Bytes,
     /// The snapshot of the last sample.
     snapshot: Bytes,
+    /// Whether the backend is ours alone. Behind a pooler, each request may go to another server.
+    is_direct: bool,
 }
 
 impl Sampler {
@@ -37,14 +41,16 @@ impl Sampler {
             ("client_encoding", "UTF8"),
             ("options", &options),
         ];
-        let (stream, buffer) = source.open_logged_in(&parameters).await?;
-        let (sample, glance, snapshot) = Default::default();
-        let mut sampler = Self { stream, buffer, sample, glance, snapshot };
+        let (stream, buffer) = source.open_pinned(&parameters).await?;
+        let (sample, glance, snapshot, is_direct) = Default::default();
+        let mut sampler = Self { stream, buffer, sample, glance, snapshot, is_direct };
 
         let mut out = BytesMut::new();
-        frontend::query(SNAPSHOT_FUNCTION, &mut out)?;
+        frontend::query(FACTS, &mut out)?;
         let row = sampler.ask(&out.split()).await?;
-        let function: u32 = texts(&row).and_then(|[oid]| oid.parse().ok()).ok_or_else(malformed)?;
+        let [function, is_direct] = texts(&row).ok_or_else(malformed)?;
+        let function: u32 = function.parse().map_err(|_| malformed())?;
+        sampler.is_direct = is_direct == "t";
         frame::put(&mut out, b'F', &[&function.to_be_bytes(), &[0; 6]]);
         sampler.glance = out.split().freeze();
 
@@ -70,6 +76,12 @@ impl Sampler {
         };
         self.snapshot = Bytes::copy_from_slice(snapshot.as_bytes());
         Ok((sample, premise.to_owned()))
+    }
+
+    /// Whether [`Self::is_unchanged`] is sure to ask the server of the last sample. A standby that
+    /// lags would show the old snapshot.
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
     }
 
     /// Whether no transaction has ended since the last sample. It costs the source a fraction of

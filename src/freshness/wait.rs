@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::board::{Fence, Goal, Reached, Verdict, Waiter, WaiterId};
 use super::refusal::{Obstacle, Refusal};
 use super::{Gate, Scope, Snapshot, TableId};
-use crate::pg::{Diagnostic, Lsn};
+use crate::pg::{Diagnostic, Lsn, ServerRun};
 
 /// Who is reading.
 #[derive(Debug)]
@@ -26,6 +26,9 @@ pub struct Reader {
 pub struct Wait {
     gate: Arc<Gate>,
     reader: Arc<Reader>,
+    server: Option<ServerRun>,
+    /// The gate's server when the statement arrived.
+    watched: Option<ServerRun>,
     since: Instant,
     period: Duration,
     /// The first probe sent after the statement arrived.
@@ -74,9 +77,21 @@ impl WaitMetrics {
 
 impl Wait {
     pub(super) fn new(gate: Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
-        let ticket = gate.with_board(|board| board.ticket());
-        let (since, dropped) = (Instant::now(), Vec::new());
-        Self { gate, reader, since, period, ticket, fence: None, dropped, ended: None }
+        let (ticket, watched) = gate.with_board(|board| (board.ticket(), board.server));
+        let (since, (server, fence, dropped, ended)) = (Instant::now(), Default::default());
+        Self { gate, reader, server, watched, since, period, ticket, fence, dropped, ended }
+    }
+
+    /// Says where a client's statement will run. It is refused unless that is the gate's server.
+    #[must_use]
+    pub fn on(mut self, server: ServerRun) -> Self {
+        self.server = Some(server);
+        self
+    }
+
+    /// Whether the statement came for another server than the gate's, with a catalog of its own.
+    pub fn is_elsewhere(&self) -> bool {
+        self.watched.is_some_and(|watched| self.server != Some(watched))
     }
 
     /// Whether [`Self::until_briefed`] has to come before any name is resolved.
@@ -121,11 +136,15 @@ impl Wait {
         if let Err(refusal @ Refusal::Deadlock(_)) = self.reach(Goal::Snapshot).await {
             return Err(self.refuse(&refusal, false));
         }
-        Ok(self.gate.with_board(|board| Snapshot {
-            _era: self.gate.eras.lock().current(),
-            generation: self.gate.generation(),
-            not_current: board.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
-        }))
+        let snapshot = self.gate.with_board(|board| match self.server {
+            Some(server) if board.is_elsewhere(self.server) => Err(Refusal::Elsewhere(server)),
+            _ => Ok(Snapshot {
+                _era: self.gate.eras.lock().current(),
+                generation: self.gate.generation(),
+                not_current: board.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
+            }),
+        });
+        snapshot.map_err(|refusal| self.refuse(&refusal, false))
     }
 
     /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
@@ -179,9 +198,9 @@ impl Wait {
 
     async fn verdict(&mut self, goal: Goal) -> Verdict {
         let (verdict, mut delivered) = oneshot::channel();
-        let Self { since, period, ticket, fence, .. } = *self;
+        let Self { server, since, period, ticket, fence, .. } = *self;
         let reader = Arc::clone(&self.reader);
-        let waiter = Waiter { goal, ticket, fence, reader, since, period, verdict };
+        let waiter = Waiter { goal, ticket, fence, reader, server, since, period, verdict };
         let id = self.gate.with_board(|board| board.enter(waiter));
         let mut place = Place { gate: &self.gate, id: Some(id) };
         let in_time = tokio::time::timeout_at((since + period).into(), &mut delivered).await;

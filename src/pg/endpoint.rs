@@ -5,12 +5,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use uzers::os::unix::UserExt;
 
 use super::address::Address;
 use super::conninfo::{Keywords, passfile};
+use super::pin::Pin;
 use super::requirements::Requirements;
 use super::scram::Credential;
 use super::tls::ClientTls;
@@ -44,6 +46,8 @@ pub struct Endpoint {
     pub(super) tls: ClientTls,
     requirements: Requirements,
     connect_timeout: Duration,
+    /// Keeps the sessions of this endpoint and its clones with one server.
+    pub(super) pin: Option<Arc<Pin>>,
 }
 
 impl FromStr for Endpoint {
@@ -87,6 +91,7 @@ impl FromStr for Endpoint {
             tls,
             requirements,
             connect_timeout: Duration::from_secs(seconds.into()),
+            pin: None,
         })
     }
 }
@@ -113,7 +118,7 @@ impl Endpoint {
     /// The same database, role and settings on another server.
     pub fn at(&self, host: &str, port: u16) -> Self {
         let requirements = Requirements { standby: None, ..self.requirements.clone() };
-        Self { address: self.address.moved(host, None, port), requirements, ..self.clone() }
+        Self { address: self.address.moved(host, None, port), requirements, ..self.unpinned() }
     }
 
     /// The same role and password at a proxy in front of this server.

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handover::Handover;
-use super::{ConnectError, Diagnostic, Endpoint};
+use super::{ConnectError, Diagnostic, Endpoint, ServerRun};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
 /// through text, names that no user can shadow, and no time limits but our own.
@@ -62,6 +62,8 @@ pub struct Session {
     notifications: Mutex<mpsc::Receiver<String>>,
     statements: parking_lot::Mutex<HashMap<&'static str, Statement>>,
     _driver: AbortOnDropHandle<()>,
+    /// Where it has landed, if its endpoint is pinned.
+    pub server: ServerRun,
 }
 
 impl Session {
@@ -84,7 +86,13 @@ impl Session {
             notifications: Mutex::new(notifications),
             statements: Default::default(),
             _driver: AbortOnDropHandle::new(driver),
+            server: ServerRun::UNKNOWN,
         }
+    }
+
+    /// Aborting it closes the connection.
+    pub(super) fn driver(&self) -> tokio::task::AbortHandle {
+        self._driver.abort_handle()
     }
 
     /// Prepares a statement that is costly to plan, once for this session.
@@ -121,7 +129,7 @@ impl Deref for Session {
 
 impl Endpoint {
     /// Opens a session whose `application_name` is `freshgate <purpose>`. Its commits are durable.
-    pub async fn connect(&self, purpose: &str) -> Result<Session, ConnectError> {
+    pub(super) async fn connect_anywhere(&self, purpose: &str) -> Result<Session, ConnectError> {
         self.connect_and_run(purpose, &format!("{DURABLE}; {OPTIONAL_SETTINGS}")).await
     }
 

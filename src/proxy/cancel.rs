@@ -61,10 +61,13 @@ pub async fn forward(target: &Endpoint, backend_key: &[u8]) -> Result<(), Connec
     packet.put_u32(8 + backend_key.len() as u32);
     packet.put_u32(REQUEST_CODE);
     packet.put_slice(backend_key);
-    let mut stream = target.open().await?;
-    stream.write_all(&packet).await?;
-    stream.flush().await?;
-    // TLS reports the abrupt close as an error.
-    stream.read_u8().await.ok();
+    // A balancer may lead it to a server that does not know the key.
+    for _ in 0..target.spread() {
+        let mut stream = target.open().await?;
+        stream.write_all(&packet).await?;
+        stream.flush().await?;
+        // TLS reports the abrupt close as an error.
+        stream.read_u8().await.ok();
+    }
     Ok(())
 }

@@ -32,6 +32,11 @@ pub async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, En
         for (place, read) in reached.iter().enumerate() {
             if place == progresses.len() {
                 let wait = relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader));
+                let wait = wait.on(relay.session.server);
+                if wait.is_elsewhere() {
+                    // This has us look whether the address still leads to our server at all.
+                    relay.proxy.target.has_missed(relay.session.server);
+                }
                 progresses.push(Progress::new(wait));
             }
             let mut hold = Hold { relay, read, progress: &mut progresses[place] };
@@ -243,7 +248,8 @@ impl Hold<'_, '_> {
 
     async fn resolve(&mut self, path: Option<&SearchPath>) -> Result<Resolution, Stop> {
         let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
-        if let Some(reason) = read.opaque {
+        let other_catalog = self.progress.wait.is_elsewhere().then_some(Reason::CatalogUnavailable);
+        if let Some(reason) = read.opaque.or(other_catalog) {
             return Ok(Resolution::all(reason));
         }
         if let (Reads::Shape(shape), None) = (&read.statement.reads, &read.body)

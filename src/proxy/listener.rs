@@ -186,9 +186,7 @@ impl Proxy {
         self.vet(&startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
             let startup = startup.for_database(self.target.dbname());
-            let mut backend = login::log_in(self, client, &startup, needs_password).await?;
-            postgres_protocol::message::frontend::terminate(&mut backend.peer.output);
-            backend.peer.flush().await.ok();
+            login::log_in(self, client, &startup, needs_password, None).await?.leave().await;
             return Ok(Admitted::Console { role: startup.user() });
         }
         let register = startup.register()?;
@@ -198,11 +196,8 @@ impl Proxy {
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         })?;
-        let mut backend = login::log_in(self, client, &startup, needs_password).await?;
-        let register = match register {
-            None => backend.default_register().await?,
-            option => option,
-        };
+        let (backend, register) =
+            login::place(self, client, &startup, needs_password, register).await?;
         Ok(Admitted::Client { backend: Box::new(backend), role: startup.user(), register, seat })
     }
 

@@ -71,7 +71,8 @@ impl Proxy {
         console: Arc<dyn Console>,
     ) -> Self {
         Self {
-            verifiers: login::Verifiers::new(target.clone()),
+            // Logins must go on while our own server is away.
+            verifiers: login::Verifiers::new(target.unpinned()),
             cancels: cancel::Registry::default(),
             seats: Semaphore::new(settings.max_connections.get() as usize),
             spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),

@@ -96,6 +96,7 @@ impl<'a> Relay<'a> {
             frame::put(greeting, message.tag, &[body]);
         }
         greeting.extend_from_slice(&backend.peer.input);
+        session.begin(backend.server);
         Self {
             proxy,
             session,

@@ -6,7 +6,7 @@ use tokio_postgres::error::SqlState;
 use super::error::SyncError;
 use super::shared::on_target;
 use crate::control::{ControlError, Store, Term};
-use crate::pg::{Diagnostic, Endpoint};
+use crate::pg::{Diagnostic, Endpoint, ServerRun};
 
 /// An engine starts with this, and takes it again by itself after a lost connection.
 pub struct Lease {
@@ -29,6 +29,11 @@ impl Lease {
             Err(SyncError::Control(ControlError::LeaseHeld)) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// The server that it was taken on.
+    pub fn server(&self) -> ServerRun {
+        self.store.session().server
     }
 
     pub fn term(&self) -> watch::Receiver<Term> {

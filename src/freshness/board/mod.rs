@@ -16,7 +16,7 @@ use super::refusal::{Obstacle, Refusal};
 use super::{
     Hold, Pace, Progress, Reader, Revision, Scope, Stall, TableEntry, TableId, TableState,
 };
-use crate::pg::{Lsn, TableName};
+use crate::pg::{Lsn, ServerRun, TableName};
 
 pub type WaiterId = u64;
 
@@ -66,6 +66,8 @@ pub struct Waiter {
     pub ticket: u64,
     pub fence: Option<Fence>,
     pub reader: Arc<Reader>,
+    /// Where the read will run, unless that is on a connection of our own.
+    pub server: Option<ServerRun>,
     pub since: Instant,
     pub period: Duration,
     pub verdict: oneshot::Sender<Verdict>,
@@ -82,6 +84,8 @@ pub struct Table {
 
 pub struct Board {
     pub running: bool,
+    /// The server that the watermarks hold for.
+    pub server: Option<ServerRun>,
     pub tables: BTreeMap<TableId, Table>,
     /// Why and since when the watermarks are withdrawn.
     pub withdrawn: Option<(String, Instant)>,
@@ -142,6 +146,7 @@ impl Board {
     pub fn new() -> Self {
         Self {
             running: true,
+            server: None,
             tables: BTreeMap::new(),
             withdrawn: Some(("synchronization is starting".into(), Instant::now())),
             captured: Lsn::ZERO,
@@ -233,6 +238,11 @@ impl Board {
         (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
         self.revision.any += 1;
         self.forget_fences();
+    }
+
+    /// Whether a read that runs on `server` has no use for the watermarks.
+    pub fn is_elsewhere(&self, server: Option<ServerRun>) -> bool {
+        server.zip(self.server).is_some_and(|(theirs, ours)| theirs != ours)
     }
 
     pub fn revise_roster(&mut self) {

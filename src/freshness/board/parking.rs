@@ -162,6 +162,10 @@ impl Board {
             Some(fence) if self.captured < fence => return Ok(Some(Spot::Capture(fence))),
             Some(fence) => fence,
         };
+        // No sooner, since after a restart of the target its clients can be back before we are.
+        if let Some(server) = waiter.server.filter(|_| self.is_elsewhere(waiter.server)) {
+            return Err(Refusal::Elsewhere(server));
+        }
         let next = match &waiter.goal {
             // Only now is it known whether the source has given the name to another table.
             Goal::Read(Scope::Tables(ids)) if ids.iter().any(|id| self.dropped.contains(id)) => {

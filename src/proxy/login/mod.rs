@@ -7,6 +7,7 @@
 
 mod passwords;
 mod peer;
+mod placement;
 pub mod startup;
 mod verifiers;
 
@@ -24,6 +25,8 @@ use tokio_postgres::error::SqlState;
 pub use self::passwords::Passwords;
 use self::peer::Challenge;
 pub use self::peer::Peer;
+use self::placement::{Proof, is_cleartext};
+pub use self::placement::{UNHINDERED, place};
 use self::startup::Startup;
 use self::verifiers::LookupError;
 pub use self::verifiers::Verifiers;
@@ -31,9 +34,10 @@ use super::Proxy;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
 use crate::pg::{
-    AuthCheck, ChannelBinding, ConnectError, Diagnostic, Endpoint, LoginFailure, quote_ident,
+    AuthCheck, ChannelBinding, ConnectError, Diagnostic, Endpoint, LoginFailure, ServerRun,
+    quote_ident,
 };
-use crate::sql::{Period, REGISTER_SETTING};
+use crate::sql::REGISTER_SETTING;
 
 /// Why a client did not get in.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +64,9 @@ pub struct Backend {
     pub peer: Peer,
     /// Its messages between AuthenticationOk and ReadyForQuery, and the latter.
     pub greeting: Vec<Frame>,
+    /// The server that it is on, if it has been asked.
+    pub server: Option<ServerRun>,
+    proof: Option<Proof>,
 }
 
 /// Logs `client` in to the target. AuthenticationOk is left in the client's pending output.
@@ -68,6 +75,7 @@ pub async fn log_in(
     client: &mut Peer,
     startup: &Startup,
     needs_password: bool,
+    earlier: Option<Proof>,
 ) -> Result<Backend, LoginError> {
     let server = match proxy.target.start_login(startup.packet()).await {
         Ok((stream, input)) => Peer { input, ..Peer::new(stream) },
@@ -75,7 +83,7 @@ pub async fn log_in(
         Err(failure) => return Err(unreachable_target(ConnectError::from(failure)).into()),
     };
     let check = proxy.target.auth_check();
-    let mut login = Login { proxy, client, server, check, role: startup.user() };
+    let mut login = Login { proxy, client, server, check, role: startup.user(), proof: earlier };
     login.authenticate(needs_password).await?;
     login.client.put_message(Authentication::Ok);
 
@@ -85,7 +93,7 @@ pub async fn log_in(
         greeting.push(login.next_from_target().await?);
     }
     login.check.greeting(&greeting).map_err(unmet_requirement)?;
-    Ok(Backend { peer: login.server, greeting })
+    Ok(Backend { peer: login.server, greeting, server: None, proof: login.proof })
 }
 
 struct Login<'a> {
@@ -95,11 +103,17 @@ struct Login<'a> {
     /// What `--target` demands of a login holds for clients' logins too.
     check: AuthCheck,
     role: String,
+    /// From an earlier login of the client, or else from this one.
+    proof: Option<Proof>,
 }
 
 impl Login<'_> {
     async fn authenticate(&mut self, needs_password: bool) -> Result<(), LoginError> {
         let request = self.next_challenge().await?;
+        if let Some(proof) = self.proof.clone() {
+            return self.repeat(&request, proof).await;
+        }
+        self.proof = matches!(Challenge::of(&request), Challenge::Ok).then_some(Proof::Trust);
         match Challenge::of(&request) {
             Challenge::Ok if needs_password => match self.verifier().await? {
                 Some(verifier) => self.verify_client(verifier).await.map(drop),
@@ -109,6 +123,7 @@ impl Login<'_> {
             Challenge::Password => {
                 self.client.put(&request);
                 let response = self.next_from_client().await?;
+                self.proof = is_cleartext(&request).then(|| Proof::Password(response.body.clone()));
                 self.relay(response).await
             }
             Challenge::Scram { offers_binding } => self.scram(offers_binding).await,
@@ -189,6 +204,7 @@ impl Login<'_> {
         let binding = self.server.stream.peer_channel_binding().filter(|_| bind);
         self.check.scram(binding.is_some()).map_err(unmet_requirement)?;
         let mechanism = if binding.is_some() { SCRAM_PLUS } else { SCRAM };
+        self.proof = Some(Proof::Scram { credential: credential.clone(), bind });
         let mut exchange = ClientExchange::new(credential, binding);
         let first = exchange.first_message();
         frontend::sasl_initial_response(mechanism, first.as_bytes(), &mut self.server.output)?;
@@ -318,32 +334,6 @@ fn unreachable_target(cause: impl std::fmt::Display) -> Diagnostic {
 }
 
 impl Backend {
-    /// The register's value from `ALTER ROLE` or `ALTER DATABASE`. Only the backend knows which of
-    /// them applies. The role's other defaults must neither delay the question nor end it.
-    pub async fn default_register(&mut self) -> Result<Option<Period>, LoginError> {
-        let question = format!(
-            "SET LOCAL statement_timeout = 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-             SELECT pg_catalog.current_setting('{REGISTER_SETTING}', true)"
-        );
-        frontend::query(&question, &mut self.peer.output)?;
-        let mut value = String::new();
-        loop {
-            let frame = self.peer.next().await.map_err(unreachable_target)?;
-            match frame.tag {
-                b'D' => {
-                    let mut fields = Fields(&frame.body);
-                    let bytes = fields.u16().and_then(|_| fields.value()?);
-                    value = String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-                }
-                b'E' => return Err(frame.diagnostic().into()),
-                b'S' => self.greeting.insert(self.greeting.len() - 1, frame),
-                b'Z' if value.is_empty() => return Ok(None),
-                b'Z' => return value.parse().map(Some).map_err(invalid_default),
-                _ => {}
-            }
-        }
-    }
-
     /// The body of its BackendKeyData: the PID, then the secret.
     pub fn key(&self) -> Bytes {
         let frame = self.greeting.iter().find(|frame| frame.tag == b'K');

@@ -41,8 +41,8 @@ use self::statement::{Name, Prepared};
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use super::{RegisterSettings, Settings};
-use crate::pg::Diagnostic;
 use crate::pg::frame::InvalidLength;
+use crate::pg::{Diagnostic, ServerRun};
 use crate::sql::{Period, Syntax};
 
 pub struct Session {
@@ -50,6 +50,8 @@ pub struct Session {
     pub up: Pipe,
     /// From the backend to the client.
     pub down: Pipe,
+    /// The server that the backend is on. No request is decided on before that is known.
+    pub server: ServerRun,
     max_statement_bytes: usize,
     tableless_delay: bool,
 
@@ -124,6 +126,7 @@ impl Session {
         Self {
             up: Pipe::default(),
             down: Pipe::default(),
+            server: ServerRun::UNKNOWN,
             max_statement_bytes: settings.max_statement_bytes.get() as usize,
             tableless_delay: register.tableless_delay,
             state: State { register: initial, ..State::default() },

@@ -6,8 +6,9 @@ use postgres_protocol::message::frontend;
 
 use super::{Outcome, Session};
 use crate::catalog::SearchPath;
-use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields, Frame};
+use crate::pg::{Diagnostic, ServerRun};
+use crate::proxy::login::UNHINDERED;
 use crate::proxy::wire;
 use crate::sql::Isolation;
 
@@ -22,6 +23,8 @@ pub enum Topic {
     /// SHOW takes no snapshot.
     Isolation,
     SearchPath,
+    /// Which server it is on. This comes before all of the client's messages.
+    Server,
 }
 
 pub struct Question {
@@ -36,6 +39,21 @@ pub struct Question {
 pub type PathAnswer = Result<Option<SearchPath>, Diagnostic>;
 
 impl Session {
+    /// Call once the backend's greeting is in `down`. Asks for its `server`, unless the login has.
+    pub fn begin(&mut self, server: Option<ServerRun>) {
+        match server {
+            Some(server) => self.server = server,
+            // The greeting is no part of the answer. A breach in it comes up again at the next look.
+            None if self.advance_replies().is_ok() => {
+                let text = format!("{UNHINDERED}; {}\0", ServerRun::QUERY);
+                frame::put(self.up.inject(), b'Q', &[text.as_bytes()]);
+                let (topic, answer) = (Topic::Server, Ok(Vec::new()));
+                self.question = Some(Question { topic, ends_with_sync: true, closed: 0, answer });
+            }
+            None => {}
+        }
+    }
+
     /// Only for a read whose [`super::PathAccess`] allows it.
     pub fn ask_search_path(&mut self) {
         self.ask(Topic::SearchPath);
@@ -49,7 +67,7 @@ impl Session {
         let ends_with_sync = topic == Topic::Nothing || !self.batch.is_open;
         let out = self.up.inject();
         let text = match topic {
-            Topic::Nothing => None,
+            Topic::Nothing | Topic::Server => None,
             Topic::Isolation => Some("SHOW transaction_isolation"),
             Topic::SearchPath => Some(SearchPath::QUERY),
         };
@@ -106,6 +124,9 @@ impl Session {
         match (question.topic, question.answer) {
             (Topic::SearchPath, answer) => {
                 self.path_answer = Some(answer.map(|value| SearchPath::from_reply(&value)));
+            }
+            (Topic::Server, answer) => {
+                self.server = answer.map_or(ServerRun::UNKNOWN, |run| ServerRun::from_reply(&run));
             }
             (_, Err(error)) => self.release(Outcome::refusing(0, error)),
             (Topic::Isolation, Ok(value)) => {

@@ -48,7 +48,7 @@ impl ReplicationConnection {
             ("application_name", application_name),
             ("options", &options),
         ];
-        let (stream, buffer) = source.open_logged_in(&parameters).await?;
+        let (stream, buffer) = source.open_pinned(&parameters).await?;
         let mut connection = Self { stream, buffer, is_drained: false };
         let setup =
             "SELECT set_config('client_encoding', current_setting('server_encoding'), false);

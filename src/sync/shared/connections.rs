@@ -18,11 +18,13 @@ impl Shared {
     }
 
     pub async fn connect_target(&self, purpose: &str) -> Result<Session, SyncError> {
-        self.pair
-            .target
-            .connect(&self.signed(purpose))
-            .await
-            .map_err(unreachable("target", &self.pair.target))
+        let session = self.pair.target.connect(&self.signed(purpose)).await;
+        self.beside_lease(session.map_err(unreachable("target", &self.pair.target))?)
+    }
+
+    /// Fails unless `session` is with the server that we hold the lease on.
+    fn beside_lease(&self, session: Session) -> Result<Session, SyncError> {
+        self.gate.require_server(session).map_err(unreachable("target", &self.pair.target))
     }
 
     /// A session that may write synchronized tables, and its backend's PID.
@@ -43,6 +45,7 @@ impl Shared {
             }
             error => on_target(target, error),
         })?;
+        let session = self.beside_lease(session)?;
         let pid = session.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
         Ok((session, pid))
     }

@@ -111,6 +111,7 @@ impl Shared {
                 (open_store(&self.pair.target, &self.node).await?, true)
             }
         };
+        self.gate.set_server(store.session().server);
         if stale {
             let registry = Registry::new(store.read_back().await?);
             self.state().replace(registry);

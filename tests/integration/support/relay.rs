@@ -1,4 +1,4 @@
-//! A TCP relay on loopback that can cut the connections through it.
+//! A TCP relay on loopback that can cut the connections through it, and balance them.
 
 use std::sync::Arc;
 
@@ -10,24 +10,43 @@ pub struct Relay {
     port: u16,
     /// The open connections; `None` while new ones are turned away.
     links: Arc<Mutex<Option<JoinSet<()>>>>,
+    upstreams: Arc<Mutex<Vec<u16>>>,
     acceptor: JoinHandle<()>,
 }
 
 impl Relay {
     /// Relays to a port of 127.0.0.1.
     pub async fn to(upstream: u16) -> Self {
+        Self::round_robin(&[upstream]).await
+    }
+
+    /// Relays each connection to the next of these ports of 127.0.0.1.
+    pub async fn round_robin(ports: &[u16]) -> Self {
+        let upstreams = Arc::new(Mutex::new(ports.to_vec()));
+        let turns = Arc::clone(&upstreams);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let links = Arc::new(Mutex::new(Some(JoinSet::new())));
         let open = Arc::clone(&links);
         let acceptor = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
+                let upstream = {
+                    let mut turns = turns.lock();
+                    let next = turns[0];
+                    turns.rotate_left(1);
+                    next
+                };
                 if let Some(links) = open.lock().as_mut() {
                     links.spawn(async move { drop(link(client, upstream).await) });
                 }
             }
         });
-        Self { port, links, acceptor }
+        Self { port, links, upstreams, acceptor }
+    }
+
+    /// Has new connections go to these ports, beginning with the first. Open ones stay.
+    pub fn lead_to(&self, ports: &[u16]) {
+        *self.upstreams.lock() = ports.to_vec();
     }
 
     /// The superuser's URL for the database `app`, through the relay.

@@ -1,5 +1,6 @@
 //! Several nodes, standbys, and replicas that PostgreSQL itself keeps.
 
+mod balancers;
 mod nodes;
 mod parallel_apply;
 mod replicas;
