@@ -176,7 +176,7 @@ impl Findings {
         publication: &str,
         known: &BTreeSet<&TableName>,
     ) -> Result<(), SyncError> {
-        let mut tables = candidates::list(source).await?;
+        let mut tables = candidates::list_for(source, &pair.tables).await?;
         for pattern in
             pair.tables.iter().filter(|p| !tables.iter().any(|(_, name)| p.matches(name)))
         {

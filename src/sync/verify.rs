@@ -244,7 +244,7 @@ impl Comparison<'_> {
                 ARRAY[{}]::text[] AS parts, concat(xmin, ctid) AS version
             FROM ONLY {} {filter} ORDER BY 1, 2",
             self.key(),
-            self.comparable(self.definition.shape.carried()),
+            self.comparable(self.definition.shape.columns.iter()),
             parts.join(", "),
             table.sql(),
         )

@@ -123,6 +123,7 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed, SyncError> {
                 }
                 // A new partition comes in with its parent, into the parent's set.
                 (None, Some(shape)) if registry.has_parent(shape) => {}
+                (None, Some(shape)) if shape.in_extension => drop(arrivals.skipped.remove(&oid)),
                 (None, Some(shape))
                     if shared.pair.wants(&shape.name) && !arrivals.removed.contains(&oid) =>
                 {

@@ -9,7 +9,7 @@ use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, TableName};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Table;
-use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, target};
+use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Moment, target};
 use crate::sync::state::name_is_taken;
 use crate::sync::two_way;
 
@@ -86,7 +86,7 @@ impl Admission<'_> {
             let is_original = self.is_unattended
                 && two_way::is_original(self.source, store.session(), &definition.target).await?;
             let copy_data = options.copy_data && !is_original;
-            target::provide_types(ddl, definition, definition).await?;
+            target::provide_types(ddl, definition, definition, Moment::Adding).await?;
             let (target_oid, is_new) =
                 target::claim(ddl, definition, options.overwrite || !copy_data).await?;
             // A deferrable key cannot be built quietly during the load.

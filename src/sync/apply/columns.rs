@@ -6,15 +6,22 @@ use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
 use crate::sync::error::SyncError;
 
 /// Each column with its type, less any modifier or domain: an explicit cast to `varchar(n)` would cut
-/// a value silently, where the assignment raises an error. Then the schema of the type's equality.
+/// a value silently, where the assignment raises an error. Then the rest of [`TargetColumn`].
+/// The equality is that of the type's own index, if it has one, or else any that is called `=`.
 const TARGET_COLUMNS: &str = "
     SELECT attname::text, format_type(base.oid, -1), attidentity = 'a', coalesce((
-        SELECT oprnamespace::regnamespace::text FROM pg_operator
-        WHERE oprname = '=' AND oprleft = base.oid AND oprright = base.oid ORDER BY oid LIMIT 1), 'pg_catalog')
+        SELECT concat(oprnamespace::regnamespace, '.', oprname) FROM pg_operator o, LATERAL (SELECT EXISTS (
+            SELECT FROM pg_amop JOIN pg_opclass ON opcfamily = amopfamily JOIN pg_am am ON am.oid = opcmethod
+            WHERE amopopr = o.oid AND opcdefault AND amname = 'btree' AND amopstrategy = 3)) i (is_indexed)
+        WHERE (is_indexed OR oprname = '=') AND oprleft = base.oid AND oprright = base.oid
+        ORDER BY NOT is_indexed, o.oid LIMIT 1), 'pg_catalog.='),
+        base.oid <> atttypid,
+        base.typcategory <> 'S' AND EXISTS (SELECT FROM pg_cast
+            WHERE castsource = 'text'::regtype AND casttarget = base.oid AND castmethod = 'f')
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE chain (oid) AS (
             VALUES (atttypid) UNION SELECT typbasetype FROM chain JOIN pg_type USING (oid))
-        SELECT oid FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') base
+        SELECT oid, typcategory FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') base
     WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum";
 
@@ -22,7 +29,12 @@ pub struct TargetColumn {
     pub name: String,
     pub type_name: String,
     pub is_identity: bool,
-    equality_schema: String,
+    /// An operator, with its schema.
+    equality: String,
+    is_domain: bool,
+    /// Whether a function casts `text` to it. That need not read all that the type prints: the one
+    /// for `regclass` takes neither `-` nor a number.
+    has_own_cast: bool,
 }
 
 pub struct TargetTable<'a> {
@@ -44,7 +56,9 @@ impl<'a> TargetTable<'a> {
             name: row.get(0),
             type_name: row.get(1),
             is_identity: row.get(2),
-            equality_schema: row.get(3),
+            equality: row.get(3),
+            is_domain: row.get(4),
+            has_own_cast: row.get(5),
         };
         Ok(Self { name: table.sql(), columns: rows.iter().map(column).collect(), encoding })
     }
@@ -79,18 +93,21 @@ impl<'a> TargetTable<'a> {
     }
 
     pub fn value(&self, column: &TargetColumn, at: usize) -> String {
-        match self.encoding {
-            None => format!("u.c{at}::{}", column.type_name),
-            Some(encoding) => {
-                format!("convert_from(u.c{at}, {})::{}", quote_literal(encoding), column.type_name)
-            }
-        }
+        let text = match self.encoding {
+            None => format!("u.c{at}"),
+            Some(encoding) => format!("convert_from(u.c{at}, {})", quote_literal(encoding)),
+        };
+        // From another string type, the cast goes through the type's input function.
+        let detour = if column.has_own_cast { "::bpchar" } else { "" };
+        format!("{text}{detour}::{}", column.type_name)
     }
 
     /// Whether `column` of the row `r` has the value in array `at`.
     pub fn equals(&self, column: &TargetColumn, at: usize) -> String {
-        let (name, schema) = (quote_ident(&column.name), &column.equality_schema);
-        format!("r.{name} OPERATOR({schema}.=) {}", self.value(column, at))
+        let (name, equality) = (quote_ident(&column.name), &column.equality);
+        // The operators of enums do not take a domain. The cast only relabels, so the index serves.
+        let cast = if column.is_domain { format!("::{}", column.type_name) } else { String::new() };
+        format!("r.{name}{cast} OPERATOR({equality}) {}", self.value(column, at))
     }
 
     /// Whether the row `r` has the key in the first arrays.

@@ -12,7 +12,9 @@ use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::error::SyncError;
 use crate::sync::schema::target::{self, Reshaped};
-use crate::sync::schema::{Change, Column, Ddl, Definition, Key, Notice, Shape, spare_name};
+use crate::sync::schema::{
+    Change, Column, Ddl, Definition, Key, Moment, Notice, Shape, spare_name,
+};
 use crate::sync::shared::Shared;
 use crate::sync::source::{DROPPED, UNPUBLISHED};
 use crate::sync::{ccd, history};
@@ -162,12 +164,7 @@ impl Follower<'_> {
         was_cast: bool,
     ) -> Result<(), SyncError> {
         let ddl = self.shared.ddl(self.session, None);
-        if old.shape.types != new.shape.types
-            || old.shape.extensions != new.shape.extensions
-            || old.shape.collations != new.shape.collations
-        {
-            target::follow_types(ddl, old, new).await?;
-        }
+        target::provide_types(ddl, old, new, Moment::Change { commit: self.position }).await?;
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
         let mut reshaped = target::reshape(ddl, table.target_oid, (old, new), false, fill).await?;
         reshaped.converting.append(&mut reshaped.converting_history);

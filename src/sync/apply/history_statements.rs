@@ -55,7 +55,7 @@ fn insert(
     definition: &Definition,
     history: &History,
 ) -> Result<String, SyncError> {
-    let shape = &definition.shape;
+    let shape = &definition.target_shape();
     let [op, commit, seq, (time, _)] = STAMP;
     let mut names = vec![op.0.to_owned(), commit.0.to_owned(), seq.0.to_owned()];
     let mut values = table.values(&table.find(&names)?, 0);
@@ -82,10 +82,12 @@ fn insert(
             }
         }
         // The source does not send generated columns, so they are computed from the same image.
-        let row = shape
-            .carried()
-            .zip(&sent)
-            .map(|(column, value)| format!("{value} AS {}", quote_ident(&column.name)));
+        // A column's collation, or its domain's, can decide what an expression gives.
+        let row = shape.carried().zip(&sent).map(|(column, value)| {
+            let collation = column.collation.as_ref().map(|name| format!(" COLLATE {name}"));
+            let (name, type_name) = (quote_ident(&column.name), &column.type_name);
+            format!("({value})::{type_name}{} AS {name}", collation.unwrap_or_default())
+        });
         let row = row.collect::<Vec<_>>().join(", ");
         for column in &shape.columns {
             let Some(how) = &column.generated else { continue };

@@ -38,6 +38,7 @@ use writer::Writer;
 use super::admission::make_way;
 use super::commands::forget_dropped;
 use super::error::{Failure, Remedy, SyncError};
+use super::schema::references;
 use super::shared::{Shared, backoff};
 use super::state::State;
 
@@ -170,12 +171,14 @@ impl Job {
         let blamed =
             self.assignments.iter().filter(|a| table.is_none_or(|id| id == a.writer.table));
         let was_careful = blamed.clone().all(|assignment| assignment.careful);
-        // Another table's lane may have renamed a label that these changes still use.
-        let has_enum = blamed
-            .clone()
-            .any(|a| a.writer.definition.shape.types.iter().any(|used| used.kind == 'e'));
+        // Another table's lane may have altered a type whose old spelling these changes still use.
+        let shapes = || blamed.clone().map(|a| &a.writer.definition.shape);
+        let has_members = shapes().flat_map(|s| &s.types).any(|t| matches!(t.kind, 'e' | 'c'));
         let error = match error.code() {
-            Some(&SqlState::INVALID_TEXT_REPRESENTATION) if has_enum => {
+            Some(&SqlState::INVALID_TEXT_REPRESENTATION) if has_members => {
+                SyncError::NeedsLoad(error.to_string())
+            }
+            Some(code) if shapes().any(|shape| references::may_lack_name(shape, code)) => {
                 SyncError::NeedsLoad(error.to_string())
             }
             _ if error.is_out_of_bounds() => follow::out_of_bounds(&self.shared, table, &error),

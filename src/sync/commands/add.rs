@@ -81,7 +81,7 @@ async fn matching(
     known: Known,
     outcome: &mut Outcome,
 ) -> Result<Roots, SyncError> {
-    let all = candidates::list(source).await?;
+    let all = candidates::list_for(source, patterns).await?;
     let all = NameIndex::new(all.iter().map(|(oid, name)| (name, *oid)));
     let registry = &shared.state().registry;
     let records = || registry.tables.values().map(|table| &table.record);

@@ -49,9 +49,9 @@ impl Copy<'_> {
             shape.carried().all(|column| is_portable(column.type_oid) && same_type(column));
         let format = if binary { "binary" } else { "text" };
         let into = format!(
-            "COPY {} ({}) FROM STDIN (FORMAT {format}, FREEZE {})",
+            "COPY {} {} FROM STDIN (FORMAT {format}, FREEZE {})",
             target.sql(),
-            shape.carried_list(),
+            column_list(shape),
             self.truncated
         );
         let mut sink = pin!(self.target.copy_in::<_, Bytes>(&into).await?);
@@ -89,7 +89,7 @@ impl Copy<'_> {
         let (table, columns) = (shape.name.sql(), shape.carried_list());
         let from = format!("ctid >= '({},0)'", self.pages * n / of);
         let what = match of - n {
-            _ if of == 1 => format!("{table} ({columns})"),
+            _ if of == 1 => format!("{table} {}", column_list(shape)),
             1 => format!("(SELECT {columns} FROM ONLY {table} WHERE {from})"),
             _ => format!(
                 "(SELECT {columns} FROM ONLY {table} WHERE {from} AND ctid < '({},0)')",
@@ -124,6 +124,12 @@ impl Copy<'_> {
         }
         Ok(())
     }
+}
+
+/// COPY takes no empty list.
+fn column_list(shape: &Shape) -> String {
+    let columns = shape.carried_list();
+    if columns.is_empty() { columns } else { format!("({columns})") }
 }
 
 /// Whether a type's binary form means the same on any server.

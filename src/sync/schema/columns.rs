@@ -233,7 +233,8 @@ impl ColumnChanges {
     fn retype(&mut self, before: Option<&Column>, wanted: &Column, found: &Column) {
         let name = quote_ident(&wanted.name);
         let unchanged = before.is_none_or(|before| before.has_type_of(wanted));
-        let type_fits = found.full_type() == wanted.full_type() || unchanged && found.holds(wanted);
+        let type_fits = found.full_type() == wanted.full_type()
+            || unchanged && found.holds(wanted) && !found.has_replaced_collation();
         let recomputed = before.is_some_and(|before| before.formula != wanted.formula);
         self.needs_rows |= unchanged && !type_fits;
         self.has_doubtful_cast |=

@@ -3,13 +3,19 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Error, Row};
 
 use crate::pg::Session;
 
 /// How often a command asks for the locks of its DDL before it gives up.
 pub const COMMAND_ATTEMPTS: Option<u32> = Some(10);
+
+/// A name for what [`Ddl::try_out`] creates. Two trials under one name would wait for each other.
+pub fn trial_name() -> String {
+    format!("freshgate.sync_trial_{:x}", rand::random::<u64>())
+}
 
 /// Runs DDL inside the session's open transaction.
 #[derive(Clone, Copy)]
@@ -40,6 +46,24 @@ impl Ddl<'_> {
             attempts += 1;
             tokio::time::sleep(Duration::from_millis(timeout.get().into())).await;
         }
+    }
+
+    /// Runs `statement`, asks `query` about its effect, and undoes it.
+    pub async fn try_out(
+        &self,
+        statement: &str,
+        query: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>, Error> {
+        self.session.batch_execute("SAVEPOINT trial").await?;
+        let trial = async {
+            super::provide_schema(*self, "freshgate").await?;
+            self.run(statement).await?;
+            self.session.query(query, parameters).await
+        };
+        let rows = trial.await;
+        self.session.batch_execute("ROLLBACK TO trial; RELEASE trial").await?;
+        rows
     }
 
     pub async fn run_all(&self, statements: &[String]) -> Result<(), Error> {

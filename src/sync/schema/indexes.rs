@@ -9,13 +9,15 @@ pub struct Missing {
     /// Whether apply needs it to find rows. Others are worth only a warning.
     pub is_key: bool,
     pub name: Option<String>,
-    index: Index,
+    pub index: Index,
 }
 
 impl Missing {
     /// Whether it can be built without locking readers out.
     pub fn builds_quietly(&self) -> bool {
-        self.index.constraint.as_ref().is_none_or(|_| self.index.unique && self.index.immediate)
+        let Index { constraint, unique, immediate, method, .. } = &self.index;
+        // A key WITHOUT OVERLAPS is unique, but only its constraint can make its GiST index.
+        constraint.is_none() || *unique && *immediate && method.starts_with("USING btree")
     }
 
     /// Creates the index alone. [`constraints_to_attach`] finishes the job.

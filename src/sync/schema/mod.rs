@@ -5,8 +5,11 @@ mod columns;
 mod ddl;
 mod indexes;
 mod key;
+mod locale;
 mod naming;
 mod notice;
+mod portability;
+pub mod references;
 mod shape;
 pub mod target;
 mod types;
@@ -22,7 +25,7 @@ pub use naming::{spare_name, target_name};
 pub use notice::{Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape, shapes_query};
 
-pub use types::provide_schema;
+pub use types::{Moment, provide_schema};
 
 use super::ccd::History;
 use super::spool::Visibility;

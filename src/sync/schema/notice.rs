@@ -88,6 +88,7 @@ impl Shape {
         if told.namespace == self.namespace {
             told.name.schema.clone_from(&self.name.schema);
         }
+        told.locale = told.locale.or_else(|| self.locale.clone());
         told.keep_types(self, |_| true);
         told.spell_types_as(self);
         if indexed {

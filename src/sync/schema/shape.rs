@@ -6,11 +6,17 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 
+use super::locale::Locale;
 use crate::pg::{Session, TableName, quote_ident};
 use crate::sync::error::SyncError;
 
 /// A query of `(oid, shape)` rows. `$1` is the tables; `$2` says whether to spell out expressions.
-pub const SHAPES: &str = include_str!("shape.sql");
+pub const SHAPES: &str = concat!(
+    "WITH locale (facts) AS (\n",
+    include_str!("locale.sql"),
+    ")\n",
+    include_str!("shape.sql")
+);
 
 /// [`SHAPES`] with `$1` alone. Planning it takes far longer than running it, and with nothing to
 /// learn from the parameter, the server soon keeps one plan.
@@ -44,6 +50,12 @@ pub struct Shape {
     pub collations: Vec<Collation>,
     /// Each after those that it is built from.
     pub types: Vec<UserType>,
+    /// Its database's. An earlier release and its event triggers do not tell it.
+    #[serde(default)]
+    pub locale: Option<Locale>,
+    /// Whether it belongs to an extension, which creates and fills it.
+    #[serde(default)]
+    pub in_extension: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +118,9 @@ pub struct Index {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Collation {
+    /// An earlier release and its event triggers do not tell it.
+    #[serde(default)]
+    pub oid: Option<u32>,
     pub name: TableName,
     pub options: String,
 }
@@ -135,6 +150,11 @@ impl Column {
         (self.number, &self.name, self.generated.is_some())
             == (other.number, &other.name, other.generated.is_some())
             && self.has_type_of(other)
+    }
+
+    /// For a column of the target: whether its collation was set aside for another of that name.
+    pub fn has_replaced_collation(&self) -> bool {
+        self.collation.as_ref().is_some_and(|name| name.contains(super::types::REPLACED))
     }
 
     /// For columns of the same server. A type that was renamed is the same type.
@@ -194,7 +214,11 @@ impl Shape {
             |shape: &Self| shape.children.iter().map(|child| child.oid).collect::<Vec<_>>();
         // TRUNCATE and VACUUM FULL change only the file; SET STATISTICS and GRANT only the column.
         let rewritten = self.file != earlier.file && pairs().any(|(a, b)| a.version != b.version);
+        let is_replaced = |now: &Collation| {
+            earlier.collations.iter().any(|was| was.name == now.name && was.options != now.options)
+        };
         rewritten
+            || self.collations.iter().any(is_replaced)
             || (&self.name, &self.types, self.columns.len())
                 != (&earlier.name, &earlier.types, earlier.columns.len())
             || pairs()

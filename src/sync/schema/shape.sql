@@ -8,6 +8,9 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
     'logged', c.relpersistence = 'p',
     'identity', c.relreplident,
     'file', c.relfilenode::int8,
+    'locale', (TABLE locale),
+    'in_extension', EXISTS (
+        SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e' OFFSET 0),
     'partition_by', CASE WHEN $2 AND c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END,
     'parents', ARRAY(SELECT inhparent::int8 FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending ORDER BY 1),
     'children', ARRAY(
@@ -64,22 +67,19 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
     'extensions', ARRAY(
         SELECT DISTINCT jsonb_build_object('schema', s.nspname, 'name', e.extname)
         FROM (
-            SELECT 'pg_type'::regclass, unnest(used.types)
-            UNION ALL
-            SELECT refclassid, refobjid FROM pg_index JOIN pg_depend ON (classid, objid) = ('pg_class'::regclass, indexrelid)
-            WHERE indrelid = c.oid AND refclassid <> 'pg_class'::regclass
-            UNION ALL
-            SELECT refclassid, refobjid FROM pg_attrdef d
-            JOIN pg_attribute ON (attrelid, attnum) = (d.adrelid, d.adnum) AND attgenerated <> ''
-            JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
-            WHERE d.adrelid = c.oid AND refclassid <> 'pg_class'::regclass
+            VALUES ('pg_class'::regclass, c.oid)
+            UNION ALL SELECT 'pg_type'::regclass, unnest(used.types)
+            UNION ALL SELECT * FROM unnest(named.classes, named.objects)
         ) needed (classid, objid)
-        JOIN pg_depend member USING (classid, objid)
-        JOIN pg_extension e ON member.deptype = 'e' AND e.oid = member.refobjid
+        -- OFFSET keeps the planner from going through all the objects of every extension.
+        CROSS JOIN LATERAL (SELECT refobjid FROM pg_depend
+            WHERE (classid, objid, deptype) = (needed.classid, needed.objid, 'e') OFFSET 0) member
+        JOIN pg_extension e ON e.oid = member.refobjid
         JOIN pg_namespace s ON s.oid = e.extnamespace
         ORDER BY 1),
     'collations', ARRAY(
         SELECT jsonb_build_object(
+            'oid', l.oid::int8,
             'name', jsonb_build_object('schema', s.nspname, 'name', l.collname),
             'options', concat_ws(', ',
                 'provider = ' || CASE l.collprovider WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END,
@@ -93,7 +93,9 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
             SELECT attcollation FROM pg_attribute
             WHERE attrelid = ANY (c.oid || ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (used.types)))
             UNION SELECT typcollation FROM pg_type WHERE oid = ANY (used.types)
-            UNION SELECT unnest(indcollation) FROM pg_index WHERE indrelid = c.oid))
+            UNION SELECT rngcollation FROM pg_range WHERE rngtypid = ANY (used.types)
+            UNION SELECT object FROM unnest(named.classes, named.objects) o (class, object)
+            WHERE class = 'pg_collation'::regclass))
         ORDER BY l.oid),
     'types', ARRAY(
         SELECT jsonb_build_object(
@@ -145,4 +147,15 @@ CROSS JOIN LATERAL (SELECT ARRAY(
         ) inner_type (oid)
         WHERE inner_type.oid >= 16384)
     SELECT oid FROM part GROUP BY oid ORDER BY max(depth) DESC, oid) OFFSET 0) used (types)
+-- What its indexes, generated columns and partition key call for.
+CROSS JOIN LATERAL (
+    SELECT array_agg(refclassid::regclass), array_agg(refobjid) FROM (
+        VALUES ('pg_class'::regclass, c.oid)
+        UNION ALL SELECT 'pg_class'::regclass, indexrelid FROM pg_index WHERE indrelid = c.oid
+        UNION ALL SELECT 'pg_attrdef'::regclass, d.oid FROM pg_attrdef d
+        JOIN pg_attribute ON (attrelid, attnum) = (d.adrelid, d.adnum) AND attgenerated <> '' WHERE d.adrelid = c.oid
+    ) part (classid, objid) JOIN pg_depend USING (classid, objid)
+    WHERE refclassid IN ('pg_collation'::regclass, 'pg_opclass'::regclass, 'pg_operator'::regclass, 'pg_proc'::regclass,
+        'pg_ts_config'::regclass, 'pg_ts_dict'::regclass, 'pg_type'::regclass)
+) named (classes, objects)
 WHERE c.oid = ANY ($1::oid[])

@@ -3,8 +3,7 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::types::Rows;
-use super::{Column, Ddl, Definition, Kind, Shape, columns, indexes, types};
+use super::{Column, Ddl, Definition, Kind, Moment, Shape, columns, indexes, portability, types};
 use crate::pg::{TableName, describe_error};
 use crate::sync::ccd;
 use crate::sync::error::{Remedy, SyncError};
@@ -30,22 +29,21 @@ pub struct Reshaped {
     pub needs_rows: bool,
 }
 
-/// Provides the types that `new` needs, for a load. See [`types::provide`].
+/// Provides the types that `new` needs, and checks that the target can give it the source's values.
 pub async fn provide_types(
     ddl: Ddl<'_>,
     old: &Definition,
     new: &Definition,
+    moment: Moment<'_>,
 ) -> Result<(), SyncError> {
-    types::provide(ddl, &old.target_shape(), &new.target_shape(), Rows::Replaced).await
-}
-
-/// The same for a table that keeps its rows.
-pub async fn follow_types(
-    ddl: Ddl<'_>,
-    old: &Definition,
-    new: &Definition,
-) -> Result<(), SyncError> {
-    types::provide(ddl, &old.target_shape(), &new.target_shape(), Rows::Kept).await
+    types::provide(ddl, &old.target_shape(), &new.target_shape(), moment).await?;
+    let formulas = |shape: &Shape| Vec::from_iter(shape.columns.iter().filter_map(|c| c.formula));
+    if matches!(moment, Moment::Change { .. })
+        && (formulas(&old.shape), &old.shape.types) == (formulas(&new.shape), &new.shape.types)
+    {
+        return Ok(());
+    }
+    portability::check_values(ddl, new).await
 }
 
 /// Creates the table, or takes over the one that has its name, and returns its OID and whether it is new.
@@ -69,6 +67,7 @@ async fn claim_mirror(
     may_have_rows: bool,
 ) -> Result<(u32, bool), SyncError> {
     let (shape, target) = (&definition.target_shape(), &definition.target);
+    portability::check_partitioning(ddl, shape).await?;
     let Some(actual) = Shape::read_named(ddl.session, target).await? else {
         types::provide_schema(ddl, &target.schema).await?;
         let column = |column: &Column| {
@@ -246,7 +245,11 @@ pub async fn provide_indexes(
             true if !index.is_key => continue,
             _ => index.create(table),
         };
-        match ddl.run(&statement).await.map_err(SyncError::from) {
+        let built = match portability::check_index(ddl, &definition.shape, &index.index).await {
+            Ok(()) => ddl.run(&statement).await.map_err(SyncError::from),
+            refusal => refusal,
+        };
+        match built {
             Err(error)
                 if !index.is_key
                     && matches!(error.remedy(), Remedy::GiveUp | Remedy::RetryCarefully) =>

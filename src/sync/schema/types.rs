@@ -1,118 +1,86 @@
 //! Gives the target what a table's columns and indexes are made of: extensions, collations, types.
+//!
+//! Tables share a type, but each follows the source at its own pace, and each is told of every
+//! change to that type. If a late table repeated a change, it would alter the others' values. So the
+//! type's comment holds a [`Record`] of the source's version that it is, written in the transaction
+//! that alters it, and under one lock. A type only moves forward, from its recorded version, by the
+//! source's ids for its members. A late table leaves it alone, and is loaded again if the rows that
+//! it has applied meanwhile could have been read with a later meaning.
 
+mod collations;
+mod domains;
+mod present;
+mod record;
+mod statements;
+
+use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 
-use super::Ddl;
-use super::shape::{Member, Shape, UserType};
-use super::target::name_dependents;
-use crate::pg::{TableName, quote_ident, quote_literal};
-use crate::sync::error::SyncError;
+use present::{MARK, Present, commenting};
+use record::{Parts, Record};
+pub use statements::renaming;
 
-type Error = tokio_postgres::Error;
+use super::Ddl;
+use super::shape::{Shape, UserType};
+use super::target::name_dependents;
+use crate::pg::{Lsn, Session, TableName, describe_error, quote_ident};
+use crate::sync::error::SyncError;
 
 /// Keeps two lanes or loads from creating the same object at once. "fg-types" in ASCII.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(x'66672d7479706573'::int8)";
-/// The comment on a type that we made. No other is ever set aside.
-const MARK: &str = "Kept in step with the source by Freshgate";
+/// Begins the name of a type or collation that we have set aside for another.
+pub const REPLACED: &str = "freshgate_replaced_";
 
-/// What becomes of the rows of the table that the types are for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rows {
-    Kept,
-    Replaced,
+/// When the source's table had the shape that is to be provided for.
+#[derive(Clone, Copy)]
+pub enum Moment<'a> {
+    /// As it was added. That position is not known, and a load follows.
+    Adding,
+    /// In a load's snapshot, which has no commit from `until` on, and may lack the last few before.
+    Load { until: Lsn, source: &'a Session },
+    /// After DDL that commits there. The table keeps its rows.
+    Change { commit: Lsn },
 }
 
-/// A type as the target has it.
-struct Present {
-    oid: u32,
-    kind: String,
-    /// A domain's or a range's base type.
-    base: Option<String>,
-    not_null: bool,
-    /// In their order.
-    members: Vec<String>,
-    /// The types of a composite's attributes.
-    attributes: Vec<String>,
-    is_ours: bool,
-    is_used: bool,
-}
-
-impl Present {
-    async fn read(ddl: Ddl<'_>, name: &TableName) -> Result<Option<Self>, Error> {
-        let row = ddl.session.query_opt(include_str!("type.sql"), &[&name.sql(), &MARK]).await?;
-        Ok(row.map(|row| Self {
-            oid: row.get("oid"),
-            kind: row.get("kind"),
-            base: row.get("base"),
-            not_null: row.get("not_null"),
-            members: row.get("members"),
-            attributes: row.get("attributes"),
-            is_ours: row.get("is_ours"),
-            is_used: row.get("is_used"),
-        }))
-    }
-
-    /// Whether it holds and sorts values as `wanted` does. Spare labels do no harm.
-    fn fits(&self, wanted: &UserType) -> bool {
-        let names = || wanted.members.iter().map(|member| &member.name);
-        let base = self.base.as_deref().unwrap_or_default();
-        self.kind.starts_with(wanted.kind)
-            && match wanted.kind {
-                'e' => self
-                    .members
-                    .iter()
-                    .filter(|label| names().any(|name| name == *label))
-                    .eq(names()),
-                'c' => {
-                    names().eq(&self.members)
-                        && wanted.members.iter().map(|a| &a.body).eq(&self.attributes)
-                }
-                'r' => wanted.body.starts_with(&format!("subtype = {base},")),
-                _ => {
-                    wanted.body == format!("{base} NOT NULL")
-                        || wanted.body == base && !self.not_null
-                }
-            }
-    }
-
-    /// Frees the type's name. The columns that have the type keep it until their tables are loaded.
-    async fn set_aside(&self, ddl: Ddl<'_>, name: &TableName) -> Result<(), Error> {
-        let aside = TableName::new(&name.schema, format!("freshgate_replaced_{}", self.oid));
-        ddl.run_all(&renaming("TYPE", name, &aside)).await
+impl Moment<'_> {
+    /// As in [`Record::position`].
+    fn position(self) -> Lsn {
+        match self {
+            Self::Adding => Lsn::ZERO,
+            Self::Load { until, .. } => Lsn(until.0.saturating_sub(1)),
+            Self::Change { commit } => commit,
+        }
     }
 }
 
 /// Creates what `new` needs and the target lacks, and carries over what changed since `old`.
 /// A new enum label can be used only once the transaction has committed.
-///
-/// The target may have another type of the same name: the source has replaced it, or another table
-/// that shares it is further on. Rows that are kept may then mean something else than on the source,
-/// so that calls for a load, and a load makes the type anew.
-pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape, rows: Rows) -> Result<(), SyncError> {
-    if new.extensions.is_empty() && new.collations.is_empty() && new.types.is_empty() {
+pub async fn provide(
+    ddl: Ddl<'_>,
+    old: &Shape,
+    new: &Shape,
+    moment: Moment<'_>,
+) -> Result<(), SyncError> {
+    let is_as_before = (&old.extensions, &old.collations, &old.types)
+        == (&new.extensions, &new.collations, &new.types);
+    if new.extensions.is_empty() && new.collations.is_empty() && new.types.is_empty()
+        || is_as_before && matches!(moment, Moment::Change { .. })
+    {
         return Ok(());
     }
-    ddl.session.batch_execute(LOCK).await?;
-    for TableName { schema, name } in &new.extensions {
-        if !is_true(ddl, "EXISTS (SELECT FROM pg_extension WHERE extname = $1::text)", name).await?
-        {
-            provide_schema(ddl, schema).await?;
-            let (name, schema) = (quote_ident(name), quote_ident(schema));
-            ddl.run(&format!("CREATE EXTENSION {name} SCHEMA {schema} CASCADE")).await?;
-        }
+    let begin = format!("SELECT pg_current_xact_id()::text FROM ({LOCK}) locked");
+    let transaction: String = ddl.session.query_one(&begin, &[]).await?.get(0);
+    for extension in &new.extensions {
+        provide_extension(ddl, extension).await?;
     }
     for collation in &new.collations {
-        if !is_true(ddl, "to_regcollation($1) IS NOT NULL", &collation.name.sql()).await? {
-            provide_schema(ddl, &collation.name.schema).await?;
-            ddl.run(&format!("CREATE COLLATION {} ({})", collation.name.sql(), collation.options))
-                .await?;
-        }
+        collations::provide(ddl, &old.collations, collation, moment).await?;
     }
     for wanted in &new.types {
         let before = old.types.iter().find(|before| before.oid == wanted.oid);
-        if rows == Rows::Replaced || before != Some(wanted) {
-            provide_type(ddl, before.unwrap_or(wanted), wanted, rows).await?;
-        }
+        Provision { ddl, moment, transaction: &transaction, old, new, before, wanted }
+            .run()
+            .await?;
     }
     Ok(())
 }
@@ -125,160 +93,252 @@ pub async fn provide_schema(ddl: Ddl<'_>, schema: &str) -> Result<(), Error> {
     Ok(())
 }
 
-async fn provide_type(
-    ddl: Ddl<'_>,
-    before: &UserType,
-    wanted: &UserType,
-    rows: Rows,
-) -> Result<(), SyncError> {
-    let name = &wanted.name;
-    provide_schema(ddl, &name.schema).await?;
-    if before.name != *name && Present::read(ddl, &before.name).await?.is_some() {
-        rename(ddl, &before.name, name).await?;
+async fn provide_extension(ddl: Ddl<'_>, extension: &TableName) -> Result<(), SyncError> {
+    let TableName { schema, name } = extension;
+    if is_true(ddl, "EXISTS (SELECT FROM pg_extension WHERE extname = $1::text)", name).await? {
+        return Ok(());
     }
-    let Some(present) = Present::read(ddl, name).await? else {
-        return Ok(create(ddl, wanted).await?);
-    };
-    let clashes = |member: &Member| {
-        let later =
-            wanted.members.iter().find(|later| later.id == member.id && later.name != member.name);
-        later.is_some_and(|later| [member, later].iter().all(|m| present.members.contains(&m.name)))
-    };
-    let is_ambiguous = rows == Rows::Kept && before.members.iter().any(clashes);
-    if present.kind.starts_with(wanted.kind) && !is_ambiguous {
-        let alterations = alterations(before, wanted, present.members.clone());
-        ddl.run_all(&alterations).await.map_err(name_dependents)?;
-        if Present::read(ddl, name).await?.is_some_and(|altered| altered.fits(wanted)) {
-            return Ok(());
-        }
-    }
-    let cause = format!("the target's type {name} differs from the source's");
-    match rows {
-        Rows::Kept => return Err(SyncError::NeedsLoad(cause)),
-        Rows::Replaced if present.is_ours => present.set_aside(ddl, name).await?,
-        Rows::Replaced => {
-            let hint = "Rename or drop it on the target; Freshgate then creates its own.";
-            return Err(SyncError::refused(SqlState::DATATYPE_MISMATCH, cause, hint));
-        }
-    }
-    Ok(create(ddl, wanted).await?)
-}
-
-/// A type in use under the new name was renamed for another table. An unused one is left over from
-/// a type that the source has dropped.
-async fn rename(ddl: Ddl<'_>, from: &TableName, to: &TableName) -> Result<(), Error> {
-    match Present::read(ddl, to).await? {
-        Some(taken) if taken.is_used || !taken.is_ours => return Ok(()),
-        Some(leftover) => leftover.set_aside(ddl, to).await?,
-        None => {}
-    }
-    ddl.run_all(&renaming("TYPE", from, to)).await
-}
-
-async fn create(ddl: Ddl<'_>, wanted: &UserType) -> Result<(), Error> {
-    ddl.run(&format!("{}; COMMENT ON TYPE {} IS '{MARK}'", creation(wanted), wanted.name.sql()))
-        .await?;
-    for check in wanted.members.iter().filter(|_| wanted.kind == 'd') {
-        let add = format!(
-            "ALTER DOMAIN {} ADD CONSTRAINT {} {}",
-            wanted.name.sql(),
-            quote_ident(&check.name),
-            check.body
-        );
-        // It may call a function that only the source has, and the source enforces it anyway.
-        if let Err(error) = ddl.run(&add).await {
-            let cause = crate::pg::describe_error(&error);
-            tracing::warn!(domain = ?wanted.name.to_string(), ?cause, "left a check off the target");
-        }
-    }
-    Ok(())
-}
-
-/// The statements that move a table or a type to another name and schema.
-pub fn renaming(what: &str, from: &TableName, to: &TableName) -> Vec<String> {
-    let moved = TableName::new(&to.schema, &from.name);
-    let set_schema = format!("ALTER {what} {} SET SCHEMA {}", from.sql(), quote_ident(&to.schema));
-    let rename = format!("ALTER {what} {} RENAME TO {}", moved.sql(), quote_ident(&to.name));
-    let steps = [(from.schema != to.schema, set_schema), (from.name != to.name, rename)];
-    steps.into_iter().filter_map(|(needed, step)| needed.then_some(step)).collect()
-}
-
-fn creation(wanted: &UserType) -> String {
-    let name = wanted.name.sql();
-    let list = |item: fn(&Member) -> String| {
-        wanted.members.iter().map(item).collect::<Vec<_>>().join(", ")
-    };
-    match wanted.kind {
-        'e' => format!("CREATE TYPE {name} AS ENUM ({})", list(|label| quote_literal(&label.name))),
-        'c' => format!(
-            "CREATE TYPE {name} AS ({})",
-            list(|a| format!("{} {}", quote_ident(&a.name), a.body))
-        ),
-        'r' => format!("CREATE TYPE {name} AS RANGE ({})", wanted.body),
-        _ => format!("CREATE DOMAIN {name} AS {}", wanted.body),
+    provide_schema(ddl, schema).await?;
+    let (name, schema) = (quote_ident(name), quote_ident(schema));
+    match ddl.run(&format!("CREATE EXTENSION {name} SCHEMA {schema} CASCADE")).await {
+        Err(error) if error.code() == Some(&SqlState::DUPLICATE_TABLE) => Err(SyncError::refused(
+            SqlState::DUPLICATE_TABLE,
+            format!("the target cannot create the extension {name}: {}", describe_error(&error)),
+            "Drop that table on the target; if it is synchronized, with REMOVE TABLE … WITH (drop_target = true).",
+        )),
+        created => Ok(created?),
     }
 }
 
-/// `present` is the members that the target's type has. Several tables may share the type, so what
-/// one of them has carried over already is not done again.
-fn alterations(before: &UserType, wanted: &UserType, mut present: Vec<String>) -> Vec<String> {
-    let name = wanted.name.sql();
-    let mut statements = Vec::new();
-    if wanted.kind == 'd'
-        && before.body.ends_with(" NOT NULL")
-        && !wanted.body.ends_with(" NOT NULL")
-    {
-        statements.push(format!("ALTER DOMAIN {name} DROP NOT NULL"));
-    }
-    for member in &before.members {
-        let Some(at) = present.iter().position(|found| *found == member.name) else { continue };
-        let (label, ident) = (quote_literal(&member.name), quote_ident(&member.name));
-        match (wanted.kind, wanted.members.iter().find(|later| later.id == member.id)) {
-            ('d', None) => statements.push(format!("ALTER DOMAIN {name} DROP CONSTRAINT {ident}")),
-            ('c', None) => statements.push(format!(
-                "ALTER TYPE {name} DROP ATTRIBUTE {}",
-                quote_ident(&present.remove(at))
-            )),
-            (kind, Some(later)) if !present.contains(&later.name) => {
-                statements.push(match kind {
-                    'e' => format!(
-                        "ALTER TYPE {name} RENAME VALUE {label} TO {}",
-                        quote_literal(&later.name)
-                    ),
-                    'c' => format!(
-                        "ALTER TYPE {name} RENAME ATTRIBUTE {ident} TO {}",
-                        quote_ident(&later.name)
-                    ),
-                    _ => format!(
-                        "ALTER DOMAIN {name} RENAME CONSTRAINT {ident} TO {}",
-                        quote_ident(&later.name)
-                    ),
-                });
-                present[at].clone_from(&later.name);
+/// The work on one type.
+struct Provision<'a> {
+    ddl: Ddl<'a>,
+    moment: Moment<'a>,
+    /// The ID of the target's transaction.
+    transaction: &'a str,
+    old: &'a Shape,
+    new: &'a Shape,
+    /// The same type in `old`.
+    before: Option<&'a UserType>,
+    wanted: &'a UserType,
+}
+
+impl Provision<'_> {
+    async fn run(&self) -> Result<(), SyncError> {
+        let Self { ddl, moment, before, wanted, .. } = *self;
+        provide_schema(ddl, &wanted.name.schema).await?;
+        self.rename().await?;
+        let Some(present) = self.read(&wanted.name).await? else {
+            return self.create().await;
+        };
+        let is_same_type = present.record.as_ref().map(|record| record.source == wanted.oid);
+        match moment {
+            Moment::Adding if present.is_used && is_same_type == Some(true) => return Ok(()),
+            Moment::Change { .. } if present.is_used && present.has_replaced_part() => {
+                return Err(self.needs_load());
+            }
+            Moment::Change { .. } if before == Some(wanted) => return Ok(()),
+            Moment::Change { commit }
+                if self.may_have_misread(&present, commit) || self.was_missed(&present, commit) =>
+            {
+                return Err(self.needs_load());
             }
             _ => {}
         }
-    }
-    for (at, member) in
-        wanted.members.iter().enumerate().filter(|(_, m)| !present.contains(&m.name))
-    {
-        if wanted.kind == 'e' {
-            let next = wanted.members[at..].iter().find(|later| present.contains(&later.name));
-            let place = next.map(|next| format!(" BEFORE {}", quote_literal(&next.name)));
-            statements.push(format!(
-                "ALTER TYPE {name} ADD VALUE {}{}",
-                quote_literal(&member.name),
-                place.unwrap_or_default()
-            ));
-        } else if wanted.kind == 'c' {
-            statements.push(format!(
-                "ALTER TYPE {name} ADD ATTRIBUTE {} {}",
-                quote_ident(&member.name),
-                member.body
-            ));
+        if self.is_ahead(&present) {
+            self.relax(&present).await?;
+            return match moment {
+                Moment::Change { .. } if is_same_type == Some(true) => Ok(()),
+                Moment::Change { .. } => Err(self.needs_load()),
+                _ if present.fits(wanted) => Ok(()),
+                _ => Err(SyncError::Later(format!(
+                    "its type {} was altered on the source as its load began",
+                    wanted.name
+                ))),
+            };
+        }
+        // Other tables keep a type that cannot be made to fit just as it was.
+        ddl.session.batch_execute("SAVEPOINT altering").await?;
+        if present.kind.starts_with(wanted.kind) && self.alter(&present).await? {
+            return Ok(ddl.session.batch_execute("RELEASE altering").await?);
+        }
+        ddl.session.batch_execute("ROLLBACK TO altering; RELEASE altering").await?;
+        match moment {
+            Moment::Change { .. } if present.is_used || !present.is_ours() => {
+                Err(self.needs_load())
+            }
+            _ if present.is_ours() => {
+                present.set_aside(ddl, &wanted.name).await?;
+                self.create().await
+            }
+            _ => Err(SyncError::refused(
+                SqlState::DATATYPE_MISMATCH,
+                self.needs_load().to_string(),
+                "Rename or drop it on the target; Freshgate then creates its own.",
+            )),
         }
     }
-    statements
+
+    /// A record from a position that the source has not reached is of another source, or of this one
+    /// before it was restored from a backup.
+    async fn read(&self, name: &TableName) -> Result<Option<Present>, Error> {
+        let mut present = Present::read(self.ddl, name).await?;
+        if let (Some(present), Moment::Load { until, source }) = (&mut present, self.moment)
+            && present.record.as_ref().is_some_and(|record| record.position >= until)
+        {
+            let end: Lsn =
+                source.query_one("SELECT pg_current_wal_insert_lsn()", &[]).await?.get(0);
+            if let Some(record) = present.record.as_mut().filter(|record| record.position > end) {
+                *record = Record::default();
+            }
+        }
+        Ok(present)
+    }
+
+    /// A type in use under the new name was renamed for another table. An unused one is left over
+    /// from a type that the source has dropped.
+    async fn rename(&self) -> Result<(), Error> {
+        let to = &self.wanted.name;
+        let Some(from) = self.before.map(|before| &before.name).filter(|from| *from != to) else {
+            return Ok(());
+        };
+        let is_due = |record: &Record| {
+            record.source == self.wanted.oid && record.position <= self.moment.position()
+        };
+        if !self.read(from).await?.is_some_and(|found| found.record.as_ref().is_none_or(is_due)) {
+            return Ok(());
+        }
+        match Present::read(self.ddl, to).await? {
+            Some(taken) if taken.is_used || !taken.is_ours() => return Ok(()),
+            Some(leftover) => leftover.set_aside(self.ddl, to).await?,
+            None => {}
+        }
+        self.ddl.run_all(&renaming("TYPE", from, to)).await
+    }
+
+    /// The tables of one batch follow each change together, so none of them is ahead of another.
+    fn may_have_misread(&self, present: &Present, commit: Lsn) -> bool {
+        self.before.zip(present.record.as_ref()).is_some_and(|(before, record)| {
+            record.source != before.oid
+                || record.transaction != self.transaction
+                    && record.may_have_misread(before, self.wanted, commit)
+        })
+    }
+
+    /// Whether a load has recorded a later position without this change, which its snapshot did not
+    /// see yet. Or else the change was undone since.
+    fn was_missed(&self, present: &Present, commit: Lsn) -> bool {
+        self.before.zip(present.record.as_ref()).is_some_and(|(before, record)| {
+            record.position > commit
+                && before.has_parts(&record.parts)
+                && !self.wanted.has_parts(&record.parts)
+        })
+    }
+
+    /// One commit can alter a type several times. To repeat those steps from the recorded version
+    /// does no harm, since they all become visible at once.
+    fn is_ahead(&self, present: &Present) -> bool {
+        present.record.as_ref().is_some_and(|record| match self.moment {
+            Moment::Adding => false,
+            Moment::Change { commit } if record.position == commit => {
+                !self.before.is_some_and(|before| before.has_parts(&record.parts))
+            }
+            moment => record.position > moment.position(),
+        })
+    }
+
+    /// Which of the source's members the present ones are, if that is known. A user may have made
+    /// the type, or altered it since it was recorded.
+    fn known_parts(&self, present: &Present) -> Option<Parts> {
+        let recorded = match &present.record {
+            Some(record) if record.source != self.wanted.oid => return None,
+            record => record.as_ref().map(|record| record.parts.clone()),
+        };
+        let is_current = |parts: &Parts| parts.iter().map(|(_, name)| name).eq(&present.members);
+        recorded.into_iter().chain(self.before.map(UserType::own_parts)).find(is_current)
+    }
+
+    /// False if the type does not fit afterwards.
+    async fn alter(&self, present: &Present) -> Result<bool, SyncError> {
+        let Self { ddl, moment, before, wanted, .. } = *self;
+        let known = self.known_parts(present);
+        if let (Moment::Change { .. }, Some(before)) = (moment, before) {
+            // Adding a table records no position, so it may have brought later changes, which must stay.
+            let is_expected = |parts: &Parts| before.has_parts(parts) || wanted.has_parts(parts);
+            if !known.as_ref().is_none_or(is_expected) {
+                return Ok(false);
+            }
+        }
+        let by_id = known.and_then(|parts| statements::alterations(&parts, wanted));
+        let by_name = wanted.identify(&present.members);
+        // Names alone do not tell what the values of rows that stay have come to mean.
+        if by_id.is_none()
+            && matches!(moment, Moment::Change { .. })
+            && before.is_some_and(|before| before.is_respelled_in(wanted))
+            && by_name != wanted.own_parts()
+        {
+            return Ok(false);
+        }
+        let alterations = by_id.or_else(|| statements::alterations(&by_name, wanted));
+        let alterations = alterations.unwrap_or_default();
+        ddl.run_all(&alterations).await.map_err(name_dependents)?;
+        self.relax(present).await?;
+        let altered = Present::read(ddl, &wanted.name).await?.filter(|found| found.fits(wanted));
+        let Some(Present { members, .. }) = altered else { return Ok(false) };
+        if members.len() > wanted.parts().len() && self.must_be_exact(present) {
+            return Ok(false);
+        }
+        // A user's type gets no comment of ours until we alter it.
+        if present.is_ours() || present.record.is_some() || !alterations.is_empty() {
+            let (parts, position) = (wanted.identify(&members), moment.position());
+            let earlier = present.record.clone().filter(|record| record.source == wanted.oid);
+            let earlier = earlier.unwrap_or_else(|| {
+                let parts = self.known_parts(present).unwrap_or(by_name);
+                Record::first(wanted.oid, parts, position, self.transaction)
+            });
+            let record = earlier.next(wanted.kind, parts, position, self.transaction);
+            ddl.run(&commenting(&wanted.name, &present.comment, &record)).await?;
+        }
+        Ok(true)
+    }
+
+    /// An enum cannot lose labels, so it is made anew for a type that has replaced it on the source.
+    fn must_be_exact(&self, present: &Present) -> bool {
+        let UserType { oid, name, .. } = self.wanted;
+        let is_replaced = match &present.record {
+            Some(record) => record.source != *oid,
+            None => self.old.types.iter().any(|old| old.name == *name && old.oid != *oid),
+        };
+        present.is_ours() && (is_replaced || !present.is_used)
+    }
+
+    async fn relax(&self, present: &Present) -> Result<(), Error> {
+        if self.wanted.kind != 'd' || present.kind != "d" {
+            return Ok(());
+        }
+        domains::relax(self.ddl, present, (self.before, self.wanted), self.new.locale.as_ref())
+            .await
+    }
+
+    async fn create(&self) -> Result<(), SyncError> {
+        let Self { ddl, wanted, transaction, .. } = *self;
+        let record =
+            Record::first(wanted.oid, wanted.own_parts(), self.moment.position(), transaction);
+        ddl.run_all(&[statements::creation(wanted), commenting(&wanted.name, MARK, &record)])
+            .await?;
+        if wanted.kind == 'd' {
+            domains::constrain(ddl, wanted).await;
+            if let Some(created) = Present::read(ddl, &wanted.name).await? {
+                self.relax(&created).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn needs_load(&self) -> SyncError {
+        let name = &self.wanted.name;
+        SyncError::NeedsLoad(format!("the target's type {name} differs from the source's"))
+    }
 }
 
 async fn is_true(ddl: Ddl<'_>, condition: &str, argument: &str) -> Result<bool, Error> {

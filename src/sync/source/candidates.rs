@@ -10,14 +10,16 @@ use tokio_postgres::{Error, Row};
 
 use super::publication::{self, Member};
 use crate::control::SetRecord;
-use crate::pg::{Diagnostic, Session, TableName, quote_ident};
+use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
 use crate::sync::ccd::History;
 use crate::sync::error::SyncError;
 use crate::sync::schema::{Definition, Identity, Key, Kind, Shape, catalog_rows, shapes_query};
 
 /// Ours, and those of other instances, are no user's tables.
 const TABLES: &str = r"
-    SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    SELECT c.oid, nspname::text, relname::text,
+        EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p') AND c.oid >= 16384 AND relpersistence <> 't'
       AND nspname !~ '^freshgate_[0-9a-f]{12}$' AND NOT (nspname = 'freshgate' AND relname LIKE 'sync\_%')
     ORDER BY 2, 3";
@@ -71,11 +73,22 @@ pub struct Plan {
     pub statements: Vec<String>,
 }
 
-/// The OID and name of every table of users, by name.
+/// The OID and name of every table of users, by name. An extension's own tables are left to it.
 pub async fn list(session: &Session) -> Result<Vec<(u32, TableName)>, Error> {
-    let table =
-        |row: &Row| (row.get(0), TableName::new(row.get::<_, String>(1), row.get::<_, String>(2)));
-    Ok(session.query(TABLES, &[]).await?.iter().map(table).collect())
+    list_for(session, &[]).await
+}
+
+/// As [`list`], with those tables of extensions that `patterns` name outright.
+pub async fn list_for(
+    session: &Session,
+    patterns: &[TablePattern],
+) -> Result<Vec<(u32, TableName)>, Error> {
+    let named: BTreeSet<TableName> = patterns.iter().filter_map(TablePattern::exact).collect();
+    let table = |row: &Row| {
+        let name = TableName::new(row.get::<_, String>(1), row.get::<_, String>(2));
+        (!row.get::<_, bool>(3) || named.contains(&name)).then(|| (row.get(0), name))
+    };
+    Ok(session.query(TABLES, &[]).await?.iter().filter_map(table).collect())
 }
 
 /// Without `whole`, the shapes lack their expressions, and no table is locked.

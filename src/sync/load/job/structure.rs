@@ -10,14 +10,18 @@ use crate::pg::TableName;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::load::survey::Step;
 use crate::sync::registry::Table;
-use crate::sync::schema::{Definition, Shape, target};
+use crate::sync::schema::{Definition, Moment, Shape, references, target};
 use crate::sync::shared::Claim;
 
 impl Job<'_> {
     pub(super) async fn provide_types(&self, steps: &[Step<'_>]) -> Result<(), Failure> {
-        for Step { member, definition, .. } in steps {
-            let provided = target::provide_types(self.ddl, &member.definition, definition).await;
-            provided.map_err(Failure::of(member.id))?;
+        let moment = Moment::Load { until: self.snapshot.until, source: self.source };
+        for step @ Step { member, definition, .. } in steps {
+            let provided = async {
+                self.provide_references(step).await?;
+                target::provide_types(self.ddl, &member.definition, definition, moment).await
+            };
+            provided.await.map_err(Failure::of(member.id))?;
         }
         Ok(())
     }
@@ -109,6 +113,16 @@ impl Job<'_> {
             {
                 target::sort_children(self.ddl, row.get(0), &[], |child| child == oid).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn provide_references(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let attempts =
+            self.shared.state().registry.tables.get(&step.member.id).map(|t| t.load.attempts);
+        let (shape, is_patient) = (&step.definition.shape, attempts < Some(FAMILY_ATTEMPTS));
+        if step.member.copy_data && shape.partition_by.is_none() {
+            references::provide(self.ddl, self.source, shape, is_patient).await?;
         }
         Ok(())
     }
