@@ -72,6 +72,24 @@ tests:
         eval_time: 7m
         exp_samples: [{labels: '{alertname="FreshgateTableInError"}', value: 1}]
 
+  - name: a skipped table and another time zone that stay, which only the leader knows of
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_problems{job="freshgate", instance="a", kind="skipped_table"}', values: 1x30}
+      - {series: 'freshgate_problems{job="freshgate", instance="b", kind="skipped_table"}', values: 0x30}
+      - {series: 'freshgate_problems{job="freshgate", instance="a", kind="setting"}', values: 1x10 0x20}
+      - {series: 'freshgate_problems{job="freshgate", instance="a", kind="no_triggers"}', values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: [{labels: '{alertname="FreshgateAnswersDiffer"}', value: 1}]
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="FreshgateLeftOut"}', value: 1}]
+
   - name: a continuous set that lags, but not a timed one
     interval: 1m
     input_series:

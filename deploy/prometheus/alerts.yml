@@ -42,7 +42,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Tables in Error: {{ $value }}. Waiting reads of them fail."
-          description: "SHOW PROBLEMS gives the cause. Remove it, then run RELOAD TABLE."
+          description: "SHOW PROBLEMS gives the cause and the remedy."
+
+      - alert: FreshgateLeftOut
+        expr: max by (job, kind) (freshgate_problems{kind=~"skipped_table|missing_index|missing_check"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The target lacks what the source has ({{ $labels.kind }}: {{ $value }})."
+          description: "SHOW PROBLEMS gives the cause and the remedy."
+
+      - alert: FreshgateAnswersDiffer
+        expr: max by (job, kind) (freshgate_problems{kind=~"row_security|locale|setting"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The target answers some queries differently ({{ $labels.kind }}: {{ $value }})."
+          description: "SHOW PROBLEMS gives the difference and the remedy."
 
       # Sets with timed cycles lag by design. With --follow there are no sets, and no leader.
       - alert: FreshgateLagging

@@ -78,6 +78,7 @@ pub const PROBLEMS: Layout<Problem> = Layout(&[
     ("table", MaybeText(|p| text(&p.table))),
     ("cause", Text(|p| p.cause.clone())),
     ("remedy", Text(|p| p.remedy.clone())),
+    ("kind", Text(|p| p.kind.as_str().into())),
 ]);
 
 pub const SCHEMA_HISTORY: Layout<ColumnHistory> = Layout(&[

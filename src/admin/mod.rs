@@ -20,7 +20,7 @@ pub use self::http::{Dashboard, Http, Settings};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, as_typed, describe_error};
-use crate::sync::{self, Engine, Outcome};
+use crate::sync::{self, Engine, Outcome, Watcher};
 
 /// Members of this role of the target may use the console.
 const ADMIN_ROLE: &str = "freshgate_admin";
@@ -38,7 +38,7 @@ pub enum Role {
     /// Of the leader that writes to this server.
     Follower(Box<Endpoint>),
     /// A subscription or a standby, with no engine anywhere.
-    Replica,
+    Replica(Watcher),
 }
 
 /// Carries out commands.
@@ -56,10 +56,11 @@ impl Admin {
 
     /// Sets the gauges. Call it for each scrape.
     fn export_metrics(&self) {
-        let engine = if let Role::Leader(engine) = &*self.role.borrow() {
-            Some(engine.clone())
-        } else {
-            None
+        let node = self.role.borrow().clone();
+        let (problems, engine) = match node {
+            Role::Leader(engine) => (engine.problems(), Some(engine)),
+            Role::Follower(_) => (Vec::new(), None),
+            Role::Replica(findings) => (observed::problems(&self.gate, &findings), None),
         };
         metrics::describe_gauge!("freshgate_leader", "1 on the node that runs the sync engine.");
         metrics::gauge!("freshgate_leader").set(u8::from(engine.is_some()));
@@ -68,7 +69,7 @@ impl Admin {
             (status, Vec::new(), tables)
         };
         let (status, sets, tables) = engine.map_or_else(observed, |engine| engine.overview());
-        sync::export_metrics(&status, &sets, &tables);
+        sync::export_metrics(&status, &sets, &tables, &problems);
     }
 
     /// Lets in a superuser, Freshgate's own role, and members of [`ADMIN_ROLE`].
@@ -103,7 +104,10 @@ impl Admin {
             {
                 return remote::ask(&primary, command, role).await;
             }
-            Role::Follower(_) | Role::Replica => return self.observe(&command),
+            Role::Replica(findings) if matches!(command, Command::ShowProblems) => {
+                return Ok(listings::PROBLEMS.reply(observed::problems(&self.gate, &findings)));
+            }
+            Role::Follower(_) | Role::Replica(_) => return self.observe(&command),
         };
         let reply = self.dispatch(&engine, command).await;
         if !changes {
@@ -134,7 +138,7 @@ impl Admin {
                 "with --follow, Freshgate does not run the replication",
             )
             .with_hint(
-                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES and SHOW WAITERS work here.",
+                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES, SHOW WAITERS and SHOW PROBLEMS work here.",
             )),
         }
     }

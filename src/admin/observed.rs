@@ -2,7 +2,7 @@
 
 use crate::freshness::{Gate, Progress, TableEntry, TableState};
 use crate::pg::Lsn;
-use crate::sync::{Status, TableStatus};
+use crate::sync::{Problem, ProblemKind, Status, TableStatus, Watcher};
 
 pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
     let overview = gate.overview();
@@ -21,6 +21,20 @@ pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
         spool_bytes: 0,
     };
     (status, tables)
+}
+
+/// Those of a replica that PostgreSQL keeps.
+pub fn problems(gate: &Gate, findings: &Watcher) -> Vec<Problem> {
+    let overview = gate.overview();
+    let interruption = overview.withdrawn.map(Problem::interruption);
+    let broken = overview.tables.into_iter().filter(|(entry, _)| entry.state == TableState::Error);
+    let broken = broken.map(|(entry, _)| Problem {
+        kind: ProblemKind::TableError,
+        table: Some(entry.source),
+        cause: entry.cause.unwrap_or_default(),
+        remedy: entry.remedy.unwrap_or_default(),
+    });
+    Problem::by_urgency(interruption.into_iter().chain(broken).chain(findings.problems()))
 }
 
 fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {

@@ -7,25 +7,36 @@ use crate::freshness::Gate;
 use crate::pg::Diagnostic;
 use crate::sync::{self, Pair};
 
-pub async fn run(Config { pair, topology, .. }: &Config) -> Result<(), Failure> {
+pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
-    if let Some(kind) = topology.follow {
-        let watch = Watch::open(kind, &Gate::new(), &pair.source, &pair.target).await;
-        watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
-        say("Ready to serve.");
-        return Ok(());
-    }
-    let findings = sync::check(pair).await;
+    let findings = match topology.follow {
+        Some(kind) => {
+            let gate = Gate::new();
+            let watch = Watch::open(kind, &gate, &pair.source, &pair.target).await;
+            watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
+            sync::check_replica(pair, &gate).await
+        }
+        None => sync::check(pair, &tuning.sync).await,
+    };
     findings.problems.iter().for_each(|problem| say(format!("PROBLEM: {problem}\n")));
     findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));
     if !findings.problems.is_empty() {
         return Err(Failure::Unfit(findings.problems.len()));
     }
-    say(if pair.tables.is_empty() {
-        "Ready to serve. Give --tables to have tables checked too.".to_owned()
-    } else {
-        format!("Ready to serve. Tables that can be synchronized: {}.", findings.fit_tables)
-    });
+    let but = match (findings.differences, findings.left_out) {
+        (0, 0) => "",
+        (0, _) => ", but not everything reaches the target: see the warnings",
+        (_, 0) => ", but some answers will differ from the source's: see the warnings",
+        _ => {
+            ", but some answers will differ, and not everything reaches the target: see the warnings"
+        }
+    };
+    let tables = match topology.follow {
+        Some(_) => String::new(),
+        None if pair.tables.is_empty() => " Give --tables to have tables checked too.".to_owned(),
+        None => format!(" Tables that can be synchronized: {}.", findings.fit_tables),
+    };
+    say(format!("Ready to serve{but}.{tables}"));
     Ok(())
 }
 

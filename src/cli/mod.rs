@@ -32,7 +32,7 @@ enum Invocation {
     Demo(demo::Flags),
     /// Say what the source and the target lack, and how to fix it; change nothing
     Check(Flags),
-    /// Show the sets, tables, lag and loads of a running instance
+    /// Show the sets, tables, lag, loads and problems of a running instance
     Status(status::Flags),
     /// Print the SQL with which a superuser installs our event triggers on the source
     Triggers(Flags),

@@ -17,7 +17,7 @@ use crate::follow::replica::Watch;
 use crate::follow::{Setbacks, leading};
 use crate::freshness::Gate;
 use crate::pg::Diagnostic;
-use crate::sync::{Engine, Lease, Pair, Settings};
+use crate::sync::{Engine, Lease, Pair, Settings, Watcher};
 
 /// After failing to lead, a node leaves the lease to others for this long.
 const STEP_BACK: Duration = Duration::from_secs(1);
@@ -49,7 +49,8 @@ pub async fn start(
     if let Some(kind) = topology.follow {
         let watch = Watch::open(kind, &gate, &source, &target).await?;
         watch.require_replica()?;
-        let admin = Admin::new(watch::channel(Role::Replica).1, gate, target.clone());
+        let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(&gate)));
+        let admin = Admin::new(watch::channel(role).1, gate, target.clone());
         let task = async move {
             stop.run_until_cancelled(watch.run(kind, source, target)).await;
         };

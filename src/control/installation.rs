@@ -35,6 +35,14 @@ impl<O: DeserializeOwned, D: DeserializeOwned> Installation<O, D> {
         }))
     }
 
+    /// The Active tables, each with its OID on the target.
+    pub async fn active_tables(&self, session: &Session) -> Result<Vec<(u32, D)>, ControlError> {
+        let sql =
+            "SELECT target::oid, definition FROM freshgate.sync_tables WHERE state = 'Active'";
+        let rows = session.query(sql, &[]).await?;
+        rows.iter().map(|row| Ok((row.get(0), row.try_get::<_, Json<_>>(1)?.0))).collect()
+    }
+
     /// Takes the lease first, so that no engine runs for as long as `session` is open.
     pub async fn claim(session: &Session) -> Result<Option<Self>, ControlError> {
         lease::take(session).await?;

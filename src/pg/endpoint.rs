@@ -43,6 +43,8 @@ pub struct Endpoint {
     /// These stand in for the password under SCRAM.
     pub(super) scram_keys: Option<Credential>,
     pub(super) options: String,
+    /// Whether our settings are left out of the login.
+    pub(super) keeps_defaults: bool,
     pub(super) tls: ClientTls,
     requirements: Requirements,
     connect_timeout: Duration,
@@ -88,6 +90,7 @@ impl FromStr for Endpoint {
             password,
             scram_keys: scram_keys(&keywords)?,
             options: text("options").unwrap_or_default(),
+            keeps_defaults: false,
             tls,
             requirements,
             connect_timeout: Duration::from_secs(seconds.into()),

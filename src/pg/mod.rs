@@ -3,6 +3,7 @@
 mod address;
 mod attempts;
 mod conninfo;
+mod defaults;
 mod diagnostic;
 mod endpoint;
 pub mod frame;

@@ -17,7 +17,7 @@ use super::{ConnectError, Diagnostic, Endpoint, ServerRun};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
 /// through text, names that no user can shadow, and no time limits but our own.
-const SETTINGS: &[&str] = &[
+pub(super) const SETTINGS: &[&str] = &[
     "DateStyle=ISO,YMD",
     "IntervalStyle=postgres",
     "TimeZone=UTC",
@@ -41,7 +41,7 @@ const SETTINGS: &[&str] = &[
 
 /// Settings that some versions and platforms lack. The second ends a backend that we have left,
 /// even while it waits for a lock.
-const OPTIONAL_SETTINGS: &str = "
+pub(super) const OPTIONAL_SETTINGS: &str = "
     SELECT set_config('transaction_timeout', '0', false)
     WHERE current_setting('transaction_timeout', true) IS NOT NULL;
     SELECT set_config('client_connection_check_interval', '100', false)
@@ -156,6 +156,9 @@ impl Endpoint {
 
     /// The `options` start-up parameter of our own sessions.
     pub fn session_options(&self) -> String {
+        if self.keeps_defaults {
+            return self.options.clone();
+        }
         format!("{} -c {}", self.options, SETTINGS.join(" -c "))
     }
 }

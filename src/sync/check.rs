@@ -1,29 +1,27 @@
 //! Says what a source and a target lack, and changes nothing.
 
-use std::collections::BTreeSet;
+mod tables;
+mod trial;
 
 use tokio_postgres::error::SqlState;
 
+use self::tables::Tables;
 use super::error::SyncError;
-use super::schema::{Definition, target_name};
-use super::settings::Pair;
+use super::findings::{self, Replicated};
+use super::report::Problem;
+use super::schema::Definition;
+use super::settings::{Pair, Settings};
 use super::shared::unreachable;
-use super::source::{self, Origin, candidates, requirements, triggers};
+use super::source::{self, Origin, requirements, triggers};
 use crate::control::Installation;
-use crate::pg::{Diagnostic, Endpoint, Session, TableName, quote_ident};
+use crate::freshness::Gate;
+use crate::pg::{Diagnostic, Endpoint, Session, quote_ident};
 
 const TARGET_FACTS: &str = "
     SELECT pg_is_in_recovery() AS is_standby,
         has_parameter_privilege('session_replication_role', 'SET') AS may_replay,
         coalesce(has_schema_privilege(to_regnamespace('freshgate'), 'CREATE'),
             has_database_privilege(current_database(), 'CREATE')) AS may_create";
-
-/// Whether we may create the table, or whether we own the one that exists.
-const TARGET_TABLE: &str = "
-    SELECT c.oid IS NOT NULL, n.oid IS NOT NULL, coalesce(pg_has_role(relowner, 'USAGE'),
-        has_schema_privilege(n.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))
-    FROM (SELECT) one
-    LEFT JOIN pg_namespace n ON nspname = $1 LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = $2";
 
 /// What the check found, each with its fix as the hint.
 #[derive(Debug, Default)]
@@ -33,9 +31,13 @@ pub struct Findings {
     pub warnings: Vec<Diagnostic>,
     /// The tables of `--tables` that are synchronized or can be.
     pub fit_tables: usize,
+    /// The warnings that are of differences between the servers which change answers.
+    pub differences: usize,
+    /// Those that are of tables, indexes and checks which the target does not get.
+    pub left_out: usize,
 }
 
-pub async fn check(pair: &Pair) -> Findings {
+pub async fn check(pair: &Pair, settings: &Settings) -> Findings {
     let mut findings = Findings::default();
     let source = findings.connect("source", &pair.source).await;
     let target = findings.connect("target", &pair.target).await;
@@ -54,10 +56,20 @@ pub async fn check(pair: &Pair) -> Findings {
     if let Some(target) = &target {
         findings.note(requirements::distinct(source, target).await);
     }
-    let known = installation.iter().flat_map(|found| &found.definitions);
-    let known = known.map(|definition| &definition.shape.name).collect();
-    let checked = findings.check_tables(pair, source, target.as_ref(), &name, &known).await;
-    findings.note(checked);
+    let (target, installation) = (target.as_ref(), installation.as_ref());
+    let tables = Tables { pair, settings, source, target, publication: &name, installation };
+    let checked = tables.check(&mut findings).await;
+    let replicated = findings.note(checked).unwrap_or_default();
+    if target.is_some() {
+        findings.check_differences(pair, replicated).await;
+    }
+    findings
+}
+
+/// For a replica that PostgreSQL keeps, whose tables the gate knows.
+pub async fn check_replica(pair: &Pair, gate: &Gate) -> Findings {
+    let mut findings = Findings::default();
+    findings.check_differences(pair, Replicated::all_in(gate)).await;
     findings
 }
 
@@ -167,81 +179,30 @@ impl Findings {
         Ok(Installation::find(target).await?)
     }
 
-    /// As at a start, a table that is named outright must be fit, and a pattern passes over others.
-    async fn check_tables(
-        &mut self,
-        pair: &Pair,
-        source: &Session,
-        target: Option<&Session>,
-        publication: &str,
-        known: &BTreeSet<&TableName>,
-    ) -> Result<(), SyncError> {
-        let mut tables = candidates::list_for(source, &pair.tables).await?;
-        for pattern in
-            pair.tables.iter().filter(|p| !tables.iter().any(|(_, name)| p.matches(name)))
-        {
-            let hint = "Names are folded to lower case unless they are in double quotes.";
-            let is_problem = pattern.exact().is_some_and(|name| !known.contains(&name));
-            self.add(is_problem, lack(format!("no table of the source matches {pattern}"), hint));
-        }
-        let oids: Vec<u32> = tables.iter().map(|(oid, _)| *oid).collect();
-        let found = candidates::read(source, publication, &oids, false).await?;
-        tables.retain(|(_, name)| pair.tables.iter().any(|pattern| pattern.matches(name)));
-        for (oid, name) in tables {
-            let tree = candidates::tree_of(oid, &found);
-            let mut why = None;
-            if !known.contains(&name) {
-                why = tree.iter().find_map(|part| part.plan(publication, Default::default()).err());
-                if let (None, Some(target)) = (&why, target) {
-                    why = match target_name(&name, pair.location()) {
-                        Ok(name) => unfit_target(target, &pair.target, &name).await?,
-                        Err(why) => Some(why),
-                    };
-                }
+    /// Warns of the differences between the servers that change answers.
+    async fn check_differences(&mut self, pair: &Pair, tables: Vec<Replicated>) {
+        match findings::differences(pair, tables).await {
+            Ok(found) => {
+                self.differences = found.len();
+                self.warn_of(found);
             }
-            let is_named =
-                pair.tables.iter().any(|pattern| pattern.exact().as_ref() == Some(&name));
-            match why {
-                Some(why) => self.add(is_named, candidates::unfit(&name, why)),
-                None => self.fit_tables += 1,
-            }
+            Err(error) => self.warn_of_failure("the servers could not be compared", error),
         }
-        Ok(())
     }
-}
 
-async fn unfit_target(
-    target: &Session,
-    server: &Endpoint,
-    name: &TableName,
-) -> Result<Option<Diagnostic>, SyncError> {
-    let facts = target.query_one(TARGET_TABLE, &[&name.schema, &name.name]).await?;
-    let (table_exists, schema_exists, is_allowed) = (facts.get(0), facts.get(1), facts.get(2));
-    let (table, role) = (name.sql(), quote_ident(server.user()));
-    let grant = match (is_allowed, table_exists, schema_exists) {
-        (true, false, _) => return Ok(None),
-        (true, true, _) => {
-            let any_row =
-                target.query_opt(&format!("SELECT FROM ONLY {table} LIMIT 1"), &[]).await?;
-            return Ok(any_row.map(|_| {
-                lack(
-                    "the target has rows in it that Freshgate did not put there",
-                    "Empty it, or use ADD TABLE … WITH (overwrite = true) in the console.",
-                )
-            }));
-        }
-        (false, true, _) => format!("ALTER TABLE {table} OWNER TO {role}"),
-        (false, false, true) => {
-            format!("GRANT USAGE, CREATE ON SCHEMA {} TO {role}", quote_ident(&name.schema))
-        }
-        (false, false, false) => {
-            format!("GRANT CREATE ON DATABASE {} TO {role}", quote_ident(server.dbname()))
-        }
-    };
-    Ok(Some(lack(
-        "the target's role may not create or own it",
-        format!("On the target, run: {grant}"),
-    )))
+    fn warn_of(&mut self, problems: Vec<Problem>) {
+        self.warnings.extend(problems.into_iter().map(
+            |Problem { table, cause, remedy, .. }| {
+                let table = table.map(|table| format!("table {table}: ")).unwrap_or_default();
+                lack(format!("{table}{cause}"), remedy)
+            },
+        ));
+    }
+
+    fn warn_of_failure(&mut self, what: &str, error: SyncError) {
+        let hint = "Run the check again once that has passed.";
+        self.warnings.push(lack(format!("{what}: {error}"), hint));
+    }
 }
 
 fn lack(message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::TableOptions;
 use super::commands::{self, SetOptions};
 use super::error::SyncError;
+use super::findings::Watcher;
 use super::lease::Lease;
 use super::report::Outcome;
 use super::settings::{Pair, Settings};
@@ -20,6 +21,7 @@ use crate::pg::{Diagnostic, TablePattern};
 #[derive(Clone)]
 pub struct Engine {
     pub(super) shared: Arc<Shared>,
+    pub(super) findings: Watcher,
 }
 
 /// Runs a command to its end in a task of its own, even if the client that sent it goes away.
@@ -52,7 +54,7 @@ impl Engine {
             result => result.map(|()| true)?,
         };
         let task = tokio::spawn(Supervisor::new(Arc::clone(&shared), configured).run(stop));
-        Ok((Self { shared }, task))
+        Ok((Self { findings: Watcher::of_engine(&shared), shared }, task))
     }
 
     /// Starts or stops a set, or with `None` the instance.

@@ -2,7 +2,7 @@
 
 use metrics::gauge;
 
-use super::report::{SetState, SetStatus, Status, TableStatus};
+use super::report::{Problem, ProblemKind, SetState, SetStatus, Status, TableStatus};
 use crate::freshness::TableState;
 
 const GAUGES: &[(&str, &str)] = &[
@@ -16,6 +16,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("freshgate_retained_wal_limit_bytes", "The retained WAL at which tables go to Error."),
     ("freshgate_tables", "Synchronized tables, by state."),
     ("freshgate_sets", "Replication sets, by state."),
+    ("freshgate_problems", "Rows of SHOW PROBLEMS, by kind."),
     ("freshgate_loading_rows", "Rows copied so far for the tables that are Loading."),
     ("freshgate_loading_estimated_rows", "Rows expected for the tables that are Loading."),
 ];
@@ -41,7 +42,12 @@ const HISTOGRAMS: &[(&str, &str)] = &[
 ];
 
 /// Sets the gauges. Call it for each scrape. Only the leader knows the sets.
-pub fn export_metrics(status: &Status, sets: &[SetStatus], tables: &[TableStatus]) {
+pub fn export_metrics(
+    status: &Status,
+    sets: &[SetStatus],
+    tables: &[TableStatus],
+    problems: &[Problem],
+) {
     declare();
     gauge!("freshgate_lag_seconds").set(status.lag);
     gauge!("freshgate_sync_started").set(u8::from(status.started));
@@ -55,6 +61,10 @@ pub fn export_metrics(status: &Status, sets: &[SetStatus], tables: &[TableStatus
     for state in [SetState::Configuring, SetState::Active, SetState::Inactive] {
         let count = sets.iter().filter(|set| set.state == state).count();
         gauge!("freshgate_sets", "state" => state.to_string().to_lowercase()).set(count as f64);
+    }
+    for kind in ProblemKind::ALL {
+        let count = problems.iter().filter(|problem| problem.kind == kind).count();
+        gauge!("freshgate_problems", "kind" => kind.as_str()).set(count as f64);
     }
     for timing in ["continuous", "interval", "event"] {
         let started = sets.iter().filter(|set| set.started);

@@ -96,10 +96,67 @@ pub struct SourceTable {
 /// Something that needs an operator.
 #[derive(Clone, Debug)]
 pub struct Problem {
+    pub kind: ProblemKind,
     /// `None` for the instance as a whole.
     pub table: Option<TableName>,
     pub cause: String,
     pub remedy: String,
+}
+
+impl Problem {
+    pub fn interruption(cause: String) -> Self {
+        let remedy = "Remove the cause; synchronization then goes on by itself.".into();
+        Self { kind: ProblemKind::Interruption, table: None, cause, remedy }
+    }
+
+    pub fn by_urgency(problems: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut problems = Vec::from_iter(problems);
+        problems.sort_by(|a, b| (a.kind, &a.table).cmp(&(b.kind, &b.table)));
+        problems
+    }
+}
+
+/// From the most urgent to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProblemKind {
+    Interruption,
+    NoTriggers,
+    TableError,
+    RowSecurity,
+    Locale,
+    Setting,
+    SkippedTable,
+    MissingIndex,
+    MissingCheck,
+}
+
+impl ProblemKind {
+    pub const ALL: [Self; 9] = [
+        Self::Interruption,
+        Self::NoTriggers,
+        Self::TableError,
+        Self::RowSecurity,
+        Self::Locale,
+        Self::Setting,
+        Self::SkippedTable,
+        Self::MissingIndex,
+        Self::MissingCheck,
+    ];
+
+    /// Its name in SHOW PROBLEMS and in the metric.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Interruption => "interruption",
+            Self::NoTriggers => "no_triggers",
+            Self::TableError => "table_error",
+            Self::RowSecurity => "row_security",
+            Self::Locale => "locale",
+            Self::Setting => "setting",
+            Self::SkippedTable => "skipped_table",
+            Self::MissingIndex => "missing_index",
+            Self::MissingCheck => "missing_check",
+        }
+    }
 }
 
 /// What a command did.

@@ -8,9 +8,8 @@ use super::Engine;
 use super::admission::read_with_descendants;
 use super::error::SyncError;
 use super::registry::Table;
-use super::report::{LoadProgress, Problem, SetState, SetStatus, SourceTable, Status, TableStatus};
+use super::report::{LoadProgress, SetState, SetStatus, SourceTable, Status, TableStatus};
 use super::source::candidates::{self, Candidate, Needs};
-use super::source::triggers;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
@@ -106,27 +105,6 @@ impl Engine {
         drop(state);
         tables.sort_by(|a, b| a.source.cmp(&b.source));
         tables
-    }
-
-    pub fn problems(&self) -> Vec<Problem> {
-        let interruption = self.status().interruption.map(|cause| Problem {
-            table: None,
-            cause,
-            remedy: "Remove the cause; synchronization then goes on by itself.".into(),
-        });
-        let broken = self.tables().into_iter().filter_map(|table| {
-            Some(Problem {
-                cause: table.error?,
-                remedy: format!("RELOAD TABLE {};", table.source),
-                table: Some(table.source),
-            })
-        });
-        let uncovered = (self.shared.state().has_triggers == Some(false)).then(|| Problem {
-            table: None,
-            cause: triggers::WEAKER.into(),
-            remedy: triggers::REMEDY.into(),
-        });
-        interruption.into_iter().chain(uncovered).chain(broken).collect()
     }
 
     /// `like` is looked for in `schema.table`, in any case. `%` and `_` are as in SQL.

@@ -7,7 +7,7 @@
 /** @typedef {{table: string, schema: string, estimated_rows: number | null, estimated_bytes: number | null, set: string | null, unfit: string | null}} SourceTable */
 /** @typedef {{table: string, parent: string}} SourcePart */
 /** @typedef {{pid: number | null, role: string, client: string, waited_seconds: number, waitfordata: number, tables: string}} Waiter */
-/** @typedef {{table: string | null, cause: string, remedy: string}} Problem */
+/** @typedef {{table: string | null, cause: string, remedy: string, kind: string}} Problem */
 /** @typedef {{version: number, changed_at: string, column: string, type: string, nullable: string, key: string, change: string | null}} ColumnVersion */
 /** @typedef {{table: string, result: string, rows: number | null, differences: number | null, keys: string}} Verification */
 /** @typedef {{status: Status, sets: ReplicationSet, tables: Table, "source-tables": SourceTable, "source-parts": SourcePart, waiters: Waiter, problems: Problem, "schema-history": ColumnVersion}} Listings */

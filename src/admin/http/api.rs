@@ -118,7 +118,7 @@ async fn describe(State(http): State<Http>, operator: Operator) -> Response {
     let node = match *operator.admin.role.borrow() {
         Role::Leader(_) => "leader",
         Role::Follower(_) => "follower",
-        Role::Replica => "replica",
+        Role::Replica(_) => "replica",
     };
     let ([source, target], version) = (&http.dashboard.servers, env!("CARGO_PKG_VERSION"));
     let role = operator.role;

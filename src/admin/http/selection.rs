@@ -7,7 +7,7 @@ use crate::admin::report::{Column, Value};
 use crate::pg::Diagnostic;
 
 /// The columns that a request can ask to have a value, where the listing has them.
-const FILTERS: [&str; 3] = ["state", "set", "schema"];
+const FILTERS: [&str; 4] = ["state", "set", "schema", "kind"];
 
 pub struct Selection {
     /// In lower case, to be found in the first column.

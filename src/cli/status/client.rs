@@ -96,12 +96,14 @@ async fn listings(session: &Session) -> Result<Value, tokio_postgres::Error> {
         session.query(command, &[]).await?.iter().map(object).collect()
     };
     let status = show("SHOW STATUS").await?.pop();
-    let sets = match show("SHOW SETS").await {
-        // With --follow there are none.
-        Err(error) if error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => Vec::new(),
-        sets => sets?,
+    // With --follow there are no sets, and an earlier release lists no problems.
+    let if_any = async |command| match show(command).await {
+        Err(error) if error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => Ok(Vec::new()),
+        rows => rows,
     };
-    Ok(json!({ "status": status, "sets": sets, "tables": show("SHOW TABLES").await? }))
+    let (sets, tables) = (if_any("SHOW SETS").await?, show("SHOW TABLES").await?);
+    let problems = if_any("SHOW PROBLEMS").await?;
+    Ok(json!({ "status": status, "sets": sets, "tables": tables, "problems": problems }))
 }
 
 fn object(row: &Row) -> Result<Value, tokio_postgres::Error> {

@@ -38,7 +38,7 @@ pub struct Flags {
     /// Keep showing it, through restarts of the instance, until Ctrl-C
     #[arg(long)]
     watch: bool,
-    /// Print every column of every set and table as JSON; with --watch, one line each time
+    /// Print every column of every set, table and problem as JSON; with --watch, one line each time
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -4,13 +4,13 @@ use console::Alignment::{Left, Right};
 use console::style;
 use indicatif::{BinaryBytes, HumanCount};
 
-use super::snapshot::{Instance, Set, Snapshot, TABLE_STATES, Table};
+use super::snapshot::{Instance, Problem, Set, Snapshot, TABLE_STATES, Table};
 use super::text::{columns, printable};
 
 /// What the blank lines and the count of tables take.
 const FRAME_LINES: usize = 3;
 
-/// At most `height` lines, if that is a dozen or more. What is left out is counted.
+/// At most `height` lines, if that is 14 or more. What is left out is counted.
 pub fn lines(snapshot: &Snapshot, height: usize) -> Vec<String> {
     // An engine always has the set default. With --follow there is none.
     let has_engine = !snapshot.sets.is_empty();
@@ -19,11 +19,16 @@ pub fn lines(snapshot: &Snapshot, height: usize) -> Vec<String> {
         lines.push(String::new());
         lines.extend(sets(&snapshot.sets, height / 3));
     }
+    // The first lines have shown an interruption.
+    let others = snapshot.problems.iter().filter(|it| !it.is("interruption"));
     let room = height.saturating_sub(lines.len() + FRAME_LINES);
+    let problems = problems(&Vec::from_iter(others), room / 2);
+    let room = room.saturating_sub(problems.len());
     lines.extend([String::new(), census(&snapshot.tables, has_engine)]);
     if !snapshot.tables.is_empty() {
         lines.extend(tables(&snapshot.tables_by_urgency(), room));
     }
+    lines.extend(problems);
     lines
 }
 
@@ -61,8 +66,6 @@ fn census(tables: &[Table], has_engine: bool) -> String {
         "No tables.".into()
     } else if tables.is_empty() {
         "No tables. Add some with --tables, or with ADD TABLE on the console.".into()
-    } else if has_engine && tables.iter().any(|table| table.state == "Error") {
-        format!("Tables: {counts}. SHOW PROBLEMS on the console gives the remedy.")
     } else {
         format!("Tables: {counts}.")
     }
@@ -77,6 +80,24 @@ fn tables(tables: &[&Table], height: usize) -> Vec<String> {
     let heading = heading(["TABLE", "SET", "STATE", "LAG", "NOTE"]);
     let rows: Vec<_> = [heading].into_iter().chain(shown.iter().map(row)).collect();
     columns([Left, Left, Left, Right, Left], &rows).into_iter().chain(rest).collect()
+}
+
+/// A count, and two lines for each problem that fits in `height`.
+fn problems(problems: &[&Problem], height: usize) -> Vec<String> {
+    if problems.is_empty() {
+        return Vec::new();
+    }
+    let shown = &problems[..problems.len().min(height.saturating_sub(2) / 2)];
+    let count = style(format!("Problems: {}.", HumanCount(problems.len() as u64))).yellow();
+    let rest = if shown.len() < problems.len() { " --json lists all." } else { "" };
+    let entry = |problem: &&Problem| {
+        // The cause of a skip names its table.
+        let table = problem.table.as_ref().filter(|_| !problem.is("skipped_table"));
+        let table = table.map(|table| format!("{table}: ")).unwrap_or_default();
+        [format!("{table}{}", problem.cause), format!("  Remedy: {}", problem.remedy)]
+    };
+    let entries = shown.iter().flat_map(entry).map(|line| printable(&line));
+    [String::new(), format!("{count}{rest}")].into_iter().chain(entries).collect()
 }
 
 fn note(table: &Table) -> String {
@@ -140,18 +161,20 @@ mod tests {
             })
         };
         let set = json!({"set": "s", "state": "Active", "timing": "event", "tables": 1, "lag_seconds": 0});
+        let problem = json!({"table": "public.x", "cause": "no key", "remedy": "Add one."});
         let snapshot: Snapshot = serde_json::from_value(json!({
             "status": {"state": "Started", "lag_seconds": 0, "retained_wal_bytes": 0, "spool_bytes": 0, "error": "away"},
             "sets": vec![set; 100],
             "tables": Vec::from_iter((0..10_000).map(table)),
+            "problems": vec![problem; 100],
         }))
         .unwrap();
         for height in 0..60 {
-            assert!(lines(&snapshot, height).len() <= height.max(12), "{height}");
+            assert!(lines(&snapshot, height).len() <= height.max(14), "{height}");
         }
-        assert!(lines(&snapshot, usize::MAX).len() > 10_100);
+        assert!(lines(&snapshot, usize::MAX).len() > 10_300);
 
-        let page = lines(&snapshot, 24).join("\n");
+        let page = lines(&snapshot, 32).join("\n");
         let page = console::strip_ansi_codes(&page);
         let in_order = [
             "9,998 Active",
@@ -161,7 +184,9 @@ mod tests {
             "t7000",
             "12 s",
             "t0",
-            "9,992 more",
+            "more tables",
+            "Problems: 100. --json lists all.",
+            "public.x: no key\n  Remedy: Add one.",
         ];
         let places =
             in_order.map(|part| page.find(part).unwrap_or_else(|| panic!("{part}: {page}")));

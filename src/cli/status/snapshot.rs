@@ -12,6 +12,7 @@ pub struct Snapshot {
     pub status: Instance,
     pub sets: Vec<Set>,
     pub tables: Vec<Table>,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +45,15 @@ pub struct Table {
     pub estimated_rows: Option<u64>,
 }
 
+#[derive(Deserialize)]
+pub struct Problem {
+    pub table: Option<String>,
+    pub cause: String,
+    pub remedy: String,
+    /// An earlier release gives none.
+    pub kind: Option<String>,
+}
+
 /// A copy that is under way.
 pub struct Load<'a> {
     pub table: &'a str,
@@ -70,6 +80,12 @@ impl Table {
         let rows = self.loaded_rows.filter(|rows| *rows > 0)?;
         let expected = self.estimated_rows.filter(|expected| *expected >= rows);
         Some(Load { table: &self.table, rows, expected })
+    }
+}
+
+impl Problem {
+    pub fn is(&self, kind: &str) -> bool {
+        self.kind.as_deref() == Some(kind)
     }
 }
 

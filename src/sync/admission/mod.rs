@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::discovery::Postponed;
-pub use self::plan::read_with_descendants;
+pub use self::plan::{awaited_key, read_with_descendants};
 pub use self::succession::make_way;
 use super::ccd::History;
 use super::error::{Remedy, SyncError};

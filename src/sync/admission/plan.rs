@@ -48,8 +48,8 @@ impl Admission<'_> {
                 continue;
             };
             members.retain(|member| !taken.contains(&member.shape.oid));
-            let planned_tree = match roots[&root.oid] {
-                false if self.awaits_key(root) => Err(awaited_key()),
+            let planned_tree = match awaited_key(root, self.options) {
+                Some(why) if !roots[&root.oid] => Err(why.into()),
                 _ => self.define_all(&members, &database).await,
             };
             match planned_tree {
@@ -99,16 +99,6 @@ impl Admission<'_> {
         }
         source.batch_execute(LOCK_TIMEOUT).await?;
         Ok(found)
-    }
-
-    /// Whether nothing tells yet that the partitions of a table will have a key.
-    fn awaits_key(&self, shape: &Shape) -> bool {
-        let needs_key = self.options.key.is_none() && !self.options.full_refresh;
-        let is_empty = shape.kind == Kind::Partitioned && shape.children.is_empty();
-        needs_key
-            && is_empty
-            && shape.parents.is_empty()
-            && !shape.indexes.iter().any(|index| index.unique)
     }
 
     async fn define_all(
@@ -190,12 +180,18 @@ impl Admission<'_> {
     }
 }
 
-fn awaited_key() -> SyncError {
-    SyncError::refused(
-        SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-        "it has no primary key, and no partition that has one",
-        "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').",
-    )
+/// Why a pattern passes over a table, if nothing tells yet that its partitions will have a key.
+pub fn awaited_key(shape: &Shape, options: &TableOptions) -> Option<Diagnostic> {
+    let needs_key = options.key.is_none() && !options.full_refresh;
+    let is_empty = shape.kind == Kind::Partitioned && shape.children.is_empty();
+    let has_key = shape.indexes.iter().any(|index| index.unique);
+    (needs_key && is_empty && shape.parents.is_empty() && !has_key).then(|| {
+        Diagnostic::new(
+            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "it has no primary key, and no partition that has one",
+        )
+        .with_hint("Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').")
+    })
 }
 
 /// As [`candidates::read`], with the tables' partitions and heirs.

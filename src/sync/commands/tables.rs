@@ -68,7 +68,7 @@ pub async fn remove(
         let (registry, ids) = (&shared.state().registry, BTreeSet::from_iter(ids.iter().copied()));
         // A read of the parent would take the partition's stale rows for fresh.
         let mut staying = registry.with_ancestors(ids.iter().copied());
-        staying.retain(|id| !ids.contains(id));
+        staying.retain(|id| !ids.contains(id) && !registry.tables[id].is_dropped());
         if let Some(first) = staying.first() {
             let name = |id: &TableId| registry.tables[id].record.definition.shape.name.to_string();
             // Those that share a child can go only together.

@@ -27,6 +27,14 @@ impl Missing {
         format!("CREATE {unique}INDEX {name} ON {} {}", table.sql(), self.index.method)
     }
 
+    /// As [`Self::create`], for an operator: changes are applied while a plain index is built.
+    pub fn create_beside_writers(&self, table: &TableName) -> String {
+        match self.index.constraint {
+            Some(_) => self.create(table),
+            None => self.create_index(table).replacen("INDEX ", "INDEX CONCURRENTLY ", 1),
+        }
+    }
+
     /// Creates the index with its constraint, if it has one.
     pub fn create(&self, table: &TableName) -> String {
         let Some(constraint) = &self.index.constraint else { return self.create_index(table) };
@@ -39,6 +47,18 @@ impl Index {
     fn is_like(&self, other: &Self) -> bool {
         (self.unique, self.immediate, &self.method)
             == (other.unique, other.immediate, &other.method)
+    }
+
+    /// Whether `found`, on the target, is what creating this index gives. A server that reads an
+    /// expression back nests AND otherwise, and moves casts into arrays, as for `varchar IN (…)`.
+    fn is_built_as(&self, found: &Self) -> bool {
+        let outline = |index: &Self| {
+            index.method.replace("::text[]", "").replace("::text", "").replace(['(', ')'], "")
+        };
+        self.is_like(found)
+            || (self.unique, self.immediate) == (found.unique, found.immediate)
+                && [self, found].iter().all(|index| index.columns.is_none())
+                && outline(self) == outline(found)
     }
 
     fn finds(&self, key: &Key) -> bool {
@@ -55,7 +75,7 @@ pub fn missing(definition: &Definition, actual: &Shape) -> Vec<Missing> {
     for index in shape
         .indexes
         .iter()
-        .filter(|index| !actual.indexes.iter().any(|found| found.is_like(index)))
+        .filter(|index| !actual.indexes.iter().any(|found| index.is_built_as(found)))
     {
         let is_key = index.finds(key) && !std::mem::replace(&mut key_is_served, true);
         // Under another table name, the source's index names would mislead, or be another table's.
@@ -98,8 +118,9 @@ pub fn obsolete(old: &Shape, new: &Shape, actual: &Shape) -> Vec<String> {
             later.is_like(index) && later.primary == index.primary || later.oid == index.oid
         })
     };
-    let is_obsolete =
-        |found: &&Index| old.indexes.iter().any(|index| index.is_like(found) && !survives(index));
+    let is_obsolete = |found: &&Index| {
+        old.indexes.iter().any(|index| index.is_built_as(found) && !survives(index))
+    };
     let drop = |found: &Index| match found.constraint {
         Some(_) => format!(
             "ALTER TABLE {} DROP CONSTRAINT {}",

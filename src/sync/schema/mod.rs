@@ -12,6 +12,7 @@ mod portability;
 pub mod references;
 mod shape;
 pub mod target;
+pub mod trial;
 mod types;
 mod widening;
 

@@ -234,12 +234,7 @@ pub async fn provide_indexes(
     }
     let table = &definition.target;
     for mut index in indexes::missing(definition, &actual) {
-        if let Some(name) = &index.name {
-            let name = TableName::new(&table.schema, name).sql();
-            if ddl.session.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.get(0) {
-                index.name = None;
-            }
-        }
+        yield_name(ddl, &mut index, table).await?;
         let statement = match quietly {
             true if index.builds_quietly() => index.create_index(table),
             true if !index.is_key => continue,
@@ -262,6 +257,21 @@ pub async fn provide_indexes(
     }
     if !quietly && actual.kind == Kind::Table {
         ddl.run_all(&indexes::constraints_to_attach(&definition.shape, &actual)).await?;
+    }
+    Ok(())
+}
+
+/// Lets PostgreSQL name the index if something else has its name.
+pub(super) async fn yield_name(
+    ddl: Ddl<'_>,
+    index: &mut indexes::Missing,
+    table: &TableName,
+) -> Result<(), SyncError> {
+    if let Some(name) = &index.name {
+        let name = TableName::new(&table.schema, name).sql();
+        if ddl.session.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.get(0) {
+            index.name = None;
+        }
     }
     Ok(())
 }

@@ -45,6 +45,11 @@ async fn tables_are_searched_repaired_and_removed() {
 }
 
 #[tokio::test]
+async fn each_problem_is_shown_as_what_it_is_with_a_remedy_that_works() {
+    flow("problems").await;
+}
+
+#[tokio::test]
 async fn sets_are_created_started_and_dropped() {
     flow("sets").await;
 }

@@ -163,7 +163,7 @@ async fn with_auto_reload_off_the_operator_chooses_the_moment() {
     let problem = rig.console.value("SHOW PROBLEMS").await;
     assert!(
         problem.starts_with("public.t|it needs a reload")
-            && problem.ends_with("|RELOAD TABLE public.t;"),
+            && problem.ends_with("|RELOAD TABLE public.t;|table_error"),
         "{problem}"
     );
     rig.console.run("RELOAD TABLE public.t").await;

@@ -8,6 +8,7 @@ mod freshness;
 mod layout;
 mod lifecycle;
 mod monitoring;
+mod problems;
 mod psql;
 mod servers;
 mod status;

@@ -1,16 +1,17 @@
 import { list } from "../api.js";
 import { h } from "../lib/dom.js";
 import { count, duration, number, size, someNames } from "../lib/format.js";
-import { isReadOnly, live } from "../live.js";
+import { isReadOnly, live, refresh as refreshAll } from "../live.js";
 import { chart } from "../parts/chart.js";
-import { card, empty, explain, grid } from "../parts/controls.js";
+import { button, card, empty, explain, grid } from "../parts/controls.js";
 import { syncSwitch } from "../parts/sync-switch.js";
 
 /** @import {Problem, Reply, Status, Waiter} from "../api.js" */
 /** @import {Content} from "../lib/dom.js" */
 
 const MAX_WAITERS_SHOWN = 20;
-const MAX_PROBLEMS_SHOWN = 3;
+const FEW_PROBLEMS = 3;
+const MAX_PROBLEMS_SHOWN = 200;
 const OUTCOMES = [
   ["fresh", "Fresh", "good"],
   ["timeout", "Timeout", "bad"],
@@ -30,6 +31,7 @@ export function overviewPage() {
   let waiters = null;
   /** @type {Reply<Problem> | null} */
   let problems = null;
+  let limit = FEW_PROBLEMS;
   const lag = chart("Lag", [{ label: "Slowest table", value: (it) => it.lag }], "Measuring…");
   const waits = chart(
     "Wait latency",
@@ -43,13 +45,17 @@ export function overviewPage() {
   const refresh = async () => {
     [waiters, problems] = await Promise.all([
       list("waiters", { limit: MAX_WAITERS_SHOWN }),
-      isReadOnly() ? null : list("problems", { limit: MAX_PROBLEMS_SHOWN }),
+      list("problems", { limit }),
     ]);
+  };
+  const showMore = () => {
+    limit = MAX_PROBLEMS_SHOWN;
+    return refreshAll();
   };
   const view = () => [
     banner(live.status),
     stoppedSets(),
-    problems && problemList(problems),
+    problems && problemList(problems, showMore),
     live.status && [
       figures(live.status, waiters?.total ?? 0),
       h("div", { class: "halves" }, lag(live.samples), waits(live.samples)),
@@ -94,20 +100,28 @@ function stoppedSets() {
   );
 }
 
-/** @param {Reply<Problem>} problems */
-function problemList({ rows, total }) {
-  const broken = (/** @type {string} */ text) => h("a", { href: "#/tables?state=Error" }, text);
-  const items = rows.map(({ table, cause, remedy }) =>
-    h(
-      "div",
-      { class: `callout ${table ? "bad" : "warn"}` },
-      table
-        ? [h("p", {}, broken(`${table} is in Error`)), h("p", {}, cause)]
-        : explain({ message: cause, hint: remedy }),
-    ),
-  );
-  const more = total - rows.length;
-  return [items, more > 0 && h("p", {}, broken(`${count(more, "more table")} in Error`))];
+/**
+ * @param {Reply<Problem>} problems
+ * @param {() => unknown} showMore
+ */
+function problemList({ rows, total }, showMore) {
+  const more = count(total - rows.length, "more problem");
+  const rest =
+    rows.length < MAX_PROBLEMS_SHOWN
+      ? button(`Show ${more}`, showMore, { kind: "link" })
+      : `SHOW PROBLEMS on the console lists ${more}.`;
+  return [rows.map(callout), total > rows.length && h("p", {}, rest)];
+}
+
+/** @param {Problem} problem */
+function callout({ table, cause, remedy, kind }) {
+  if (kind === "table_error") {
+    const link = h("a", { href: "#/tables?state=Error" }, `${table} is in Error`);
+    return h("div", { class: "callout bad" }, h("p", {}, link), h("p", {}, cause));
+  }
+  // The cause of a skip names its table.
+  const lead = table && kind !== "skipped_table" ? table : undefined;
+  return h("div", { class: "callout warn" }, explain({ message: cause, hint: remedy }, lead));
 }
 
 /**

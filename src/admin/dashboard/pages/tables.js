@@ -14,7 +14,7 @@ import {
 } from "../parts/controls.js";
 import { complain } from "../parts/notices.js";
 import { tickBox } from "../parts/selection.js";
-import { ACTIONS, reload } from "../parts/table-actions.js";
+import { ACTIONS, reload, remove } from "../parts/table-actions.js";
 import { showDetails } from "../parts/table-details.js";
 
 /** @import {Reply, Table} from "../api.js" */
@@ -35,12 +35,18 @@ export function tablesPage(query) {
   const chosen = new Set();
   /** @type {Reply<Table> | null} */
   let listed = null;
+  /** @type {Set<string | null>} The tables in Error that no reload can repair. */
+  let dropped = new Set();
   let [offset, typing] = [0, 0];
 
   const wanted = () => ({ ...filter, search: filter.search.trim() });
   const refresh = async () => {
     const asked = JSON.stringify([filter, offset]);
     const reply = await list("tables", { ...wanted(), offset, limit: PAGE_ROWS });
+    if (!isReadOnly() && reply.rows.some((it) => it.error)) {
+      const { rows } = await list("problems", { search: wanted().search, kind: "table_error" });
+      dropped = new Set(rows.filter((it) => it.remedy.startsWith("REMOVE")).map((it) => it.table));
+    }
     if (asked !== JSON.stringify([filter, offset])) return;
     if (reply.rows.length > 0 || offset === 0) {
       const hasChanged = reply.total !== listed?.total;
@@ -139,7 +145,7 @@ export function tablesPage(query) {
       h("span", { class: "name" }, it.set),
       badge(it.state),
       duration(it.lag_seconds),
-      progress(it),
+      progress(it, dropped.has(it.table)),
     ];
     const body = tables.map((it) => ({ key: it.table, cells: cells(it).slice(first) }));
     return grid("Synchronized tables", columns.slice(first), body);
@@ -181,17 +187,26 @@ function stoppage({ set, state }) {
 }
 
 /**
+ * @param {string} table
+ * @param {boolean} isDropped
+ */
+function remedy(table, isDropped) {
+  const [before, label, action] = isDropped
+    ? ["Create it again on the source, or ", "remove the table", remove]
+    : ["Remove the cause, then ", "reload the table", reload];
+  const repair = button(label, () => action([table]), { kind: "link" });
+  return h("p", { class: "why" }, before, repair, ".");
+}
+
+/**
  * What the table is doing, or what keeps it from doing so.
  * @param {Table} it
+ * @param {boolean} isDropped
  */
-function progress(it) {
+function progress(it, isDropped) {
   const { table, state, error, waiting_for, loaded_rows, estimated_rows, applied_lsn } = it;
   if (error) {
-    const repair = button("reload the table", () => reload([table]), { kind: "link" });
-    return [
-      h("p", { class: "why bad" }, error),
-      !isReadOnly() && h("p", { class: "why" }, "Remove the cause, then ", repair, "."),
-    ];
+    return [h("p", { class: "why bad" }, error), !isReadOnly() && remedy(table, isDropped)];
   }
   const cause = waiting_for ?? stoppage(it);
   const held = cause && h("p", { class: "why warn" }, cause);

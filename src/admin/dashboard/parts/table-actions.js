@@ -70,7 +70,7 @@ function disable(tables, then) {
 }
 
 /** @type {Action} */
-function remove(tables, then) {
+export function remove(tables, then) {
   const options = { drop_target: false };
   const set = (/** @type {boolean} */ drop_target) => Object.assign(options, { drop_target });
   const body = () => [

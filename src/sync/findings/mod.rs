@@ -1,0 +1,30 @@
+//! What the target lacks, or does differently, while every row is in step.
+//!
+//! Nothing here is stored. It is all read from the two catalogs, so it is the same after a restart,
+//! and a finding goes once its remedy has been applied. `freshgate check` looks once, and the
+//! [`Watcher`] keeps looking.
+
+mod left_off;
+mod locale;
+mod row_security;
+mod server;
+mod settings;
+mod watcher;
+
+pub use self::left_off::{Gaps, LeftOff};
+pub use self::row_security::Replicated;
+use self::server::Server;
+pub use self::watcher::Watcher;
+use super::error::SyncError;
+use super::report::Problem;
+use super::settings::Pair;
+
+/// The differences between the servers that change answers.
+pub async fn differences(pair: &Pair, tables: Vec<Replicated>) -> Result<Vec<Problem>, SyncError> {
+    let mut source = Server::connect("source", &pair.source).await?;
+    let mut target = Server::connect("target", &pair.target).await?;
+    let mut found = Vec::from_iter(locale::compare(&source, &target).await?);
+    found.extend(settings::compare(&mut source, &mut target).await?);
+    found.extend(row_security::compare(&source, &target, || tables).await?);
+    Ok(found)
+}

@@ -1,0 +1,46 @@
+//! A connection to one of the two servers that are compared.
+
+use std::collections::BTreeMap;
+
+use super::settings::Meanings;
+use crate::pg::{Endpoint, Session};
+use crate::sync::error::SyncError;
+use crate::sync::shared::unreachable;
+
+/// Spelling out an expression locks its table for a moment. We do not wait long for that.
+const LOCK_TIMEOUT: &str = "SET lock_timeout = '1s'";
+
+pub struct Server {
+    /// "source" or "target".
+    pub side: &'static str,
+    pub session: Session,
+    pub database: String,
+    pub role: String,
+    /// For each setting, where its value came from when the session began.
+    pub setting_sources: BTreeMap<String, String>,
+    pub meanings: Meanings,
+    endpoint: Endpoint,
+}
+
+impl Server {
+    pub async fn connect(side: &'static str, endpoint: &Endpoint) -> Result<Self, SyncError> {
+        let connected = endpoint.connect_with_defaults("findings").await;
+        let (session, setting_sources) = connected.map_err(unreachable(side, endpoint))?;
+        session.batch_execute(LOCK_TIMEOUT).await?;
+        let names = session.query_one("SELECT current_database(), session_user", &[]).await?;
+        Ok(Self {
+            side,
+            session,
+            database: names.get(0),
+            role: names.get(1),
+            setting_sources,
+            meanings: Meanings::default(),
+            endpoint: endpoint.clone(),
+        })
+    }
+
+    pub async fn reconnect(&mut self) -> Result<(), SyncError> {
+        *self = Self::connect(self.side, &self.endpoint).await?;
+        Ok(())
+    }
+}
