@@ -45,7 +45,7 @@ impl Tables<'_> {
     /// Returns the tables that are synchronized, or can be.
     pub async fn check(&self, findings: &mut Findings) -> Result<Vec<Replicated>, SyncError> {
         let known: BTreeSet<&TableName> = self.known().map(|table| &table.shape.name).collect();
-        let mut tables = candidates::list(self.source).await?;
+        let mut tables = candidates::list_for(self.source, &self.pair.tables).await?;
         for pattern in &self.pair.tables {
             if !tables.iter().any(|(_, name)| pattern.matches(name)) {
                 let hint = "Names are folded to lower case unless they are in double quotes.";

@@ -6,7 +6,7 @@ use crate::pg::{Diagnostic, Session};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::findings::Gaps;
 use crate::sync::problems::remedy_for_rejected;
-use crate::sync::schema::{Ddl, Definition, Shape, target, trial};
+use crate::sync::schema::{Ddl, Definition, Moment, Shape, target, trial};
 
 /// OIDs from here up are users' objects.
 const FIRST_USER_OID: u32 = 16384;
@@ -39,7 +39,7 @@ pub async fn run(
 }
 
 async fn add(ddl: Ddl<'_>, definition: &Arc<Definition>, gaps: &mut Gaps) -> Result<(), SyncError> {
-    target::provide_types(ddl, definition, definition).await?;
+    target::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (oid, _) = target::claim(ddl, definition, false).await?;
     if let Some(actual) = Shape::read(ddl.session, oid).await? {
         let mut missing = trial::missing_indexes(ddl, definition, &actual).await?;

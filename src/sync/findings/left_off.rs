@@ -96,13 +96,15 @@ impl LeftOff {
         for some in due.chunks(TABLES_AT_ONCE) {
             is_done = is_done && self.examine(target, some, deadline).await?;
         }
-        let checks = tables.values().flat_map(|table| DomainCheck::all_of(&table.shape));
+        let checks = tables.values().flat_map(|table| checks_of(&table.shape));
         let mut known = self.checks.clone();
         let mut gaps = BTreeMap::new();
-        for check in absent_checks(target, checks.collect()).await? {
+        for (check, table) in absent_checks(target, checks.collect()).await? {
             let gap = match known.remove(&check) {
                 Some(gap) => gap,
-                None => trial::rolled_back(target, async |ddl| check.try_out(ddl).await).await?,
+                None => {
+                    trial::rolled_back(target, async |ddl| check.try_out(ddl, table).await).await?
+                }
             };
             gaps.insert(check, gap);
         }
@@ -169,9 +171,9 @@ impl LeftOff {
 impl Gaps {
     /// Tries out those checks of a table's domains that the target lacks.
     pub async fn add_checks_of(&mut self, ddl: Ddl<'_>, shape: &Shape) -> Result<(), SyncError> {
-        let new = DomainCheck::all_of(shape).filter(|check| !self.checks.contains_key(check));
-        for check in absent_checks(ddl.session, new.collect()).await? {
-            let gap = check.try_out(ddl).await?;
+        let new = checks_of(shape).filter(|(check, _)| !self.checks.contains_key(check));
+        for (check, table) in absent_checks(ddl.session, new.collect()).await? {
+            let gap = check.try_out(ddl, table).await?;
             self.checks.insert(check, gap);
         }
         Ok(())
@@ -220,15 +222,20 @@ fn problem(kind: ProblemKind, table: Option<&TableName>, what: &str, gap: &Gap) 
     Problem { kind, table: table.cloned(), cause, remedy }
 }
 
-async fn absent_checks(
+/// Each with the table that uses its domain.
+fn checks_of(table: &Shape) -> impl Iterator<Item = (DomainCheck, &Shape)> {
+    DomainCheck::all_of(table).map(move |check| (check, table))
+}
+
+async fn absent_checks<'a>(
     target: &Session,
-    checks: BTreeSet<DomainCheck>,
-) -> Result<Vec<DomainCheck>, SyncError> {
+    checks: BTreeMap<DomainCheck, &'a Shape>,
+) -> Result<Vec<(DomainCheck, &'a Shape)>, SyncError> {
     if checks.is_empty() {
         return Ok(Vec::new());
     }
     let (schemas, (domains, names)): (Vec<_>, (Vec<_>, Vec<_>)) =
-        checks.iter().map(|it| (&it.domain.schema, (&it.domain.name, &it.name))).unzip();
+        checks.keys().map(|it| (&it.domain.schema, (&it.domain.name, &it.name))).unzip();
     let rows = target.query(ABSENT_CHECKS, &[&schemas, &domains, &names]).await?;
     let absent: BTreeSet<i64> = rows.iter().map(|row| row.get(0)).collect();
     let places = (1..).zip(checks);

@@ -20,6 +20,12 @@ impl Missing {
         constraint.is_none() || *unique && *immediate && method.starts_with("USING btree")
     }
 
+    /// Makes it an index that rejects no row, and returns whether the table lacks that one too.
+    pub fn relax(&mut self, actual: &Shape) -> bool {
+        (self.index.unique, self.index.immediate, self.index.constraint) = (false, true, None);
+        !actual.indexes.iter().any(|found| self.index.is_built_as(found))
+    }
+
     /// Creates the index alone. [`constraints_to_attach`] finishes the job.
     pub fn create_index(&self, table: &TableName) -> String {
         let unique = if self.index.unique { "UNIQUE " } else { "" };

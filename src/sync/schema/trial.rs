@@ -3,7 +3,10 @@
 
 use std::num::NonZeroU32;
 
-use super::{Ddl, Definition, Kind, Shape, indexes, target};
+use tokio_postgres::error::SqlState;
+
+use super::locale::Locale;
+use super::{Ddl, Definition, Kind, Shape, indexes, portability, target};
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
 use crate::sync::error::{Remedy, SyncError};
 
@@ -29,6 +32,9 @@ pub struct DomainCheck {
     body: String,
 }
 
+const CHECK_TREE: &str =
+    "SELECT conbin::text FROM pg_constraint WHERE contypid = $1::text::regtype AND contype = 'c'";
+
 impl DomainCheck {
     pub fn all_of(shape: &Shape) -> impl Iterator<Item = Self> {
         shape.types.iter().filter(|found| found.kind == 'd').flat_map(|domain| {
@@ -41,13 +47,19 @@ impl DomainCheck {
         })
     }
 
-    pub async fn try_out(&self, ddl: Ddl<'_>) -> Result<Gap, SyncError> {
+    /// `table` is one that uses the domain.
+    pub async fn try_out(&self, ddl: Ddl<'_>, table: &Shape) -> Result<Gap, SyncError> {
         let Self { domain, name, base, body } = self;
-        let trial = format!("CREATE DOMAIN {} AS {base} {body}", stand_in_for(domain).sql());
+        let stand_in = stand_in_for(domain).sql();
+        let obstacle =
+            match obstacle_to(ddl, &format!("CREATE DOMAIN {stand_in} AS {base} {body}")).await? {
+                None => doubt_about(ddl, &stand_in, table.locale.as_ref()).await?,
+                rejection => rejection,
+            };
         Ok(Gap {
             name: name.clone(),
             body: body.clone(),
-            obstacle: obstacle_to(ddl, &trial).await?,
+            obstacle,
             // The source has checked the values, and a domain in an array cannot be validated.
             statement: format!(
                 "ALTER DOMAIN {} ADD CONSTRAINT {} {body} NOT VALID",
@@ -56,6 +68,21 @@ impl DomainCheck {
             ),
         })
     }
+}
+
+/// Why the only check of `domain` could reject a value that the source has accepted.
+async fn doubt_about(
+    ddl: Ddl<'_>,
+    domain: &str,
+    source: Option<&Locale>,
+) -> Result<Option<Diagnostic>, SyncError> {
+    let tree = ddl.session.query_one(CHECK_TREE, &[&domain]).await?;
+    let hint = "Do not add it: it could reject the source's rows. On the source, make it a CHECK of \
+        the tables instead. If the locale is the cause, a target with the source's also ends this.";
+    let doubt = portability::doubt_check(ddl, tree.get(0), source).await?;
+    Ok(doubt.map(|cause| {
+        Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, format!("it {cause}")).with_hint(hint)
+    }))
 }
 
 /// Whether [`missing_indexes`] would find any. This asks no server.
@@ -83,13 +110,24 @@ pub async fn missing_indexes(
     let (obstacle_to_all, mut gaps) = (obstacle_to(ddl, &create).await?, Vec::new());
     for mut missing in indexes::missing(definition, actual) {
         target::yield_name(ddl, &mut missing, table).await?;
+        let doubt = portability::check_index(ddl, &definition.shape, &missing.index).await;
+        let doubt = obstacle_in(doubt)?.filter(|why| why.hint.is_some());
+        // An index that could reject the source's rows may still serve reads as a plain one.
+        if doubt.is_some() && !missing.relax(actual) {
+            continue;
+        }
         let statement = match actual.kind {
             Kind::Table => missing.create_beside_writers(table),
             _ => missing.create(table),
         };
         missing.name = None;
-        let obstacle = match &obstacle_to_all {
-            Some(obstacle) => Some(obstacle.clone()),
+        let doubt = doubt.map(|why| {
+            why.with_hint(format!(
+                "On the target, for an index that rejects nothing, run: {statement}"
+            ))
+        });
+        let obstacle = match doubt.or_else(|| obstacle_to_all.clone()) {
+            Some(obstacle) => Some(obstacle),
             None => obstacle_to(ddl, &missing.create(&stand_in)).await?,
         };
         gaps.push(Gap {

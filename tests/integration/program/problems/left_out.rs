@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{apply, check, until_problems};
-use crate::program::{assert_says, serve};
-use crate::support::{Freshgate, Pair, Sql, binary, eventually, run_command};
+use crate::program::{assert_says, invoke, serve};
+use crate::support::{Freshgate, Pair, Sql, binary, connect, eventually, run_command};
 
 const FUNCTION: &str = "CREATE FUNCTION public.twice(int) RETURNS int IMMUTABLE RETURN $1 * 2;";
 
@@ -128,6 +128,33 @@ async fn what_is_left_off_is_listed_everywhere_until_its_remedy_is_applied() {
     pair.target.psql("DROP INDEX later").await.success();
     let problem = until_problems(&freshgate, &["missing_index"]).await.remove(0);
     assert_eq!(problem.cause, "its index later is not on the target");
+}
+
+#[tokio::test]
+async fn no_remedy_adds_what_could_reject_the_sources_rows() {
+    let pair = Pair::start().await;
+    let icu = "CREATE DATABASE shop TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'";
+    pair.source.psql(icu).await.success();
+    let url = pair.source.url_for("postgres", "shop");
+    let source = connect(&url).await;
+    let table = "CREATE DOMAIN letters AS text CHECK (VALUE ~ '^[[:alpha:]]+$');
+        CREATE TABLE t (id int PRIMARY KEY, v letters); CREATE UNIQUE INDEX ON t ((id / 10)) WHERE v < 'a'";
+    source.run(table).await;
+    let report = invoke("check", &url, &pair.target.url(), "t").await.success();
+    let freshgate = pair.freshgate().source(&url).tables("t").start().await;
+    let problems = until_problems(&freshgate, &["locale", "missing_index", "missing_check"]).await;
+    for problem in &problems[1..] {
+        assert_says(&problem.cause, &["depends on the database's default collation"]);
+        assert_says(&report, &[&problem.cause, &problem.remedy]);
+    }
+    assert_says(&problems[2].remedy, &["Do not add it"]);
+
+    apply(&problems[1].remedy, &pair.source, &pair.target).await;
+    let moved = "ALTER DOMAIN letters DROP CONSTRAINT letters_check;
+        ALTER TABLE t ADD CHECK (v ~ '^[[:alpha:]]+$'); INSERT INTO t VALUES (1, 'B'), (2, 'É'), (3, 'C')";
+    source.run(moved).await;
+    assert_eq!(freshgate.waiting_client(60).await.value("SELECT count(*) FROM t").await, "3");
+    until_problems(&freshgate, &["locale"]).await;
 }
 
 #[tokio::test]
