@@ -16,6 +16,7 @@ test: openssl postgres pgbouncer
 	@scripts/install-old-postgres.sh
 	@scripts/install-prometheus.sh
 	@tests/drivers/install.sh
+	-@scripts/build-released.sh >/dev/null
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
 # Only the harness is built with the tests' features. FRESHGATE_BINARY=<file> measures another build.

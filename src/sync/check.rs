@@ -141,6 +141,11 @@ impl Findings {
                 ..warning
             });
         }
+        if let Some(name) = name
+            && triggers::are_outdated(source, name).await?
+        {
+            self.warnings.push(lack(triggers::OUTDATED, triggers::REMEDY));
+        }
         Ok(())
     }
 

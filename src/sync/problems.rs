@@ -15,12 +15,17 @@ impl Engine {
         let state = self.shared.state();
         let interruption = state.interruption.clone().or_else(|| state.spool_fault.clone());
         let mut problems = Vec::from_iter(interruption.map(Problem::interruption));
-        problems.extend((state.has_triggers == Some(false)).then(|| Problem {
-            kind: ProblemKind::NoTriggers,
+        let of_triggers = |kind, cause: &str| Problem {
+            kind,
             table: None,
-            cause: triggers::WEAKER.into(),
+            cause: cause.into(),
             remedy: triggers::REMEDY.into(),
-        }));
+        };
+        if state.has_triggers == Some(false) {
+            problems.push(of_triggers(ProblemKind::NoTriggers, triggers::WEAKER));
+        } else if state.has_outdated_triggers {
+            problems.push(of_triggers(ProblemKind::OldTriggers, triggers::OUTDATED));
+        }
         let registry = &state.registry;
         problems.extend(registry.tables.values().filter_map(|it| self.error_of(registry, it)));
         problems.extend(state.arrivals.skipped.values().map(|(name, why)| skipped(name, why)));

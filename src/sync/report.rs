@@ -128,10 +128,11 @@ pub enum ProblemKind {
     SkippedTable,
     MissingIndex,
     MissingCheck,
+    OldTriggers,
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Interruption,
         Self::NoTriggers,
         Self::TableError,
@@ -141,6 +142,7 @@ impl ProblemKind {
         Self::SkippedTable,
         Self::MissingIndex,
         Self::MissingCheck,
+        Self::OldTriggers,
     ];
 
     /// Its name in SHOW PROBLEMS and in the metric.
@@ -155,6 +157,7 @@ impl ProblemKind {
             Self::SkippedTable => "skipped_table",
             Self::MissingIndex => "missing_index",
             Self::MissingCheck => "missing_check",
+            Self::OldTriggers => "old_triggers",
         }
     }
 }

@@ -31,6 +31,8 @@ pub struct State {
     pub arrivals: Arrivals,
     /// Whether our event triggers are in place on the source. `None` until that is known.
     pub has_triggers: Option<bool>,
+    /// Whether they are those of an earlier release.
+    pub has_outdated_triggers: bool,
     /// Why nothing is being captured. The watermarks are withdrawn while this is set.
     pub interruption: Option<String>,
     pub spool_fault: Option<String>,
@@ -63,6 +65,7 @@ impl State {
         let state = Self {
             arrivals: Arrivals::new(Arc::clone(&gate), wanted),
             has_triggers: None,
+            has_outdated_triggers: false,
             early_cycles,
             cycles: HashMap::default(),
             resumed_at: Instant::now(),

@@ -1,4 +1,5 @@
-//! Removes what an instance has put on the source and the target. Users' tables stay.
+//! Removes what an instance has put on the source and the target. Users' tables stay, and get back
+//! the replica identities that they had.
 //!
 //! The source goes first: the control schema is the only record of our names there, so a run that
 //! is cut short can be repeated.
@@ -9,12 +10,15 @@ use super::error::SyncError;
 use super::schema::Definition;
 use super::settings::Pair;
 use super::shared::{backoff, unreachable};
-use super::source::{self, DATABASE, Origin, triggers};
+use super::source::{self, DATABASE, Origin, dumps, identity, triggers};
 use crate::control::{DROP_CONTROL_TABLES, Installation};
 use crate::pg::{Diagnostic, Session, describe_error};
 
 /// About three seconds, for the sender of a process that has just ended to let go of the slot.
 const SLOT_ATTEMPTS: u32 = 7;
+/// Setting an identity locks the application out, so we wait briefly for the table, several times.
+const IDENTITY_ATTEMPTS: u32 = 7;
+const IDENTITY_LOCK_MILLISECONDS: u32 = 200;
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
 
 /// Returns the name that the slot and the publication had, or `None` if nothing was installed.
@@ -43,21 +47,44 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>, SyncError> {
         ));
     }
     drop_slot(&source, &name).await?;
-    let removal =
-        format!("{}; DROP PUBLICATION IF EXISTS {name}, {name}_notices", triggers::removal(&name));
-    source.batch_execute(&format!("{LOCK_TIMEOUT}; {removal}")).await.map_err(
-        |error| match error.code() {
+    let known: Vec<u32> = installation.definitions.iter().map(|known| known.shape.oid).collect();
+    restore_identities(&source, &name, &known).await?;
+    let rest =
+        format!("{}; DROP PUBLICATION IF EXISTS {name}, {name}_notices", dumps::removal(&name));
+    let removal = format!("{}; {rest}", triggers::drop_schema(&name));
+    source
+        .batch_execute(&format!("{LOCK_TIMEOUT}; {}; {rest}", triggers::removal(&name)))
+        .await
+        .map_err(|error| match error.code() {
             Some(&SqlState::INSUFFICIENT_PRIVILEGE) => SyncError::refused(
                 SqlState::INSUFFICIENT_PRIVILEGE,
                 format!("the slot is dropped, but not the rest: {}", describe_error(&error)),
                 format!("On the source, have a superuser run: {removal}; then uninstall again."),
             ),
             _ => error.into(),
-        },
-    )?;
+        })?;
     target.batch_execute(LOCK_TIMEOUT).await?;
     installation.remove(&target).await?;
     Ok(Some(name))
+}
+
+async fn restore_identities(source: &Session, name: &str, known: &[u32]) -> Result<(), SyncError> {
+    identity::adopt(source, name, known).await?;
+    let mut failures = 0;
+    loop {
+        match identity::restore_all(source, name, IDENTITY_LOCK_MILLISECONDS).await {
+            Err(SyncError::Later(cause)) if failures == IDENTITY_ATTEMPTS => {
+                return Err(SyncError::refused(
+                    SqlState::LOCK_NOT_AVAILABLE,
+                    format!("the slot is dropped, but {cause}"),
+                    "Uninstall again once the transactions that use it have ended.",
+                ));
+            }
+            Err(SyncError::Later(_)) => tokio::time::sleep(backoff(failures)).await,
+            outcome => return outcome,
+        }
+        failures += 1;
+    }
 }
 
 /// A slot that stays in use is left alone: this target may be a copy of one that is being fed.

@@ -12,7 +12,7 @@ use super::error::{Remedy, SyncError};
 use super::settings::bytes;
 use super::shared::{Claim, Shared};
 use super::source::foreign_keys::ForeignKeys;
-use super::source::{comparison, publication, requirements};
+use super::source::{comparison, publication, requirements, triggers};
 use super::two_way::{self, Widener};
 use crate::freshness::probe::{Premise, ProbeError};
 use crate::freshness::{TableId, TableState};
@@ -77,6 +77,7 @@ impl Upkeep {
             }
             rest = (began.elapsed() * INSPECTION_REST_FACTOR).max(least).min(MAX_REST);
             widener.run(&self.shared).await;
+            triggers::review(&self.shared, &self.source).await?;
             if let Ok(_no_commands) = self.shared.commands.try_lock() {
                 tolerate(publication::prune(&self.shared, &self.source).await)?;
             }

@@ -9,7 +9,6 @@ use crate::pg::as_typed;
 use crate::sync::error::SyncError;
 use crate::sync::registry::Table;
 use crate::sync::report::Outcome;
-use crate::sync::schema::{Identity, Kind};
 use crate::sync::shared::Shared;
 use crate::sync::source::{candidates, publication};
 
@@ -122,17 +121,15 @@ pub async fn widen_identities(
         .filter(|(id, table)| wanted(**id, table) && table.is_streamed())
         .map(|(_, table)| table.record.definition.shape.oid)
         .collect();
+    // All are checked before any is changed.
+    let mut changes = Vec::new();
     for candidate in candidates::read(&session, &publication, &oids, false).await?.into_values() {
-        let shape = &candidate.shape;
-        let identity = Identity::full(shape).map_err(|why| candidates::unfit(&shape.name, why))?;
-        if let Some(identity) = identity.filter(|_| shape.kind == Kind::Table) {
-            publication::publish(
-                &session,
-                &[identity.statement(shape)],
-                shared.settings.lock_timeout_milliseconds.get(),
-            )
-            .await?;
-        }
+        let unfit = |why| candidates::unfit(&candidate.shape.name, why);
+        changes.push(candidate.widen(&publication).map_err(unfit)?);
+    }
+    let timeout = shared.settings.lock_timeout_milliseconds.get();
+    for statements in changes.iter().filter(|statements| !statements.is_empty()) {
+        publication::publish(&session, statements, timeout).await?;
     }
     Ok(())
 }

@@ -36,6 +36,15 @@ impl Identity {
         Ok((shape.identity != 'f').then_some(Self::Full))
     }
 
+    /// As in `relreplident`.
+    pub fn letter(&self) -> char {
+        match self {
+            Self::Default => 'd',
+            Self::Index(_) => 'i',
+            Self::Full => 'f',
+        }
+    }
+
     pub fn statement(&self, shape: &Shape) -> String {
         let identity = match self {
             Self::Default => "DEFAULT".to_owned(),
@@ -92,21 +101,46 @@ impl Key {
                 Self { columns: index.columns.clone().unwrap_or_default(), strict: index.immediate }
             }
             (None, Some(declared)) => Self { columns: declared.to_vec(), strict: false },
-            (None, None) => {
-                let why = "it has no primary key, and no unique index on NOT NULL columns".into();
-                let hint = "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b'). Or copy it whole in each cycle: WITH (refresh = 'full').";
-                return Err(unfit(why, hint));
-            }
+            (None, None) => return Err(keyless(shape)),
         };
+        let has_none = shape.identity != 'f' && !shape.indexes.iter().any(in_use);
         let identity = match best.filter(|index| index.immediate) {
-            Some(index) if in_use(index) => return Ok((key, None)),
-            Some(index) if shape.identity != 'f' && !shape.indexes.iter().any(in_use) => {
-                if index.primary { Identity::Default } else { Identity::Index(index.name.clone()) }
+            Some(index) if in_use(index) => None,
+            Some(index) if has_none && index.primary => Some(Identity::Default),
+            // Only as a last resort: the index's columns could no longer lose NOT NULL, and UPDATEs
+            // would fail while it is dropped concurrently.
+            Some(index) if has_none && shape.columns.iter().any(|column| column.is_virtual) => {
+                Some(Identity::Index(index.name.clone()))
             }
-            _ => Identity::Full,
+            _ => Identity::full(shape)?,
         };
-        Ok((key, if identity == Identity::Full { Identity::full(shape)? } else { Some(identity) }))
+        Ok((key, identity))
     }
+}
+
+/// Why no index of the table will do as its key.
+fn keyless(shape: &Shape) -> Diagnostic {
+    let generated_in = |index: &Index| {
+        let columns = index.columns.iter().flatten().filter_map(|name| shape.column(name));
+        let generated = columns.clone().find(|column| column.generated.is_some())?;
+        let is_key = index.unique && columns.clone().all(|column| column.not_null);
+        let kind = if index.primary { "primary key" } else { "unique index" };
+        is_key.then(|| (kind, as_typed(&generated.name)))
+    };
+    let (why, first_remedy) = match shape.indexes.iter().find_map(generated_in) {
+        Some((kind, column)) => (
+            format!("its {kind} has the generated column {column}, whose values are not copied"),
+            "Add a unique index on NOT NULL columns that are not generated",
+        ),
+        None => (
+            "it has no primary key, and no unique index on NOT NULL columns".into(),
+            "Add one on the source",
+        ),
+    };
+    let hint = format!(
+        "{first_remedy}, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b'). Or copy it whole in each cycle: WITH (refresh = 'full')."
+    );
+    unfit(why, &hint)
 }
 
 fn unfit(why: String, hint: &str) -> Diagnostic {

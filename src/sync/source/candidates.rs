@@ -8,6 +8,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Json;
 use tokio_postgres::{Error, Row};
 
+use super::identity;
 use super::publication::{self, Member};
 use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
@@ -21,6 +22,7 @@ const TABLES: &str = r"
         EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p') AND c.oid >= 16384 AND relpersistence <> 't'
+      AND nspname <> 'information_schema'
       AND nspname !~ '^freshgate_[0-9a-f]{12}$' AND NOT (nspname = 'freshgate' AND relname LIKE 'sync\_%')
     ORDER BY 2, 3";
 
@@ -30,6 +32,8 @@ pub struct Candidate {
     pub estimated_rows: Option<u64>,
     pub estimated_bytes: Option<u64>,
     pub member: Option<Member>,
+    /// Why REPLICA IDENTITY FULL would make its UPDATEs fail.
+    against_full: Option<String>,
     may_read: bool,
     is_owned: bool,
     hides_rows: bool,
@@ -109,6 +113,7 @@ pub async fn read(
     });
     let statement = session.prepare_once(&QUERIES[usize::from(whole)]).await?;
     let members = publication::members(session, publication, Some(oids)).await?;
+    let objections = identity::objections(session, oids).await?;
     let candidate = |row: &Row| {
         let estimated_rows = u64::try_from(row.get::<_, i64>(2)).ok();
         Ok(Candidate {
@@ -116,6 +121,7 @@ pub async fn read(
             estimated_rows,
             estimated_bytes: estimated_rows.and(u64::try_from(row.get::<_, i64>(3)).ok()),
             member: members.get(&row.get(0)).copied(),
+            against_full: objections.get(&row.get(0)).cloned(),
             may_read: row.try_get(4)?,
             is_owned: row.try_get(5)?,
             hides_rows: row.try_get(6)?,
@@ -130,6 +136,27 @@ impl Candidate {
     /// The rows and bytes of the table without its descendants, if it was ever analyzed.
     pub fn own_estimate(&self) -> Option<(u64, u64)> {
         self.estimated_rows.zip(self.estimated_bytes).filter(|_| self.shape.kind == Kind::Table)
+    }
+
+    /// The statements that have the source send the table's old rows whole.
+    pub fn widen(&self, publication: &str) -> Result<Vec<String>, Diagnostic> {
+        match Identity::full(&self.shape)?.filter(|_| self.shape.kind == Kind::Table) {
+            Some(full) => {
+                self.allow(&full)?;
+                let mut statements =
+                    Vec::from(identity::statements(publication, &self.shape, &full));
+                statements.push(identity::confirm(publication, self.shape.oid, true));
+                Ok(statements)
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn allow(&self, identity: &Identity) -> Result<(), Diagnostic> {
+        match (identity, &self.against_full) {
+            (Identity::Full, Some(objection)) => Err(identity::refusal(objection)),
+            _ => Ok(()),
+        }
     }
 
     /// The error's message completes "The table cannot be synchronized: …".
@@ -171,6 +198,9 @@ impl Candidate {
         if needs.whole_rows && !needs.full_refresh {
             identity = Identity::full(shape)?;
         }
+        if let Some(identity) = identity.as_ref().filter(|_| !needs.full_refresh) {
+            self.allow(identity)?;
+        }
         if !self.may_read {
             let schema = quote_ident(&shape.name.schema);
             return Err(denied(
@@ -190,6 +220,8 @@ impl Candidate {
             publication::statements(publication, shape, identity.as_ref(), self.member);
         statements.retain(|_| !needs.full_refresh);
         if !self.is_owned && !statements.is_empty() {
+            // What a DBA sets is not ours to record or to undo.
+            statements.retain(|statement| statement.starts_with("ALTER"));
             let why = "only its owner may publish it and set its replica identity";
             return Err(denied(
                 why,

@@ -2,7 +2,9 @@
 
 pub mod candidates;
 pub mod comparison;
+pub mod dumps;
 pub mod foreign_keys;
+pub mod identity;
 pub mod minor;
 pub mod publication;
 pub mod requirements;
@@ -40,8 +42,14 @@ pub struct Origin {
     pub timeline: String,
     /// Changes whenever the publication is altered or made anew, but not with its tables.
     pub publication: String,
+    /// What `publication` becomes if a change of ours to it commits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_publication: Option<String>,
     /// Changes whenever our event triggers do. Catalogs are compared then.
     pub triggers: String,
+    /// See [`triggers::witness`].
+    #[serde(default)]
+    pub witness: String,
     /// The target's cluster and database. A copy made by dump and restore has others.
     pub target: String,
 }
@@ -81,8 +89,17 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
     }
     let slot = Slot::take_over(&session, &name).await?;
     publication::provide(&session, &name).await?;
-    if slot.is_none() && shared.settings.install_triggers {
-        triggers::offer(&session, &name).await?;
+    dumps::hand_over(shared, &session).await?;
+    let stored = shared.state().registry.instance.origin.clone();
+    let database: String = session.query_one(&format!("SELECT {DATABASE}"), &[]).await?.get(0);
+    let known = known_tables(shared, &database);
+    identity::adopt(&session, &name, &known).await?;
+    if shared.settings.install_triggers {
+        // pg_upgrade can keep the slot, and leaves the triggers behind.
+        if slot.is_none() || stored.as_ref().is_some_and(|stored| stored.database != database) {
+            triggers::offer(&session, &name).await?;
+        }
+        triggers::update(&session, &name).await?;
     }
 
     let mut stream = ReplicationConnection::open(source, STREAM_NAME)
@@ -94,15 +111,26 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
         "concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), {publication}, {triggers})"
     );
     let facts = format!(
-        "SELECT {DATABASE}, {publication}, {triggers}, {expression}, current_setting('server_encoding')"
+        "SELECT {DATABASE}, {publication}, {triggers}, {}, {expression}, current_setting('server_encoding')",
+        triggers::witness(&name)
     );
-    let [database, publication, triggers, value, encoding] =
+    let [database, publication, triggers, witness, value, encoding] =
         stream.command(&facts).await?.try_into().map_err(|_| malformed())?;
     let [_, timeline, flushed, _] =
         stream.command("IDENTIFY_SYSTEM").await?.try_into().map_err(|_| malformed())?;
-    let origin = Origin { database, timeline, publication, triggers, target };
+    let origin = Origin {
+        database,
+        timeline,
+        publication,
+        next_publication: None,
+        triggers,
+        witness,
+        target,
+    };
     let notices = triggers::working(&session, &name).await?;
     shared.state().has_triggers = Some(notices.is_some());
+    let outdated = triggers::are_outdated(&session, &name).await?;
+    shared.state().has_outdated_triggers = outdated;
     shared.state().source_encoding =
         Some(encoding).filter(|name| !matches!(name.as_str(), "UTF8" | "SQL_ASCII"));
 
@@ -124,14 +152,20 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             shared.update_set(&set, |set| set.released = set.released.min(start)).await?;
         }
     }
-    if gap.is_some() || notices.is_none() || stored.as_ref() != Some(&origin) {
+    let is_unbroken = stored.as_ref().is_some_and(|stored| {
+        Origin { witness: origin.witness.clone(), ..stored.clone() } == origin
+    });
+    if gap.is_some() || notices.is_none() || !is_unbroken {
         comparison::compare(shared, &session).await?;
+    }
+    if gap.is_some() || stored.as_ref() != Some(&origin) {
         shared
             .save_instance(|instance| {
                 (instance.origin, instance.acknowledged) = (Some(origin), start)
             })
             .await?;
     }
+    dumps::provide(&session, &name).await?;
     let premise = Premise { expression, value };
     let stream = Stream::start(shared, (stream, &session), premise.clone(), start).await?;
     // Until the stream had the slot, someone else could have moved it.
@@ -197,6 +231,13 @@ fn gap(shared: &Shared, found: &Origin, slot: Option<&Slot>, flushed: Lsn) -> Op
         }
         _ => return None,
     })
+}
+
+/// The OIDs of our tables, in any state, that mean something in this `database`.
+fn known_tables(shared: &Shared, database: &str) -> Vec<u32> {
+    let tables = &shared.state().registry.tables;
+    let definitions = tables.values().map(|table| &table.record.definition);
+    definitions.filter(|known| known.database == database).map(|known| known.shape.oid).collect()
 }
 
 fn active_tables(shared: &Shared) -> Vec<TableId> {

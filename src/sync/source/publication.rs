@@ -4,7 +4,8 @@
 use foldhash::HashMap;
 use tokio_postgres::Error;
 
-use crate::pg::Session;
+use super::identity;
+use crate::pg::{Session, quote_literal};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::schema::{Identity, Shape};
 use crate::sync::shared::Shared;
@@ -32,16 +33,22 @@ pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
     let generated = if is_18 { ", publish_generated_columns = stored" } else { "" };
     let fits = "SELECT pubinsert AND (pubupdate, pubdelete, pubtruncate) = ($2, $2, $2) AND NOT pubviaroot
             AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
-            AND NOT puballtables AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)
+            AND NOT puballtables AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid),
+            obj_description(oid, 'pg_publication')
         FROM pg_publication p WHERE pubname = $1::text";
     for (name, changes) in [
         (name.to_owned(), "insert, update, delete, truncate"),
         (format!("{name}_notices"), "insert"),
     ] {
         let fits = session.query_opt(fits, &[&name, &(changes != "insert")]).await?;
-        if !fits.is_some_and(|row| row.get(0)) {
-            let create =
-                format!("CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated})");
+        if !fits.as_ref().is_some_and(|row| row.get(0)) {
+            // The comment has our records of replica identities.
+            let comment = fits.as_ref().and_then(|row| row.get(1)).unwrap_or_default();
+            let create = format!(
+                "CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated});
+                COMMENT ON PUBLICATION {name} IS {}",
+                quote_literal(comment)
+            );
             session.batch_execute(&format!("DROP PUBLICATION IF EXISTS {name}; {create}")).await?;
         }
     }
@@ -54,6 +61,11 @@ pub fn stamp(name: &str) -> String {
         "(SELECT string_agg(concat(oid, '/', xmin), ' ' ORDER BY oid) FROM pg_publication
             WHERE pubname IN ('{name}', '{name}_notices'))"
     )
+}
+
+/// The OIDs of the publications in a [`stamp`].
+pub fn oids_in(stamp: &str) -> impl Iterator<Item = &str> {
+    stamp.split(' ').filter_map(|version| version.split('/').next())
 }
 
 /// The published tables, by their OIDs: all of them, or those in `only`.
@@ -84,11 +96,14 @@ pub fn statements(
     let change =
         |verb: &str| format!("ALTER PUBLICATION {name} {verb} TABLE ONLY {}", shape.name.sql());
     let mut statements: Vec<String> =
-        identity.map(|identity| identity.statement(shape)).into_iter().collect();
+        identity.iter().flat_map(|identity| identity::statements(name, shape, identity)).collect();
     match member {
         Some(member) if member.is_filtered => statements.extend([change("DROP"), change("ADD")]),
         Some(_) => {}
         None => statements.push(change("ADD")),
+    }
+    if !statements.is_empty() {
+        statements.push(identity::confirm(name, shape.oid, identity.is_some()));
     }
     statements
 }
@@ -107,8 +122,8 @@ pub async fn publish(
     session.batch_execute(&guarded.collect::<Vec<_>>().join("; ")).await
 }
 
-/// Takes out the tables that are not enabled. One that is locked stays until the next time.
-/// The caller holds the lock on commands.
+/// Takes out the tables that are not enabled, and has replica identities put back. A table that is
+/// locked stays until the next time. The caller holds the lock on commands.
 pub async fn prune(shared: &Shared, session: &Session) -> Result<(), SyncError> {
     let name = shared.source_name();
     let listed = "SELECT prrelid, prrelid::regclass::text FROM pg_publication p
@@ -132,5 +147,5 @@ pub async fn prune(shared: &Shared, session: &Session) -> Result<(), SyncError> 
             Ok(()) => {}
         }
     }
-    Ok(())
+    identity::tend(shared, session).await
 }

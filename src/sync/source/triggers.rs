@@ -1,9 +1,13 @@
-//! The event triggers that tell us of schema changes. `triggers.sql` is their script.
+//! The event triggers that tell us of schema changes, and keep us out of the application's way.
+//! [`script`] puts their SQL together.
 
+use ring::digest::{SHA256, digest};
 use tokio_postgres::Error;
 
+use super::identity;
 use crate::pg::{Session, describe_error};
 use crate::sync::schema::SHAPES;
+use crate::sync::shared::Shared;
 
 /// Marks the script's schema. Change it with the notices' format: older triggers then count as none.
 const VERSION: &str = "Freshgate event triggers, format 2";
@@ -12,17 +16,63 @@ const VERSION: &str = "Freshgate event triggers, format 2";
 pub const WEAKER: &str = "our event triggers are not installed and enabled on the source, so its schema and our \
     publication are only compared about once a second: until then a waiting read can miss a change to either, every \
     schema change reloads its table, and after a key is dropped the source refuses UPDATEs of that table until then";
+/// What an operator has to know while those of an earlier release are.
+pub const OUTDATED: &str = "our event triggers on the source are those of an earlier release. They work, but with this \
+    release's, roles that are no superusers can dump and restore the source, SET UNLOGGED is not refused, and a replica \
+    identity that we have set gives way at once to others' publications. Replacing them reloads no table";
 pub const REMEDY: &str =
     "Pipe the output of `freshgate triggers` into psql, as a superuser of the source.";
 
-/// The statements that install the triggers afresh. Run them in one transaction.
+const HIDE: &str = include_str!("triggers/hide.sql");
+
+/// The statements that install the triggers, or bring those that work up to date. They have to be
+/// a transaction of their own.
 pub fn script(name: &str) -> String {
-    let script = include_str!("triggers.sql").replace("{shapes}", SHAPES.trim_end());
-    script.replace("{version}", VERSION).replace("{name}", name)
+    let script = unmarked_script(name);
+    script.replace("{revision}", &revision(&script))
 }
 
-/// Drops the triggers with their schema.
+fn unmarked_script(name: &str) -> String {
+    let parts = [
+        include_str!("triggers/begin.sql"),
+        include_str!("triggers/give_way.sql"),
+        include_str!("triggers/dumps.sql"),
+        include_str!("triggers.sql"),
+        include_str!("triggers/end.sql"),
+    ];
+    let fragments: [(&str, &str); 10] = [
+        ("{shapes}", SHAPES),
+        ("{publishers}", identity::PUBLISHERS),
+        ("{records}", &identity::records_query(name)),
+        ("{remember}", identity::REMEMBER),
+        ("{hide}", HIDE),
+        ("{working}", &working_query(name)),
+        ("{removal}", &removal(name)),
+        ("{notices}", &notices(name)),
+        ("{version}", VERSION),
+        ("{name}", name),
+    ];
+    let fill = |script: String, (hole, sql): (&str, &str)| script.replace(hole, sql.trim_end());
+    fragments.into_iter().fold(parts.join("\n"), fill)
+}
+
+/// Tells one release's script from another's.
+fn revision(script: &str) -> String {
+    let hash = digest(&SHA256, script.as_bytes());
+    let hex: String = hash.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    format!("Freshgate event triggers, revision {hex}")
+}
+
+/// Drops the triggers with their schema. Unlike [`drop_schema`] alone, this works if they are disabled.
 pub fn removal(name: &str) -> String {
+    let reveal = HIDE.replace("{name}", name);
+    format!(
+        "DO $reveal$ DECLARE hidden boolean := false; BEGIN\n{reveal}; END $reveal$; {}",
+        drop_schema(name)
+    )
+}
+
+pub fn drop_schema(name: &str) -> String {
     format!("DROP SCHEMA IF EXISTS {name} CASCADE")
 }
 
@@ -38,9 +88,23 @@ pub fn stamp(name: &str) -> String {
     )
 }
 
+/// A SQL expression whose value changes with each ALTER PUBLICATION of our publications' names,
+/// owners or options, or else is empty. REASSIGN OWNED fires no trigger, and leaves it as it is.
+pub fn witness(name: &str) -> String {
+    format!(
+        "concat((SELECT concat(oid, '/', xmin) FROM pg_event_trigger
+            WHERE evtname = '{name}_before' AND EXISTS ({})))",
+        working_query(name)
+    )
+}
+
 /// The OID of the table of notices, if the triggers are all in place.
 pub async fn working(session: &Session, name: &str) -> Result<Option<u32>, Error> {
-    let sql = format!(
+    Ok(session.query_opt(&working_query(name), &[]).await?.map(|row| row.get(0)))
+}
+
+fn working_query(name: &str) -> String {
+    format!(
         "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
         WHERE pubname = '{name}_notices' AND prrelid = {} AND prqual IS NULL AND prattrs IS NULL
           AND obj_description(to_regnamespace('{name}'), 'pg_namespace') = '{VERSION}'
@@ -48,8 +112,26 @@ pub async fn working(session: &Session, name: &str) -> Result<Option<u32>, Error
             WHERE evtname IN ({triggers}) AND evtenabled = 'A')",
         notices(name),
         triggers = trigger_names(name)
+    )
+}
+
+/// Whether the triggers work, but are not this release's.
+pub async fn are_outdated(session: &Session, name: &str) -> Result<bool, Error> {
+    let sql = format!(
+        "SELECT EXISTS ({}) AND NOT EXISTS (SELECT FROM pg_event_trigger
+            WHERE evtname = '{name}_before' AND evtenabled = 'A' AND obj_description(oid, 'pg_event_trigger') = $1)",
+        working_query(name)
     );
-    Ok(session.query_opt(&sql, &[]).await?.map(|row| row.get(0)))
+    Ok(session.query_one(&sql, &[&revision(&unmarked_script(name))]).await?.get(0))
+}
+
+/// Notices that a superuser has replaced outdated triggers, which does not change their [`stamp`].
+pub async fn review(shared: &Shared, session: &Session) -> Result<(), Error> {
+    if shared.state().has_outdated_triggers {
+        let outdated = are_outdated(session, &shared.source_name()).await?;
+        shared.state().has_outdated_triggers = outdated;
+    }
+    Ok(())
 }
 
 /// Why we would not install the triggers by ourselves, if there is a reason.
@@ -72,10 +154,7 @@ pub async fn offer(session: &Session, name: &str) -> Result<(), Error> {
     }
     let cause = match obstacle(session).await? {
         Some(obstacle) => obstacle.to_owned(),
-        None => match session
-            .batch_execute(&format!("SET LOCAL lock_timeout = '5s'; {}", script(name)))
-            .await
-        {
+        None => match install(session, name).await {
             Ok(()) => return Ok(()),
             Err(error) => describe_error(&error),
         },
@@ -87,14 +166,42 @@ pub async fn offer(session: &Session, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// By the catalog, since looking a name up would need a privilege on its schema.
+/// Replaces the triggers of an earlier release, if we may. If not, they go on working.
+pub async fn update(session: &Session, name: &str) -> Result<(), Error> {
+    if are_outdated(session, name).await? {
+        match install(session, name).await {
+            Ok(()) => tracing::info!("our event triggers on the source were brought up to date"),
+            Err(error) => tracing::warn!(
+                cause = ?describe_error(&error),
+                "the source keeps the event triggers of an earlier release; see SHOW PROBLEMS"
+            ),
+        }
+    }
+    Ok(())
+}
+
+async fn install(session: &Session, name: &str) -> Result<(), Error> {
+    session.batch_execute(&format!("SET LOCAL lock_timeout = '5s'; {}", script(name))).await
+}
+
+/// The table of notices, in either of its places. By the catalog, since looking a name up would need
+/// a privilege on its schema.
 fn notices(name: &str) -> String {
     format!(
-        "(SELECT oid FROM pg_class WHERE relname = 'notices'
-            AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{name}'))"
+        "coalesce({}, {})",
+        table_oid("information_schema", &format!("{name}_notices")),
+        table_oid(name, "notices")
     )
 }
 
+fn table_oid(schema: &str, table: &str) -> String {
+    format!(
+        "(SELECT oid FROM pg_class WHERE relname = '{table}'
+            AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{schema}'))"
+    )
+}
+
+/// Those on which the notices depend.
 fn trigger_names(name: &str) -> String {
     ["start", "end", "drop", "rewrite"].map(|event| format!("'{name}_{event}'")).join(", ")
 }

@@ -1,73 +1,40 @@
--- Tells Freshgate of schema changes, in commit order. Run it as a superuser in the source database.
--- Each notice is a row that is inserted into a published table and deleted at once. Only these
--- triggers can write there, where any role could forge a logical message.
-SET LOCAL search_path = pg_catalog, pg_temp;
-SET LOCAL client_min_messages = warning;
-DROP SCHEMA IF EXISTS {name} CASCADE;
-CREATE SCHEMA {name};
-COMMENT ON SCHEMA {name} IS '{version}';
-
--- The key keeps the DELETE legal if someone publishes all tables. A sequence would change lastval().
-CREATE TABLE {name}.notices (relation oid NOT NULL, notice text NOT NULL, id uuid PRIMARY KEY DEFAULT gen_random_uuid());
--- With no policy, this also keeps out pg_write_all_data.
-ALTER TABLE {name}.notices ENABLE ROW LEVEL SECURITY;
--- The tables whose default replica identity was replaced when they lost their key.
-CREATE TABLE {name}.keyless (relation oid PRIMARY KEY);
-ALTER TABLE {name}.keyless ENABLE ROW LEVEL SECURITY;
+-- Tells Freshgate of schema changes, in commit order. Each notice is a row that is inserted into a
+-- published table and deleted at once. Only these triggers can write there, where any role could
+-- forge a logical message.
 
 -- PL/pgSQL keeps its plans for the session, and planning this takes far longer than running it.
-CREATE FUNCTION {name}.shapes(oid[], boolean) RETURNS TABLE (oid oid, shape jsonb) LANGUAGE plpgsql AS $shapes$
+CREATE OR REPLACE FUNCTION {name}.shapes(oid[], boolean) RETURNS TABLE (oid oid, shape jsonb) LANGUAGE plpgsql AS $shapes$
 #variable_conflict use_column
 BEGIN RETURN QUERY
 {shapes};
 END $shapes$;
 
-CREATE FUNCTION {name}.tell(relation oid, kind text, facts jsonb DEFAULT '{}') RETURNS void LANGUAGE plpgsql AS $$
+DO $where$ BEGIN EXECUTE format($tell$
+CREATE OR REPLACE FUNCTION {name}.tell(relation oid, kind text, facts jsonb DEFAULT '{}') RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     place tid;
 BEGIN
     facts := facts || jsonb_build_object('kind', kind, 'at', clock_timestamp()::text);
-    INSERT INTO {name}.notices VALUES (relation, encode(convert_to(facts::text, 'UTF8'), 'hex')) RETURNING ctid INTO place;
-    DELETE FROM {name}.notices WHERE ctid = place;
-END $$;
+    INSERT INTO %1$s VALUES (relation, encode(convert_to(facts::text, 'UTF8'), 'hex')) RETURNING ctid INTO place;
+    DELETE FROM %1$s WHERE ctid = place;
+END $$
+$tell$, {notices}::regclass); END $where$;
 
-CREATE FUNCTION {name}.membership(oid) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION {name}.membership(oid) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT oid FROM pg_publication_rel
         WHERE prrelid = $1 AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = '{name}'));
 END $$;
 
 -- The relations that this transaction has locked: at all, or against other DDL.
-CREATE FUNCTION {name}.locked(strongly boolean) RETURNS oid[] LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION {name}.locked(strongly boolean) RETURNS oid[] LANGUAGE sql AS $$
     SELECT ARRAY(SELECT DISTINCT relation FROM pg_locks
         WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
           AND (NOT strongly OR mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock', 'SIReadLock')))
 $$;
 
--- A published table without a replica identity would refuse the application's UPDATEs and DELETEs.
-CREATE FUNCTION {name}.keep_identity(target oid) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    identity "char" := (SELECT relreplident FROM pg_class WHERE oid = target);
-    has_key boolean := EXISTS (SELECT FROM pg_index WHERE indrelid = target AND indisprimary AND indimmediate AND indisvalid);
-    has_index boolean := EXISTS (SELECT FROM pg_index WHERE indrelid = target AND indisreplident AND indisvalid);
-BEGIN
-    IF identity = 'd' AND has_key OR identity = 'i' AND has_index THEN
-        RETURN;
-    ELSIF identity = 'f' AND has_key AND target IN (TABLE {name}.keyless) THEN
-        DELETE FROM {name}.keyless WHERE relation = target;
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY DEFAULT', target::regclass);
-    ELSIF EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attgenerated = 'v' AND NOT attisdropped) THEN
-        RAISE 'REPLICA IDENTITY FULL cannot be published with a virtual column';
-    ELSIF identity <> 'f' THEN
-        INSERT INTO {name}.keyless SELECT target WHERE identity = 'd' AND NOT has_key ON CONFLICT DO NOTHING;
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', target::regclass);
-    END IF;
-EXCEPTION WHEN OTHERS THEN
-    EXECUTE format('ALTER PUBLICATION {name} DROP TABLE ONLY %s', target::regclass);
-END $$;
-
 -- Sends the new shapes of tables that no other transaction can be altering, parents first.
-CREATE FUNCTION {name}.tell_shapes(tables oid[], indexed boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {name}.tell_shapes(tables oid[], indexed boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     watched oid[] := ARRAY(SELECT oid FROM pg_class
         WHERE oid = ANY (tables) AND (relkind = 'p' OR {name}.membership(oid) IS NOT NULL));
@@ -108,7 +75,7 @@ END $$;
 
 -- Tells the tables that use these types, or lie in these schemas. They are not locked, so only that
 -- part of their shapes counts.
-CREATE FUNCTION {name}.tell_users(types oid[], schemas oid[]) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION {name}.tell_users(types oid[], schemas oid[]) RETURNS void LANGUAGE sql AS $$
     WITH RECURSIVE altered (oid) AS (
         SELECT unnest(types) UNION SELECT oid FROM pg_type WHERE typnamespace = ANY (schemas)
     ), built (oid) AS (
@@ -131,14 +98,14 @@ CREATE FUNCTION {name}.tell_users(types oid[], schemas oid[]) RETURNS void LANGU
 $$;
 
 -- The row types of those relations that a column or another type is built from.
-CREATE FUNCTION {name}.row_types(relations oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {name}.row_types(relations oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (SELECT array_agg(t.oid) FROM pg_class c JOIN pg_type t ON t.oid = reltype
         WHERE c.oid = ANY (relations) AND EXISTS (SELECT FROM pg_depend
             WHERE refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray) AND deptype = 'n'));
 END $$;
 
-CREATE FUNCTION {name}.after_command(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {name}.after_command(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     is_snapshot_old boolean := current_setting('transaction_isolation') <> 'read committed';
     relations oid[];
@@ -201,7 +168,7 @@ BEGIN
       AND relkind IN ('r', 'p') AND {name}.membership(c.oid) IS NULL;
 END $$;
 
-CREATE FUNCTION {name}.after_drop(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {name}.after_drop(tag text, kin oid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     types oid[] := {name}.row_types(ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
         WHERE classid = 'pg_class'::regclass AND objsubid > 0 AND tag NOT LIKE 'ALTER%'));
@@ -224,19 +191,19 @@ BEGIN
 END $$;
 
 -- That command has to be sent by itself, so a long script need not be searched for each of its statements.
-CREATE FUNCTION {name}.detaches_concurrently() RETURNS boolean LANGUAGE sql
+CREATE OR REPLACE FUNCTION {name}.detaches_concurrently() RETURNS boolean LANGUAGE sql
 RETURN octet_length(current_query()) < 10000 AND current_query() ~* '\mdetach\M.*\mconcurrently\M';
 
 -- DETACH PARTITION CONCURRENTLY hides the partition in a first transaction, long before the command
 -- ends, if it ever does. No partitioned table has the child 0, so this has their children looked at.
-CREATE FUNCTION {name}.before_detach() RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION {name}.before_detach() RETURNS void LANGUAGE sql AS $$
     SELECT count({name}.tell(partrelid, 'kin', '{"child": 0, "is_child": true, "created": true}'))
     FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid
     WHERE strpos(lower(current_query()), lower(replace(relname, '"', '""'))) > 0
 $$;
 
 -- Whatever goes wrong in here, the application's DDL goes through.
-CREATE FUNCTION {name}.react(event text, tag text, is_nested boolean, kin oid[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION {name}.react(event text, tag text, is_nested boolean, kin oid[]) RETURNS void LANGUAGE plpgsql
 SET lock_timeout = '500ms' SET client_min_messages = error
 SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET standard_conforming_strings = on
@@ -244,6 +211,9 @@ AS $$
 DECLARE
     suffix text;
 BEGIN
+    IF event = 'ddl_command_end' AND tag = current_setting('{name}.revealed_for', true) THEN
+        PERFORM set_config('{name}.revealed_for', '', true), {name}.hide(true);
+    END IF;
     IF event = 'table_rewrite' THEN
         -- Reason 2 is a default to be computed for each row, 4 a change of type. Whether that has a
         -- USING clause can be told only from the text, and only for a statement at the top level.
@@ -259,6 +229,17 @@ BEGIN
         END IF;
     ELSIF event = 'sql_drop' THEN
         PERFORM {name}.after_drop(tag, kin);
+    ELSIF tag IN ('GRANT', 'REVOKE') THEN
+        IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_type IN ('SCHEMA', 'FUNCTION', 'ROUTINE', 'TYPE')) THEN
+            PERFORM {name}.reset_privileges();
+        END IF;
+    ELSIF tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
+        IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_identity IN ('{name}', '{name}_notices')) THEN
+            -- Leaves a trace, by which Freshgate tells this from a REASSIGN OWNED.
+            ALTER EVENT TRIGGER {name}_before ENABLE ALWAYS;
+        ELSIF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_identity !~ 'freshgate_[0-9a-f]{12}(_notices)?$') THEN
+            PERFORM {name}.suit_publications(tag);
+        END IF;
     ELSIF tag ~ '^(CREATE|ALTER|SELECT INTO|IMPORT)' THEN
         PERFORM {name}.after_command(tag, kin);
     END IF;
@@ -285,7 +266,7 @@ END $$;
 -- Being STABLE, this sees the catalog as it was before the command: whose index or partition was
 -- dropped or detached. Where it cannot tell, `kin` is NULL, and all tables that the transaction has
 -- locked are described, which would make a long migration crawl if it were the rule.
-CREATE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql STABLE SECURITY DEFINER
+CREATE OR REPLACE FUNCTION {name}.on_ddl() RETURNS event_trigger LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_material = off
 AS $$
@@ -310,29 +291,3 @@ BEGIN
     END;
     PERFORM {name}.react(tg_event, tg_tag, stack ~ '\n', kin);
 END $$;
-
--- Default privileges may have granted something.
-DO $$
-DECLARE
-    grantee text;
-BEGIN
-    FOR grantee IN
-        SELECT 'PUBLIC' UNION
-        SELECT a.grantee::regrole::text FROM pg_default_acl, aclexplode(defaclacl) a
-        WHERE a.grantee NOT IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
-    LOOP
-        EXECUTE format('REVOKE ALL ON SCHEMA {name} FROM %1$s; REVOKE ALL ON ALL TABLES IN SCHEMA {name} FROM %1$s;
-            REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {name} FROM %1$s', grantee);
-    END LOOP;
-END $$;
-
--- In a publication of its own, so that altering the other one does not silence it.
-ALTER PUBLICATION {name}_notices ADD TABLE {name}.notices;
-CREATE EVENT TRIGGER {name}_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION {name}.on_ddl();
-CREATE EVENT TRIGGER {name}_end ON ddl_command_end EXECUTE FUNCTION {name}.on_ddl();
-CREATE EVENT TRIGGER {name}_drop ON sql_drop EXECUTE FUNCTION {name}.on_ddl();
-CREATE EVENT TRIGGER {name}_rewrite ON table_rewrite EXECUTE FUNCTION {name}.on_ddl();
-ALTER EVENT TRIGGER {name}_start ENABLE ALWAYS;
-ALTER EVENT TRIGGER {name}_end ENABLE ALWAYS;
-ALTER EVENT TRIGGER {name}_drop ENABLE ALWAYS;
-ALTER EVENT TRIGGER {name}_rewrite ENABLE ALWAYS;

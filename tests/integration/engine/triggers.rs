@@ -42,7 +42,7 @@ async fn an_ordinary_role_cannot_forge_a_notice_and_a_broken_trigger_fails_no_dd
     let rig = Rig::start(TABLE).await;
     let (app, name) = (connect(&rig.pair.source.url_for("app", "app")).await, our_name(&rig).await);
     for forgery in [
-        format!("INSERT INTO {name}.notices VALUES ('t'::regclass, '7b7d')"),
+        format!("INSERT INTO information_schema.{name}_notices VALUES ('t'::regclass, '7b7d')"),
         format!("SELECT {name}.tell('t'::regclass, 'dropped')"),
         format!("CREATE FUNCTION {name}.tell() RETURNS int RETURN 1"),
     ] {
@@ -54,7 +54,10 @@ async fn an_ordinary_role_cannot_forge_a_notice_and_a_broken_trigger_fails_no_dd
     )
     .await;
     rig.assert_same("t").await;
-    assert_eq!(rig.source.value(&format!("SELECT count(*) FROM {name}.notices")).await, "0");
+    assert_eq!(
+        rig.source.value(&format!("SELECT count(*) FROM information_schema.{name}_notices")).await,
+        "0"
+    );
 }
 
 #[tokio::test]
@@ -80,7 +83,7 @@ async fn ddl_behind_the_back_of_a_disabled_trigger_never_passes_as_fresh() {
 async fn a_statement_of_a_migration_describes_only_its_own_tables() {
     let tree = "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT";
     let rig = Rig::start(&format!("{TABLE}; {tree}; CREATE TABLE u (LIKE p INCLUDING ALL)")).await;
-    let told = "SELECT n_tup_ins FROM pg_stat_xact_user_tables WHERE relname = 'notices'";
+    let told = "SELECT n_tup_ins FROM pg_stat_xact_all_tables WHERE relname LIKE '%notices'";
     let told = async || rig.source.value(told).await.parse::<u32>().unwrap();
     rig.source.run("BEGIN; LOCK t, u, p; CREATE INDEX i ON t (n)").await;
     // A partitioned table is not published, so it is also announced as new.

@@ -286,7 +286,7 @@ async fn no_notice_is_lost_to_a_prepared_transaction_or_a_lock() {
     rig.assert_same("t").await;
     assert_eq!(rig.loaded_rows().await, 2.0);
 
-    let notices = "SELECT oid::regclass FROM pg_class WHERE relname = 'notices'";
+    let notices = "SELECT oid::regclass FROM pg_class WHERE relname LIKE '%notices'";
     let (notices, locker) = (rig.source.value(notices).await, rig.pair.source.connect().await);
     locker.run(&format!("BEGIN; LOCK {notices} IN SHARE MODE")).await;
     rig.source.run("ALTER TABLE t ALTER v TYPE int USING v * 100").await;

@@ -27,10 +27,10 @@ async fn each_kind_of_key_gets_its_replica_identity_and_keeps_it() {
         WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' ORDER BY relname";
     let published =
         "SELECT tablename FROM pg_publication_tables WHERE schemaname = 'public' ORDER BY 1";
-    assert_eq!(rig.source.lines(identities).await, ["f", "f", "i", "d", "d", "f"]);
+    assert_eq!(rig.source.lines(identities).await, ["f", "f", "f", "d", "d", "f"]);
     assert_eq!(rig.source.lines(published).await, tables);
     rig.console.run("DISABLE TABLE public.*").await;
-    assert_eq!(rig.source.lines(identities).await, ["f", "f", "i", "d", "d", "f"]);
+    assert_eq!(rig.source.lines(identities).await, ["f", "f", "f", "d", "d", "f"]);
     assert_eq!(rig.source.lines(published).await, [""; 0]);
 }
 

@@ -1,9 +1,12 @@
 //! Crashes, gaps, limits and random work: nothing is lost, and the source comes to no harm.
 
+mod application;
 mod control;
+mod dumps;
 mod durability;
 mod gaps;
 mod harm;
+mod identities;
 mod keys;
 mod limits;
 mod matrix;
@@ -11,16 +14,23 @@ mod memory;
 mod random;
 mod roles;
 mod sets;
+mod upgrade;
 mod windows;
 
 use tokio_postgres::Client;
 
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, ClusterBuilder, FreshgateBuilder, Pair, Sql, eventually};
+use crate::support::{
+    Cluster, ClusterBuilder, FreshgateBuilder, Pair, Sql, binary, eventually, run_command,
+};
 
 const TWO_TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY, v text);
     CREATE TABLE b (LIKE a INCLUDING ALL);
     INSERT INTO a VALUES (0, 'first'); INSERT INTO b VALUES (0, 'first')";
+
+const IDENTITIES: &str =
+    "SELECT string_agg(concat(relname, ':', relreplident), ' ' ORDER BY relname)
+    FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r'";
 
 /// [`TWO_TABLES`], Active, on a source with settings of its own.
 async fn two_tables_on(
@@ -74,6 +84,18 @@ impl Rig {
             "SELECT bool_and(confirmed_flush_lsn >= '{written}') FROM pg_replication_slots"
         );
         until_value(&self.source, &passed, "t").await;
+    }
+
+    /// Runs `freshgate COMMAND` on the pair as the superuser, and returns what it prints.
+    async fn invoke(&self, command: &str) -> String {
+        let (source, target) = (self.pair.source.url(), self.pair.target.url());
+        let arguments = [command, "--source", &source, "--target", &target];
+        run_command(binary().args(arguments), "").await.success()
+    }
+
+    /// The replica identities of the source's tables in `public`, such as `a:d b:f`.
+    async fn identities(&self) -> String {
+        self.source.value(IDENTITIES).await
     }
 
     /// Kills the program, and waits until the source has noticed.

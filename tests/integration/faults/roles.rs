@@ -60,7 +60,7 @@ async fn what_the_role_may_not_do_is_refused_with_the_statement_for_a_dba() {
     for (table, why, statement) in [
         ("guarded", "row security", "BYPASSRLS"),
         ("theirs", "may not read", "GRANT SELECT"),
-        ("theirs", "only its owner", "REPLICA IDENTITY USING INDEX"),
+        ("theirs", "only its owner", "REPLICA IDENTITY FULL"),
     ] {
         let refusal = rig.console.error(&format!("ADD TABLE {table}")).await;
         assert_eq!(refusal.code().code(), "42501");

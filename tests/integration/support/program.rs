@@ -1,7 +1,7 @@
 //! The real `freshgate serve`, as a child process on free ports.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 
 use freshgate::testing::{Port, Scratch};
@@ -18,6 +18,19 @@ use super::{Output, Sql, connect, eventually, psql, run_command};
 pub fn binary() -> Command {
     let named = std::env::var("FRESHGATE_BINARY");
     let path = named.as_deref().unwrap_or(env!("CARGO_BIN_EXE_freshgate"));
+    program(Path::new(path))
+}
+
+/// The first release, which is built if need be.
+pub fn released() -> PathBuf {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/build-released.sh");
+    let built = std::process::Command::new(script).stderr(Stdio::inherit()).output().unwrap();
+    assert!(built.status.success(), "{script} failed");
+    String::from_utf8(built.stdout).unwrap().trim_end().into()
+}
+
+/// As [`binary`], for any build.
+pub fn program(path: &Path) -> Command {
     let mut command = Command::new(std::path::absolute(path).unwrap());
     command.env_clear().env("RUST_BACKTRACE", "1");
     command.envs(
@@ -34,6 +47,7 @@ pub struct FreshgateBuilder {
     flags: Vec<String>,
     config: String,
     env: Vec<(String, String)>,
+    program: Option<PathBuf>,
 }
 
 impl FreshgateBuilder {
@@ -65,6 +79,12 @@ impl FreshgateBuilder {
     /// A variable, such as `FAILPOINTS`.
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Runs another build, until [`Freshgate::upgrade`].
+    pub fn program(mut self, path: PathBuf) -> Self {
+        self.program = Some(path);
         self
     }
 
@@ -116,7 +136,14 @@ pub struct Response {
 impl Freshgate {
     pub fn builder(source: &str, target: &str) -> FreshgateBuilder {
         let (source, target) = (source.to_owned(), target.to_owned());
-        FreshgateBuilder { source, target, flags: vec![], config: String::new(), env: vec![] }
+        FreshgateBuilder {
+            source,
+            target,
+            flags: vec![],
+            config: String::new(),
+            env: vec![],
+            program: None,
+        }
     }
 
     /// The proxy's port.
@@ -276,6 +303,12 @@ impl Freshgate {
         self.wait_until_serving().await;
     }
 
+    /// Starts this build in place of another that has ended.
+    pub async fn upgrade(&mut self) {
+        self.options.program = None;
+        self.start_again().await;
+    }
+
     pub async fn restart(&mut self) {
         self.stop().await;
         self.start_again().await;
@@ -295,7 +328,7 @@ impl Freshgate {
         std::fs::write(home.join("freshgate.toml"), &options.config).unwrap();
         let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
         // Variables, so that a test's own flags win.
-        let mut command = binary().into_std();
+        let mut command = options.program.as_deref().map_or_else(binary, program).into_std();
         command
             .arg("serve")
             .args(&options.flags)

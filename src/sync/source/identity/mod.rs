@@ -1,0 +1,259 @@
+//! The replica identities that we set on the source: remembering what a table had, and putting it back.
+//!
+//! The records are kept in the comment of our publication. There they change in the same transaction
+//! as the identity, outlast a table's entry on the target, and can be written by our event triggers
+//! as well as by a role that is no superuser.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Error, Row};
+
+use super::publication;
+use crate::pg::{Diagnostic, Session};
+use crate::sync::error::{Remedy, SyncError};
+use crate::sync::schema::{Identity, Shape};
+use crate::sync::shared::Shared;
+
+pub const PUBLISHERS: &str = include_str!("publishers.sql");
+/// A block of PL/pgSQL.
+pub const REMEMBER: &str = include_str!("remember.sql");
+
+/// Those of the tables `$1` that are locked, each with the transactions that hold it.
+const LOCK_HOLDERS: &str = "SELECT relation, virtualtransaction FROM pg_locks
+    WHERE relation = ANY ($1) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND mode <> 'SIReadLock'";
+
+/// An identity that we have set. `records.sql` describes the fields.
+struct Record {
+    relation: u32,
+    table_name: String,
+    given: String,
+    is_unsure: bool,
+    stands: bool,
+    is_owned: bool,
+    former: String,
+    is_published: bool,
+    against_full: Option<String>,
+    is_needed: bool,
+}
+
+/// What the engine does with a table.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Streamed,
+    /// Disabled, or in Error.
+    Paused,
+    Removed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Forget,
+    Restore,
+    /// From an index to FULL.
+    Widen,
+}
+
+impl Record {
+    async fn read_all(session: &Session, name: &str) -> Result<Vec<Self>, Error> {
+        let record = |row: &Row| Self {
+            relation: row.get("relation"),
+            table_name: row.get::<_, Option<_>>("table_name").unwrap_or_default(),
+            given: row.get("given"),
+            is_unsure: row.get::<_, &str>("note") == "unsure",
+            stands: row.get("stands"),
+            is_owned: row.get("is_owned"),
+            former: row.get("former"),
+            is_published: row.get("is_published"),
+            against_full: row.get("against_full"),
+            is_needed: row.get("is_needed"),
+        };
+        // This runs every second, and most sources have no record to plan the query for.
+        let any = r"SELECT FROM pg_publication WHERE pubname = $1::text
+            AND obj_description(oid, 'pg_publication') ~ '\n'";
+        if session.query_opt(&session.prepare_once(any).await?, &[&name]).await?.is_none() {
+            return Ok(Vec::new());
+        }
+        let sql = records_query(name).replace("$1", "NULL::oid");
+        Ok(session.query(&sql, &[]).await?.iter().map(record).collect())
+    }
+
+    /// Why the identity makes the application's UPDATEs fail, if it does.
+    fn objection(&self) -> Option<&str> {
+        self.against_full.as_deref().filter(|_| self.stands && self.given == "f")
+    }
+
+    fn next_step(&self, usage: Use) -> Option<Step> {
+        let is_index = self.given == "i";
+        match usage {
+            _ if !self.stands => Some(Step::Forget),
+            _ if !self.is_owned => None,
+            _ if self.objection().is_some() => Some(Step::Restore),
+            // An index as the identity keeps its columns from losing NOT NULL.
+            Use::Streamed if is_index && self.against_full.is_none() => Some(Step::Widen),
+            Use::Removed if self.is_unsure => Some(Step::Forget),
+            Use::Removed if !self.is_needed => Some(Step::Restore),
+            Use::Paused if is_index && !self.is_needed => Some(Step::Restore),
+            _ => None,
+        }
+    }
+
+    fn statements(&self, name: &str, step: Step) -> Vec<String> {
+        let Self { relation, table_name, former, .. } = self;
+        let set = |identity: &str| format!("ALTER TABLE {table_name} REPLICA IDENTITY {identity}");
+        match step {
+            Step::Forget => vec![remember(name, *relation, None)],
+            Step::Widen => vec![
+                remember(name, *relation, Some('f')),
+                set("FULL"),
+                confirm(name, *relation, true),
+            ],
+            Step::Restore => {
+                let unpublish = format!("ALTER PUBLICATION {name} DROP TABLE ONLY {table_name}");
+                let mut statements = vec![remember(name, *relation, None)];
+                statements.extend(self.is_published.then_some(unpublish));
+                statements.push(set(former));
+                statements
+            }
+        }
+    }
+}
+
+/// `records.sql`, whose `$1` is a table or NULL.
+pub fn records_query(name: &str) -> String {
+    let publishers = PUBLISHERS.replace("$1", "c.oid");
+    include_str!("records.sql").replace("{publishers}", &publishers).replace("{name}", name)
+}
+
+/// The statements that give a table an identity, and record the one that it had.
+pub fn statements(name: &str, shape: &Shape, identity: &Identity) -> [String; 2] {
+    [remember(name, shape.oid, Some(identity.letter())), identity.statement(shape)]
+}
+
+/// The last statement of a transaction that publishes a table or sets its identity.
+pub fn confirm(name: &str, table: u32, sets_identity: bool) -> String {
+    let sql =
+        include_str!("confirm.sql").replace("{publishers}", &PUBLISHERS.replace("$1", "c.oid"));
+    let sql = sql.replace("{sets_identity}", &sets_identity.to_string());
+    sql.replace("{table}", &table.to_string()).replace("{name}", name)
+}
+
+fn remember(name: &str, table: u32, given: Option<char>) -> String {
+    let given = given.map_or("NULL".to_owned(), |letter| format!("'{letter}'"));
+    format!(
+        "DO $$ DECLARE target oid := {table}; given text := {given}; note text; BEGIN\n{}; END $$",
+        REMEMBER.replace("{name}", name)
+    )
+}
+
+/// Begins the records, with what the first release did to the `known` tables.
+pub async fn adopt(session: &Session, name: &str, known: &[u32]) -> Result<(), Error> {
+    let known = known.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let sql = include_str!("adopt.sql").replace("{known}", &known).replace("{name}", name);
+    session.batch_execute(&sql).await
+}
+
+/// For each of the tables whose UPDATEs would fail under REPLICA IDENTITY FULL, the reason.
+pub async fn objections(session: &Session, tables: &[u32]) -> Result<HashMap<u32, String>, Error> {
+    static QUERY: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "SELECT asked, min(format('the publication %I %s', publication, against_full))
+            FROM unnest($1::oid[]) asked, LATERAL ({}) publishers
+            WHERE against_full IS NOT NULL GROUP BY asked",
+            PUBLISHERS.replace("$1", "asked")
+        )
+    });
+    let rows = session.query(&session.prepare_once(&QUERY).await?, &[&tables]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+}
+
+/// The refusal for a table that needs FULL in spite of one of the [`objections`].
+pub fn refusal(objection: &str) -> Diagnostic {
+    let why = format!(
+        "it needs REPLICA IDENTITY FULL, under which the source would refuse its UPDATEs and DELETEs, since {objection}"
+    );
+    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(
+        "Have that publication send whole rows: without a column list, and from PostgreSQL 18 on with \
+         publish_generated_columns = stored. Or use an immediate key as the table's replica identity, \
+         no history of both images, and origin = 'any'.",
+    )
+}
+
+/// Puts back the identities of tables that were removed, and those that make UPDATEs fail. What is
+/// locked waits for the next call. The caller holds the lock on commands.
+pub async fn tend(shared: &Shared, session: &Session) -> Result<(), SyncError> {
+    let (name, timeout) = (shared.source_name(), shared.settings.lock_timeout_milliseconds.get());
+    let mut steps = Vec::new();
+    for record in Record::read_all(session, &name).await? {
+        let (usage, claim) = match shared.state().registry.by_source(record.relation) {
+            Some((id, table)) if table.is_streamed() => {
+                (Use::Streamed, Some((id, table.record.cursor.epoch)))
+            }
+            Some((_, table)) if !table.record.definition.full_refresh => (Use::Paused, None),
+            _ => (Use::Removed, None),
+        };
+        steps.extend(record.next_step(usage).map(|step| (record, step, claim)));
+    }
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let tables: Vec<u32> = steps.iter().map(|(record, ..)| record.relation).collect();
+    let locked = long_locked(session, &tables, timeout).await?;
+    for (record, step, claim) in steps {
+        if let Some(objection) = record.objection() {
+            let cause = SyncError::from(refusal(objection)).to_string();
+            shared.fail(claim.as_slice(), &cause).await?;
+        } else if step != Step::Forget && locked.contains(&record.relation) {
+            continue;
+        }
+        let done = publication::publish(session, &record.statements(&name, step), timeout).await;
+        match done.map_err(SyncError::from) {
+            Err(error) if error.remedy() == Remedy::Restart => return Err(error),
+            Err(error) => {
+                tracing::debug!(table = ?record.table_name, cause = ?error.to_string(), "its replica identity stays for now")
+            }
+            Ok(()) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Puts back every identity that no other publication needs.
+pub async fn restore_all(session: &Session, name: &str, timeout: u32) -> Result<(), SyncError> {
+    for record in Record::read_all(session, name).await? {
+        if record.next_step(Use::Removed) == Some(Step::Restore) {
+            publication::publish(session, &record.statements(name, Step::Restore), timeout)
+                .await
+                .map_err(|error| match error.code() {
+                Some(&SqlState::LOCK_NOT_AVAILABLE) => SyncError::Later(format!(
+                    "{} is in use on the source, so its replica identity cannot be put back yet",
+                    record.table_name
+                )),
+                _ => error.into(),
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// The tables on which a transaction keeps its lock for longer than we would wait. To queue behind
+/// that one every second would hold up the application each time, and gain nothing.
+async fn long_locked(
+    session: &Session,
+    tables: &[u32],
+    milliseconds: u32,
+) -> Result<HashSet<u32>, Error> {
+    let holders = async || -> Result<HashSet<(u32, String)>, Error> {
+        let rows = session.query(LOCK_HOLDERS, &[&tables]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    };
+    let first = holders().await?;
+    if first.is_empty() {
+        return Ok(HashSet::default());
+    }
+    tokio::time::sleep(Duration::from_millis(milliseconds.into())).await;
+    Ok(holders().await?.intersection(&first).map(|(table, _)| *table).collect())
+}
