@@ -9,7 +9,7 @@ use crate::sync::admission::adopt_children;
 use crate::sync::error::{Failure, SyncError};
 use crate::sync::schema::Definition;
 use crate::sync::shared::Shared;
-use crate::sync::source::{DATABASE, DROPPED, candidates, minor, publication};
+use crate::sync::source::{DATABASE, DROPPED, candidates, publication};
 use crate::sync::state::State;
 
 /// A table is itself through renames. Only if it is gone does its name stand for it.
@@ -58,15 +58,7 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
                     .entry(member.id)
                     .and_modify(|table| table.load.estimated_rows = candidate.estimated_rows);
             }
-            let mut statements = plan.statements;
-            if !statements.is_empty() && minor::keeps_stale_catalog(session).await? {
-                // No transaction that has written the table may be open when this one commits.
-                let table = candidate.shape.name.sql();
-                statements.push(format!(
-                    "SET LOCAL lock_timeout = {timeout}; LOCK TABLE ONLY {table} IN SHARE MODE"
-                ));
-            }
-            publication::publish(session, &statements, timeout).await?;
+            publication::publish(session, &plan.statements, timeout).await?;
             Ok(candidate.shape)
         };
         let shape = publish.await.map_err(Failure::of(member.id))?;

@@ -9,6 +9,7 @@ use tokio_postgres::types::Json;
 use tokio_postgres::{Error, Row};
 
 use super::identity;
+use super::minor::KEEPS_STALE_CATALOG;
 use super::publication::{self, Member};
 use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
@@ -37,6 +38,7 @@ pub struct Candidate {
     may_read: bool,
     is_owned: bool,
     hides_rows: bool,
+    keeps_stale_catalog: bool,
     role: String,
     owner: String,
 }
@@ -106,7 +108,8 @@ pub async fn read(
         [false, true].map(|whole| format!(
         "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
             has_table_privilege(s.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
-            pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text
+            pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text,
+            {KEEPS_STALE_CATALOG}
         FROM ({}) s JOIN pg_class USING (oid)",
         shapes_query(whole)
     ))
@@ -127,6 +130,7 @@ pub async fn read(
             hides_rows: row.try_get(6)?,
             role: quote_ident(row.get(7)),
             owner: row.get(8),
+            keeps_stale_catalog: row.get(9),
         })
     };
     catalog_rows::read(session, &statement, oids, candidate).await
@@ -219,9 +223,16 @@ impl Candidate {
         let mut statements =
             publication::statements(publication, shape, identity.as_ref(), self.member);
         statements.retain(|_| !needs.full_refresh);
+        if self.keeps_stale_catalog && !statements.is_empty() {
+            // No transaction that has written the table may be open when these commit.
+            statements.push(format!("LOCK TABLE ONLY {table} IN SHARE MODE"));
+        }
         if !self.is_owned && !statements.is_empty() {
             // What a DBA sets is not ours to record or to undo.
-            statements.retain(|statement| statement.starts_with("ALTER"));
+            statements.retain(|it| it.starts_with("ALTER") || it.starts_with("LOCK"));
+            if self.keeps_stale_catalog {
+                statements = [vec!["BEGIN".into()], statements, vec!["COMMIT".into()]].concat();
+            }
             let why = "only its owner may publish it and set its replica identity";
             return Err(denied(
                 why,

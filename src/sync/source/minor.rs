@@ -6,8 +6,9 @@
 
 use crate::pg::Session;
 
+pub const KEEPS_STALE_CATALOG: &str = "current_setting('server_version_num')::int
+    <@ '{[,150013), [160000,160009), [170000,170005)}'::int4multirange";
+
 pub async fn keeps_stale_catalog(source: &Session) -> Result<bool, tokio_postgres::Error> {
-    let version =
-        source.query_one("SELECT current_setting('server_version_num')::int", &[]).await?;
-    Ok(matches!(version.get::<_, i32>(0), ..15_0013 | 16_0000..16_0009 | 17_0000..17_0005))
+    Ok(source.query_one(&format!("SELECT {KEEPS_STALE_CATALOG}"), &[]).await?.get(0))
 }

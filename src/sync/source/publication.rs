@@ -108,14 +108,15 @@ pub fn statements(
     statements
 }
 
-/// Runs [`statements`] in one transaction. Setting an identity locks the application out, so that
-/// waits only for `lock_timeout_milliseconds`.
+/// Runs [`statements`] in one transaction. Those that lock the application out
+/// wait only for `lock_timeout_milliseconds`.
 pub async fn publish(
     session: &Session,
     statements: &[String],
     lock_timeout_milliseconds: u32,
 ) -> Result<(), Error> {
-    let guarded = statements.iter().map(|statement| match statement.starts_with("ALTER TABLE") {
+    let locks_out = |it: &str| it.starts_with("ALTER TABLE") || it.starts_with("LOCK");
+    let guarded = statements.iter().map(|statement| match locks_out(statement) {
         true => format!("SET LOCAL lock_timeout = {lock_timeout_milliseconds}; {statement}"),
         false => format!("{GENTLE_LOCK_TIMEOUT}; {statement}"),
     });

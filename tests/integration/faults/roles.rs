@@ -1,8 +1,8 @@
 //! The engine needs no superuser on either side.
 
 use super::{TWO_TABLES, assert_mentions};
-use crate::engine::rig::Rig;
-use crate::support::{Pair, Sql};
+use crate::engine::rig::{Rig, until_value};
+use crate::support::{Cluster, Pair, Sql};
 
 const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
 GRANT CREATE ON DATABASE app TO sync;
@@ -15,7 +15,10 @@ GRANT SET ON PARAMETER session_replication_role TO sync;";
 
 /// `setup` runs as `shop`, which owns the application's tables.
 async fn start(setup: &str) -> Rig {
-    let pair = Pair::start().await;
+    start_on(Pair::start().await, setup).await
+}
+
+async fn start_on(pair: Pair, setup: &str) -> Rig {
     let shop = "CREATE ROLE shop; GRANT CREATE ON SCHEMA public TO shop;";
     pair.source.psql(&format!("{shop} {SOURCE_GRANTS}")).await.success();
     pair.target.psql(TARGET_GRANTS).await.success();
@@ -71,5 +74,23 @@ async fn what_the_role_may_not_do_is_refused_with_the_statement_for_a_dba() {
     }
     rig.console.run("ADD TABLE guarded, theirs").await;
     rig.assert_follows("guarded").await;
+    rig.assert_follows("theirs").await;
+}
+
+#[tokio::test]
+async fn on_an_old_minor_release_the_dbas_statements_wait_for_the_tables_writers() {
+    let pair = Pair::start_with(Cluster::builder().old_minor(), Cluster::builder()).await;
+    let theirs = "RESET ROLE; CREATE TABLE theirs (id int PRIMARY KEY, v text); GRANT SELECT ON theirs TO sync";
+    let rig = start_on(pair, theirs).await;
+    let refusal = rig.console.error("ADD TABLE theirs").await;
+    let (_, hint) = refusal.hint().unwrap().split_once("run: ").unwrap();
+    let (dba, open) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
+    open.run("BEGIN; INSERT INTO theirs VALUES (-1)").await;
+    tokio::join!(dba.run(hint.split("; or else").next().unwrap()), async {
+        let waiting = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareLock' AND NOT granted";
+        until_value(&rig.source, waiting, "1").await;
+        open.run("COMMIT").await;
+    });
+    rig.console.run("ADD TABLE theirs").await;
     rig.assert_follows("theirs").await;
 }
