@@ -40,7 +40,7 @@ const ON_PATH: usize = 0;
 const ANYWHERE: usize = 1;
 
 impl Catalog {
-    /// `None` if some code could not be read, or the catalog did not answer.
+    /// `None` if some code could not be read or computes its SQL, or the catalog did not answer.
     pub async fn trace(&self, leads: &[Lead<'_>], path: Option<&SearchPath>) -> Option<Trace> {
         let mut pending: [Option<Pending>; 2] = Default::default();
         for lead in leads {
@@ -68,6 +68,9 @@ impl Catalog {
         for (part, path) in [(ON_PATH, path), (ANYWHERE, None)] {
             let mut entered = HashSet::new();
             while let Some(Pending { reads, objects }) = pending[part].take() {
+                if reads.computes_sql {
+                    return None;
+                }
                 let mut walk = self.walk(&reads, path);
                 walk.persist();
                 objects.into_iter().for_each(|object| walk.add(object));

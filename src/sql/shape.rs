@@ -49,10 +49,14 @@ impl Shape {
         self.text.as_deref().map_err(|why| *why)
     }
 
-    /// Whether the statement may have names that its shape lacks. The body of a DO is a literal.
+    /// Whether the statement may have names that its shape lacks. The body of a DO is a literal,
+    /// and so is what `query_to_xml` and its kin read.
     pub fn hides_names(&self) -> bool {
-        self.text()
-            .map_or(true, |text| text.get(..3).is_some_and(|t| t.eq_ignore_ascii_case(b"do ")))
+        let Ok(text) = self.text() else { return true };
+        let has_at = |at: usize, part: &[u8]| {
+            text.get(at..at + part.len()).is_some_and(|found| found.eq_ignore_ascii_case(part))
+        };
+        has_at(0, b"do ") || memchr::memchr_iter(b'_', text).any(|at| has_at(at, b"_to_xml"))
     }
 
     /// The bytes that a copy holds on the heap.

@@ -159,10 +159,12 @@ async fn cycle(
         };
         release(&shared, &set, position).await?;
     } else if shared.set(&set).timing == Timing::Continuous {
-        Refresh::run_now(&shared, &refreshed).await?;
+        if let Some(refresh) = Refresh::begin(&shared, &refreshed).await? {
+            refresh.run().await?;
+        }
     } else {
         cut(Some(Cut::Undecided));
-        if let Some(refresh) = Refresh::begin_cycle(&shared, &refreshed).await? {
+        if let Some(refresh) = Refresh::begin(&shared, &refreshed).await? {
             cut(Some(Cut::At(refresh.position())));
             release(&shared, &set, refresh.position()).await?;
             refresh.run().await?;

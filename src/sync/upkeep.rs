@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::admission::discovery;
+use super::admission::{discovery, recheck};
 use super::error::{Remedy, SyncError};
 use super::settings::bytes;
 use super::shared::{Claim, Shared};
@@ -51,6 +51,7 @@ impl Upkeep {
         let upkeep = Self { shared, source, target, premise, acknowledged };
         upkeep.inspect_target().await?;
         upkeep.inspect_source().await?;
+        recheck::run(&upkeep.shared, &upkeep.source, &upkeep.target).await?;
         Ok(upkeep)
     }
 

@@ -293,7 +293,7 @@ impl Board {
                 Goal::Read(Scope::All) if is_dropped => return None,
                 Goal::Snapshot if is_dropped => Obstacle::Dropped,
                 _ if !self.running || stopped_set.is_some() => Obstacle::Stopped,
-                _ if fence.is_some_and(|at| self.is_being_replaced(id, at)) => Obstacle::Behind,
+                _ if fence.is_some() && self.is_being_replaced(id) => Obstacle::Behind,
                 _ if is_dropped => Obstacle::Dropped,
                 _ if state == TableState::Error => Obstacle::Invalid,
                 _ if captured.is_some_and(|at| table.cap().is_none_or(|cap| cap >= at)) => {
@@ -306,12 +306,13 @@ impl Board {
         suspects.into_iter().filter_map(obstacle).collect()
     }
 
-    /// Whether a table is dropped, and one that may be older than `fence` is about to take its name.
-    fn is_being_replaced(&self, id: TableId, fence: Lsn) -> bool {
+    /// Whether a table is dropped, and another is about to take its name. The drop may itself lie
+    /// above a read's fence, so the fence plays no part.
+    fn is_being_replaced(&self, id: TableId) -> bool {
         let has_successor = |Table { entry, .. }: &Table| {
             self.arriving.iter().any(|name| *name == entry.source || *name == entry.target)
         };
-        self.arrival.is_some_and(|position| position < fence)
+        self.arrival.is_some()
             && self.dropped.contains(&id)
             && self.tables.get(&id).is_some_and(has_successor)
     }

@@ -169,7 +169,7 @@ impl Board {
         let next = match &waiter.goal {
             // Only now is it known whether the source has given the name to another table.
             Goal::Read(Scope::Tables(ids)) if ids.iter().any(|id| self.dropped.contains(id)) => {
-                let is_replaced = ids.iter().any(|id| self.is_being_replaced(*id, fence));
+                let is_replaced = ids.iter().any(|id| self.is_being_replaced(*id));
                 // The load of a parent that was made again may part it from a dropped partition.
                 let loading = lowest.filter(|(cap, _)| *cap == Lsn::ZERO).map(|(_, id)| id);
                 Some(is_replaced.then_some(ARRIVING).or(loading).ok_or_else(refusal)?)

@@ -16,6 +16,8 @@ const MAX_QUOTING: usize = 4;
 
 /// The functions that have FROM among their arguments.
 const TAKING_FROM: [&str; 4] = ["extract", "overlay", "substring", "trim"];
+/// The functions whose result is made of their arguments alone.
+const BUILDING_SQL: [&str; 4] = ["format", "concat", "quote_ident", "quote_literal"];
 /// The words that end a FROM list and may be followed by commas of their own.
 #[rustfmt::skip]
 const AFTER_FROM_LIST: [&str; 10] = [
@@ -77,6 +79,8 @@ struct Guess<'a> {
     is_raising: bool,
     /// The strings of an EXECUTE can be names, as in `format('TABLE %I', 't')`.
     is_executing: bool,
+    /// While the tokens make up the SQL to be executed: how many parentheses are around that.
+    command: Option<usize>,
 }
 
 impl<'a> Guess<'a> {
@@ -93,6 +97,7 @@ impl<'a> Guess<'a> {
                 previous: String::new(),
                 is_raising: false,
                 is_executing: false,
+                command: None,
             };
             while let Some(token) = tokens.next().filter(|token| !token.is_mark(b';')) {
                 guess.take(&token, &mut tokens);
@@ -102,6 +107,7 @@ impl<'a> Guess<'a> {
 
     fn take(&mut self, token: &Token, rest: &mut Cursor) {
         let (expected, previous) = (self.expected.take(), std::mem::take(&mut self.previous));
+        self.watch_command(token, rest);
         match token.kind {
             TokenKind::Mark(b'(') => {
                 self.outer.push(self.clause);
@@ -134,6 +140,28 @@ impl<'a> Guess<'a> {
                     self.previous = if is_word { name.name } else { String::new() };
                 }
             }
+        }
+    }
+
+    /// Notes whether the SQL for an EXECUTE, or for `query_to_xml` and its kin, is more than constants.
+    fn watch_command(&mut self, token: &Token, rest: &mut Cursor) {
+        let word = part(token).unwrap_or_default();
+        let is_call = rest.peek().is_some_and(|next| next.is_mark(b'('));
+        let Some(depth) = self.command else {
+            if is_call && word.contains("_to_xml") {
+                (self.is_executing, self.command) = (true, Some(self.outer.len() + 1));
+                self.reads.computes_sql |=
+                    word.starts_with("schema") || word.starts_with("database");
+            } else if word == "execute" {
+                self.command = Some(self.outer.len());
+            }
+            return;
+        };
+        match token.kind {
+            TokenKind::Mark(b',' | b')') if self.outer.len() == depth => self.command = None,
+            _ if ["into", "using", "loop"].contains(&word.as_str()) => self.command = None,
+            _ if is_call && BUILDING_SQL.contains(&word.as_str()) => {}
+            kind => self.reads.computes_sql |= kind == TokenKind::Parameter || !word.is_empty(),
         }
     }
 
@@ -230,6 +258,21 @@ mod tests {
             let mut names = Vec::from_iter(reads.relations.keys().map(|name| name.name.as_str()));
             names.sort_unstable();
             assert_eq!(names.join(" "), expected, "{code}");
+        }
+    }
+
+    #[test]
+    fn sql_is_computed_if_more_than_constants_go_into_it() {
+        for (code, expected) in [
+            ("EXECUTE format('TABLE %I', 'a') || ' LIMIT $1' INTO x USING y", false),
+            ("FOR r IN EXECUTE 'TABLE a' LOOP x := r; END LOOP", false),
+            ("SELECT query_to_xml('TABLE a', true, b, ''), c", false),
+            ("EXECUTE format('TABLE %I', $1)", true),
+            ("RETURN QUERY EXECUTE 'TABLE ' || name", true),
+            ("SELECT table_to_xml(c.oid, true, true, '')", true),
+            ("SELECT schema_to_xml('public', true, true, '')", true),
+        ] {
+            assert_eq!(Reads::of_code(code).unwrap().computes_sql, expected, "{code}");
         }
     }
 

@@ -54,6 +54,8 @@ pub struct Reads {
     pub casts: bool,
     /// It has a purpose even if it reads no table: it stores rows, or asks about the session.
     pub has_errand: bool,
+    /// It runs SQL that is put together from values, which may name any table.
+    pub computes_sql: bool,
 }
 
 impl Reads {
@@ -106,6 +108,7 @@ impl Reads {
         self.words.extend(other.words.iter().cloned());
         self.casts |= other.casts;
         self.has_errand |= other.has_errand;
+        self.computes_sql |= other.computes_sql;
     }
 
     fn add(&mut self, name: Name, access: Access) {

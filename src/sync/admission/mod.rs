@@ -5,6 +5,7 @@
 pub mod arrivals;
 pub mod discovery;
 mod plan;
+pub mod recheck;
 mod record;
 mod succession;
 

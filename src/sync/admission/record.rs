@@ -9,7 +9,7 @@ use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, TableName};
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Table;
-use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Moment, target};
+use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Moment, spare_name, target};
 use crate::sync::state::name_is_taken;
 use crate::sync::two_way;
 
@@ -40,9 +40,16 @@ impl Admission<'_> {
                     culprit = tree;
                     self.record_tree(store, tree, &old, &mut added).await?;
                 }
-                grants.retain(|(table, _)| definitions.iter().any(|new| new.target == *table));
-                let grants = Vec::from_iter(grants.into_iter().map(|(_, grant)| grant));
-                Ok(self.shared.ddl(store.session(), COMMAND_ATTEMPTS).run_all(&grants).await?)
+                grants.retain(|grant| definitions.iter().any(|new| new.target == grant.table));
+                let ddl = self.shared.ddl(store.session(), COMMAND_ATTEMPTS);
+                let grants = grants.iter().map(|grant| grant.statement(&grant.table));
+                ddl.run_all(&Vec::from_iter(grants)).await?;
+                // They are empty, so their load gives them their names.
+                for (id, record) in added.iter().filter(|_| !old.is_empty()) {
+                    let spare = spare_name(&record.definition.target.schema, *id);
+                    target::rename(ddl, record.target_oid, &spare).await?;
+                }
+                Ok(())
             };
             let recorded: Result<(), SyncError> = recording.await;
             if let Err(error) = recorded {

@@ -1,8 +1,11 @@
 //! A table's name passes to another: the source has dropped it and made it again, or renamed
 //! another table to it.
 //!
-//! The old target table is dropped, and its grants go to the new one. If it has more that the user
-//! has put there, such as a view or an index, it stays, and is loaded from the new table instead.
+//! Either the old target table is loaded from the new table, or it is dropped and its grants go to
+//! the new one. It is never dropped if the user has put more there, such as a view or an index.
+//!
+//! A read that has passed the gate may look the name up at any later moment. So a table gets the name
+//! only in a transaction after which it has the source's rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +21,7 @@ use crate::pg::{Session, TableName};
 use crate::sync::commands::delete;
 use crate::sync::error::{Remedy, SyncError};
 use crate::sync::registry::Table;
-use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Shape, spare_name, target};
+use crate::sync::schema::{COMMAND_ATTEMPTS, Definition, Kind, Shape, spare_name, target};
 use crate::sync::shared::{Claim, Shared, backoff};
 use crate::sync::source::candidates;
 use crate::sync::state::{State, name_is_taken};
@@ -32,6 +35,8 @@ const ARE_ALL_OURS: &str = "SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[
        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl <> '{}' AND NOT attisdropped)
        OR EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)
             AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint}'::regclass[]))
+       OR EXISTS (SELECT FROM pg_type y JOIN pg_depend ON refclassid = y.tableoid AND refobjid IN (y.oid, typarray)
+            WHERE y.oid = reltype AND deptype = 'n')
        OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))";
 
 /// For each table, what follows `GRANT`, around the table's name.
@@ -41,6 +46,18 @@ const GRANTS: &str = "SELECT c.oid, privilege_type,
     FROM pg_class c, aclexplode(relacl) WHERE c.oid = ANY ($1) AND grantee <> relowner";
 
 type Record = TableRecord<Arc<Definition>>;
+
+pub struct Grant {
+    pub table: TableName,
+    privilege: String,
+    role: String,
+}
+
+impl Grant {
+    pub fn statement(&self, on: &TableName) -> String {
+        format!("GRANT {} ON {} TO {}", self.privilege, on.sql(), self.role)
+    }
+}
 
 /// Dropped tables whose target tables can go.
 #[derive(Default)]
@@ -90,13 +107,8 @@ impl Predecessors {
         self.0.keys().copied().collect()
     }
 
-    /// Drops the tables and their records, in the store's open transaction. Returns the statements
-    /// that give their grants to the table that comes to have each name.
-    pub async fn drop_all(
-        &self,
-        shared: &Shared,
-        store: &Store,
-    ) -> Result<Vec<(TableName, String)>, SyncError> {
+    /// Drops the tables and their records, in the store's open transaction. Returns their grants.
+    pub async fn drop_all(&self, shared: &Shared, store: &Store) -> Result<Vec<Grant>, SyncError> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
@@ -104,9 +116,7 @@ impl Predecessors {
         let name = |oid: u32| self.0.values().find(|record| record.target_oid == oid);
         let grant = |row: &tokio_postgres::Row| {
             let table = name(row.get(0))?.definition.target.clone();
-            let (privilege, role): (&str, &str) = (row.get(1), row.get(2));
-            let statement = format!("GRANT {privilege} ON {} TO {role}", table.sql());
-            Some((table, statement))
+            Some(Grant { table, privilege: row.get(1), role: row.get(2) })
         };
         let grants = session.query(GRANTS, &[&oids]).await?.iter().filter_map(grant).collect();
         let ddl = shared.ddl(session, COMMAND_ATTEMPTS);
@@ -209,7 +219,11 @@ async fn replace(
     if is_dropping {
         return Ok(Postponed::from([(shape.oid, None)]));
     }
-    if Predecessors::find(shared, id).await?.is_some() {
+    let is_plain = |shape: &Shape| {
+        shape.kind == Kind::Table && shape.parents.is_empty() && shape.children.is_empty()
+    };
+    if !(is_plain(&old.shape) && is_plain(shape)) && Predecessors::find(shared, id).await?.is_some()
+    {
         let added = admission.add(roots).await?;
         if !added.is_empty() {
             tracing::info!(tables = ?shared.names(added), "added in place of a dropped table");
@@ -250,14 +264,23 @@ pub async fn make_way(
     let outcome = if !is_dropped {
         // Tables that trade their names would wait for each other.
         let spare = spare_name(&ours.definition.target.schema, id);
-        rename(shared, (id, &ours), &spare, Predecessors::default()).await?
-    } else if !shared.pair.wants(&theirs.definition.shape.name) {
+        rename(shared, (id, &ours), &spare, Predecessors::default(), &spare).await?
+    } else if ![&theirs.definition.shape.name, &theirs.definition.added_as]
+        .into_iter()
+        .any(|it| shared.pair.wants(it))
+    {
         Err(name_is_taken(name))
     } else {
         let is_alike = ours.set == theirs.set;
         match Predecessors::find(shared, owner).await {
             Ok(Some(predecessors)) if is_alike => {
-                rename(shared, (id, &ours), name, predecessors).await?
+                // Otherwise its lane or its load gives it the name, along with the rows.
+                let has_its_rows = ours.state == TableState::Active && {
+                    let backlog = &shared.state().backlog;
+                    backlog.ddl_batches(id).next().is_some_and(|batch| !batch.tables[&id].has_rows)
+                };
+                let now = if has_its_rows { name } else { &ours.definition.target };
+                rename(shared, (id, &ours), now, predecessors, name).await?
             }
             Ok(_) => give_rows(shared, (id, &ours), &theirs).await?,
             Err(error) => Err(error),
@@ -296,13 +319,14 @@ async fn give_rows(
     Ok(deleted)
 }
 
-/// Gives a table another name on the target, in place of its `predecessors`. The inner error is a
-/// refusal, after which nothing has changed.
+/// Gives a table `name` on the target, and the grants of the one among its `predecessors` that is
+/// called `replaced`. The inner error is a refusal, after which nothing has changed.
 async fn rename(
     shared: &Shared,
     (id, record): (TableId, &Record),
     name: &TableName,
     predecessors: Predecessors,
+    replaced: &TableName,
 ) -> Result<Result<(), SyncError>, SyncError> {
     let definition = Arc::new(Definition { target: name.clone(), ..(*record.definition).clone() });
     let write = async |store: &Store| {
@@ -318,8 +342,8 @@ async fn rename(
         let renamed = async {
             let grants = predecessors.drop_all(shared, store).await?;
             target::rename(ddl, record.target_oid, name).await?;
-            let grants = grants.into_iter().filter(|(table, _)| table == name);
-            ddl.run_all(&Vec::from_iter(grants.map(|(_, grant)| grant))).await?;
+            let grants = grants.iter().filter(|grant| grant.table == *replaced);
+            ddl.run_all(&Vec::from_iter(grants.map(|grant| grant.statement(name)))).await?;
             control::mark(session).await?;
             Ok(control::save_table(session, id, record.state, record.target_oid, &definition)
                 .await?)

@@ -128,7 +128,7 @@ impl Assembler {
     }
 
     /// Forgets what open transactions wrote, and will write, to a table that needs a new load.
-    /// That load's snapshot waits for them.
+    /// If that load's snapshot lacks one of them, its commit brings about another load.
     pub fn discard(&mut self, relation: u32) {
         for open in self.open() {
             if open.shares.remove(&relation).is_some() {
@@ -187,7 +187,13 @@ impl Assembler {
         Ok(())
     }
 
-    fn commit(&mut self, commit: Commit, open: Open) -> Transaction {
+    fn commit(&mut self, commit: Commit, mut open: Open) -> Transaction {
+        for oid in &open.discarded {
+            let mut share = OpenPart::new(&self.spool);
+            self.notices.1 += 1;
+            share.push_notice(0, self.notices.1, Notice::UNKNOWN);
+            open.shares.insert(*oid, share);
+        }
         self.relations.extend(open.relations);
         Transaction {
             xid: open.xid,

@@ -108,13 +108,18 @@ impl ReplicationConnection {
                 // Let go of the buffer that grew for one large row.
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
-            fail::fail_point!("stream-undecodable", frame.body.first() == Some(&b'w'), |_| {
-                let why = crate::pg::Diagnostic::new(
-                    tokio_postgres::error::SqlState::INTERNAL_ERROR,
-                    "could not map filenode",
-                );
-                Err(ConnectError::Refused(Box::new(why)))
-            });
+            // At a DELETE, whose tag follows the 25 bytes of XLogData's header.
+            fail::fail_point!(
+                "stream-undecodable",
+                matches!((frame.body.first(), frame.body.get(25)), (Some(b'w'), Some(b'D'))),
+                |_| {
+                    let why = crate::pg::Diagnostic::new(
+                        tokio_postgres::error::SqlState::INTERNAL_ERROR,
+                        "could not map filenode",
+                    );
+                    Err(ConnectError::Refused(Box::new(why)))
+                }
+            );
             match frame.tag {
                 b'd' => return Ok(Some(Event::decode(frame.body)?)),
                 b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),

@@ -34,7 +34,9 @@ impl Stream {
         let types_altered = minor::keeps_stale_catalog(session).await?.then(|| {
             let tables = &shared.state().registry.tables;
             let definitions = tables.values().map(|table| &table.record.definition);
-            definitions.map(|definition| definition.respelled_at).max().unwrap_or_default()
+            let latest = definitions.map(|definition| definition.respelled_at).max();
+            // The stream tells again what lies above `position`, which may hide an earlier one here.
+            latest.unwrap_or_default().min(position)
         });
         let mut stream = Self { connection, premise, types_altered };
         stream.replicate(shared, position).await?;
@@ -44,7 +46,7 @@ impl Stream {
     /// Whether nothing that the sender says after this transaction can be trusted.
     pub fn is_spoiled_by(&mut self, transaction: &Transaction) -> bool {
         let Some(altered) = &mut self.types_altered else { return false };
-        let overlaps = transaction.began < *altered && *altered < transaction.commit.start;
+        let overlaps = transaction.began < *altered;
         if transaction.alters_types {
             *altered = transaction.commit.start.max(*altered);
         }

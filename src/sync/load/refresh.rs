@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::lobby::Lobby;
 use super::snapshot::Snapshot;
 use super::{Family, give_up_all, job, publish_all};
 use crate::freshness::{TableId, TableState};
@@ -11,7 +10,7 @@ use crate::pg::Lsn;
 use crate::sync::error::SyncError;
 use crate::sync::shared::Shared;
 
-/// What holds a table up while the snapshot of a cycle is being taken.
+/// What holds a table up while the snapshot is being taken.
 const WAITING: &str = "waiting for the transactions that are open on the source to end";
 
 pub struct Refresh {
@@ -20,26 +19,9 @@ pub struct Refresh {
 }
 
 impl Refresh {
-    /// Refreshes tables of a continuous set, each once its own writers have ended.
-    pub async fn run_now(shared: &Arc<Shared>, ids: &[TableId]) -> Result<(), SyncError> {
-        let mut lobby = Lobby::new(shared);
-        if let Some((families, session)) = publish_all(shared, claim(shared, ids)).await? {
-            lobby.enter(families, session).await?;
-        }
-        loop {
-            if let Some((families, snapshot)) = lobby.release().await? {
-                Self { families, snapshot: Arc::new(snapshot) }.run().await?;
-            }
-            let Some(next) = lobby.next_poll() else { return Ok(()) };
-            tokio::time::sleep_until(next.into()).await;
-        }
-    }
-
-    /// Takes the snapshot that a timed set's cycle ends on. `None` if that has to be tried again.
-    pub async fn begin_cycle(
-        shared: &Arc<Shared>,
-        ids: &[TableId],
-    ) -> Result<Option<Self>, SyncError> {
+    /// Takes the snapshot. `None` if that has to be tried again. It is a slot's, since an ordinary one
+    /// takes a commit of ours, after which the next waiting read would need another refresh.
+    pub async fn begin(shared: &Arc<Shared>, ids: &[TableId]) -> Result<Option<Self>, SyncError> {
         let Some((mut families, _)) = publish_all(shared, claim(shared, ids)).await? else {
             return Ok(None);
         };

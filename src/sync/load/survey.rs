@@ -75,7 +75,9 @@ async fn survey_one<'a>(
         candidates::read(source, &name, &[oid], true).await?.remove(&oid).ok_or_else(changed)?;
     let declared_key = old.declared_key_in(&candidate.shape);
     let plan = candidate.plan(&name, member.needs(declared_key.as_deref()))?;
-    if !plan.statements.is_empty() {
+    // An open transaction may be altering a type whose writers the load has not waited for.
+    let has_new_types = then.types.iter().any(|used| !member.source_types.contains(&used.oid));
+    if has_new_types || !plan.statements.is_empty() {
         return Err(changed());
     }
     let facts = format!(

@@ -8,7 +8,7 @@ mod key;
 mod locale;
 mod naming;
 mod notice;
-mod portability;
+pub mod portability;
 pub mod references;
 mod shape;
 pub mod target;
@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use ddl::{COMMAND_ATTEMPTS, Ddl};
 pub use key::{Identity, Key};
+pub use locale::Locale;
 pub use naming::{spare_name, target_name};
 pub use notice::{Change, Notice};
 pub use shape::{Column, Kind, SHAPES, Shape, shapes_query};

@@ -58,6 +58,9 @@ pub enum Change {
 }
 
 impl Notice {
+    /// `{"at":"","kind":""}`, which has its table loaded again.
+    pub const UNKNOWN: &[u8] = b"7b226174223a22222c226b696e64223a22227d";
+
     /// Reads JSON in hexadecimal, which is the same in every encoding.
     pub fn decode(hex: &[u8]) -> Self {
         let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();

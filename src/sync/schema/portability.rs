@@ -72,10 +72,19 @@ impl Doubt {
     }
 }
 
+/// Whether [`check_values`] has anything to look at.
+pub fn computes(shape: &Shape) -> bool {
+    shape.columns.iter().any(|column| column.generated.is_some())
+        || shape.types.iter().any(|used| is_text_range(&used.body))
+}
+
+fn is_text_range(body: &str) -> bool {
+    body.contains(r#", collation = "default""#)
+}
+
 /// Refuses a table whose values the target would compute or read differently. Its types must exist.
 pub async fn check_values(ddl: Ddl<'_>, definition: &Definition) -> Result<(), SyncError> {
     let shape = &definition.target_shape();
-    let is_text_range = |body: &str| body.contains(r#", collation = "default""#);
     if let Some(range) = shape.types.iter().find(|used| is_text_range(&used.body))
         && let Some(doubt) = Doubt::among(ddl, &[Aspect::Order], shape.locale.as_ref()).await?
     {

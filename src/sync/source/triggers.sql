@@ -280,7 +280,7 @@ BEGIN
             SELECT CASE WHEN bool_and(c.oid IS NOT NULL AND (c.xmax <> 0 OR objsubid > 0))
                 THEN array_agg(coalesce(indrelid, inhparent, c.oid)) END
             INTO kin FROM pg_event_trigger_dropped_objects() LEFT JOIN pg_class c ON c.oid = objid
-            LEFT JOIN pg_index ON indexrelid = objid LEFT JOIN pg_inherits ON inhrelid = objid
+            LEFT JOIN pg_index ON indexrelid = objid LEFT JOIN pg_inherits ON inhrelid = objid AND objsubid = 0
             WHERE classid = 'pg_class'::regclass;
         ELSIF tg_event = 'ddl_command_end' AND NOT {name}.detaches_concurrently() THEN
             kin := ARRAY(SELECT inhrelid FROM pg_event_trigger_ddl_commands() JOIN pg_inherits ON inhparent = objid

@@ -18,6 +18,8 @@ const WRITERS: &str = "
         UNION SELECT owner, virtualtransaction FROM types JOIN local ON relation = typrelid AND mode = 'AccessExclusiveLock'
         UNION SELECT owner, virtualtransaction FROM types JOIN local ON (classid, objid) = ('pg_type'::regclass, oid)
         UNION SELECT owner, virtualtransaction FROM types JOIN running ON transactionid = types.xmax
+        UNION SELECT owner, virtualtransaction FROM types JOIN pg_constraint c ON contypid = types.oid
+            JOIN running ON transactionid = c.xmax
         UNION SELECT t.oid, virtualtransaction FROM tables t JOIN pg_namespace n ON n.oid = relnamespace
             JOIN running ON transactionid = n.xmax
     ) writers (owner, virtualtransaction) USING (virtualtransaction)";

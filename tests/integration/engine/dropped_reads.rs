@@ -18,6 +18,8 @@ const ROUTINES: &str = "
         $$ BEGIN RETURN nested(0, 0) + by_tree(); END $$;
     CREATE OPERATOR ### (FUNCTION = nested, LEFTARG = int, RIGHTARG = int);
     CREATE PROCEDURE dynamic() LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'TABLE ' || 'old'; END $$;
+    CREATE FUNCTION count_of(text, OUT n int8) LANGUAGE plpgsql AS
+        $$ BEGIN EXECUTE format('SELECT count(*) FROM %I', $1) INTO n; END $$;
     CREATE PROCEDURE harmless() LANGUAGE sql AS 'SELECT f()';
     CREATE TABLE local (id int);
     CREATE FUNCTION checks() RETURNS trigger LANGUAGE plpgsql AS
@@ -26,7 +28,10 @@ const ROUTINES: &str = "
     CREATE SCHEMA tenant; CREATE TABLE tenant.old (id int);
     CREATE FUNCTION pinned() RETURNS int8 SET search_path = public LANGUAGE sql AS 'SELECT by_text()'";
 
-const READS_OF_OLD: [&str; 13] = [
+const READS_OF_OLD: [&str; 16] = [
+    "SELECT table_to_xml('old', true, true, '')",
+    "SELECT query_to_xml('SELECT * FROM old', true, true, '')",
+    "SELECT count_of('old')",
     "TABLE old",
     "SELECT f(), * FROM old",
     "SELECT f(), * FROM over_old",
@@ -75,7 +80,8 @@ async fn a_dropped_table_fails_only_the_reads_that_reach_it() {
         let long =
             format!("SELECT count(*) FROM kept WHERE {}true", "id <> id + 1 AND ".repeat(4000));
         assert_eq!(code(&reader, &long.replace("kept", "old")).await, "55W02");
-        for sql in ["SELECT f(), old FROM kept", "CALL harmless()", "DO 'BEGIN END'", &long] {
+        let xml = "SELECT query_to_xml('TABLE kept', true, true, '')";
+        for sql in ["SELECT f(), old FROM kept", "CALL harmless()", xml, "DO 'BEGIN END'", &long] {
             assert_eq!(code(&reader, sql).await, "fresh", "{sql:.50}");
         }
         assert_eq!(code(&reader, "TABLE mistyped").await, "42P01");

@@ -70,6 +70,14 @@ async fn a_table_that_is_made_again_follows_by_itself_and_keeps_its_grants() {
 #[tokio::test]
 async fn what_the_user_has_built_on_a_table_outlasts_its_being_made_again_or_swapped() {
     let rig = Rig::start(LIVE).await;
+    rig.target
+        .run("CREATE FUNCTION all_of() RETURNS SETOF live LANGUAGE sql AS 'TABLE live'")
+        .await;
+    for change in [STAGE, SWAP] {
+        rig.source.run(change).await;
+        rig.assert_same_answer("TABLE live").await;
+        rig.reader.run("SELECT all_of()").await;
+    }
     rig.target.run("CREATE VIEW ids AS SELECT id FROM live; CREATE INDEX mine ON live (id)").await;
     for change in [REMADE[0], STAGE, SWAP, REMADE[1], REMADE[2]] {
         rig.source.run(change).await;
@@ -107,6 +115,12 @@ async fn a_table_that_was_not_synchronized_can_be_swapped_in() {
         rig.source.run(STAGE).await;
         rig.source.run(swap).await;
         assert_follows(&rig).await;
+    }
+    for _ in 0..2 {
+        rig.source.run(STAGE).await;
+        rig.source.run("ALTER TABLE live RENAME TO old; ALTER TABLE staged RENAME TO live").await;
+        assert_follows(&rig).await;
+        rig.source.run("DROP TABLE old").await;
     }
 }
 
@@ -194,4 +208,54 @@ async fn a_new_table_that_cannot_be_added_yet_holds_no_wal_and_no_other_table() 
     drop(locker);
     rig.freshgate.wait_for_state("public.locked", "Active").await;
     assert_eq!(problems(&rig).await, "");
+}
+
+/// A read on the target itself stands for one that has passed the gate, and looks the name up late.
+#[tokio::test]
+async fn a_name_never_stands_for_a_table_that_lacks_its_rows() {
+    let rig = Rig::start(LIVE).await;
+    rig.target.run("SET lock_timeout = '100ms'").await;
+    let swap = format!("{STAGE}; {SWAP}");
+    let swap_with_rows = format!("INSERT INTO staged (id) VALUES (1); {SWAP}");
+    for change in [REMADE[1], REPARTITIONED[0], REPARTITIONED[2], &swap, &swap_with_rows] {
+        if change == swap_with_rows {
+            rig.source.run("CREATE TABLE staged (LIKE live INCLUDING ALL)").await;
+            rig.assert_same("staged").await;
+        }
+        let done = std::cell::Cell::new(false);
+        let late_reads = async {
+            while !done.get() {
+                if let Ok(row) = rig.target.query_one("SELECT count(id) FROM live", &[]).await {
+                    assert_ne!(row.get::<_, i64>(0), 0, "{change}");
+                }
+            }
+        };
+        tokio::join!(late_reads, async {
+            rig.source.run(change).await;
+            rig.reader.query("SELECT id FROM live WHERE id > $1", &[&0]).await.unwrap();
+            rig.assert_same("live").await;
+            done.set(true);
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_swap_that_is_queued_between_rows_of_a_foreign_key_is_applied() {
+    let log = "CREATE TABLE log (id int PRIMARY KEY, staged int REFERENCES staged ON UPDATE CASCADE)";
+    let rig = Rig::start(&format!("{LIVE}; {STAGE}; {log}")).await;
+    let blocker = rig.block("log").await;
+    for change in [
+        "INSERT INTO log VALUES (0)",
+        "INSERT INTO live VALUES (9); INSERT INTO log VALUES (1)",
+        "DROP TABLE live",
+        "ALTER TABLE staged RENAME TO live",
+        "INSERT INTO log VALUES (2, 2)",
+        "CREATE TABLE later (id int PRIMARY KEY)",
+    ] {
+        rig.source.run(change).await;
+    }
+    rig.freshgate.wait_for_state("public.later", "Active").await;
+    drop(blocker);
+    rig.assert_same("log").await;
+    assert_follows(&rig).await;
 }

@@ -1,7 +1,7 @@
 //! What the target works out for itself agrees with the source, or the table is refused.
 
 use super::rig::Rig;
-use crate::support::{Cluster, Pair, Sql, connect};
+use crate::support::{Cluster, Pair, Sql, connect, released};
 
 const ENGLISH: &str = "LOCALE_PROVIDER icu ICU_LOCALE 'en-US' LOCALE 'C'";
 
@@ -154,4 +154,21 @@ async fn a_collation_that_is_made_anew_sorts_the_new_way() {
         let order = rig.reader.value("SELECT string_agg(v, '' ORDER BY v) FROM t").await;
         assert_eq!(order, expected, "after {step}");
     }
+}
+
+#[tokio::test]
+async fn a_table_that_the_first_release_gave_wrong_values_goes_to_error_at_the_upgrade() {
+    let pair = Pair::start().await;
+    recreate(&pair.source, ENGLISH).await;
+    recreate(&pair.target, "LOCALE 'C'").await;
+    let setup = generated("wrong", "text", "lower(name)") + &generated("t", "text", "name || '!'");
+    let mut rig = Rig::on(pair, &setup, |it| it.program(released()).tables("public.*")).await;
+    assert_eq!(rig.reader.value("SELECT g FROM wrong").await, "Émile");
+
+    rig.freshgate.kill().await;
+    rig.freshgate.upgrade().await;
+    rig.reconnect().await;
+    assert_eq!(rig.reader.error("SELECT g FROM wrong").await.code().code(), "55W02");
+    assert!(rig.error_of("public.wrong").await.contains("generated column g"));
+    rig.assert_same("t").await;
 }

@@ -213,3 +213,44 @@ async fn tables_that_come_and_go_while_a_pattern_is_scanned_disturb_nothing() {
     assert_eq!(rig.freshgate.metric(RESTARTS).await, 0.0);
     assert_eq!(rig.console.lines("SHOW PROBLEMS").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_replay_on_an_old_minor_release_notices_an_overlap_below_a_later_change_of_types() {
+    let setup = "CREATE TYPE e AS ENUM ('new', 'x'); CREATE TYPE other AS ENUM ('a');
+        CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, o other)";
+    let mut rig = start(Cluster::builder().old_minor(), setup, "public.*").await;
+    let (blocker, open) = (rig.block("t").await, rig.pair.source.connect().await);
+    open.run("BEGIN; INSERT INTO t VALUES (1, 'new')").await;
+    rig.source.run("INSERT INTO t VALUES (0, 'x')").await;
+    rig.source
+        .run("ALTER TYPE e RENAME VALUE 'new' TO 'legacy'; ALTER TYPE e ADD VALUE 'new'")
+        .await;
+    open.run("COMMIT").await;
+    rig.source.run("ALTER TYPE other RENAME VALUE 'a' TO 'b'").await;
+    rig.assert_same("u").await;
+    rig.freshgate.kill().await;
+    drop(blocker);
+    rig.freshgate.start_again().await;
+    rig.reconnect().await;
+    rig.assert_same("t").await;
+    rig.source.run("INSERT INTO t VALUES (2, 'legacy')").await;
+    rig.assert_same("t").await;
+}
+
+#[tokio::test]
+async fn a_load_waits_for_the_ddl_of_a_type_that_its_table_has_gained_meanwhile() {
+    let rig = Rig::start("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (id int PRIMARY KEY)").await;
+    let (altering, writer) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
+    altering.run("BEGIN; ALTER TYPE e RENAME VALUE 'a' TO 'b'").await;
+    let pid = format!("process {}", altering.value("SELECT pg_backend_pid()").await);
+    writer.run("BEGIN; INSERT INTO t VALUES (1)").await;
+    rig.console.run("RELOAD TABLE t").await;
+    until_noted(&rig, "public.t").await;
+    writer.run("ALTER TABLE t ADD c e DEFAULT 'a'; COMMIT").await;
+    eventually("it waits for the type", async || {
+        until_noted(&rig, "public.t").await.contains(&pid)
+    })
+    .await;
+    altering.run("COMMIT").await;
+    rig.assert_same("t").await;
+}

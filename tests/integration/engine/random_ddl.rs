@@ -11,7 +11,7 @@ use crate::support::{Cluster, ClusterBuilder, Pair, Sql};
 const ROUNDS: usize = 14;
 
 const SETUP: &str = "CREATE TYPE e AS ENUM ('l0', 'l1'); CREATE TYPE pair AS (c0 int, c1 int);
-    CREATE DOMAIN d AS int CONSTRAINT small CHECK (VALUE < 100); CREATE COLLATION co (provider = icu, locale = 'en');
+    CREATE DOMAIN d AS int CONSTRAINT small CHECK (VALUE < 100); CREATE COLLATION co ({one});
     CREATE TABLE t (id int PRIMARY KEY, n int, e e DEFAULT 'l0', c0 int, c1 int, pair pair DEFAULT '(1,2)');
     CREATE TABLE p (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
     CREATE TABLE p0 PARTITION OF p FOR VALUES FROM (0) TO (10); CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (10) TO (20);
@@ -38,7 +38,9 @@ const COLUMNS: &[&str] = &[
     "ALTER TABLE {t} ADD {c} int",
     "ALTER TABLE {t} ADD {c} int NOT NULL DEFAULT {k}",
     "ALTER TABLE {t} ADD {c} int DEFAULT (random() * 100)::int",
-    "ALTER TABLE {t} ADD {c} int GENERATED ALWAYS AS (id + {k}) STORED",
+    "ALTER TABLE t ADD {c} int GENERATED ALWAYS AS (id + {k}) STORED",
+    "ALTER TABLE {t} ADD g int GENERATED ALWAYS AS (id + {k}) STORED",
+    "ALTER TABLE {t} DROP g",
     "ALTER TABLE {t} ADD {c} d DEFAULT {k}",
     "ALTER TABLE {t} ADD {c} text COLLATE co",
     "ALTER TABLE {t} DROP {c}",
@@ -64,8 +66,8 @@ const TYPES: &[&str] = &[
     "ALTER DOMAIN d DROP CONSTRAINT small",
     "ALTER DOMAIN d ADD CONSTRAINT small CHECK (VALUE < 100)",
     "DROP DOMAIN d CASCADE; CREATE DOMAIN d AS numeric(9, {k})",
-    "DROP COLLATION co CASCADE; CREATE COLLATION co (provider = icu, locale = 'sv')",
-    "DROP COLLATION co CASCADE; CREATE COLLATION co (provider = icu, locale = 'en')",
+    "DROP COLLATION co CASCADE; CREATE COLLATION co ({another})",
+    "DROP COLLATION co CASCADE; CREATE COLLATION co ({one})",
 ];
 
 const FAMILIES: &[&str] = &[
@@ -129,12 +131,13 @@ async fn assert_agree(rig: &Rig, table: &str) {
     assert_eq!(rig.target.rows(&list).await, columns, "{table}");
 }
 
-async fn run(source: ClusterBuilder, default_seed: u64) {
+async fn run(source: ClusterBuilder, [one, another]: [&str; 2], default_seed: u64) {
+    let localize = |sql: &str| sql.replace("{one}", one).replace("{another}", another);
     let seed =
         std::env::var("FRESHGATE_TEST_SEED").map_or(default_seed, |seed| seed.parse().unwrap());
     let (rng, pair) =
         (&mut StdRng::seed_from_u64(seed), Pair::start_with(source, Cluster::builder()).await);
-    let mut rig = Rig::on(pair, SETUP, |freshgate| freshgate.tables("public.*")).await;
+    let mut rig = Rig::on(pair, &localize(SETUP), |freshgate| freshgate.tables("public.*")).await;
     let (writer, migrator) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
     for client in [&writer, &migrator] {
         client.run("SET lock_timeout = '30ms'").await;
@@ -156,7 +159,7 @@ async fn run(source: ClusterBuilder, default_seed: u64) {
             let kinds = [WRITES, WRITES, COLUMNS, COLUMNS, TYPES, FAMILIES, DROPS];
             let several =
                 Vec::from_iter((0..rng.random_range(1..3)).map(|_| statement(rng, &kinds)));
-            attempt(&migrator, "", &several.join("; ")).await;
+            attempt(&migrator, "", &localize(&several.join("; "))).await;
         }
         attempt(&writer, "/* open */ ", "COMMIT").await;
         println!("-- seed {seed}, fault {fault}");
@@ -180,10 +183,12 @@ async fn run(source: ClusterBuilder, default_seed: u64) {
 
 #[tokio::test]
 async fn source_and_target_agree_after_random_ddl() {
-    run(Cluster::builder(), 1).await;
+    run(Cluster::builder(), ["provider = icu, locale = 'en'", "provider = icu, locale = 'sv'"], 1)
+        .await;
 }
 
 #[tokio::test]
 async fn they_also_agree_when_the_source_is_an_old_minor_release() {
-    run(Cluster::builder().old_minor(), 2).await;
+    // That build has no ICU.
+    run(Cluster::builder().old_minor(), ["locale = 'C'", "locale = 'POSIX'"], 2).await;
 }

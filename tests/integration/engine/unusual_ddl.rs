@@ -312,3 +312,14 @@ async fn constraints_that_a_load_leaves_for_later_do_not_outlive_the_sources() {
     rig.source.run("UPDATE t SET v = NULL").await;
     rig.assert_same("t").await;
 }
+
+#[tokio::test]
+async fn a_childs_own_column_goes_with_what_it_depends_on() {
+    let rig = Rig::start(
+        "CREATE DOMAIN d AS int; CREATE TABLE base (id int PRIMARY KEY);
+        CREATE TABLE child (own d, PRIMARY KEY (id)) INHERITS (base); INSERT INTO child VALUES (1, 2)",
+    )
+    .await;
+    rig.source.run("DROP DOMAIN d CASCADE").await;
+    rig.assert_same_answer("TABLE child").await;
+}

@@ -60,6 +60,16 @@ async fn a_table_that_outgrows_the_spool_gives_it_back() {
     open.run("UPDATE a SET v = 'late' WHERE id = 10000; INSERT INTO b VALUES (1); COMMIT").await;
     rig.assert_same("a").await;
     rig.assert_same("b").await;
+
+    // After a rollback to a savepoint, the transaction holds no lock that a load could wait for.
+    open.run(&format!("BEGIN; SAVEPOINT s; {}", insert_kilobytes("a", 20_000, 4000))).await;
+    rig.assert_same("b").await;
+    assert_mentions(&rig.error_of("public.a").await, "max_spool_megabytes = 2");
+    open.run("ROLLBACK TO s").await;
+    rig.console.run("RELOAD TABLE a").await;
+    rig.assert_same("a").await;
+    open.run("INSERT INTO a VALUES (20000); COMMIT").await;
+    rig.assert_same("a").await;
 }
 
 #[tokio::test]

@@ -85,7 +85,7 @@ async fn on_an_old_minor_release_the_dbas_statements_wait_for_the_tables_writers
     let refusal = rig.console.error("ADD TABLE theirs").await;
     let (_, hint) = refusal.hint().unwrap().split_once("run: ").unwrap();
     let (dba, open) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
-    open.run("BEGIN; INSERT INTO theirs VALUES (-1)").await;
+    open.run("BEGIN; INSERT INTO theirs VALUES (500)").await;
     tokio::join!(dba.run(hint.split("; or else").next().unwrap()), async {
         let waiting = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareLock' AND NOT granted";
         until_value(&rig.source, waiting, "1").await;

@@ -10,8 +10,9 @@ use crate::support::{
 };
 
 const PORT: &str = "SELECT current_setting('port')";
+/// Passwords may be looked up on any of the servers.
 const OUR_BACKENDS: &str =
-    "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'freshgate%'";
+    "SELECT count(*) FROM pg_stat_activity WHERE application_name ~ '^freshgate(?! login)'";
 
 /// `relayed` logs in by SCRAM, which cannot be repeated without the client. `plain` is no superuser either.
 const ROLES: &str = "CREATE ROLE relayed LOGIN PASSWORD 'secret' IN ROLE pg_read_all_data;

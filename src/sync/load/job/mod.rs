@@ -96,17 +96,19 @@ async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(
     let mut steps = job.unless_stopped(survey(family, snapshot, &readers)).await?;
     let spelling = Spelling::read(&steps, &readers).await?;
 
+    let is_atomic = rebuilds || job.changes_identity(&steps).await?;
+
     // First what takes only a moment. A new enum label has to be committed before it is used.
     session.batch_execute("BEGIN").await?;
     let prepared = async {
         job.provide_types(&steps).await?;
-        if rebuilds { Ok(control::mark(session).await?) } else { job.reshape(&mut steps).await }
+        if is_atomic { Ok(control::mark(session).await?) } else { job.reshape(&mut steps).await }
     };
     let prepared = job.unless_stopped(prepared).await;
     // A type that has changed is also the likely cause of a failure.
     spelling.check(&readers).await?;
     job.or_escalate(prepared).await?;
-    if rebuilds {
+    if is_atomic {
         session.batch_execute("COMMIT").await?;
     } else {
         job.commit(&steps, None).await?;
@@ -115,7 +117,7 @@ async fn load(family: &Family, snapshot: &Snapshot, writer: &Writer) -> Result<(
 
     session.batch_execute("BEGIN").await?;
     let emptied = async {
-        if rebuilds {
+        if is_atomic {
             job.reshape(&mut steps).await?;
         }
         job.rewrite(&steps).await

@@ -26,6 +26,20 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// Whether a table takes another name, or stands for another table of the source. Its old rows
+    /// must then not be seen in its new shape.
+    pub(super) async fn changes_identity(&self, steps: &[Step<'_>]) -> Result<bool, SyncError> {
+        let renamed = "SELECT FROM unnest($1::oid[], $2::text[], $3::text[]) t (oid, schema, name)
+            JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE (nspname, relname) <> (schema, name) LIMIT 1";
+        let oids = Vec::from_iter(steps.iter().map(|step| step.member.target_oid));
+        let targets = steps.iter().map(|step| &step.definition.target);
+        let (schemas, names): (Vec<&str>, Vec<&str>) =
+            targets.map(|it| (&*it.schema, &*it.name)).unzip();
+        Ok(steps.iter().any(|step| step.member.definition.shape.oid != step.definition.shape.oid)
+            || self.ddl.session.execute(renamed, &[&oids, &schemas, &names]).await? > 0)
+    }
+
     /// Makes the changes of structure that touch no row.
     pub(super) async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
         steps.iter_mut().for_each(|step| step.reshaped.oid = step.member.target_oid);

@@ -10,6 +10,8 @@
 //! A transaction can also come *after* another table's pending changes without sharing a track, so
 //! that the other table does not wait for it in turn. Its batch then awaits that table's newest
 //! one, whatever their ids. So a transaction joins no batch that what it waits for is waiting for.
+//! Nor does a batch come to await one of a later *generation*, which each batch with DDL begins: DDL
+//! may wait for earlier DDL of any table, as for a name.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -48,6 +50,7 @@ pub struct Queued {
     pub oldest: Hold,
     pub end: Lsn,
     has_notices: bool,
+    pub has_rows: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +62,7 @@ pub struct Batch {
     /// The batches that it comes after without sharing a track, and those that so come after it.
     awaits: BTreeSet<BatchId>,
     awaited_by: BTreeSet<BatchId>,
+    generation: u64,
     /// Where its first commit starts.
     first: Lsn,
     bytes: u64,
@@ -94,12 +98,13 @@ pub struct Backlog {
     ready: BTreeSet<BatchId>,
     running: BTreeSet<BatchId>,
     newest: BatchId,
+    generation: u64,
 }
 
 impl Backlog {
     pub fn new(spool: Arc<Spool>) -> Self {
         let (batches, tracks, ready, running) = Default::default();
-        Self { spool, batches, tracks, ready, running, newest: 0 }
+        Self { spool, batches, tracks, ready, running, newest: 0, generation: 0 }
     }
 
     /// Queues shares of a transaction that must become visible together. `on_hold` hears of each
@@ -129,10 +134,13 @@ impl Backlog {
         for other in awaited.iter().filter(|other| **other != id) {
             self.batches.entry(*other).and_modify(|other| _ = other.awaited_by.insert(id));
         }
-        let batch = self
-            .batches
-            .entry(id)
-            .or_insert_with(|| Batch { first: heading.position, ..Batch::default() });
+        self.generation += u64::from(has_notices);
+        let (first, generation) = (heading.position, self.generation);
+        let batch = self.batches.entry(id).or_insert_with(|| Batch {
+            first,
+            generation,
+            ..Batch::default()
+        });
         batch.has_notices |= has_notices;
         let mut is_moved = false;
         for other in awaited.into_iter().filter(|other| *other != id) {
@@ -151,10 +159,17 @@ impl Backlog {
                 if self.tracks[&Track::Table(table)].len() == 1 {
                     on_hold(table, oldest);
                 }
-                Queued { part: Part::new(&self.spool), oldest, end, has_notices: false }
+                Queued {
+                    part: Part::new(&self.spool),
+                    oldest,
+                    end,
+                    has_notices: false,
+                    has_rows: false,
+                }
             });
             batch.bytes += share.bytes();
             queued.has_notices |= share.has_notices;
+            queued.has_rows |= share.adds_rows || share.removes_keys;
             queued.part.append(heading, aborted, share);
             queued.end = end;
         }
@@ -314,7 +329,8 @@ impl Backlog {
             let mut waiting = None;
             is_open(batch)
                 && !new.any(|other| {
-                    waiting.get_or_insert_with(|| self.waiting_for(*id)).contains(&other)
+                    self.batches[&other].generation > batch.generation
+                        || waiting.get_or_insert_with(|| self.waiting_for(*id)).contains(&other)
                 })
         };
         let last = ends().max().filter(|last| is_open(&self.batches[last]))?;
@@ -379,126 +395,4 @@ impl Batch {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn push(backlog: &mut Backlog, start: u64, tables: &[i32]) {
-        push_after(backlog, start, tables, &[]);
-    }
-
-    fn push_after(backlog: &mut Backlog, start: u64, tables: &[i32], after: &[i32]) {
-        let shares: Vec<_> =
-            tables.iter().map(|id| (TableId(*id), OpenPart::new(&backlog.spool))).collect();
-        let tracks: Vec<_> = tables.iter().map(|id| Track::Table(TableId(*id))).collect();
-        let after: Vec<_> = after.iter().copied().map(TableId).collect();
-        let heading = Heading { position: Lsn(start), ..Heading::default() };
-        let (aborted, since) = (&Aborted::default(), Instant::now());
-        let arrival = Arrival { heading, end: Lsn(start + 1), aborted, since, cut: None };
-        backlog.push(arrival, shares, Place { tracks: &tracks, after: &after }, |_, _| {});
-    }
-
-    fn start(backlog: &mut Backlog) -> Option<(BatchId, Vec<i32>)> {
-        let (id, batch, _) = backlog.start_next(|_, _| true)?;
-        Some((id, batch.tables.keys().map(|id| id.0).collect()))
-    }
-
-    #[test]
-    fn only_a_shared_transaction_makes_tables_wait_together() {
-        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
-        push(backlog, 10, &[1]);
-        let (blocked, _) = start(backlog).unwrap();
-        push(backlog, 20, &[1, 2]);
-        push(backlog, 30, &[3]);
-        push(backlog, 40, &[2]);
-        assert_eq!(start(backlog).unwrap().1, [3]);
-        assert_eq!(start(backlog), None);
-        assert_eq!(
-            Vec::from_iter(backlog.held_up_by(blocked)),
-            [(TableId(1), Lsn(10)), (TableId(2), Lsn(20))]
-        );
-
-        assert_eq!(backlog.finish(blocked), [(TableId(1), Lsn(11))]);
-        assert_eq!(backlog.hold(TableId(1)).unwrap().position, Lsn(20));
-        assert_eq!(start(backlog).unwrap().1, [1, 2]);
-    }
-
-    #[test]
-    fn a_blocked_table_holds_up_none_that_it_comes_after_and_stays_one_batch() {
-        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
-        push(backlog, 0, &[2]);
-        let (blocked, _) = start(backlog).unwrap();
-        for commit in 1..100 {
-            push(backlog, commit * 10, &[1]);
-            push_after(backlog, commit * 10 + 5, &[2], &[1]);
-            let (id, tables) = start(backlog).unwrap();
-            assert_eq!(tables, [1]);
-            backlog.finish(id);
-        }
-        backlog.finish(blocked);
-        assert_eq!((start(backlog).unwrap().1, backlog.batches.len()), (vec![2], 1));
-    }
-
-    #[test]
-    fn tables_that_come_after_each_other_do_not_take_a_batch_for_each_transaction() {
-        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
-        for commit in 0..300 {
-            push_after(backlog, commit as u64 * 10, &[commit % 3], &[(commit + 2) % 3]);
-        }
-        assert!(backlog.batches.len() < 10, "{}", backlog.batches.len());
-    }
-
-    #[test]
-    fn any_transactions_are_all_applied_and_none_before_one_that_it_depends_on() {
-        use rand::{RngExt, SeedableRng};
-        for seed in 0..200 {
-            let rng = &mut rand::rngs::StdRng::seed_from_u64(seed);
-            let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
-            // The pending transactions: where each commits, its tables, and those that it comes after.
-            let (mut pending, mut running) = (Vec::<(u64, Vec<i32>, Vec<i32>)>::new(), Vec::new());
-            for step in 0..400 {
-                if step < 100 {
-                    let mut some = |odds| Vec::from_iter((0..5).filter(|_| rng.random_bool(odds)));
-                    let (tables, after) = (some(0.25), some(0.3));
-                    if !tables.is_empty() {
-                        push_after(backlog, step * 10, &tables, &after);
-                        pending.push((step * 10, tables, after));
-                    }
-                }
-                if step >= 100 || rng.random_bool(0.2) {
-                    running.extend(start(backlog));
-                }
-                if !running.is_empty() && (step >= 100 || rng.random_bool(0.2)) {
-                    let (id, _) = running.swap_remove(rng.random_range(0..running.len()));
-                    let ends = BTreeMap::from_iter(backlog.finish(id));
-                    let is_applied =
-                        |commit: u64, table| ends.get(&TableId(table)) > Some(&Lsn(commit));
-                    let applied = pending
-                        .extract_if(.., |(commit, tables, _)| is_applied(*commit, tables[0]));
-                    for (commit, tables, after) in Vec::from_iter(applied) {
-                        assert!(
-                            tables.iter().all(|table| is_applied(commit, *table)),
-                            "seed {seed}"
-                        );
-                        let mut earlier = pending.iter().filter(|(other, ..)| *other < commit);
-                        let matters = |table: &i32| tables.contains(table) || after.contains(table);
-                        assert!(!earlier.any(|(_, of, _)| of.iter().any(matters)), "seed {seed}");
-                    }
-                }
-            }
-            assert_eq!(pending, [], "seed {seed}");
-        }
-    }
-
-    #[test]
-    fn discarding_a_table_frees_those_that_waited_with_it() {
-        let backlog = &mut Backlog::new(Spool::new(std::env::temp_dir(), 1 << 20));
-        push(backlog, 10, &[1]);
-        let (blocked, _) = start(backlog).unwrap();
-        push(backlog, 20, &[1, 2]);
-        backlog.discard(TableId(1));
-        assert!(backlog.is_winding_down());
-        assert_eq!(start(backlog).unwrap().1, [2]);
-        backlog.put_back(blocked, Instant::now());
-        assert_eq!((start(backlog), backlog.hold(TableId(1))), (None, None));
-    }
-}
+mod tests;
