@@ -15,7 +15,7 @@ use crate::sync::error::{Remedy, SyncError};
 use crate::sync::shared::Shared;
 
 /// The role that owns all tables, or else the database, unless it has our publication `$1` already.
-/// It must be no superuser, and we must keep its rights.
+/// It must be no superuser, we must keep its rights, and it must be one that could have made them.
 const NEW_OWNER: &str = r"
     SELECT quote_ident(rolname) FROM (
         SELECT r.oid, rolname FROM (
@@ -27,7 +27,7 @@ const NEW_OWNER: &str = r"
             UNION ALL SELECT 2, datdba FROM pg_database WHERE datname = current_database()
         ) owners (preference, oid) JOIN pg_roles r USING (oid)
         WHERE NOT rolsuper AND pg_has_role(r.oid, 'USAGE')
-          AND (current_setting('is_superuser')::bool OR has_database_privilege(r.oid, current_database(), 'CREATE'))
+          AND has_database_privilege(r.oid, current_database(), 'CREATE')
         ORDER BY preference LIMIT 1
     ) chosen JOIN pg_publication ON pubname = $1::text AND pubowner <> chosen.oid";
 

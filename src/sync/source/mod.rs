@@ -88,7 +88,7 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
         return stand_aside(shared, &name).await;
     }
     let slot = Slot::take_over(&session, &name).await?;
-    publication::provide(&session, &name).await?;
+    let lacks_notices = publication::provide(&session, &name).await?;
     dumps::hand_over(shared, &session).await?;
     let stored = shared.state().registry.instance.origin.clone();
     let database: String = session.query_one(&format!("SELECT {DATABASE}"), &[]).await?.get(0);
@@ -96,7 +96,10 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
     identity::adopt(&session, &name, &known).await?;
     if shared.settings.install_triggers {
         // pg_upgrade can keep the slot, and leaves the triggers behind.
-        if slot.is_none() || stored.as_ref().is_some_and(|stored| stored.database != database) {
+        if slot.is_none()
+            || lacks_notices
+            || stored.as_ref().is_some_and(|stored| stored.database != database)
+        {
             triggers::offer(&session, &name).await?;
         }
         triggers::update(&session, &name).await?;

@@ -24,7 +24,8 @@ pub struct Member {
 
 /// Creates the two publications, anew if they were altered. The second is for the notices of
 /// our event triggers. It has to be older than the slot, also if the triggers come later.
-pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
+/// True if that one is new.
+pub async fn provide(session: &Session, name: &str) -> Result<bool, Error> {
     let is_18: bool = session
         .query_one("SELECT current_setting('server_version_num')::int >= 180000", &[])
         .await?
@@ -36,12 +37,14 @@ pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
             AND NOT puballtables AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid),
             obj_description(oid, 'pg_publication')
         FROM pg_publication p WHERE pubname = $1::text";
+    let mut is_new = false;
     for (name, changes) in [
         (name.to_owned(), "insert, update, delete, truncate"),
         (format!("{name}_notices"), "insert"),
     ] {
         let fits = session.query_opt(fits, &[&name, &(changes != "insert")]).await?;
-        if !fits.as_ref().is_some_and(|row| row.get(0)) {
+        is_new = !fits.as_ref().is_some_and(|row| row.get(0));
+        if is_new {
             // The comment has our records of replica identities.
             let comment = fits.as_ref().and_then(|row| row.get(1)).unwrap_or_default();
             let create = format!(
@@ -52,7 +55,7 @@ pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
             session.batch_execute(&format!("DROP PUBLICATION IF EXISTS {name}; {create}")).await?;
         }
     }
-    Ok(())
+    Ok(is_new)
 }
 
 /// A SQL expression whose value changes when a publication is altered, dropped or made anew.

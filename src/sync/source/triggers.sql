@@ -233,6 +233,8 @@ BEGIN
         IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_type IN ('SCHEMA', 'FUNCTION', 'ROUTINE', 'TYPE')) THEN
             PERFORM {name}.reset_privileges();
         END IF;
+    ELSIF tag = 'ALTER DEFAULT PRIVILEGES' THEN
+        PERFORM {name}.reset_privileges();
     ELSIF tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
         IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_identity IN ('{name}', '{name}_notices')) THEN
             -- Leaves a trace, by which Freshgate tells this from a REASSIGN OWNED.

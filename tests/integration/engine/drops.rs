@@ -241,7 +241,8 @@ async fn a_name_never_stands_for_a_table_that_lacks_its_rows() {
 
 #[tokio::test]
 async fn a_swap_that_is_queued_between_rows_of_a_foreign_key_is_applied() {
-    let log = "CREATE TABLE log (id int PRIMARY KEY, staged int REFERENCES staged ON UPDATE CASCADE)";
+    let log =
+        "CREATE TABLE log (id int PRIMARY KEY, staged int REFERENCES staged ON UPDATE CASCADE)";
     let rig = Rig::start(&format!("{LIVE}; {STAGE}; {log}")).await;
     let blocker = rig.block("log").await;
     for change in [

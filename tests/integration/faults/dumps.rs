@@ -3,7 +3,7 @@
 use tokio::process::Command;
 
 use super::assert_mentions;
-use crate::engine::rig::Rig;
+use crate::engine::rig::{Rig, until_value};
 use crate::support::{Cluster, Pair, Sql, connect, programs, psql, run_command};
 
 /// `shop` owns the database and its tables, and `backup` may read them.
@@ -64,6 +64,7 @@ async fn roles_that_are_no_superusers_dump_and_restore_and_the_copy_is_harmless(
     rig.source
         .run(&format!(
             "ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO PUBLIC; ALTER DEFAULT PRIVILEGES REVOKE ALL ON TYPES FROM backup;
+            ALTER DEFAULT PRIVILEGES FOR ROLE shop IN SCHEMA {name} GRANT SELECT ON TABLES TO backup;
             GRANT USAGE ON SCHEMA {name} TO backup; REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {name} FROM PUBLIC"
         ))
         .await;
@@ -144,7 +145,16 @@ async fn no_drop_of_our_objects_takes_plpgsql_along() {
 #[tokio::test]
 async fn a_later_publication_of_all_tables_has_only_the_users() {
     let rig = Rig::start(SHOP).await;
-    rig.source.run("CREATE PUBLICATION theirs FOR ALL TABLES").await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN; ALTER TABLE u ADD w int").await;
+    let create =
+        "BEGIN ISOLATION LEVEL SERIALIZABLE; CREATE PUBLICATION theirs FOR ALL TABLES; COMMIT";
+    tokio::join!(rig.source.run(create), async {
+        let waiting =
+            "SELECT count(*) FROM pg_locks WHERE waitstart < clock_timestamp() - interval '0.7 s'";
+        until_value(&open, waiting, "1").await;
+        open.run("COMMIT").await;
+    });
     let listed = "SELECT tablename FROM pg_publication_tables WHERE pubname = 'theirs' ORDER BY 1";
     assert_eq!(rig.source.lines(listed).await, ["a", "u"]);
     rig.assert_follows("a").await;
@@ -155,4 +165,20 @@ async fn a_later_publication_of_all_tables_has_only_the_users() {
     assert_eq!(rig.source.lines(listed).await, ["a", "notices", "u"]);
     rig.source.run("ALTER TABLE a ADD w int DEFAULT 1").await;
     rig.assert_same("a").await;
+}
+
+#[tokio::test]
+async fn the_applications_drops_do_not_wait_for_each_other_and_the_triggers_outlast_their_owner() {
+    let rig = Rig::start(SHOP).await;
+    let open = rig.pair.source.connect().await;
+    rig.source.run("CREATE FUNCTION f() RETURNS int RETURN 1; CREATE SCHEMA s").await;
+    open.run("BEGIN; SELECT FROM information_schema.tables; DROP FUNCTION f; DROP SCHEMA s").await;
+    let locks = "SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'object'
+        AND mode = 'ShareUpdateExclusiveLock'";
+    assert_eq!(open.value(locks).await, "0");
+    open.run("COMMIT").await;
+
+    rig.source.run("BEGIN ISOLATION LEVEL SERIALIZABLE; DROP OWNED BY shop; COMMIT").await;
+    let notices = "SELECT count(*) FROM pg_publication_tables WHERE tablename LIKE '%notices'";
+    until_value(&rig.source, notices, "1").await;
 }

@@ -172,3 +172,16 @@ async fn identities_are_put_back_unless_another_has_come_to_need_them() {
     rig.invoke("uninstall").await;
     assert_eq!(rig.identities().await, before);
 }
+
+#[tokio::test]
+async fn keys_that_are_replaced_at_the_same_time_leave_no_identity_behind() {
+    let rig = Rig::start(&tables("PRIMARY KEY", &["a", "b"])).await;
+    let open = rig.pair.source.connect().await;
+    open.run("BEGIN; ALTER TABLE a DROP CONSTRAINT a_pkey").await;
+    rig.source
+        .run("ALTER TABLE b DROP CONSTRAINT b_pkey; ALTER TABLE b ADD PRIMARY KEY (id)")
+        .await;
+    open.run("ALTER TABLE a ADD PRIMARY KEY (id); COMMIT").await;
+    assert_eq!(rig.identities().await, "a:d b:d");
+    rig.assert_follows("b").await;
+}

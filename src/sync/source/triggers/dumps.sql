@@ -31,15 +31,24 @@ BEGIN
     LOOP
         EXECUTE command;
     END LOOP;
+    FOR command IN
+        SELECT DISTINCT format('ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA {name} REVOKE ALL ON %s FROM %s', defaclrole::regrole,
+            CASE defaclobjtype WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES' WHEN 'f' THEN 'FUNCTIONS' ELSE 'TYPES' END,
+            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclnamespace = to_regnamespace('{name}')
+    LOOP
+        EXECUTE command;
+    END LOOP;
     PERFORM set_config('{name}.is_resetting', '', true);
 END $$;
 
 CREATE OR REPLACE FUNCTION {name}.hide(hidden boolean) RETURNS void LANGUAGE plpgsql AS $hide$
 BEGIN
-    -- An old snapshot might show only some of the members.
-    IF to_regclass('information_schema.{name}_notices') IS NOT NULL AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF to_regclass('information_schema.{name}_notices') IS NOT NULL THEN
 {hide};
         -- They would be dumped, as differences from the privileges that a member had when it joined.
         DELETE FROM pg_init_privs WHERE (classoid, objoid) IN (SELECT classid, objid FROM {name}.privileges());
+        DELETE FROM pg_shdepend WHERE deptype = 'i' AND (classid, objid) IN (SELECT classid, objid FROM {name}.privileges())
+            AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database());
     END IF;
 END $hide$;

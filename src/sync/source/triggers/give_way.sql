@@ -26,6 +26,8 @@ BEGIN
     END IF;
 EXCEPTION WHEN OTHERS THEN
     RAISE LOG 'Freshgate could not record a replica identity: %', SQLERRM;
+    -- This transaction can still undo it, as when it replaces a key.
+    PERFORM set_config('{name}.note_of_' || target, coalesce(note, ''), true);
 END $remember$;
 
 -- Takes a table out of our publication, and gives it back its identity. Freshgate then tries to load
@@ -65,7 +67,9 @@ BEGIN
     IF identity <> 'f' AND objectors = '{}' THEN
         PERFORM {name}.remember(target, 'f', CASE identity WHEN 'd' THEN 'keyless' END);
         EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', target::regclass);
-    ELSIF has_key AND EXISTS (SELECT FROM {name}.identities(target) WHERE note = 'keyless' AND (NOT is_needed OR objectors <> '{}')) THEN
+    ELSIF has_key AND (current_setting('{name}.note_of_' || target, true) = 'keyless'
+        OR EXISTS (SELECT FROM {name}.identities(target) WHERE note = 'keyless' AND (NOT is_needed OR objectors <> '{}')))
+    THEN
         PERFORM {name}.remember(target, NULL, NULL);
         EXECUTE format('ALTER TABLE %s REPLICA IDENTITY DEFAULT', target::regclass);
     ELSIF objectors <> '{}' AND (identity <> 'f' OR '{name}' = ANY (objectors) OR EXISTS (SELECT FROM {name}.identities(target))) THEN
@@ -84,6 +88,8 @@ BEGIN
     -- Its subscribers would stop at a table that they lack. An unlogged one is in no publication, and
     -- Freshgate then does without notices.
     IF tag = 'CREATE PUBLICATION' AND notices IS NOT NULL AND EXISTS (SELECT FROM pg_publication WHERE puballtables) THEN
+        -- Nothing would try again, so this waits for the transactions that have written notices.
+        PERFORM set_config('lock_timeout', '0', true);
         EXECUTE format('ALTER PUBLICATION {name}_notices DROP TABLE %1$s; ALTER TABLE %1$s SET UNLOGGED', notices);
     END IF;
 END $$;
@@ -127,16 +133,23 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether `script` has a statement that may drop one of our hidden objects.
+CREATE OR REPLACE FUNCTION {name}.drops_ours(script text) RETURNS boolean LANGUAGE sql
+RETURN script ~* '\mdrop\s[^;]*{name}|\mdrop\s+schema\s[^;]*information_schema|{name}_notices"?\s+(drop|set)';
+
 -- `stack` has the statement's text if a function runs it.
 CREATE OR REPLACE FUNCTION {name}.before_command(tag text, stack text, path text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET jit = off SET client_min_messages = error SET standard_conforming_strings = on
 AS $$
 BEGIN
     IF tag <> 'ALTER TABLE' THEN
+        -- A long script is read once, and not for each of its statements.
+        IF current_setting('{name}.drops_read_at', true) IS DISTINCT FROM statement_timestamp()::text THEN
+            PERFORM set_config('{name}.drops_read_at', statement_timestamp()::text, true),
+                set_config('{name}.script_drops_ours', {name}.drops_ours(current_query())::text, true);
+        END IF;
         -- Lets the owners of our objects drop them. Those that are left are hidden again afterwards.
-        IF (tag = 'DROP OWNED' OR concat(stack, current_query()) ~* CASE tag
-                WHEN 'ALTER PUBLICATION' THEN '{name}_notices"?\s+(drop|set)'
-                WHEN 'DROP SCHEMA' THEN '{name}|information_schema' ELSE '{name}' END)
+        IF (tag = 'DROP OWNED' OR current_setting('{name}.script_drops_ours') = 'true' OR {name}.drops_ours(stack))
             AND ((SELECT rolsuper FROM pg_roles WHERE rolname = session_user) OR EXISTS (
                 SELECT FROM pg_publication WHERE pubname = '{name}_notices' AND pg_has_role(session_user, pubowner, 'MEMBER')))
         THEN

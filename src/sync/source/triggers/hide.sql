@@ -33,6 +33,8 @@ BEGIN
         SELECT type, identity FROM ours, pg_identify_object(classid, objid, 0)
         WHERE own_schema IS NOT NULL AND hidden <> EXISTS (SELECT FROM pg_depend d
             WHERE (d.classid, d.objid, deptype) = (ours.classid, ours.objid, 'e'))
+          -- An old snapshot might show only some of the members.
+          AND current_setting('transaction_isolation') = 'read committed'
         ORDER BY (type = 'schema') <> hidden
     LOOP
         EXECUTE format('ALTER EXTENSION plpgsql %s %s %s', CASE WHEN hidden THEN 'ADD' ELSE 'DROP' END, member.type, member.identity);
