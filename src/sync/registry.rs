@@ -37,6 +37,8 @@ pub struct Table {
     pub blocked_by: Option<i32>,
     /// Its next name on the target, while another table has that.
     pub awaited_name: Option<TableName>,
+    /// The source table that it stands for. That is its definition's, but for a load from another.
+    pub source_oid: u32,
 }
 
 #[derive(Default)]
@@ -68,6 +70,7 @@ pub struct CatchUp {
 impl Table {
     pub fn new(record: TableRecord<Arc<Definition>>) -> Self {
         Self {
+            source_oid: record.definition.shape.oid,
             record,
             load: Load::default(),
             catch_up: None,
@@ -132,7 +135,7 @@ impl Registry {
     pub fn insert(&mut self, id: TableId, table: Table) {
         let definition = &table.record.definition;
         if self.is_of_source(definition) || table.is_enabled() {
-            self.by_source.insert(definition.shape.oid, id);
+            self.by_source.extend([(definition.shape.oid, id), (table.source_oid, id)]);
         }
         if definition.full_refresh {
             self.refreshed.insert(id);
@@ -148,15 +151,25 @@ impl Registry {
     pub fn remove(&mut self, id: TableId) -> Option<Table> {
         let table = self.tables.remove(&id)?;
         self.refreshed.remove(&id);
-        let oid = table.record.definition.shape.oid;
+        self.unroute(table.record.definition.shape.oid, id);
+        self.unroute(table.source_oid, id);
+        Some(table)
+    }
+
+    fn unroute(&mut self, oid: u32, id: TableId) {
         if self.by_source.get(&oid) == Some(&id) {
             self.by_source.remove(&oid);
         }
-        Some(table)
     }
 
     /// Sends the changes of the source table `oid` to `id`, which is about to be loaded from it.
     pub fn route(&mut self, oid: u32, id: TableId) {
+        if let Some(table) = self.tables.get_mut(&id) {
+            let former = std::mem::replace(&mut table.source_oid, oid);
+            if former != table.record.definition.shape.oid {
+                self.unroute(former, id);
+            }
+        }
         self.by_source.insert(oid, id);
     }
 

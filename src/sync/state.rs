@@ -143,6 +143,7 @@ impl State {
         if let Some(mut table) = self.registry.remove(id) {
             if table.record.definition.target != definition.target {
                 table.awaited_name = None;
+                self.arrivals.vacate(&table.record.definition.target);
                 self.arrivals.name_is_free(&table.record.definition.shape.name);
             }
             (table.record.target_oid, table.record.definition) = (target_oid, definition);
@@ -154,7 +155,9 @@ impl State {
     /// The tables `old` are gone from the target, and `new` have taken their names. The gate learns
     /// both at once.
     pub fn replaced(&mut self, old: &[TableId], new: &[TableId]) {
-        old.iter().for_each(|id| drop(self.registry.remove(*id)));
+        for table in old.iter().filter_map(|id| self.registry.remove(*id)) {
+            self.arrivals.vacate(&table.record.definition.target);
+        }
         self.publish(new.iter().chain(old).copied());
     }
 

@@ -106,12 +106,12 @@ async fn a_read_of_a_dropped_table_waits_for_the_table_that_takes_its_name() {
 
 #[tokio::test]
 async fn it_is_refused_once_no_table_is_known_to_take_the_name() {
-    for (name, position) in [("other", 50), ("old", FENCE.0)] {
+    for (name, position, outcome) in [("other", 50, Some("55W02")), ("old", FENCE.0, None)] {
         for mut nodes in Nodes::both() {
             let mut read = nodes.read(LONG).await;
             assert_eq!(read.as_mut().now_or_never(), None);
             nodes.announce(name, position);
-            assert_eq!(read.now_or_never().unwrap(), "55W02");
+            assert_eq!(read.now_or_never().as_deref(), outcome);
         }
     }
     for mut nodes in Nodes::both() {

@@ -4,7 +4,7 @@
 //! and so are reads of its name. So they wait for the new table too. Nothing here is stored or
 //! holds WAL: a start finds these tables again in the source's catalog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,8 @@ use crate::sync::registry::Registry;
 
 /// A table that cannot be added for this long holds no read any more, and is listed as skipped.
 const PATIENCE: Duration = Duration::from_secs(15);
+
+const MAX_VACATED_NAMES: usize = 1000;
 
 #[derive(Clone, PartialEq)]
 pub struct Arrival {
@@ -46,13 +48,16 @@ pub struct Arrivals {
     pub removed: BTreeSet<u32>,
     /// The tables that a pattern matches and that could not be added, each with the reason.
     pub skipped: BTreeMap<u32, (TableName, Diagnostic)>,
+    /// The latest names that tables have given up on the target. Reads under way may still use them.
+    vacated: VecDeque<TableName>,
 }
 
 impl Arrivals {
     pub fn new(gate: Arc<Gate>, wanted: &[TablePattern]) -> Self {
-        let (pending, announced, outsiders, removed, skipped) = Default::default();
+        let (pending, announced, outsiders, removed, skipped, vacated) = Default::default();
         let wanted = wanted.to_vec();
-        let arrivals = Self { gate, wanted, pending, announced, outsiders, removed, skipped };
+        let arrivals =
+            Self { gate, wanted, pending, announced, outsiders, removed, skipped, vacated };
         if !arrivals.wanted.is_empty() {
             arrivals.publish();
         }
@@ -116,6 +121,15 @@ impl Arrivals {
     pub fn name_is_free(&mut self, name: &TableName) {
         let waiting = self.pending.iter().filter(|(_, arrival)| arrival.names.contains(name));
         self.announce(waiting.map(|(oid, _)| (*oid, Vec::new())).collect(), Lsn::ZERO);
+    }
+
+    pub fn vacate(&mut self, name: &TableName) {
+        self.vacated.truncate(MAX_VACATED_NAMES - 1);
+        self.vacated.push_front(name.clone());
+    }
+
+    pub fn was_vacated(&self, name: &TableName) -> bool {
+        self.vacated.contains(name)
     }
 
     /// The tables to look at. Those that are overdue are left out, unless `all` are asked for.

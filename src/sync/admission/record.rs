@@ -34,18 +34,24 @@ impl Admission<'_> {
         let recorded = self.shared.with_store(async |store| {
             store.session().batch_execute("BEGIN").await?;
             let (mut added, mut culprit, old) = (Vec::new(), first, predecessors.ids());
+            let mut created = Vec::new();
             let recording = async {
                 let mut grants = predecessors.drop_all(self.shared, store).await?;
                 for tree in trees {
                     culprit = tree;
-                    self.record_tree(store, tree, &old, &mut added).await?;
+                    created.extend(self.record_tree(store, tree, &old, &mut added).await?);
                 }
                 grants.retain(|grant| definitions.iter().any(|new| new.target == grant.table));
                 let ddl = self.shared.ddl(store.session(), COMMAND_ATTEMPTS);
                 let grants = grants.iter().map(|grant| grant.statement(&grant.table));
                 ddl.run_all(&Vec::from_iter(grants)).await?;
-                // They are empty, so their load gives them their names.
-                for (id, record) in added.iter().filter(|_| !old.is_empty()) {
+                // Reads may be under way with these names, so only their load gives them those.
+                let was_read =
+                    |new: &&Definition| self.shared.state().arrivals.was_vacated(&new.target);
+                if old.is_empty() && !(self.is_unattended && definitions.iter().any(was_read)) {
+                    created.clear();
+                }
+                for (id, record) in added.iter().filter(|(id, _)| created.contains(id)) {
                     let spare = spare_name(&record.definition.target.schema, *id);
                     target::rename(ddl, record.target_oid, &spare).await?;
                 }
@@ -71,13 +77,15 @@ impl Admission<'_> {
         Ok(recorded)
     }
 
+    /// Returns those of the tables that the target did not have.
     async fn record_tree(
         &self,
         store: &Store,
         tree: &Tree,
         predecessors: &[TableId],
         added: &mut Added,
-    ) -> Result<(), SyncError> {
+    ) -> Result<Vec<TableId>, SyncError> {
+        let mut created = Vec::new();
         let (options, ddl) = (self.options, self.shared.ddl(store.session(), COMMAND_ATTEMPTS));
         for definition in &tree.definitions {
             self.check_name(&definition.target, predecessors)?;
@@ -111,9 +119,11 @@ impl Admission<'_> {
                 definition: Arc::clone(definition),
                 cursor: Cursor::default(),
             };
-            added.push((store.insert_table(&record).await?, record));
+            let id = store.insert_table(&record).await?;
+            created.extend(is_new.then_some(id));
+            added.push((id, record));
         }
-        Ok(())
+        Ok(created)
     }
 
     /// A dropped table that has not made way by now keeps its name.

@@ -219,9 +219,6 @@ async fn replace(
     if is_dropping {
         return Ok(Postponed::from([(shape.oid, None)]));
     }
-    let is_plain = |shape: &Shape| {
-        shape.kind == Kind::Table && shape.parents.is_empty() && shape.children.is_empty()
-    };
     if !(is_plain(&old.shape) && is_plain(shape)) && Predecessors::find(shared, id).await?.is_some()
     {
         let added = admission.add(roots).await?;
@@ -234,6 +231,10 @@ async fn replace(
         return Ok(Postponed::from([(shape.oid, None)]));
     }
     Ok(admission.list_skipped())
+}
+
+fn is_plain(shape: &Shape) -> bool {
+    shape.kind == Kind::Table && shape.parents.is_empty() && shape.children.is_empty()
 }
 
 /// Clears the way for a table that the source has renamed, and whose new `name` on the target
@@ -271,7 +272,12 @@ pub async fn make_way(
     {
         Err(name_is_taken(name))
     } else {
-        let is_alike = ours.set == theirs.set;
+        // One that has to be loaded anyway is loaded into the old table, which keeps the name in use.
+        let loads_anyway = ours.state == TableState::Loading
+            && [&ours, &theirs].iter().all(|it| is_plain(&it.definition.shape))
+            && ours.definition.history.is_none()
+            && !ours.definition.keeps_rows;
+        let is_alike = ours.set == theirs.set && !loads_anyway;
         match Predecessors::find(shared, owner).await {
             Ok(Some(predecessors)) if is_alike => {
                 // Otherwise its lane or its load gives it the name, along with the rows.
@@ -313,9 +319,12 @@ async fn give_rows(
         return Ok(Err(SyncError::Later("a command is running".into())));
     };
     let family = shared.state().registry.with_descendants([id]);
+    let oid =
+        shared.state().registry.tables.get(&id).map_or(definition.shape.oid, |it| it.source_oid);
+    shared.state().arrivals.vacate(&definition.target);
     let deleted = delete(shared, &family, true).await?;
     let State { arrivals, captured, .. } = &mut *shared.state();
-    arrivals.announce(vec![(definition.shape.oid, vec![theirs.shape.name.clone()])], *captured);
+    arrivals.announce(vec![(oid, vec![theirs.shape.name.clone()])], *captured);
     Ok(deleted)
 }
 

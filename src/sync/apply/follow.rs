@@ -86,7 +86,7 @@ impl Follower<'_> {
             return Ok(());
         }
         self.check_family(table.writer.table, &old.shape, &shape)?;
-        let new = Arc::new(self.redefine(table.writer.table, &old, shape)?);
+        let mut new = self.redefine(table.writer.table, &old, shape)?;
         // A rewrite stores the default of a column that the same statement adds, and forgets it.
         if was_cast
             && new.shape.columns.last().map(|c| c.number)
@@ -104,6 +104,15 @@ impl Follower<'_> {
         {
             return Err(SyncError::NeedsLoad("its history table is gone".into()));
         }
+        let mut worded = None;
+        if new.shape.rewords(&old.shape) {
+            if !new.has_mirror() {
+                return Err(SyncError::NeedsLoad(
+                    "a type that its expressions may name was altered".into(),
+                ));
+            }
+            worded = Shape::read(self.session, table.target_oid).await?;
+        }
         if self.is_echo {
             self.reshape_history(table.writer.table, &old, &new).await?;
         } else {
@@ -112,7 +121,12 @@ impl Follower<'_> {
                 if error.is_rejection() { SyncError::NeedsLoad(error.to_string()) } else { error }
             })?;
         }
-        let id = table.writer.table;
+        if let Some(before) = worded
+            && let Some(after) = Shape::read(self.session, table.target_oid).await?
+        {
+            new.shape.reword_as(&before, &after);
+        }
+        let (id, new) = (table.writer.table, Arc::new(new));
         control::save_table(self.session, id, TableState::Active, table.target_oid, &new).await?;
         history::record(self.session, id, &new, self.position, Some(&at)).await?;
         (table.writer.definition, table.is_redefined) = (new, true);

@@ -24,7 +24,8 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
     let mut shapes = Vec::new();
     for member in &mut family.members {
         let publish = async {
-            let found = find(session, &member.definition).await?;
+            let last = shared.state().registry.tables.get(&member.id).map(|it| it.source_oid);
+            let found = find(session, &member.definition, last).await?;
             let Some(oid) = found.filter(|oid| !is_left_to_discovery(shared, member, *oid)) else {
                 let is_part = shared.state().registry.has_enabled_parent(&member.definition.shape);
                 return Err(if is_part { SyncError::PartDropped } else { gone() });
@@ -58,7 +59,15 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
                     .entry(member.id)
                     .and_modify(|table| table.load.estimated_rows = candidate.estimated_rows);
             }
-            publication::publish(session, &plan.statements, timeout).await?;
+            let published = publication::publish(session, &plan.statements, timeout).await;
+            published.map_err(|error| match error.code() {
+                Some(
+                    &SqlState::UNDEFINED_TABLE
+                    | &SqlState::INVALID_SCHEMA_NAME
+                    | &SqlState::DUPLICATE_OBJECT,
+                ) => SyncError::Later("it was renamed or dropped as it was being published".into()),
+                _ => error.into(),
+            })?;
             Ok(candidate.shape)
         };
         let shape = publish.await.map_err(Failure::of(member.id))?;
@@ -76,26 +85,36 @@ pub async fn publish(family: &mut Family, session: &Session) -> Result<(), Failu
 }
 
 /// Announces `found` if it is a new table that has taken the name of one which was following the
-/// source. That one then counts as dropped, as if its notice had been applied.
+/// source, or a synchronized one that has. That one then counts as dropped, as if its notice had been applied.
 fn is_left_to_discovery(shared: &Shared, member: &Member, found: u32) -> bool {
     let (State { registry, arrivals, .. }, shape) =
         (&mut *shared.state(), &member.definition.shape);
-    let is_successor = found != shape.oid
+    let table = registry.tables.get(&member.id);
+    let is_taken = registry.by_source(found).is_some_and(|(id, _)| id != member.id);
+    let is_successor = table
+        .is_some_and(|it| found != it.source_oid && (is_taken || !it.load.repairs))
         && member.state == TableState::Loading
         && registry.is_of_source(&member.definition)
-        && shared.pair.wants(&shape.name)
-        && !registry.tables.get(&member.id).is_some_and(|table| table.load.repairs);
+        && shared.pair.wants(&shape.name);
     if is_successor {
         arrivals.announce(vec![(found, vec![shape.name.clone()])], Lsn::ZERO);
     }
     is_successor
 }
 
-async fn find(session: &Session, definition: &Definition) -> Result<Option<u32>, SyncError> {
+/// `last` is the source table that an earlier attempt has found.
+async fn find(
+    session: &Session,
+    definition: &Definition,
+    last: Option<u32>,
+) -> Result<Option<u32>, SyncError> {
     let Definition { shape, database, .. } = definition;
     let sql = FIND.replace("{database}", DATABASE);
     let row = session
-        .query_opt(&sql, &[&shape.oid, database, &shape.name.schema, &shape.name.name])
+        .query_opt(
+            &sql,
+            &[&last.unwrap_or(shape.oid), database, &shape.name.schema, &shape.name.name],
+        )
         .await?;
     Ok(row.map(|row| row.get(0)))
 }

@@ -89,6 +89,16 @@ impl Column {
     }
 }
 
+impl Shape {
+    /// Whether the column is of a domain that has, or may be built on one that has, a constraint.
+    fn may_refuse_null(&self, column: &Column) -> bool {
+        let mut domains = self.types.iter().filter(|used| used.kind == 'd');
+        domains.clone().any(|domain| domain.oid == column.type_oid)
+            && domains
+                .any(|domain| domain.body.ends_with(" NOT NULL") || !domain.members.is_empty())
+    }
+}
+
 fn base(column: &Column) -> &str {
     column.type_name.split('(').next().unwrap_or_default()
 }
@@ -177,7 +187,7 @@ pub fn changes(
             None if is_partition && (wanted.inherited || new.parents.is_empty()) => {
                 changes.needs_parent = true
             }
-            None => changes.add(wanted, fill(wanted)),
+            None => changes.add(wanted, fill(wanted), new.may_refuse_null(wanted)),
             Some(found) => changes.retype(before, wanted, found),
         }
         let not_null = found.is_some_and(|found| found.not_null);
@@ -210,11 +220,12 @@ impl ColumnChanges {
         self.converting.push(action);
     }
 
-    fn add(&mut self, wanted: &Column, fill: Option<String>) {
+    fn add(&mut self, wanted: &Column, fill: Option<String>, may_refuse_null: bool) {
         let add = format!("ADD COLUMN {}", wanted.definition());
         match fill {
             // Columns keep their order, so none is added ahead of one that has to wait.
             _ if wanted.generated.is_some()
+                || may_refuse_null && fill.is_none()
                 || self.rewriting.iter().any(|a| a.starts_with("ADD")) =>
             {
                 self.rewrite(add, "");

@@ -49,22 +49,31 @@ impl Missing {
     }
 }
 
+/// What stays of an expression when a server reads it back. That nests AND otherwise, and moves casts
+/// into arrays, as for `varchar IN (…)`.
+pub fn outline(sql: &str) -> String {
+    sql.replace("::text[]", "").replace("::text", "").replace(['(', ')'], "")
+}
+
 impl Index {
     fn is_like(&self, other: &Self) -> bool {
         (self.unique, self.immediate, &self.method)
             == (other.unique, other.immediate, &other.method)
     }
 
-    /// Whether `found`, on the target, is what creating this index gives. A server that reads an
-    /// expression back nests AND otherwise, and moves casts into arrays, as for `varchar IN (…)`.
+    /// Whether `found`, on the target, is what creating this index gives.
     fn is_built_as(&self, found: &Self) -> bool {
-        let outline = |index: &Self| {
-            index.method.replace("::text[]", "").replace("::text", "").replace(['(', ')'], "")
-        };
         self.is_like(found)
             || (self.unique, self.immediate) == (found.unique, found.immediate)
                 && [self, found].iter().all(|index| index.columns.is_none())
-                && outline(self) == outline(found)
+                && outline(&self.method) == outline(&found.method)
+    }
+
+    /// As [`Self::is_built_as`], also if its expressions are spelled otherwise since a type was altered.
+    pub(super) fn has_become(&self, found: &Self) -> bool {
+        self.is_built_as(found)
+            || (&self.name, self.unique, &self.columns, &found.columns)
+                == (&found.name, found.unique, &None, &None)
     }
 
     fn finds(&self, key: &Key) -> bool {
@@ -125,7 +134,7 @@ pub fn obsolete(old: &Shape, new: &Shape, actual: &Shape) -> Vec<String> {
         })
     };
     let is_obsolete = |found: &&Index| {
-        old.indexes.iter().any(|index| index.is_built_as(found) && !survives(index))
+        old.indexes.iter().any(|index| index.has_become(found) && !survives(index))
     };
     let drop = |found: &Index| match found.constraint {
         Some(_) => format!(

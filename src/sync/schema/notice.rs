@@ -116,6 +116,34 @@ impl Shape {
         })
     }
 
+    /// Whether its expressions may be spelled otherwise than under `earlier`, for a renamed type or label.
+    pub fn rewords(&self, earlier: &Self) -> bool {
+        let is_renamed = |now: &UserType| {
+            earlier.types.iter().any(|was| was.oid == now.oid && was.name != now.name)
+        };
+        let has_expressions = self.columns.iter().any(|column| column.generated.is_some())
+            || self.indexes.iter().any(|index| index.columns.is_none());
+        has_expressions && (self.respells(earlier) || self.types.iter().any(is_renamed))
+    }
+
+    /// Takes the spelling of its expressions from the target table, as that was `before` and is
+    /// `after` its types were altered.
+    pub fn reword_as(&mut self, before: &Self, after: &Self) {
+        for column in self.columns.iter_mut().filter(|column| column.generated.is_some()) {
+            let found = after.column(&column.name).and_then(|found| found.generated.clone());
+            column.generated = found.or(column.generated.take());
+        }
+        for index in self.indexes.iter_mut().filter(|index| index.columns.is_none()) {
+            let built = before.indexes.iter().find(|found| index.has_become(found));
+            if let Some(now) =
+                built.and_then(|built| after.indexes.iter().find(|it| it.oid == built.oid))
+            {
+                index.method.clone_from(&now.method);
+                index.constraint = index.constraint.take().and(now.constraint.clone());
+            }
+        }
+    }
+
     fn spell_types_as(&mut self, other: &Self) {
         for column in &mut self.columns {
             if let Some(same) = other.columns.iter().find(|same| same.has_type_of(column)) {

@@ -17,11 +17,14 @@ use crate::sync::error::SyncError;
 
 // Each of these gives rows of a name, an expression, and what more there is to depend on.
 const PARTITIONING: &str = include_str!("portability/partitioning.sql");
-const GENERATED: &str = "SELECT attname::text, adbin::text, '[]'::jsonb
+// A JSON path's `like_regex` goes by the default collation, which the expression's tree does not show.
+const GENERATED: &str = "SELECT attname::text, adbin::text,
+        to_jsonb(ARRAY(SELECT 'case' WHERE pg_get_expr(adbin, adrelid) ~ 'like_regex'))
     FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
     WHERE adrelid = $1::text::regclass ORDER BY attnum";
 const INDEX: &str = "SELECT '', concat(indexprs, indpred), to_jsonb(ARRAY(
-        SELECT 'distinctness' FROM pg_opclass WHERE oid = ANY (indclass) AND opcname LIKE 'citext%'))
+        SELECT 'distinctness' FROM pg_opclass WHERE oid = ANY (indclass) AND opcname LIKE 'citext%'
+        UNION SELECT 'case' WHERE pg_get_indexdef(indexrelid) ~ 'like_regex'))
     FROM pg_index WHERE indrelid = $1::text::regclass";
 
 /// An aspect in which the servers differ.

@@ -1,6 +1,6 @@
 //! Tables that the source drops, makes again and swaps, and those that cannot be added.
 
-use super::rig::Rig;
+use super::rig::{Rig, until_value};
 use crate::support::{Pair, Sql, eventually};
 
 const LIVE: &str =
@@ -217,7 +217,10 @@ async fn a_name_never_stands_for_a_table_that_lacks_its_rows() {
     rig.target.run("SET lock_timeout = '100ms'").await;
     let swap = format!("{STAGE}; {SWAP}");
     let swap_with_rows = format!("INSERT INTO staged (id) VALUES (1); {SWAP}");
-    for change in [REMADE[1], REPARTITIONED[0], REPARTITIONED[2], &swap, &swap_with_rows] {
+    let set_aside = REMADE[0].replace("DROP TABLE live", "ALTER TABLE live RENAME TO old");
+    for change in
+        [REMADE[1], REPARTITIONED[0], REPARTITIONED[2], &swap, &swap_with_rows, &set_aside]
+    {
         if change == swap_with_rows {
             rig.source.run("CREATE TABLE staged (LIKE live INCLUDING ALL)").await;
             rig.assert_same("staged").await;
@@ -258,5 +261,40 @@ async fn a_swap_that_is_queued_between_rows_of_a_foreign_key_is_applied() {
     rig.freshgate.wait_for_state("public.later", "Active").await;
     drop(blocker);
     rig.assert_same("log").await;
+    assert_follows(&rig).await;
+}
+
+#[tokio::test]
+async fn a_table_that_was_made_again_is_swapped_while_its_load_waits() {
+    for (swap, tables) in [
+        (SWAP, &["live"][..]),
+        ("ALTER TABLE live RENAME TO old; ALTER TABLE staged RENAME TO live", &["live", "old"]),
+    ] {
+        let rig = Rig::start(&format!("{LIVE}; {STAGE}")).await;
+        let blocker = rig.block("live").await;
+        rig.source.run(REMADE[0]).await;
+        let published = "SELECT count(*) FROM pg_publication_rel WHERE prrelid = 'live'::regclass";
+        until_value(&rig.source, published, "1").await;
+        rig.source.run(swap).await;
+        drop(blocker);
+        for table in tables {
+            rig.source.run(&format!("UPDATE {table} SET id = id + 10")).await;
+            rig.assert_same(table).await;
+        }
+        assert_follows(&rig).await;
+    }
+}
+
+#[tokio::test]
+async fn a_staging_name_is_used_again_and_again() {
+    let rig = Rig::start(&format!("{LIVE}; {STAGE}")).await;
+    rig.source.run("DROP TABLE staged").await;
+    rig.assert_refused("staged", "55W02").await;
+    rig.source.run("CREATE TABLE staged (LIKE live INCLUDING ALL)").await;
+    rig.source.run(&format!("INSERT INTO staged VALUES (5); SELECT pg_sleep(1); {SWAP}")).await;
+    for pause in (0..200).step_by(20) {
+        rig.source.run(STAGE).await;
+        rig.source.run(&format!("SELECT pg_sleep({pause} / 1000.0); {SWAP}")).await;
+    }
     assert_follows(&rig).await;
 }

@@ -34,6 +34,7 @@ async fn what_depends_on_another_default_collation_is_refused() {
         ("bool", "name < 'a'"),
         ("text", "least(name, 'a')"),
         ("bool", "(id, name) > (1, 'a')"),
+        ("bool", r#"j @? '$.k ? (@ like_regex "é" flag "i")'"#),
         ("oid", "tableoid"),
     ];
     let mut setup = String::new();

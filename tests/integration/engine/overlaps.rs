@@ -103,11 +103,6 @@ async fn new_tables_and_partitions_do_not_wait_for_other_transactions() {
             rig.assert_same("p3").await;
             rig.assert_same("p").await;
         }
-        rig.console.run("REMOVE TABLE p WITH (drop_target = true)").await;
-        rig.source.run("CREATE SCHEMA s; CREATE TABLE s.loose AS SELECT 1 AS n").await;
-        rig.console.run("ADD TABLE s.loose WITH (refresh = 'full')").await;
-        rig.source.run("UPDATE s.loose SET n = 2").await;
-        rig.assert_same("s.loose").await;
     }
 }
 

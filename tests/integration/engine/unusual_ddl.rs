@@ -323,3 +323,33 @@ async fn a_childs_own_column_goes_with_what_it_depends_on() {
     rig.source.run("DROP DOMAIN d CASCADE").await;
     rig.assert_same_answer("TABLE child").await;
 }
+
+#[tokio::test]
+async fn expressions_follow_the_labels_and_types_that_they_name() {
+    let rig = Rig::empty(
+        "CREATE TYPE e AS ENUM ('a', 'b'); CREATE TABLE t (id int PRIMARY KEY, e e, k int,
+            g bool GENERATED ALWAYS AS (e = 'a') STORED); CREATE UNIQUE INDEX u ON t (k) WHERE e = 'a'",
+    )
+    .await;
+    rig.console.run("ADD TABLE t WITH (history = 'log')").await;
+    rig.assert_same("t").await;
+    for (from, to) in [("a", "x"), ("b", "a"), ("x", "b")] {
+        rig.source.run(&format!("ALTER TYPE e RENAME VALUE '{from}' TO '{to}'")).await;
+    }
+    rig.source.run("ALTER TYPE e RENAME TO f; INSERT INTO t VALUES (1, 'a', 1), (2, 'b', 1)").await;
+    assert_eq!(rig.reader.lines("SELECT e, g FROM log ORDER BY id").await, ["a|f", "b|t"]);
+    rig.source.run("DROP INDEX u; INSERT INTO t VALUES (3, 'b', 1)").await;
+    rig.assert_same("t").await;
+}
+
+#[tokio::test]
+async fn domains_keep_their_checks_and_can_be_given_to_a_table_that_has_rows() {
+    let rig = Rig::start(
+        "CREATE DOMAIN word AS varchar(5) NOT NULL CHECK (VALUE IN ('a', 'b'));
+        CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)",
+    )
+    .await;
+    rig.source.run("ALTER TABLE t ADD w word DEFAULT 'a'").await;
+    rig.assert_same("t").await;
+    assert_eq!(rig.target.error("SELECT 'c'::word").await.code().code(), "23514");
+}

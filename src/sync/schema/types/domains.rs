@@ -6,6 +6,7 @@ use tokio_postgres::Error;
 use super::present::Present;
 use crate::pg::{describe_error, quote_ident};
 use crate::sync::schema::Ddl;
+use crate::sync::schema::indexes::outline;
 use crate::sync::schema::locale::Locale;
 use crate::sync::schema::portability;
 use crate::sync::schema::shape::UserType;
@@ -48,7 +49,10 @@ pub async fn relax(
         let earlier = before.and_then(|before| before.members.iter().find(|m| m.name == name));
         let later = earlier.and_then(|old| wanted.members.iter().find(|m| m.id == old.id));
         let is_stale = match present.is_ours() {
-            true => wanted.members.iter().all(|member| member.body != body),
+            true => !wanted.members.iter().any(|member| {
+                let is_same = member.name == name || later.is_some_and(|it| it.id == member.id);
+                member.body == body || is_same && outline(&member.body) == outline(body)
+            }),
             false => earlier.is_some() && later.is_none(),
         };
         let is_taken = |new: &str| checks.iter().any(|other| other.get::<_, &str>(0) == new);
