@@ -70,9 +70,9 @@ with dashboard("tables") as page:
     audit(page, "add-tables-summary")
     assert value(target, 'TABLE "HR".staff') == 7
 
-    # A load begins only when the source's open transactions have ended.
+    # A load begins only when the open transactions that wrote its table have ended.
     straggler = connect(SOURCE_PORT)
-    straggler.execute("BEGIN; SELECT pg_current_xact_id()")
+    straggler.execute("BEGIN; INSERT INTO sales.orders VALUES (0)")
     page.get_by_label("Overwrite rows").check()
     press(page, "Finish")
     bar = page.get_by_role("progressbar", name="Load of sales.orders")

@@ -70,10 +70,10 @@ async fn metrics_begin_at_zero_and_follow_loads_batches_probes_and_sets() {
     // The load cannot take its snapshot while this is open.
     let (source, console) = (pair.source.connect().await, freshgate.console().await);
     shows("freshgate_sync_connected", 1.0).await;
-    source.run("BEGIN; SELECT pg_current_xact_id()").await;
+    source.run("BEGIN; UPDATE t SET id = id WHERE id = 1").await;
     console.run("ADD TABLE t").await;
     shows("freshgate_loading_estimated_rows", 50.0).await;
-    source.run("COMMIT").await;
+    source.run("ROLLBACK").await;
     shows("freshgate_load_seconds_count", 1.0).await;
 
     source.run("INSERT INTO t VALUES (51)").await;
@@ -96,10 +96,10 @@ async fn metrics_begin_at_zero_and_follow_loads_batches_probes_and_sets() {
     shows(r#"freshgate_set_lag_seconds{timing="continuous"}"#, 0.1).await;
     // While a table loads, a set is Configuring even if it is stopped.
     source.run("CREATE TABLE u (id int PRIMARY KEY)").await;
-    source.run("BEGIN; SELECT pg_current_xact_id()").await;
+    source.run("BEGIN; INSERT INTO u VALUES (1)").await;
     console.run(r#"ADD TABLE u; STOP SYNC "default""#).await;
     assert_eq!(freshgate.metric("freshgate_set_lag_seconds").await, 0.0);
-    source.run("COMMIT").await;
+    source.run("ROLLBACK").await;
     console.run(r#"START SYNC "default""#).await;
     target.run("ALTER TABLE t ADD CHECK (id < 100); COMMIT").await;
     freshgate.waiting_client(60).await.run("TABLE t").await;
