@@ -20,7 +20,7 @@ impl Endpoint {
     ) -> Result<(Session, BTreeMap<String, String>), ConnectError> {
         let mut plain = self.clone();
         plain.keeps_defaults = true;
-        let session = plain.connect_bare(purpose).await?;
+        let session = plain.connect(purpose).await?;
         let failed = |error| io::Error::other(describe_error(&error));
         let sources = session.query(SOURCES, &[]).await.map_err(failed)?;
         let assignments = SETTINGS.iter().filter_map(|setting| setting.split_once('='));

@@ -154,7 +154,7 @@ impl Endpoint {
         preference: Preference,
     ) -> Result<(Server, Session), ConnectError> {
         let mut session = self.connect_anywhere(purpose).await?;
-        let question = format!("{}, pg_is_in_recovery()", ServerRun::QUERY);
+        let question = format!("{}, pg_catalog.pg_is_in_recovery()", ServerRun::QUERY);
         let asking = async {
             let row = session.query_typed_one(&question, &[]).await?;
             let run = ServerRun::from_reply(row.try_get::<_, &str>(0)?.as_bytes());

@@ -130,6 +130,9 @@ impl Deref for Session {
 impl Endpoint {
     /// Opens a session whose `application_name` is `freshgate <purpose>`. Its commits are durable.
     pub(super) async fn connect_anywhere(&self, purpose: &str) -> Result<Session, ConnectError> {
+        if self.keeps_defaults {
+            return self.connect_bare(purpose).await;
+        }
         self.connect_and_run(purpose, &format!("{DURABLE}; {OPTIONAL_SETTINGS}")).await
     }
 
