@@ -1,8 +1,6 @@
-//! The import rule: which module may use which.
+//! The import rules: which module may use which, and that no files use each other in a circle.
 
-use std::path::{Path, PathBuf};
-
-use super::repository;
+use super::{imports, repository};
 
 /// Besides these, each may use `pg`. `cli` and `config` may use all.
 const MAY_USE: &[(&str, &[&str])] = &[
@@ -17,44 +15,53 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("admin", &["follow", "sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
-pub fn rust_files(directory: &Path) -> Vec<PathBuf> {
-    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    (paths.flat_map(|path| if path.is_dir() { rust_files(&path) } else { vec![path] }))
-        .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
-        .collect()
-}
+const WITHOUT_CIRCLES: &[&str] = &[];
 
-/// The modules that `code` names after `crate::`, also in `crate::{a, b::c}`.
-fn modules_used(code: &str) -> Vec<String> {
-    let code = code.lines().filter(|line| !line.trim().starts_with("//")).collect::<String>();
-    let first_word = |path: &str| {
-        path.trim().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect::<String>()
-    };
-    let heads = |path: &str| match path.strip_prefix('{') {
-        Some(group) => group.split(';').next().unwrap().split(',').map(first_word).collect(),
-        None => vec![first_word(path)],
-    };
-    code.split("crate::").skip(1).flat_map(heads).collect()
+/// The part of a module's path at `depth`.
+fn part(module: &str, depth: usize) -> &str {
+    module.split('/').nth(depth).unwrap_or_default()
 }
 
 #[test]
 fn modules_use_only_what_they_may() {
-    assert_eq!(
-        modules_used("use crate::{sync, proxy::X}; crate::pg::f()"),
-        ["sync", "proxy", "pg"]
-    );
-    let directories = std::fs::read_dir(repository("src")).unwrap().map(|entry| entry.unwrap());
-    let modules: Vec<String> = (directories.filter(|entry| entry.path().is_dir()))
-        .map(|entry| entry.file_name().into_string().unwrap())
-        .collect();
-    for module in modules.iter().filter(|module| !["cli", "config"].contains(&module.as_str())) {
-        let rule = MAY_USE.iter().find(|(name, _)| name == module);
-        let (_, allowed) = rule.unwrap_or_else(|| panic!("add {module} to MAY_USE"));
-        for file in rust_files(&repository("src").join(module)) {
-            for used in modules_used(&std::fs::read_to_string(&file).unwrap()) {
-                let fine = used == "pg" || used == *module || allowed.contains(&used.as_str());
-                assert!(fine || !modules.contains(&used), "{} uses {used}", file.display());
-            }
+    for (file, used) in imports::read(&repository("src")) {
+        let top = part(&file, 0);
+        if ["", "main", "cli", "config"].contains(&top) {
+            continue;
+        }
+        let rule = MAY_USE.iter().find(|(name, _)| *name == top);
+        let (_, allowed) = rule.unwrap_or_else(|| panic!("add {top} to MAY_USE"));
+        for used in used {
+            let other = part(&used, 0);
+            assert!([top, "pg"].contains(&other) || allowed.contains(&other), "{file} uses {used}");
         }
     }
+}
+
+#[test]
+fn no_files_use_each_other_in_a_circle() {
+    let graph = imports::read(&repository("src"));
+    let mut report = String::new();
+    for circle in imports::circles(&graph) {
+        for file in circle.iter().filter(|file| WITHOUT_CIRCLES.contains(&part(file, 0))) {
+            let used = graph[*file].iter().filter(|used| circle.contains(&used.as_str()));
+            report += &format!("{file} uses {:?}\n", Vec::from_iter(used));
+        }
+    }
+    assert!(report.is_empty(), "these are in circles:\n{report}");
+}
+
+#[test]
+fn a_use_is_seen_through_re_exports_groups_and_macros() {
+    let files = [
+        ("", "mod a; mod b;"),
+        ("a", "mod x; mod y; pub use x::X; pub use y::y;"),
+        ("a/x", "use std::fmt; pub struct X; fn f() { m!(crate::b::g()) }"),
+        ("a/y", "use super::X; pub fn y(_: X) {}"),
+        ("b", "use crate::a::{self, y as z}; pub fn g() { z(a::X) }"),
+    ];
+    let graph = imports::graph(files.map(|(name, code)| (name.into(), code.into())));
+    assert_eq!(Vec::from_iter(&graph["b"]), ["a/x", "a/y"]);
+    assert!(graph["a"].is_empty());
+    assert_eq!(Vec::from_iter(imports::circles(&graph)), [["a/x", "a/y", "b"]]);
 }

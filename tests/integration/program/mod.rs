@@ -5,6 +5,7 @@ mod config;
 mod console;
 mod demo;
 mod freshness;
+mod imports;
 mod layout;
 mod lifecycle;
 mod monitoring;

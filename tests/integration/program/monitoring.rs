@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::layout::rust_files;
+use super::imports::rust_files;
 use super::{add_idle_tables, assert_says, make_lag, pair_with_table, read, repository, serve};
 use crate::support::{Cluster, Pair, Sql, connect, eventually, try_connect};
 
