@@ -15,8 +15,8 @@ use tracing::level_filters::LevelFilter;
 pub use self::console::console_endpoint;
 use self::file::File;
 pub use self::flags::{Addresses, Flags};
-use crate::follow::replica::Kind;
 use crate::pg::{Endpoint, TablePattern};
+use crate::replica::Kind;
 use crate::{admin, catalog, proxy, sync};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(6543);

@@ -9,10 +9,11 @@ mod catalog;
 mod cli;
 mod config;
 mod control;
-mod follow;
 mod freshness;
+mod nodes;
 mod pg;
 mod proxy;
+mod replica;
 mod sql;
 mod sync;
 

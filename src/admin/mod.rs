@@ -114,10 +114,10 @@ impl Admin {
             return reply;
         }
         // Also after an error, which may have come halfway.
-        let is_published = self.gate.published().await;
+        let is_known = self.gate.until_broadcast().await;
         let reply = reply?;
         tracing::info!(role, "ran {name}");
-        is_published.then_some(reply).ok_or_else(|| {
+        is_known.then_some(reply).ok_or_else(|| {
             Diagnostic::new(
                 SqlState::CONNECTION_FAILURE,
                 "the command has run, but other nodes may not know of it yet",

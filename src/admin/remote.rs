@@ -12,7 +12,7 @@ use super::report::Reply;
 use super::{Admin, Command, Role};
 use crate::control::requests::{self, Answer};
 use crate::control::{ControlError, Term};
-use crate::follow::Setbacks;
+use crate::freshness::Setbacks;
 use crate::pg::{Diagnostic, Endpoint};
 
 #[derive(Serialize, Deserialize)]

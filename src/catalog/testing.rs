@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Catalog, Resolution, SearchPath, Verdict};
-use crate::freshness::{Gate, Scope, TableEntry, TableId, TableState};
+use crate::freshness::{Feed, Scope, TableEntry, TableId, TableState};
 use crate::pg::TableName;
 use crate::sql::{self, Kind, Shape, Syntax};
 
@@ -13,7 +13,7 @@ use crate::sql::{self, Kind, Shape, Syntax};
 /// between them. The schema `public` is left out.
 pub struct Analyzer {
     catalog: Arc<Catalog>,
-    gate: Arc<Gate>,
+    feed: Feed,
     /// By their ids.
     tables: Vec<TableName>,
     syntax: Syntax,
@@ -27,12 +27,12 @@ impl Analyzer {
 
     /// `settings` is the body of the `[catalog]` section.
     pub fn start(url: &str, settings: &str) -> Self {
-        let (gate, stop) = (Gate::new(), CancellationToken::new());
+        let (feed, stop) = (Feed::new(Arc::default()), CancellationToken::new());
         let settings = toml::from_str(settings).expect("valid settings");
         let target = url.parse().expect("a valid URL");
         Self {
-            catalog: Catalog::start(settings, target, Arc::clone(&gate), stop.clone()),
-            gate,
+            catalog: Catalog::start(settings, target, Arc::clone(feed.gate()), stop.clone()),
+            feed,
             tables: Vec::new(),
             syntax: Syntax::default(),
             path: None,
@@ -46,25 +46,9 @@ impl Analyzer {
             let target = TableName { schema, name };
             let id = TableId(self.tables.len() as i32);
             self.tables.push(target.clone());
-            let (source, state) = (target.clone(), TableState::Active);
-            (
-                id,
-                Some(TableEntry {
-                    history: None,
-                    remedy: None,
-                    is_dropped: false,
-                    missing_from: None,
-                    pace: crate::freshness::Pace::Continuous,
-                    source,
-                    target,
-                    target_oid,
-                    state,
-                    stopped_set: None,
-                    cause: None,
-                }),
-            )
+            (id, Some(TableEntry::new(target, target_oid, TableState::Active)))
         });
-        self.gate.set_tables(entries);
+        self.feed.set_tables(entries);
     }
 
     /// As if the server had sent this ParameterStatus.

@@ -2,19 +2,19 @@
 
 use super::{Failure, say};
 use crate::config::Config;
-use crate::follow::replica::Watch;
-use crate::freshness::Gate;
+use crate::freshness::Feed;
 use crate::pg::Diagnostic;
+use crate::replica::Watch;
 use crate::sync::{self, Pair};
 
 pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
     let findings = match topology.follow {
         Some(kind) => {
-            let gate = Gate::new();
-            let watch = Watch::open(kind, &gate, &pair.source, &pair.target).await;
+            let feed = Feed::new(Default::default());
+            let watch = Watch::open(kind, &feed, &pair.source, &pair.target).await;
             watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
-            sync::check_replica(pair, &gate).await
+            sync::check_replica(pair, feed.gate()).await
         }
         None => sync::check(pair, &tuning.sync).await,
     };

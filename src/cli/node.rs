@@ -12,11 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::admin::{Admin, Role};
 use crate::config::Topology;
 use crate::control::lease;
-use crate::follow::leader::{self, Servers};
-use crate::follow::replica::Watch;
-use crate::follow::{Setbacks, leading};
-use crate::freshness::Gate;
+use crate::freshness::{Feed, Setbacks};
+use crate::nodes::{Servers, follower, leader};
 use crate::pg::Diagnostic;
+use crate::replica::Watch;
 use crate::sync::{Engine, Lease, Pair, Settings, Watcher};
 
 /// After failing to lead, a node leaves the lease to others for this long.
@@ -25,7 +24,7 @@ const STEP_BACK: Duration = Duration::from_secs(1);
 struct Node {
     settings: Settings,
     pair: Pair,
-    gate: Arc<Gate>,
+    feed: Feed,
     admin: Admin,
     role: watch::Sender<Role>,
     stop: CancellationToken,
@@ -42,25 +41,25 @@ pub async fn start(
     settings: Settings,
     pair: Pair,
     topology: Topology,
-    gate: &Arc<Gate>,
+    feed: &Feed,
     stop: CancellationToken,
 ) -> Result<(Admin, JoinHandle<()>), Diagnostic> {
-    let (Pair { source, target, .. }, gate) = (pair.clone(), Arc::clone(gate));
+    let (Pair { source, target, .. }, feed) = (pair.clone(), feed.clone());
     if let Some(kind) = topology.follow {
-        let watch = Watch::open(kind, &gate, &source, &target).await?;
+        let watch = Watch::open(kind, &feed, &source, &target).await?;
         watch.require_replica()?;
-        let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(&gate)));
-        let admin = Admin::new(watch::channel(role).1, gate, target.clone());
+        let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(feed.gate())));
+        let admin = Admin::new(watch::channel(role).1, Arc::clone(feed.gate()), target.clone());
         let task = async move {
             stop.run_until_cancelled(watch.run(kind, source, target)).await;
         };
         return Ok((admin, tokio::spawn(task)));
     }
-    gate.hand_over("this node is starting");
+    feed.hand_over("this node is starting");
     let servers = Servers::find(&source, &target, topology.primary.as_ref()).await?;
     let (role, roles) = watch::channel(Role::Follower(Box::new(servers.primary.clone())));
-    let admin = Admin::new(roles, Arc::clone(&gate), target.clone());
-    let node = Node { settings, pair, gate, admin: admin.clone(), role, stop };
+    let admin = Admin::new(roles, Arc::clone(feed.gate()), target.clone());
+    let node = Node { settings, pair, feed, admin: admin.clone(), role, stop };
     let lease = if servers.standby.is_none() { Lease::take(&target).await? } else { None };
     let leadership = match lease {
         Some(lease) => Some(node.lead(lease).await?),
@@ -79,17 +78,17 @@ impl Node {
                 return tracing::error!(%panic, "the sync engine failed");
             }
             self.role.send_replace(Role::Follower(Box::new(servers.primary.clone())));
-            self.gate.hand_over("this node is looking for the leader");
+            self.feed.hand_over("this node is looking for the leader");
             let lease = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
                 never = async {
                     tracing::info!(standby = servers.standby.is_some(), "following the leader");
-                    leader::run(&self.gate, &servers).await
+                    follower::run(&self.feed, &servers).await
                 } => match never {},
                 lease = self.succeed(pause), if servers.standby.is_none() => lease,
             };
-            self.gate.hand_over("this node is taking over as the leader");
+            self.feed.hand_over("this node is taking over as the leader");
             match self.stop.run_until_cancelled(self.lead(lease)).await {
                 None => return,
                 Some(Ok(led)) => (leadership, pause) = (Some(led), Duration::ZERO),
@@ -120,16 +119,16 @@ impl Node {
     }
 
     async fn lead(&self, lease: Lease) -> Result<Leadership, Diagnostic> {
-        self.gate.set_server(lease.server());
+        self.feed.set_server(lease.server());
         // The lease has to be renewed while the engine adds tables, which can take long.
-        let (gate, target, term) = (Arc::clone(&self.gate), self.pair.target.clone(), lease.term());
+        let (feed, target, term) = (self.feed.clone(), self.pair.target.clone(), lease.term());
         let requests = self.admin.clone().serve_other_nodes(lease.term());
-        let leading = AbortOnDropHandle::new(tokio::spawn(async move {
-            leading::run(&gate, &target, term).await
-        }));
-        let (settings, pair, gate) =
-            (self.settings.clone(), self.pair.clone(), Arc::clone(&self.gate));
-        let (engine, task) = Engine::start(lease, settings, pair, gate, self.stop.clone()).await?;
+        let leading =
+            AbortOnDropHandle::new(tokio::spawn(
+                async move { leader::run(&feed, &target, term).await },
+            ));
+        let (settings, pair, feed) = (self.settings.clone(), self.pair.clone(), self.feed.clone());
+        let (engine, task) = Engine::start(lease, settings, pair, feed, self.stop.clone()).await?;
         self.role.send_replace(Role::Leader(engine));
         tracing::info!("leading");
         Ok(Leadership {

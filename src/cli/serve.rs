@@ -14,13 +14,23 @@ use super::{Failure, node};
 use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
 use crate::config::{Config, Topology, Tuning};
-use crate::follow::preference;
-use crate::freshness::Gate;
+use crate::freshness::Feed;
+use crate::nodes::FED_TARGET;
+use crate::pg::Preference;
 use crate::proxy::{Proxy, Tls};
+use crate::replica::Kind;
 use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
+
+/// If the source's address leads to several servers: the primary that feeds others. A copy made by
+/// `pg_basebackup` has no slots.
+const SOURCE: Preference = Preference {
+    wants_standby: false,
+    score: "SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_stat_replication)",
+    shuns_copies: true,
+};
 
 pub async fn run(config: Config) -> Result<(), Failure> {
     let mut signals = StopSignals::catch()?;
@@ -97,11 +107,12 @@ impl Instance {
             Dashboard::new(tuning.dashboard, &tuning.proxy, tls.as_ref(), &pair, http_address);
         let http = Http::install(dashboard, draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
-        pair.source = pair.source.pinned(preference::SOURCE);
-        pair.target = pair.target.pinned(preference::target(topology.follow));
-        let (gate, target) = (Gate::new(), pair.target.clone());
+        pair.source = pair.source.pinned(SOURCE);
+        pair.target = pair.target.pinned(topology.follow.map_or(FED_TARGET, Kind::preference));
+        let feed = Feed::new(Arc::default());
+        let (gate, target) = (Arc::clone(feed.gate()), pair.target.clone());
         let (admin, engine_task) =
-            node::start(tuning.sync, pair, topology, &gate, stopping.clone()).await?;
+            node::start(tuning.sync, pair, topology, &feed, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
         let console = Arc::new(admin.clone());
         let proxy = Proxy::new(tuning.proxy, tuning.register, tls, target, gate, catalog, console);

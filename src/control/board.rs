@@ -1,4 +1,4 @@
-//! The one row through which the leader publishes to the other nodes, and their demand for it.
+//! The one row through which the leader broadcasts to the other nodes, and their demand for it.
 
 use tokio_postgres::{Error, Statement};
 
@@ -15,12 +15,12 @@ pub struct BoardWriter {
 }
 
 /// The row's documents, as JSON.
-pub struct Published {
-    /// The leader's epoch and its roster's revision.
+pub struct Broadcast {
+    /// The leader's epoch and the revision of its list of tables.
     pub revision: (i64, i64),
     /// `None` if the reader has it already.
-    pub roster: Option<String>,
-    pub marks: String,
+    pub tables: Option<String>,
+    pub positions: String,
 }
 
 impl BoardWriter {
@@ -37,11 +37,10 @@ impl BoardWriter {
     }
 
     /// `None` says that the row is no longer kept up. Returns false if another leader has taken over.
-    pub async fn write(&self, epoch: i64, image: Option<Published>) -> Result<bool, Error> {
-        let image = image.map(|image| (image.revision.1, image.roster, image.marks));
-        let (revision, roster, marks) =
-            image.map_or((None, None, None), |(a, b, c)| (Some(a), b, Some(c)));
-        Ok(self.session.execute(&self.write, &[&epoch, &revision, &roster, &marks]).await? == 1)
+    pub async fn write(&self, epoch: i64, state: Option<Broadcast>) -> Result<bool, Error> {
+        let (revision, tables, positions) = state
+            .map_or((None, None, None), |it| (Some(it.revision.1), it.tables, Some(it.positions)));
+        Ok(self.session.execute(&self.write, &[&epoch, &revision, &tables, &positions]).await? == 1)
     }
 }
 
@@ -69,14 +68,14 @@ impl BoardReader {
         &self,
         known: Option<(i64, i64)>,
         demand: Option<&str>,
-    ) -> Result<Option<Published>, Error> {
+    ) -> Result<Option<Broadcast>, Error> {
         let (epoch, revision) = known.unzip();
         let row = self.session.query_one(&self.read, &[&epoch, &revision, &demand]).await?;
         let revision = row.get::<_, Option<i64>>(1);
-        Ok(revision.map(|revision| Published {
+        Ok(revision.map(|revision| Broadcast {
             revision: (row.get(0), revision),
-            roster: row.get(2),
-            marks: row.get(3),
+            tables: row.get(2),
+            positions: row.get(3),
         }))
     }
 }

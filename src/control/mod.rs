@@ -15,7 +15,7 @@ pub mod requests;
 mod store;
 mod versions;
 
-pub use board::{BoardReader, BoardWriter, Published};
+pub use board::{BoardReader, BoardWriter, Broadcast};
 pub use cursor::{Advance, Cursor, MARK_PREFIX, mark};
 pub use installation::{DROP_CONTROL_TABLES, Installation};
 pub use lease::Term;

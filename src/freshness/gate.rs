@@ -1,41 +1,56 @@
-//! The one object that readers and the sync engine share.
+//! The readers' handle on one replica. Only its [`super::Feed`] changes what it knows.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::board::Board;
+use super::fence::{Fence, Subscriber};
+use super::names::Names;
+use super::outcome::WaitMetrics;
 use super::rounds::Rounds;
 use super::snapshot::Eras;
-use super::wait::WaitMetrics;
-use super::{Progress, Reader, TableEntry, TableId, Trust, Wait};
+use super::waiters::Waiters;
+use super::watermarks::Watermarks;
+use super::{Fences, Progress, Reader, TableEntry, TableId};
 use crate::pg::{Lsn, TableName};
 
-/// The registry of synchronized tables, their watermarks, and the reads that wait for them.
+/// A command waits this long for its effect to be broadcast.
+const BROADCAST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A replica's synchronized tables, their watermarks, and the reads that wait for them.
 pub struct Gate {
-    /// By the name without its schema.
-    pub(super) by_name: DashMap<String, Vec<(TableName, TableId)>>,
-    pub(super) by_oid: DashMap<u32, TableId>,
-    /// For a table, the entry that stands for the children that it lacks.
-    pub(super) missing: DashMap<TableId, TableId>,
-    /// The entry that stands for every table of users, if one does.
-    pub(super) everything: OnceLock<TableId>,
+    pub names: Names,
+    pub(super) fences: Arc<Fences>,
     pub(super) generation: AtomicU64,
-    pub(super) board: Mutex<Board>,
-    pub(super) probe_wanted: Notify,
-    pub(super) capture_wanted: Notify,
-    pub(super) demanded: Notify,
-    pub(super) revised: Notify,
-    pub(super) leader_wanted: Notify,
+    pub(super) signals: Signals,
     pub(super) trust: Mutex<Trust>,
-    pub(super) briefings: Rounds,
-    pub(super) publications: Rounds,
     pub(super) eras: Mutex<Eras>,
     pub(super) metrics: WaitMetrics,
+    waiters: Mutex<Waiters>,
+}
+
+/// What readers ask of the feed.
+#[derive(Default)]
+pub(super) struct Signals {
+    pub capture_wanted: Notify,
+    pub demanded: Notify,
+    pub revised: Notify,
+    pub leader_wanted: Notify,
+    pub revalidations: Rounds,
+    pub broadcasts: Rounds,
+}
+
+/// Whether the gate knows of every table and every stop, without asking anyone.
+#[derive(Clone, Copy)]
+pub enum Trust {
+    Always,
+    /// The leader's lease. A process that was paused finds it lapsed.
+    Until(Instant),
+    /// Each read has the list of tables revalidated first.
+    Never,
 }
 
 /// A read that is waiting.
@@ -59,75 +74,43 @@ pub struct Overview {
 }
 
 impl Gate {
-    /// Install the metrics recorder first: the gate keeps its handles.
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self {
-            by_name: DashMap::new(),
-            by_oid: DashMap::new(),
-            missing: DashMap::new(),
+    pub(super) fn new(fences: Arc<Fences>) -> Self {
+        Self {
+            names: Names::default(),
+            waiters: Mutex::new(Waiters::new(Arc::clone(&fences))),
+            fences,
             generation: AtomicU64::new(0),
-            board: Mutex::new(Board::new()),
-            probe_wanted: Notify::new(),
-            capture_wanted: Notify::new(),
-            demanded: Notify::new(),
-            everything: OnceLock::new(),
-            revised: Notify::new(),
-            leader_wanted: Notify::new(),
+            signals: Signals::default(),
             trust: Mutex::new(Trust::Always),
-            briefings: Rounds::default(),
-            publications: Rounds::default(),
             eras: Mutex::default(),
             metrics: WaitMetrics::new(),
-        })
-    }
-
-    /// The synchronized table, in any state, that has this OID or else this name on the target.
-    pub fn table_at(&self, oid: u32, name: &TableName) -> Option<TableId> {
-        let any = self.everything.get().copied().filter(|_| oid != 0);
-        any.or_else(|| self.by_oid.get(&oid).map(|id| *id)).or_else(|| {
-            let namesakes = self.by_name.get(&name.name)?;
-            namesakes.iter().find(|(known, _)| known == name).map(|(_, id)| *id)
-        })
-    }
-
-    /// What a read of a table with its children has to wait for too, if the target lacks some.
-    pub fn missing_children(&self, parent: TableId) -> Option<TableId> {
-        self.missing.get(&parent).map(|id| *id)
-    }
-
-    /// The synchronized tables that have this name on the target, in any schema.
-    pub fn tables_named(&self, name: &str) -> Vec<(TableName, TableId)> {
-        self.by_name.get(name).map(|namesakes| namesakes.clone()).unwrap_or_default()
+        }
     }
 
     /// Whether a table of this name is about to be added: in `schema`, or without one, in any.
     pub fn is_arriving(&self, schema: Option<&str>, name: &str) -> bool {
         let fits =
             |table: &TableName| table.name == name && schema.is_none_or(|s| table.schema == s);
-        self.board.lock().arriving.iter().any(fits)
+        self.read(|watermarks| watermarks.arriving().unwrap_or_default().iter().any(fits))
     }
 
-    /// Moves whenever [`Self::table_at`] or the target's catalog may have changed by the engine's
+    /// Moves whenever [`Self::names`] or the target's catalog may have changed by the engine's
     /// doing. Read it before resolving names, and resolve again if it differs after a wait.
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::SeqCst)
     }
 
-    /// Starts one statement's wait: one deadline and one fence, however often it is resumed.
-    pub fn begin(self: &Arc<Self>, period: Duration, reader: Arc<Reader>) -> Wait {
-        Wait::new(Arc::clone(self), period, reader)
-    }
-
     /// The waiting reads, oldest first.
     pub fn waiters(&self) -> Vec<WaiterStatus> {
-        let board = self.board.lock();
-        let statuses = board.waiters().map(|(_, waiter)| WaiterStatus {
+        let waiters = self.waiters.lock();
+        let name = |id| Some(waiters.watermarks().tables().get(&id)?.entry.target.clone());
+        let statuses = waiters.all().map(|(_, waiter)| WaiterStatus {
             reader: Arc::clone(&waiter.reader),
             waited: waiter.since.elapsed(),
             period: waiter.period,
             fence: waiter.fence.map(|fence| fence.position),
-            tables: (board.obstacles(&waiter.goal, waiter.fence).iter())
-                .map(|(id, _)| board.tables[id].entry.target.clone())
+            tables: (waiters.obstacles(&waiter.goal, waiter.fence).into_iter())
+                .filter_map(|(id, _)| name(id))
                 .collect(),
         });
         let mut statuses: Vec<_> = statuses.collect();
@@ -136,47 +119,76 @@ impl Gate {
     }
 
     pub fn overview(&self) -> Overview {
-        let board = self.board.lock();
-        Overview {
-            running: board.running,
-            captured: board.captured,
-            withdrawn: board.withdrawn.as_ref().map(|(cause, _)| cause.clone()),
-            tables: board
-                .tables
-                .iter()
+        self.read(|watermarks| Overview {
+            running: watermarks.is_running(),
+            captured: watermarks.captured(),
+            withdrawn: watermarks.withdrawn().map(str::to_owned),
+            tables: (watermarks.tables().iter())
                 .filter(|(_, table)| table.entry.missing_from.is_none())
-                .filter_map(|(id, table)| Some((table.entry.clone(), board.progress(*id)?)))
+                .filter_map(|(id, table)| Some((table.entry.clone(), watermarks.progress(*id)?)))
                 .collect(),
-        }
+        })
     }
 
     pub fn progress(&self, id: TableId) -> Option<Progress> {
-        self.board.lock().progress(id)
+        self.read(|watermarks| watermarks.progress(id))
     }
 
-    /// Runs `change` on the board, then wakes whoever the waiters now depend on.
-    pub(super) fn with_board<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
-        let mut board = self.board.lock();
-        let (waiters_before, revision_before) = (board.waiters().len(), board.revision);
-        let result = change(&mut board);
-        if board.waiters().len() != waiters_before {
-            self.metrics.waiters.set(board.waiters().len() as f64);
+    /// Returns once every other node's next read will know what this gate knows now.
+    /// False if that could not be made sure.
+    pub async fn until_broadcast(&self) -> bool {
+        tokio::time::timeout(BROADCAST_PATIENCE, self.signals.broadcasts.next()).await.is_ok()
+    }
+
+    pub(super) fn is_trusted(&self) -> bool {
+        match *self.trust.lock() {
+            Trust::Always => true,
+            Trust::Until(lapse) => Instant::now() < lapse,
+            Trust::Never => false,
         }
-        if board.wants_probe() {
-            self.probe_wanted.notify_one();
+    }
+
+    pub(super) fn read<T>(&self, look: impl FnOnce(&Watermarks) -> T) -> T {
+        look(self.waiters.lock().watermarks())
+    }
+
+    pub(super) fn wanted_capture(&self) -> Option<Lsn> {
+        self.waiters.lock().wanted_capture()
+    }
+
+    /// Runs `change` under the gate's lock, then wakes whoever the waiters now depend on.
+    pub(super) fn with_waiters<T>(&self, change: impl FnOnce(&mut Waiters) -> T) -> T {
+        let (waiters, signals) = (&mut *self.waiters.lock(), &self.signals);
+        let (count, revision) = (waiters.all().len(), waiters.watermarks().revision());
+        let result = change(waiters);
+        if waiters.all().len() != count {
+            self.metrics.waiters.set(waiters.all().len() as f64);
         }
-        if board.wanted_capture().is_some() {
-            self.capture_wanted.notify_one();
+        if waiters.wants_probe() {
+            self.fences.want();
         }
-        if board.revision != revision_before {
-            self.revised.notify_one();
-        }
-        if board.has_new_demand {
-            self.leader_wanted.notify_one();
-        }
-        if !board.demands.is_empty() {
-            self.demanded.notify_one();
-        }
+        let wakes = [
+            (waiters.wanted_capture().is_some(), &signals.capture_wanted),
+            (waiters.watermarks().revision() != revision, &signals.revised),
+            (waiters.has_new_demand, &signals.leader_wanted),
+            (!waiters.demands.is_empty(), &signals.demanded),
+        ];
+        wakes.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, wake)| wake.notify_one());
         result
+    }
+}
+
+impl Subscriber for Gate {
+    fn demand_for_fence(&self) -> usize {
+        let waiters = self.waiters.lock();
+        if waiters.wants_probe() { waiters.all().len() } else { 0 }
+    }
+
+    fn take_fence(&self, fence: Fence) {
+        self.with_waiters(|waiters| waiters.take_fence(fence));
+    }
+
+    fn captured(&self) -> Lsn {
+        self.read(Watermarks::captured)
     }
 }

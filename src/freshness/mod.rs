@@ -1,44 +1,52 @@
-//! The guarantee: a read goes ahead only when its tables hold all that the source had committed.
+//! The guarantee: a read goes ahead only when its tables have all that the source had committed.
 //!
-//! Two positions decide. A read's *fence* lies above every commit that the source had made when the
-//! read arrived ([`probe`]). A table's *watermark* lies below every commit that touched it and is
-//! not yet visible on the target. The read waits until each of its tables' watermarks has reached
-//! its fence.
+//! Positions are LSNs on the source, and two of them decide. A read's *fence* lies above every commit
+//! that the source had made when the read arrived. A table's *watermark* lies below every commit that
+//! touched it and is not yet visible on the replica. The read waits until each of its tables'
+//! watermarks has reached its fence.
 //!
-//! A watermark is not stored. It is the capture position, capped by the table's [`Hold`] while the
-//! table has changes pending, so a quiet table stays current at no cost. That is sound as long as
-//! whoever publishes keeps four rules:
+//! Fences belong to the source ([`Fences`]), and watermarks to one replica. Reads wait at that
+//! replica's [`Gate`], and whoever keeps the replica in step writes to the gate through its [`Feed`].
 //!
-//! 1. A hold is placed no later than the capture position passes its commit.
-//! 2. A hold is lifted only after the change is durable on the target.
+//! A watermark is not stored. It is the capture position, capped by the table's oldest [`Pending`]
+//! commit if it has one, so a quiet table stays current at no cost. That is sound as long as the feed
+//! keeps four rules:
+//!
+//! 1. A commit is reported as pending no later than the capture position passes it.
+//! 2. It stays pending until its changes are durable on the replica.
 //! 3. In doubt, as after a lost connection, everything is withdrawn until it has been read back.
 //! 4. All of it is true of one server, which the gate is told of. Reads on any other are refused.
 //!
 //! The simpler design, one applied position for all tables, is sound too, but then one blocked table
-//! holds up every read.
+//! delays every read.
 
-mod board;
-mod deadlock;
+mod exchange;
+mod feed;
 mod fence;
 mod gate;
-mod image;
-pub mod probe;
-mod publishing;
+mod interruption;
+mod names;
+mod outcome;
 mod refusal;
 mod rounds;
-mod sampler;
 mod snapshot;
 mod table;
 #[cfg(feature = "test-support")]
 pub mod testing;
-mod trust;
+#[cfg(test)]
+mod tests;
 mod wait;
+mod waiters;
+mod watermarks;
 
-pub use deadlock::Stall;
-pub use gate::{Gate, WaiterStatus};
-pub use image::{Demand, Importer, Revision, Roster};
+pub use exchange::{Importer, TableList, export};
+pub use feed::Feed;
+pub use fence::{Fences, Precondition, ProbeError, Prober};
+pub use gate::{Gate, Trust, WaiterStatus};
+pub use interruption::{FeedError, Setbacks, connect};
 pub use refusal::INVALID_TABLE_STATE;
 pub use snapshot::Snapshot;
-pub use table::{Hold, Pace, Progress, Scope, TableEntry, TableId, TableState};
-pub use trust::Trust;
-pub use wait::{Reader, Wait};
+pub use table::{Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState};
+pub use wait::Wait;
+pub use waiters::{Demand, Reader};
+pub use watermarks::Revision;

@@ -2,8 +2,8 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::board::Board;
-use super::wait::Outcome;
+use super::outcome::Outcome;
+use super::watermarks::{Obstacle, Watermarks};
 use super::{TableEntry, TableId, TableState};
 use crate::pg::{Diagnostic, ServerRun};
 
@@ -14,15 +14,6 @@ const NOT_RUNNING: (&str, &str) =
     ("55W01", "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.");
 /// The SQLSTATE of a read of a table that is in Error.
 pub const INVALID_TABLE_STATE: &str = "55W02";
-
-/// Why a table is not current, in order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
-    Stopped,
-    Invalid,
-    Dropped,
-    Behind,
-}
 
 #[derive(Debug)]
 pub enum Refusal {
@@ -44,7 +35,7 @@ impl Refusal {
     }
 
     /// `in_snapshot` says that the obstacles are those of the transaction's snapshot, not of now.
-    pub fn explain(&self, board: &Board, in_snapshot: bool) -> Diagnostic {
+    pub fn explain(&self, watermarks: &Watermarks, in_snapshot: bool) -> Diagnostic {
         let foremost = self.foremost();
         let ids: Vec<TableId> = match self {
             Self::Deadlock(ids) => ids.clone(),
@@ -53,25 +44,24 @@ impl Refusal {
                 all.iter().filter(|(_, o)| Some(*o) == foremost).map(|(id, _)| *id).collect()
             }
         };
-        let known = ids.iter().filter_map(|id| Some((*id, &board.tables.get(id)?.entry)));
+        let known = ids.iter().filter_map(|id| Some((*id, &watermarks.tables().get(id)?.entry)));
         let named: Vec<_> = known.take(MAX_TABLES_NAMED).collect();
-        let (code, message, hint) = heading(foremost, board, named.first().map(|(_, e)| *e));
+        let (code, message, hint) = heading(foremost, watermarks, named.first().map(|(_, e)| *e));
 
         let line = |(id, entry): &(TableId, &TableEntry)| {
-            let lag = board.progress(*id).map_or(0.0, |progress| progress.lag.as_secs_f64());
+            let lag = watermarks.progress(*id).map_or(0.0, |progress| progress.lag.as_secs_f64());
             let cause = match foremost {
                 None => "this transaction holds a lock that its pending changes need".into(),
                 Some(_) if in_snapshot => {
                     "it was not current when this transaction took its snapshot".into()
                 }
-                Some(obstacle) => cause(obstacle, board, entry),
+                Some(obstacle) => cause(obstacle, watermarks, entry),
             };
             format!("Table {} (lag {lag:.3} s): {cause}.", entry.target)
         };
         let mut lines: Vec<String> = named.iter().map(line).collect();
         if lines.is_empty() {
-            let cause =
-                board.withdrawn.as_ref().map_or("a new table is being added", |(cause, _)| cause);
+            let cause = watermarks.withdrawn().unwrap_or("a new table is being added");
             lines.push(format!("Not all synchronized tables are known: {cause}."));
         }
         if ids.len() > MAX_TABLES_NAMED {
@@ -113,7 +103,7 @@ fn elsewhere(server: ServerRun) -> Diagnostic {
 /// The code, the primary message and the hint.
 fn heading(
     obstacle: Option<Obstacle>,
-    board: &Board,
+    watermarks: &Watermarks,
     first: Option<&TableEntry>,
 ) -> (&'static str, &'static str, String) {
     let console = |command: String| {
@@ -124,7 +114,9 @@ fn heading(
     };
     match obstacle {
         Some(Obstacle::Stopped) => {
-            let set = first.and_then(|entry| entry.stopped_set.as_ref()).filter(|_| board.running);
+            let set = first
+                .and_then(|entry| entry.stopped_set.as_ref())
+                .filter(|_| watermarks.is_running());
             let set = set.map(|set| format!(" {}", crate::pg::as_typed(set))).unwrap_or_default();
             let (code, message) = NOT_RUNNING;
             (code, message, console(format!("START SYNC{set}")))
@@ -160,17 +152,19 @@ fn heading(
     }
 }
 
-fn cause(obstacle: Obstacle, board: &Board, entry: &TableEntry) -> String {
-    match (obstacle, &entry.stopped_set, &board.withdrawn, &entry.cause) {
+fn cause(obstacle: Obstacle, watermarks: &Watermarks, entry: &TableEntry) -> String {
+    match (obstacle, &entry.stopped_set, watermarks.withdrawn(), &entry.cause) {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
-        (Obstacle::Stopped, Some(set), ..) if board.running => format!("its set {set} is stopped"),
+        (Obstacle::Stopped, Some(set), ..) if watermarks.is_running() => {
+            format!("its set {set} is stopped")
+        }
         (Obstacle::Stopped, ..) => "synchronization is stopped".into(),
         (Obstacle::Dropped, _, _, Some(cause)) if entry.missing_from.is_some() => cause.clone(),
         (Obstacle::Invalid | Obstacle::Dropped, _, _, Some(cause)) => {
             format!("it is in the Error state: {cause}")
         }
         (Obstacle::Invalid | Obstacle::Dropped, ..) => "it is in the Error state".into(),
-        (Obstacle::Behind, _, Some((cause, _)), _) => cause.clone(),
+        (Obstacle::Behind, _, Some(cause), _) => cause.into(),
         (Obstacle::Behind, ..) if entry.is_dropped => {
             "the table that has its name on the source now is being added".into()
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::TableId;
-use super::refusal::Obstacle;
+use super::watermarks::Obstacle;
 
 /// Which tables were current when a transaction took its snapshot. Drop it when that one ends.
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! What the gate knows of a synchronized table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -42,7 +43,7 @@ impl fmt::Display for TableState {
     }
 }
 
-/// A table as it is published to the gate.
+/// A table as the gate is told of it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TableEntry {
     /// The name on the source, which console commands take.
@@ -74,13 +75,30 @@ pub struct TableEntry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Pace {
     Continuous,
-    /// A waiting read does, through [`super::Gate::demands`].
+    /// A waiting read does, through [`super::Feed::demands`].
     OnDemand,
     /// Nothing that a read could cause takes it past this position.
     Until(Lsn),
 }
 
 impl TableEntry {
+    /// A table that has one name on both servers, and is kept in step continuously.
+    pub fn new(name: TableName, target_oid: u32, state: TableState) -> Self {
+        Self {
+            source: name.clone(),
+            target: name,
+            target_oid,
+            history: None,
+            state,
+            is_dropped: false,
+            missing_from: None,
+            pace: Pace::Continuous,
+            stopped_set: None,
+            cause: None,
+            remedy: None,
+        }
+    }
+
     /// The names by which reads reach it.
     pub(super) fn names(&self) -> impl Iterator<Item = &TableName> {
         let history = self.history.as_ref().filter(|name| **name != self.target);
@@ -88,9 +106,9 @@ impl TableEntry {
     }
 }
 
-/// Caps a table's watermark at its oldest commit that is not yet applied.
+/// A table's oldest commit that is not yet applied. It caps the table's watermark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hold {
+pub struct Pending {
     pub position: Lsn,
     /// When the source made that commit.
     pub since: Instant,
@@ -110,4 +128,13 @@ pub struct Progress {
 pub enum Scope {
     Tables(Arc<[TableId]>),
     All,
+}
+
+/// Changes that are waiting for a lock on the target.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Stall {
+    /// The tables that cannot advance past a position until the lock is granted.
+    pub tables: BTreeMap<TableId, Lsn>,
+    /// The backends in the way, directly or through others.
+    pub blockers: Vec<i32>,
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::probe::{Premise, ProbeError, Prober};
-use super::{Gate, Pace, Reader, Scope, TableEntry, TableId, TableState};
+use super::{
+    Feed, Precondition, ProbeError, Prober, Reader, Scope, TableEntry, TableId, TableState, Wait,
+};
 use crate::pg::{Lsn, TableName};
 
 const TABLE: TableId = TableId(1);
@@ -15,7 +16,7 @@ const PERIOD: Duration = Duration::from_secs(600);
 
 /// Readers of one table, which is loading until [`Self::release`].
 pub struct Crowd {
-    gate: Arc<Gate>,
+    feed: Feed,
     readers: JoinSet<bool>,
     _prober: AbortOnDropHandle<ProbeError>,
 }
@@ -23,52 +24,39 @@ pub struct Crowd {
 impl Crowd {
     /// Fences come from the server at `url`.
     pub async fn at(url: &str) -> Self {
-        let (gate, source) = (Gate::new(), url.parse().expect("a valid URL"));
-        gate.set_tables([(TABLE, Some(entry(TableState::Loading)))]);
-        gate.set_captured(Lsn::MAX, Duration::ZERO);
-        let premise = Premise { expression: "''".into(), value: String::new() };
-        let prober = Prober::connect(Arc::clone(&gate), &source, premise).await.expect("a source");
+        let (feed, source) = (Feed::new(Arc::default()), url.parse().expect("a valid URL"));
+        feed.set_tables([(TABLE, Some(entry(TableState::Loading)))]);
+        feed.set_captured(Lsn::MAX, Duration::ZERO);
+        let precondition = Precondition { expression: "''".into(), value: String::new() };
+        let prober = Prober::connect(feed.fences(), &source, precondition).await.expect("a source");
         let _prober = AbortOnDropHandle::new(tokio::spawn(prober.run()));
-        Self { gate, readers: JoinSet::new(), _prober }
+        Self { feed, readers: JoinSet::new(), _prober }
     }
 
     pub fn add_reader(&mut self) {
         let reader = Reader { backend_pid: 0, role: String::new(), client: String::new() };
-        let mut wait = self.gate.begin(PERIOD, Arc::new(reader));
+        let mut wait = Wait::new(self.feed.gate(), PERIOD, Arc::new(reader));
         let scope = Scope::Tables([TABLE].into());
         self.readers.spawn(async move { wait.until_fresh(&scope).await.is_ok() });
     }
 
     pub fn probes_sent(&self) -> u64 {
-        self.gate.board.lock().ticket() - 1
+        self.feed.fences().ticket() - 1
     }
 
     /// Whether every reader waits, and has its fence.
     pub fn is_fenced(&self) -> bool {
-        let board = self.gate.board.lock();
-        board.waiters().len() == self.readers.len() && !board.wants_probe()
+        let gate = self.feed.gate();
+        gate.with_waiters(|it| it.all().len() == self.readers.len() && !it.wants_probe())
     }
 
     /// Ends the load, and returns how many reads went ahead.
     pub async fn release(self) -> usize {
-        self.gate.set_tables([(TABLE, Some(entry(TableState::Active)))]);
+        self.feed.set_tables([(TABLE, Some(entry(TableState::Active)))]);
         self.readers.join_all().await.into_iter().filter(|passed| *passed).count()
     }
 }
 
 fn entry(state: TableState) -> TableEntry {
-    let name = TableName::new("public", "t");
-    TableEntry {
-        source: name.clone(),
-        target: name,
-        target_oid: 1,
-        history: None,
-        state,
-        is_dropped: false,
-        missing_from: None,
-        pace: Pace::Continuous,
-        stopped_set: None,
-        cause: None,
-        remedy: None,
-    }
+    TableEntry::new(TableName::new("public", "t"), 1, state)
 }

@@ -3,26 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::{Gauge, Histogram};
 use tokio::sync::oneshot;
 
-use super::board::{Fence, Goal, Reached, Verdict, Waiter, WaiterId};
-use super::refusal::{Obstacle, Refusal};
-use super::{Gate, Scope, Snapshot, TableId};
+use super::fence::Fence;
+use super::outcome::Outcome;
+use super::refusal::Refusal;
+use super::waiters::{Reached, Verdict, Waiter, WaiterId};
+use super::watermarks::{Goal, Obstacle, Watermarks};
+use super::{Gate, Reader, Scope, Snapshot, TableId};
 use crate::pg::{Diagnostic, Lsn, ServerRun};
 
-/// Who is reading.
-#[derive(Debug)]
-pub struct Reader {
-    /// The client's backend on the target.
-    pub backend_pid: i32,
-    pub role: String,
-    /// The client's address.
-    pub client: String,
-}
-
-/// A statement's claim to freshness. Dropping it, also in mid-wait, frees the waiter and records
-/// the outcome in `freshgate_wait_seconds`.
+/// One deadline and one fence, however often it is resumed. Dropping it, also in mid-wait, frees the
+/// waiter and records the outcome in `freshgate_wait_seconds`.
 pub struct Wait {
     gate: Arc<Gate>,
     reader: Arc<Reader>,
@@ -40,45 +32,11 @@ pub struct Wait {
     ended: Option<(Outcome, Option<Duration>)>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Fresh,
-    Slept,
-    Timeout,
-    NotRunning,
-    InvalidState,
-    Deadlock,
-    Cancelled,
-}
-
-/// The `outcome` labels, in the order of [`Outcome`].
-const OUTCOMES: [&str; 7] =
-    ["fresh", "slept", "timeout", "not_running", "invalid_state", "deadlock", "cancelled"];
-
-pub(super) struct WaitMetrics {
-    seconds: [Histogram; OUTCOMES.len()],
-    pub waiters: Gauge,
-}
-
-impl WaitMetrics {
-    pub fn new() -> Self {
-        metrics::describe_histogram!(
-            "freshgate_wait_seconds",
-            "How long reads waited, by outcome."
-        );
-        metrics::describe_gauge!("freshgate_waiters", "Reads that are waiting for data now.");
-        Self {
-            seconds: OUTCOMES
-                .map(|o| metrics::histogram!("freshgate_wait_seconds", "outcome" => o)),
-            waiters: metrics::gauge!("freshgate_waiters"),
-        }
-    }
-}
-
 impl Wait {
-    pub(super) fn new(gate: Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
-        let (ticket, watched) = gate.with_board(|board| (board.ticket(), board.server));
+    pub fn new(gate: &Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
+        let (ticket, watched) = (gate.fences.ticket(), gate.read(Watermarks::server));
         let (since, (server, fence, dropped, ended)) = (Instant::now(), Default::default());
+        let gate = Arc::clone(gate);
         Self { gate, reader, server, watched, since, period, ticket, fence, dropped, ended }
     }
 
@@ -94,17 +52,16 @@ impl Wait {
         self.watched.is_some_and(|watched| self.server != Some(watched))
     }
 
-    /// Whether [`Self::until_briefed`] has to come before any name is resolved.
-    pub fn needs_briefing(&self) -> bool {
+    /// Whether [`Self::until_revalidated`] has to come before any name is resolved.
+    pub fn needs_revalidation(&self) -> bool {
         !self.gate.is_trusted()
     }
 
     /// Waits until the gate knows of every table that had been added, and every stop, by now.
-    pub async fn until_briefed(&mut self) -> Result<(), Diagnostic> {
-        let briefed =
-            tokio::time::timeout_at((self.since + self.period).into(), self.gate.briefings.next())
-                .await;
-        briefed.map_err(|_| {
+    pub async fn until_revalidated(&mut self) -> Result<(), Diagnostic> {
+        let (deadline, round) = (self.since + self.period, self.gate.signals.revalidations.next());
+        let revalidated = tokio::time::timeout_at(deadline.into(), round).await;
+        revalidated.map_err(|_| {
             let timeout = self.refuse(&Refusal::Obstacles(Vec::new()), false);
             timeout.with_detail("This node could not learn which tables are synchronized: no node leads, or the target does not answer.")
         })
@@ -136,12 +93,14 @@ impl Wait {
         if let Err(refusal @ Refusal::Deadlock(_)) = self.reach(Goal::Snapshot).await {
             return Err(self.refuse(&refusal, false));
         }
-        let snapshot = self.gate.with_board(|board| match self.server {
-            Some(server) if board.is_elsewhere(self.server) => Err(Refusal::Elsewhere(server)),
+        let snapshot = self.gate.with_waiters(|waiters| match self.server {
+            Some(server) if waiters.watermarks().is_elsewhere(self.server) => {
+                Err(Refusal::Elsewhere(server))
+            }
             _ => Ok(Snapshot {
                 _era: self.gate.eras.lock().current(),
                 generation: self.gate.generation(),
-                not_current: board.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
+                not_current: waiters.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
             }),
         });
         snapshot.map_err(|refusal| self.refuse(&refusal, false))
@@ -149,15 +108,15 @@ impl Wait {
 
     /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
     pub fn check(&mut self, snapshot: &Snapshot, scope: &Scope) -> Result<(), Diagnostic> {
-        let mut obstacles: Vec<_> = self.gate.with_board(|board| {
+        let mut obstacles: Vec<_> = self.gate.read(|watermarks| {
             let obstacle = |id: &TableId| {
-                let table = board.tables.get(id).filter(|table| table.is_enabled())?;
+                let table = watermarks.tables().get(id).filter(|table| table.is_enabled())?;
                 let newer = (table.enabled_in > snapshot.generation).then_some(Obstacle::Behind);
                 Some((*id, snapshot.not_current.get(id).copied().or(newer)?))
             };
             match scope {
                 Scope::Tables(ids) => ids.iter().filter_map(obstacle).collect(),
-                Scope::All => board.tables.keys().filter_map(obstacle).collect(),
+                Scope::All => watermarks.tables().keys().filter_map(obstacle).collect(),
             }
         });
         if *scope == Scope::All {
@@ -201,25 +160,25 @@ impl Wait {
         let Self { server, since, period, ticket, fence, .. } = *self;
         let reader = Arc::clone(&self.reader);
         let waiter = Waiter { goal, ticket, fence, reader, server, since, period, verdict };
-        let id = self.gate.with_board(|board| board.enter(waiter));
+        let id = self.gate.with_waiters(|waiters| waiters.enter(waiter));
         let mut place = Place { gate: &self.gate, id: Some(id) };
         let in_time = tokio::time::timeout_at((since + period).into(), &mut delivered).await;
         place.id = None;
         if let Ok(Ok(verdict)) = in_time {
             return verdict;
         }
-        self.gate.with_board(|board| match board.leave(id) {
+        self.gate.with_waiters(|waiters| match waiters.leave(id) {
             Some(waiter) => {
                 self.fence = waiter.fence;
-                Err(Refusal::Obstacles(board.obstacles(&waiter.goal, waiter.fence)))
+                Err(Refusal::Obstacles(waiters.obstacles(&waiter.goal, waiter.fence)))
             }
-            None => delivered.try_recv().expect("a waiter leaves the board with a verdict"),
+            None => delivered.try_recv().expect("a waiter that is gone has a verdict"),
         })
     }
 
     fn refuse(&mut self, refusal: &Refusal, in_snapshot: bool) -> Diagnostic {
         self.end(refusal.outcome());
-        self.gate.with_board(|board| refusal.explain(board, in_snapshot))
+        self.gate.read(|watermarks| refusal.explain(watermarks, in_snapshot))
     }
 
     fn end(&mut self, outcome: Outcome) {
@@ -231,12 +190,12 @@ impl Drop for Wait {
     fn drop(&mut self) {
         if let Some((outcome, waited)) = self.ended {
             let waited = waited.unwrap_or_else(|| self.since.elapsed());
-            self.gate.metrics.seconds[outcome as usize].record(waited);
+            self.gate.metrics.record(outcome, waited);
         }
     }
 }
 
-/// Takes a waiter off the board if its task is cancelled.
+/// Removes a waiter if its task is cancelled.
 struct Place<'a> {
     gate: &'a Gate,
     id: Option<WaiterId>,
@@ -245,7 +204,7 @@ struct Place<'a> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.gate.with_board(|board| board.leave(id));
+            self.gate.with_waiters(|waiters| waiters.leave(id));
         }
     }
 }

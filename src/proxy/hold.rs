@@ -31,7 +31,7 @@ pub async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, En
         let (mut trusts_path, mut is_stable) = (true, true);
         for (place, read) in reached.iter().enumerate() {
             if place == progresses.len() {
-                let wait = relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader));
+                let wait = Wait::new(&relay.proxy.gate, read.period, Arc::clone(&relay.reader));
                 let wait = wait.on(relay.session.server);
                 if wait.is_elsewhere() {
                     // This has us look whether the address still leads to our server at all.
@@ -72,7 +72,7 @@ enum Stop {
 /// What a read keeps from round to round: one fence and one deadline.
 struct Progress {
     wait: Wait,
-    is_briefed: bool,
+    is_revalidated: bool,
     resolution: Option<Resolution>,
     snapshot: Option<Snapshot>,
     /// Whether our question about the search path has made the backend take that snapshot.
@@ -81,7 +81,13 @@ struct Progress {
 
 impl Progress {
     fn new(wait: Wait) -> Self {
-        Self { wait, is_briefed: false, resolution: None, snapshot: None, snapshot_is_taken: false }
+        Self {
+            wait,
+            is_revalidated: false,
+            resolution: None,
+            snapshot: None,
+            snapshot_is_taken: false,
+        }
     }
 
     fn waits_for_all(&self) -> bool {
@@ -99,10 +105,10 @@ struct Hold<'a, 'r> {
 impl Hold<'_, '_> {
     /// False if the read comes to what it has waited for already.
     async fn run(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
-        if !std::mem::replace(&mut self.progress.is_briefed, true)
-            && self.progress.wait.needs_briefing()
+        if !std::mem::replace(&mut self.progress.is_revalidated, true)
+            && self.progress.wait.needs_revalidation()
         {
-            during(self.relay, self.read, Box::pin(self.progress.wait.until_briefed())).await?;
+            during(self.relay, self.read, Box::pin(self.progress.wait.until_revalidated())).await?;
         }
         if matches!(self.read.statement.reads, Reads::Nothing) {
             let is_new = self.progress.snapshot.is_none();

@@ -60,7 +60,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
             }
         }
         tokio::select! {
-            demands = shared.gate.demands() => note(&mut shared.state(), demands),
+            demands = shared.feed.demands() => note(&mut shared.state(), demands),
             () = wake.notified() => {}
             () = tokio::time::sleep_until(next.unwrap_or(now).into()), if next.is_some() => {}
             Some(ended) = running.join_next() => drop(busy.remove(&ended.map_err(io::Error::other)??)),
@@ -146,7 +146,7 @@ async fn cycle(
     if refreshed.is_empty() {
         // Capture may be far behind, as after an outage. Whoever asks has waited for it already.
         let is_asked = is_asked(&shared.state(), &set);
-        if !is_asked && shared.gate.until_captured(CAPTURE_PATIENCE).await.is_none() {
+        if !is_asked && shared.feed.until_captured(CAPTURE_PATIENCE).await.is_none() {
             return Ok(set);
         }
         let position = {

@@ -15,7 +15,7 @@ use super::settings::{Pair, Settings};
 use super::shared::Shared;
 use super::source::requirements;
 use super::supervisor::Supervisor;
-use crate::freshness::Gate;
+use crate::freshness::Feed;
 use crate::pg::{Diagnostic, TablePattern};
 
 #[derive(Clone)]
@@ -44,10 +44,10 @@ impl Engine {
         lease: Lease,
         settings: Settings,
         pair: Pair,
-        gate: Arc<Gate>,
+        feed: Feed,
         stop: CancellationToken,
     ) -> Result<(Self, JoinHandle<()>), Diagnostic> {
-        let shared = Shared::open(lease, settings, pair, gate).await?;
+        let shared = Shared::open(lease, settings, pair, feed).await?;
         let has_run = shared.state().registry.instance.origin.is_some();
         let configured = match configure(&shared).await {
             Err(SyncError::Unreachable { .. }) if has_run => false,

@@ -5,8 +5,8 @@ use std::io;
 use tokio_postgres::error::SqlState;
 
 use crate::control::ControlError;
+use crate::freshness::ProbeError;
 use crate::freshness::TableId;
-use crate::freshness::probe::ProbeError;
 use crate::pg::{ConnectError, Diagnostic, TableName, describe_error};
 
 /// What comes after this in the cause of an Error has row values, and stays out of the log.

@@ -9,7 +9,7 @@ use super::cycles::Cut;
 use super::spool::{Heading, OpenPart};
 use super::state::State;
 use crate::control::{ApplyOrder, Timing};
-use crate::freshness::{Hold, TableId};
+use crate::freshness::{Pending, TableId};
 use crate::pg::Lsn;
 
 /// Shares of one transaction that become visible together.
@@ -32,11 +32,11 @@ impl State {
             self.queue_one(transaction, since, &mut holds);
         }
         if !holds.is_empty() {
-            self.gate.set_holds(holds);
+            self.feed.set_pending(holds);
             self.batch_ready.notify_one();
         }
         self.captured = captured;
-        self.gate.set_captured(captured, lag);
+        self.feed.set_captured(captured, lag);
         self.changed.notify_waiters();
     }
 
@@ -44,7 +44,7 @@ impl State {
         &mut self,
         transaction: Transaction,
         since: Instant,
-        holds: &mut Vec<(TableId, Option<Hold>)>,
+        holds: &mut Vec<(TableId, Option<Pending>)>,
     ) {
         let Transaction { xid, began, commit, aborted, provenance, shares, touched, .. } =
             transaction;

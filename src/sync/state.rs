@@ -18,11 +18,11 @@ use super::schema::Definition;
 use super::source::foreign_keys::ForeignKeys;
 use super::spool::Spool;
 use crate::control::Cursor;
-use crate::freshness::{Gate, Hold, TableId, TableState};
+use crate::freshness::{Feed, Pending, TableId, TableState};
 use crate::pg::{Lsn, TableName, TablePattern};
 
 pub struct State {
-    pub(super) gate: Arc<Gate>,
+    pub(super) feed: Feed,
     early_cycles: bool,
     pub cycles: HashMap<Arc<str>, Cycle>,
     pub resumed_at: Instant,
@@ -56,21 +56,21 @@ pub struct State {
 
 impl State {
     pub fn new(
-        gate: Arc<Gate>,
+        feed: Feed,
         spool: Arc<Spool>,
         registry: Registry,
         wanted: &[TablePattern],
         early_cycles: bool,
     ) -> Self {
         let state = Self {
-            arrivals: Arrivals::new(Arc::clone(&gate), wanted),
+            arrivals: Arrivals::new(feed.clone(), wanted),
             has_triggers: None,
             has_outdated_triggers: false,
             early_cycles,
             cycles: HashMap::default(),
             resumed_at: Instant::now(),
             cycle_wanted: Arc::default(),
-            gate,
+            feed,
             registry,
             backlog: Backlog::new(spool),
             interruption: Some("synchronization is starting".into()),
@@ -93,9 +93,9 @@ impl State {
 
     /// Withdraws the watermarks and forgets all queued changes. They will be streamed again.
     pub fn interrupt(&mut self, cause: String) {
-        self.gate.withdraw(cause.clone());
+        self.feed.withdraw(cause.clone());
         self.interruption = Some(cause);
-        self.gate.set_holds(self.backlog.tables().map(|id| (id, None)));
+        self.feed.set_pending(self.backlog.tables().map(|id| (id, None)));
         self.backlog.clear();
         (self.captured, self.spool_fault) = (Lsn::ZERO, None);
         self.changed.notify_waiters();
@@ -106,7 +106,7 @@ impl State {
         self.registry = registry;
         self.blocked.clear();
         self.publish_all();
-        self.gate.catalog_changed();
+        self.feed.catalog_changed();
     }
 
     /// Ends an interruption: every Active table has all commits below `start`.
@@ -114,13 +114,13 @@ impl State {
         (self.interruption, self.captured, self.resumed_at) = (None, start, Instant::now());
         self.registry.refreshed.iter().for_each(|id| self.hold_at_snapshot(*id));
         self.cycles.values_mut().for_each(|cycle| cycle.next = None);
-        self.gate.set_captured(start, Duration::ZERO);
+        self.feed.set_captured(start, Duration::ZERO);
     }
 
     /// A batch is durable on the target.
     pub fn applied(&mut self, batch: BatchId) {
         let ends = self.backlog.finish(batch);
-        self.gate.set_holds(ends.iter().map(|(id, _)| (*id, self.backlog.hold(*id))));
+        self.feed.set_pending(ends.iter().map(|(id, _)| (*id, self.backlog.pending(*id))));
         for (id, end) in ends {
             let Some(table) = self.registry.tables.get_mut(&id) else { continue };
             table.record.cursor.position = table.record.cursor.position.max(end);
@@ -149,7 +149,7 @@ impl State {
             (table.record.target_oid, table.record.definition) = (target_oid, definition);
             self.registry.insert(id, table);
         }
-        self.gate.catalog_changed();
+        self.feed.catalog_changed();
     }
 
     /// The tables `old` are gone from the target, and `new` have taken their names. The gate learns
@@ -207,7 +207,7 @@ impl State {
         }
         self.publish(ids.iter().copied());
         ids.iter().for_each(|id| self.backlog.discard(*id));
-        self.gate.set_holds(ids.iter().map(|id| (*id, None)));
+        self.feed.set_pending(ids.iter().map(|id| (*id, None)));
     }
 
     /// Call after the instance or a set has been started, stopped or otherwise changed.
@@ -227,7 +227,7 @@ impl State {
 
     /// Tells the gate and the engine's tasks of the tables as they are now, or that they are gone.
     pub fn publish(&self, ids: impl IntoIterator<Item = TableId>) {
-        self.gate.set_tables(
+        self.feed.set_tables(
             ids.into_iter().flat_map(|id| self.registry.entries(id, self.early_cycles)),
         );
         self.batch_ready.notify_one();
@@ -266,13 +266,13 @@ impl State {
 
     /// The position below which no table needs the stream again.
     pub fn releasable(&self) -> Lsn {
-        let holds = self.backlog.tables().filter_map(|id| self.backlog.hold(id));
+        let holds = self.backlog.tables().filter_map(|id| self.backlog.pending(id));
         holds.map(|hold| hold.position).fold(self.captured, Lsn::min)
     }
 
     /// The synchronized table that has this name on the target.
     pub fn named(&self, name: &TableName) -> Option<TableId> {
-        let mut namesakes = self.gate.tables_named(&name.name).into_iter();
+        let mut namesakes = self.feed.gate().names.tables_named(&name.name).into_iter();
         namesakes.find(|(other, _)| other == name).map(|(_, id)| id)
     }
 
@@ -312,11 +312,11 @@ impl State {
     /// A table that is refreshed in full has no more than its last snapshot had.
     fn hold_at_snapshot(&self, id: TableId) {
         let table = &self.registry.tables[&id];
-        let hold = Hold {
+        let hold = Pending {
             position: table.record.cursor.position,
             since: table.load.ended.unwrap_or(self.resumed_at),
         };
-        self.gate.set_holds([(id, Some(hold))]);
+        self.feed.set_pending([(id, Some(hold))]);
     }
 
     fn publish_all(&self) {
@@ -325,8 +325,8 @@ impl State {
             .tables
             .keys()
             .flat_map(|id| self.registry.entries(*id, self.early_cycles));
-        self.gate.set_running(self.registry.instance.started);
-        self.gate.replace_tables(entries.filter_map(|(id, entry)| Some((id, entry?))).collect());
+        self.feed.set_running(self.registry.instance.started);
+        self.feed.replace_tables(entries.filter_map(|(id, entry)| Some((id, entry?))).collect());
         self.publish([]);
     }
 
@@ -347,7 +347,7 @@ impl State {
         if table.catch_up.is_none() {
             let loaded = table.record.definition.loaded.as_ref().map(|loaded| loaded.until);
             let ahead = table.record.cursor.position.max(loaded.unwrap_or_default());
-            self.gate.set_whole_from(id, ahead.max(self.captured));
+            self.feed.set_whole_from(id, ahead.max(self.captured));
         }
     }
 }

@@ -73,8 +73,12 @@ impl Engine {
         let acknowledged = state.registry.instance.acknowledged;
         let status = |(id, table): (&TableId, &Table)| {
             let (record, definition) = (&table.record, &table.record.definition);
-            let progress =
-                self.shared.gate.progress(*id).filter(|_| table.state() == TableState::Active);
+            let progress = self
+                .shared
+                .feed
+                .gate()
+                .progress(*id)
+                .filter(|_| table.state() == TableState::Active);
             let stored = record.cursor.position.max(if definition.full_refresh {
                 Lsn::ZERO
             } else {

@@ -22,7 +22,7 @@ use super::source::retention;
 use super::upkeep::Upkeep;
 use super::{admission, apply, ccd, cycles, load, source};
 use crate::control::ControlError;
-use crate::freshness::probe::Prober;
+use crate::freshness::Prober;
 
 /// A run that lasted this long was not part of a series of failures.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
@@ -109,11 +109,12 @@ impl Supervisor {
         }
         let link = source::attach(shared).await?;
         let prober =
-            Prober::connect(Arc::clone(&shared.gate), &shared.pair.source, link.premise.clone())
+            Prober::connect(shared.feed.fences(), &shared.pair.source, link.precondition.clone())
                 .await?;
+        shared.feed.set_precondition(link.precondition.clone());
         let (acknowledged, to_report) = watch::channel(link.start);
         let upkeep =
-            Upkeep::new(Arc::clone(shared), link.session, link.premise, acknowledged).await?;
+            Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
 
         self.stale = true;
         shared.state().resume(link.start);

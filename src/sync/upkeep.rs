@@ -14,7 +14,7 @@ use super::shared::{Claim, Shared};
 use super::source::foreign_keys::ForeignKeys;
 use super::source::{comparison, publication, requirements, triggers};
 use super::two_way::{self, Widener};
-use crate::freshness::probe::{Premise, ProbeError};
+use crate::freshness::{Precondition, ProbeError};
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
 
@@ -35,7 +35,7 @@ pub struct Upkeep {
     shared: Arc<Shared>,
     source: Session,
     target: Session,
-    premise: Premise,
+    precondition: Precondition,
     acknowledged: watch::Sender<Lsn>,
 }
 
@@ -44,11 +44,11 @@ impl Upkeep {
     pub async fn new(
         shared: Arc<Shared>,
         source: Session,
-        premise: Premise,
+        precondition: Precondition,
         acknowledged: watch::Sender<Lsn>,
     ) -> Result<Self, SyncError> {
         let target = shared.connect_target("upkeep").await?;
-        let upkeep = Self { shared, source, target, premise, acknowledged };
+        let upkeep = Self { shared, source, target, precondition, acknowledged };
         upkeep.inspect_target().await?;
         upkeep.inspect_source().await?;
         recheck::run(&upkeep.shared, &upkeep.source, &upkeep.target).await?;
@@ -108,7 +108,7 @@ impl Upkeep {
     async fn release_wal(&self) -> Result<Infallible, SyncError> {
         let facts = format!(
             "SELECT pg_current_wal_lsn(), current_setting('synchronous_standby_names'), {}",
-            self.premise.expression
+            self.precondition.expression
         );
         // On a connection of its own, where no DDL of ours can be in its way.
         let session = self.shared.connect_source("monitor").await?;
@@ -118,8 +118,8 @@ impl Upkeep {
             if let Some(harm) = requirements::synchronous_standby(row.get(1)) {
                 return Err(harm.into());
             }
-            if row.get::<_, &str>(2) != self.premise.value {
-                return Err(ProbeError::PremiseFailed.into());
+            if row.get::<_, &str>(2) != self.precondition.value {
+                return Err(ProbeError::PreconditionFailed.into());
             }
             self.enforce_wal_limit(row.get(0)).await?;
             self.acknowledge().await?;
@@ -154,7 +154,7 @@ impl Upkeep {
             let stuck = state.spool_fault.is_some();
             let newest = if stuck { written } else { state.captured };
             let lags = |id: TableId| {
-                let oldest = state.backlog.hold(id).map_or(state.captured, |hold| hold.position);
+                let oldest = state.backlog.pending(id).map_or(state.captured, |hold| hold.position);
                 let table = state.registry.tables.get(&id).filter(|table| table.is_enabled())?;
                 (newest.bytes_since(oldest) > bytes(limit))
                     .then_some((id, table.record.cursor.epoch))

@@ -24,7 +24,7 @@ use super::commands::select;
 use super::error::SyncError;
 use super::schema::{Column, Definition, Kind};
 use super::shared::Shared;
-use crate::freshness::{Reader, Scope, TableId, TableState};
+use crate::freshness::{Reader, Scope, TableId, TableState, Wait};
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
 
 /// How many suspects are read again together, and after how many findings a table's scan stops.
@@ -232,7 +232,7 @@ impl Comparison<'_> {
     }
 
     async fn until_fresh(&self) -> Result<(), Diagnostic> {
-        let mut wait = self.shared.gate.begin(PERIOD, Arc::clone(self.reader));
+        let mut wait = Wait::new(self.shared.feed.gate(), PERIOD, Arc::clone(self.reader));
         wait.until_fresh(&Scope::Tables([self.id].into())).await
     }
 

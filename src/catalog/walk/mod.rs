@@ -177,8 +177,9 @@ impl<'a> Walk<'a> {
         }
         if access.has_any(Access::SCAN) {
             let (gate, descends) = (self.context.gate, access.has_any(Access::DESCEND));
-            let table = gate.table_at(oid, &relation.name);
-            self.tables.extend(table.filter(|_| descends).and_then(|id| gate.missing_children(id)));
+            let table = gate.names.table_at(oid, &relation.name);
+            self.tables
+                .extend(table.filter(|_| descends).and_then(|id| gate.names.missing_children(id)));
             self.tables.extend(table);
         }
         if has_read_edges {

@@ -43,7 +43,7 @@ impl Walk<'_> {
                 self.relation(relation, access)?;
                 found = true;
             } else if let Some(table) =
-                self.context.gate.table_at(NO_OID, &TableName::new(schema, name))
+                self.context.gate.names.table_at(NO_OID, &TableName::new(schema, name))
             {
                 self.tables.insert(table);
                 found = true;
@@ -58,7 +58,7 @@ impl Walk<'_> {
     /// Without the session's path, a name may mean any relation that has it.
     fn search_everywhere(&mut self, name: &str, access: Access) -> Result<bool, Stop> {
         let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
-        let registered = self.context.gate.tables_named(name);
+        let registered = self.context.gate.names.tables_named(name);
         if fact.relations.len() > MAX_MEANINGS {
             self.tables.extend(registered.iter().map(|(_, table)| table));
             self.depends_on_path = true;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use crate::freshness::{Gate, TableState};
+use crate::freshness::{Feed, TableState};
 use crate::pg::{Diagnostic, Lsn, TableName, TablePattern};
 use crate::sync::registry::Registry;
 
@@ -38,7 +38,7 @@ impl Arrival {
 
 /// Tables go by their OIDs on the source.
 pub struct Arrivals {
-    gate: Arc<Gate>,
+    feed: Feed,
     wanted: Vec<TablePattern>,
     pending: BTreeMap<u32, Arrival>,
     pub announced: Arc<Notify>,
@@ -53,11 +53,11 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn new(gate: Arc<Gate>, wanted: &[TablePattern]) -> Self {
+    pub fn new(feed: Feed, wanted: &[TablePattern]) -> Self {
         let (pending, announced, outsiders, removed, skipped, vacated) = Default::default();
         let wanted = wanted.to_vec();
         let arrivals =
-            Self { gate, wanted, pending, announced, outsiders, removed, skipped, vacated };
+            Self { feed, wanted, pending, announced, outsiders, removed, skipped, vacated };
         if !arrivals.wanted.is_empty() {
             arrivals.publish();
         }
@@ -83,7 +83,13 @@ impl Arrivals {
                 // It takes over a name, from a table that has been dropped perhaps.
                 Some((id, table)) => name.as_ref().is_some_and(|name| {
                     *name != table.record.definition.shape.name
-                        && self.gate.tables_named(&name.name).iter().any(|(_, other)| *other != id)
+                        && self
+                            .feed
+                            .gate()
+                            .names
+                            .tables_named(&name.name)
+                            .iter()
+                            .any(|(_, other)| *other != id)
                 }),
             };
             if matters {
@@ -165,6 +171,6 @@ impl Arrivals {
     fn publish(&self) {
         let holding = || self.pending.values().filter(|arrival| !arrival.is_overdue);
         let names = holding().flat_map(|arrival| arrival.names.iter().cloned());
-        self.gate.expect_tables(holding().map(|arrival| arrival.position).min(), names.collect());
+        self.feed.expect_tables(holding().map(|arrival| arrival.position).min(), names.collect());
     }
 }

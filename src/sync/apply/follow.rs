@@ -228,7 +228,7 @@ impl Follower<'_> {
     ) -> Result<(), SyncError> {
         let family = self.shared.state().registry.with_descendants([id]);
         let (older, began, mut holders) = (
-            self.shared.gate.outdate_snapshots(family, Lsn(self.position.0 + 1)),
+            self.shared.feed.outdate_snapshots(family, Lsn(self.position.0 + 1)),
             Instant::now(),
             None::<Vec<String>>,
         );

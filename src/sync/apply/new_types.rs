@@ -41,7 +41,7 @@ pub async fn check(
         (table.writer.definition, table.is_redefined) = (checked, true);
         return Ok(());
     }
-    if shared.gate.until_captured(CAPTURE_PATIENCE).await.is_none() {
+    if shared.feed.until_captured(CAPTURE_PATIENCE).await.is_none() {
         return Err(SyncError::Later("later changes to its types have yet to arrive".into()));
     }
     // If later DDL is pending, the check is made after that.

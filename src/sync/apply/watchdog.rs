@@ -74,7 +74,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     loop {
         if list.writers.lock().is_empty() {
             shared.state().set_blocked(BTreeMap::new());
-            shared.gate.break_deadlocks(&[]);
+            shared.feed.break_deadlocks(&[]);
             list.added.notified().await;
         }
         tokio::time::sleep(INTERVAL).await;
@@ -113,7 +113,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
                 _ => {}
             }
         }
-        shared.gate.break_deadlocks(&stalls);
+        shared.feed.break_deadlocks(&stalls);
         let causes = stalls.iter().flat_map(|stall| {
             let pid = stall.blockers.first().copied().unwrap_or_default();
             stall.tables.keys().map(move |id| (*id, pid))

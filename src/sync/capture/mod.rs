@@ -85,20 +85,20 @@ impl Capture {
         mut self,
         mut acknowledged: watch::Receiver<Lsn>,
     ) -> Result<Infallible, SyncError> {
-        let gate = Arc::clone(&self.shared.gate);
+        let feed = self.shared.feed.clone();
         let mut ticks = tokio::time::interval(REPORT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut ask = Box::pin(time_to_ask(&gate));
+        let mut ask = Box::pin(time_to_ask(&feed));
         loop {
             self.digest().await?;
             let paused = limits::enforce(&self.shared, &mut self.assembler).await?;
             if self.stream.connection.is_drained() {
                 match self.density.judge(Instant::now(), self.flowing) {
                     Some(Pause::For(period)) => self.stream.connection.pause(sleep(period)).await?,
-                    Some(Pause::AtMost(period)) if gate.wanted_capture().is_none() => {
+                    Some(Pause::AtMost(period)) if feed.wanted_capture().is_none() => {
                         // The gate wakes only one of those who wait for this.
-                        ask.set(time_to_ask(&gate));
-                        self.stream.connection.pause(timeout(period, gate.capture_wanted())).await?
+                        ask.set(time_to_ask(&feed));
+                        self.stream.connection.pause(timeout(period, feed.capture_wanted())).await?
                     }
                     _ => {}
                 }
@@ -109,7 +109,7 @@ impl Capture {
                     self.heard = Instant::now();
                 }
                 () = &mut ask, if !self.asked => {
-                    ask.set(time_to_ask(&gate));
+                    ask.set(time_to_ask(&feed));
                     self.report(None, true).await?;
                 }
                 Ok(()) = acknowledged.changed() => {
@@ -169,7 +169,7 @@ impl Capture {
             self.read_foreign_keys().await?;
         }
         if !committed.is_empty() || before != (self.position, self.lag) {
-            if self.shared.gate.wanted_capture().is_some() {
+            if self.shared.feed.wanted_capture().is_some() {
                 self.density.wanted(self.heard);
             }
             fail::fail_point!("capture-before-queue");
@@ -201,7 +201,7 @@ impl Capture {
     }
 }
 
-async fn time_to_ask(gate: &crate::freshness::Gate) {
-    gate.capture_wanted().await;
+async fn time_to_ask(feed: &crate::freshness::Feed) {
+    feed.capture_wanted().await;
     sleep(ASK_INTERVAL).await;
 }

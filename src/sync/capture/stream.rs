@@ -7,7 +7,7 @@
 use tokio_postgres::error::SqlState;
 
 use super::{ReplicationConnection, Transaction};
-use crate::freshness::probe::{Premise, ProbeError};
+use crate::freshness::{Precondition, ProbeError};
 use crate::pg::{ConnectError, Lsn, Session};
 use crate::sync::error::SyncError;
 use crate::sync::shared::{Shared, backoff, unreachable};
@@ -18,17 +18,17 @@ const SLOT_ATTEMPTS: u32 = 7;
 
 pub struct Stream {
     pub connection: ReplicationConnection,
-    premise: Premise,
+    precondition: Precondition,
     /// Only with a sender that keeps a stale catalog: where a type was last altered.
     types_altered: Option<Lsn>,
 }
 
 impl Stream {
-    /// `premise` holds on `connection`. `session` is another connection to the same server.
+    /// `precondition` holds on `connection`. `session` is another connection to the same server.
     pub async fn start(
         shared: &Shared,
         (connection, session): (ReplicationConnection, &Session),
-        premise: Premise,
+        precondition: Precondition,
         position: Lsn,
     ) -> Result<Self, SyncError> {
         let types_altered = minor::keeps_stale_catalog(session).await?.then(|| {
@@ -38,7 +38,7 @@ impl Stream {
             // The stream tells again what lies above `position`, which may hide an earlier one here.
             latest.unwrap_or_default().min(position)
         });
-        let mut stream = Self { connection, premise, types_altered };
+        let mut stream = Self { connection, precondition, types_altered };
         stream.replicate(shared, position).await?;
         Ok(stream)
     }
@@ -58,14 +58,14 @@ impl Stream {
         let (source, mut failures) = (&shared.pair.source, 0);
         let is_unmoved = format!(
             "SELECT {}, confirmed_flush_lsn <= '{position}' FROM pg_replication_slots WHERE slot_name = '{}'",
-            self.premise.expression,
+            self.precondition.expression,
             shared.source_name(),
         );
         loop {
             let opened = ReplicationConnection::open(source, STREAM_NAME).await;
             self.connection = opened.map_err(unreachable("source", source))?;
-            if self.connection.command(&is_unmoved).await? != [&self.premise.value, "t"] {
-                return Err(ProbeError::PremiseFailed.into());
+            if self.connection.command(&is_unmoved).await? != [&self.precondition.value, "t"] {
+                return Err(ProbeError::PreconditionFailed.into());
             }
             match self.replicate(shared, position).await {
                 Err(ConnectError::Refused(why))

@@ -37,7 +37,7 @@ pub async fn post_event(shared: &Shared, event: &str) -> Result<Outcome, SyncErr
             "SHOW SETS lists each set's event.",
         ));
     }
-    let Some(fence) = shared.gate.until_captured(PATIENCE).await else {
+    let Some(fence) = shared.feed.until_captured(PATIENCE).await else {
         return Err(SyncError::Later(
             "the event was not posted: the source's latest commits have not arrived".into(),
         ));
@@ -76,7 +76,8 @@ fn has_reached(state: &State, name: &str, fence: Lsn) -> bool {
     let registry = &state.registry;
     let Some(set) = registry.sets.get(name) else { return true };
     let is_behind = |id| {
-        let is_released = state.backlog.hold(id).is_some_and(|hold| hold.position < set.released);
+        let is_released =
+            state.backlog.pending(id).is_some_and(|hold| hold.position < set.released);
         is_released && registry.may_apply(id) && *registry.tables[&id].record.set == *name
     };
     fence <= set.released

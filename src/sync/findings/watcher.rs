@@ -44,7 +44,7 @@ impl Watcher {
     }
 
     pub(in crate::sync) fn of_engine(shared: &Arc<Shared>) -> Self {
-        Self::start(shared.pair.clone(), Arc::clone(&shared.gate), Some(Arc::clone(shared)))
+        Self::start(shared.pair.clone(), Arc::clone(shared.feed.gate()), Some(Arc::clone(shared)))
     }
 
     pub fn problems(&self) -> Vec<Problem> {

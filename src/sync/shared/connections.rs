@@ -24,7 +24,7 @@ impl Shared {
 
     /// Fails unless `session` is with the server that we hold the lease on.
     fn beside_lease(&self, session: Session) -> Result<Session, SyncError> {
-        self.gate.require_server(session).map_err(unreachable("target", &self.pair.target))
+        self.feed.require_server(session).map_err(unreachable("target", &self.pair.target))
     }
 
     /// A session that may write synchronized tables, and its backend's PID.

@@ -28,12 +28,12 @@ use super::source::Origin;
 use super::spool::Spool;
 use super::state::State;
 use crate::control::{Instance, SetRecord, Store, Term};
-use crate::freshness::{Gate, TableId, Trust};
+use crate::freshness::{Feed, TableId, Trust};
 
 pub struct Shared {
     pub settings: Settings,
     pub pair: Pair,
-    pub gate: Arc<Gate>,
+    pub feed: Feed,
     pub spool: Arc<Spool>,
     pub watchlist: Watchlist,
     /// Held while the set of tables, or what is published on the source, is being changed.
@@ -52,7 +52,7 @@ impl Shared {
         Lease { store, node, term }: Lease,
         settings: Settings,
         pair: Pair,
-        gate: Arc<Gate>,
+        feed: Feed,
     ) -> Result<Arc<Self>, SyncError> {
         metrics::gauge!("freshgate_spool_limit_bytes")
             .set(bytes(settings.max_spool_megabytes) as f64);
@@ -67,7 +67,7 @@ impl Shared {
             )
         })?;
         let state = State::new(
-            Arc::clone(&gate),
+            feed.clone(),
             Arc::clone(&spool),
             Registry::new(store.read_back().await?),
             &pair.tables,
@@ -79,7 +79,7 @@ impl Shared {
         Ok(Arc::new(Self {
             settings,
             pair,
-            gate,
+            feed,
             spool,
             watchlist,
             commands,
@@ -111,7 +111,7 @@ impl Shared {
                 (open_store(&self.pair.target, &self.node).await?, true)
             }
         };
-        self.gate.set_server(store.session().server);
+        self.feed.set_server(store.session().server);
         if stale {
             let registry = Registry::new(store.read_back().await?);
             self.state().replace(registry);
@@ -124,7 +124,7 @@ impl Shared {
     /// Another node may lead by now, and know of tables that we do not.
     pub fn doubt_lease(&self) {
         self.term.send_modify(|term| term.is_informed = false);
-        self.gate.set_trust(Trust::Never);
+        self.feed.set_trust(Trust::Never);
     }
 
     /// Gives up the lease.
@@ -209,7 +209,7 @@ impl Shared {
     /// Call before a change to the target that other nodes' reads must know of first.
     pub async fn tell_other_nodes(&self) -> Result<(), SyncError> {
         let failed = || SyncError::Later("other nodes could not be told of it".into());
-        self.gate.published().await.then_some(()).ok_or_else(failed)
+        self.feed.gate().until_broadcast().await.then_some(()).ok_or_else(failed)
     }
 
     /// Waits until `done` holds for the state.

@@ -19,7 +19,7 @@ use super::capture::pgoutput::malformed;
 use super::capture::{ReplicationConnection, Stream};
 use super::error::SyncError;
 use super::shared::{Reset, Shared, unreachable};
-use crate::freshness::probe::Premise;
+use crate::freshness::Precondition;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, Session};
 pub use slot::Slot;
@@ -63,7 +63,7 @@ pub fn name_for(instance_id: &str) -> String {
 pub struct Link {
     pub stream: Stream,
     pub start: Lsn,
-    pub premise: Premise,
+    pub precondition: Precondition,
     /// The OID of the table of notices, if our event triggers are in place.
     pub notices: Option<u32>,
     pub session: Session,
@@ -169,13 +169,13 @@ pub async fn attach(shared: &Shared) -> Result<Link, SyncError> {
             .await?;
     }
     dumps::provide(&session, &name).await?;
-    let premise = Premise { expression, value };
-    let stream = Stream::start(shared, (stream, &session), premise.clone(), start).await?;
+    let precondition = Precondition { expression, value };
+    let stream = Stream::start(shared, (stream, &session), precondition.clone(), start).await?;
     // Until the stream had the slot, someone else could have moved it.
     if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {
         return Err(SyncError::Later("the replication slot was moved by someone else".into()));
     }
-    Ok(Link { stream, start, premise, notices, session })
+    Ok(Link { stream, start, precondition, notices, session })
 }
 
 /// Drops a slot whose stream cannot get past some change, and has the tables loaded again. That can

@@ -11,11 +11,12 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("catalog", &["sql", "freshness"]),
     ("proxy", &["sql", "catalog", "freshness"]),
     ("sync", &["control", "freshness"]),
-    ("follow", &["control", "freshness"]),
-    ("admin", &["follow", "sql", "freshness", "control", "catalog", "proxy", "sync"]),
+    ("nodes", &["control", "freshness"]),
+    ("replica", &["freshness"]),
+    ("admin", &["sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
-const WITHOUT_CIRCLES: &[&str] = &[];
+const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "replica"];
 
 /// The part of a module's path at `depth`.
 fn part(module: &str, depth: usize) -> &str {

@@ -20,7 +20,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use tokio_util::sync::CancellationToken;
 
-use crate::freshness::{Hold, TableId};
+use crate::freshness::{Pending, TableId};
 use crate::pg::Lsn;
 use crate::sync::cycles::Cut;
 use crate::sync::spool::{Aborted, Heading, OpenPart, Part, Spool};
@@ -47,7 +47,7 @@ pub enum Track {
 /// One table's changes in a batch.
 pub struct Queued {
     pub part: Part,
-    pub oldest: Hold,
+    pub oldest: Pending,
     pub end: Lsn,
     has_notices: bool,
     pub has_rows: bool,
@@ -107,14 +107,14 @@ impl Backlog {
         Self { spool, batches, tracks, ready, running, newest: 0, generation: 0 }
     }
 
-    /// Queues shares of a transaction that must become visible together. `on_hold` hears of each
+    /// Queues shares of a transaction that must become visible together. `on_pending` hears of each
     /// table that had nothing pending before.
     pub fn push(
         &mut self,
         Arrival { heading, end, aborted, since, cut }: Arrival<'_>,
         shares: Vec<(TableId, OpenPart)>,
         Place { tracks, after }: Place<'_>,
-        mut on_hold: impl FnMut(TableId, Hold),
+        mut on_pending: impl FnMut(TableId, Pending),
     ) {
         // DDL gets a batch of its own: its locks are held briefly, and a new enum label is committed
         // before it is used.
@@ -155,9 +155,9 @@ impl Backlog {
         }
         for (table, share) in shares {
             let queued = batch.tables.entry(table).or_insert_with(|| {
-                let oldest = Hold { position: heading.position, since };
+                let oldest = Pending { position: heading.position, since };
                 if self.tracks[&Track::Table(table)].len() == 1 {
-                    on_hold(table, oldest);
+                    on_pending(table, oldest);
                 }
                 Queued {
                     part: Part::new(&self.spool),
@@ -261,13 +261,13 @@ impl Backlog {
         }
     }
 
-    pub fn hold(&self, table: TableId) -> Option<Hold> {
+    pub fn pending(&self, table: TableId) -> Option<Pending> {
         self.batches_of(table).next().map(|id| self.batches[&id].tables[&table].oldest)
     }
 
     /// The table that is furthest behind.
     pub fn oldest(&self) -> Option<TableId> {
-        self.tables().min_by_key(|id| self.hold(*id).map(|hold| hold.position))
+        self.tables().min_by_key(|id| self.pending(*id).map(|hold| hold.position))
     }
 
     /// Whether DDL that commits below `position` is pending for a table.

@@ -36,7 +36,7 @@ fn only_a_shared_transaction_makes_tables_wait_together() {
     );
 
     assert_eq!(backlog.finish(blocked), [(TableId(1), Lsn(11))]);
-    assert_eq!(backlog.hold(TableId(1)).unwrap().position, Lsn(20));
+    assert_eq!(backlog.pending(TableId(1)).unwrap().position, Lsn(20));
     assert_eq!(start(backlog).unwrap().1, [1, 2]);
 }
 
@@ -114,5 +114,5 @@ fn discarding_a_table_frees_those_that_waited_with_it() {
     assert!(backlog.is_winding_down());
     assert_eq!(start(backlog).unwrap().1, [2]);
     backlog.put_back(blocked, Instant::now());
-    assert_eq!((start(backlog), backlog.hold(TableId(1))), (None, None));
+    assert_eq!((start(backlog), backlog.pending(TableId(1))), (None, None));
 }

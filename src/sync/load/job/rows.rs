@@ -21,7 +21,7 @@ impl Job<'_> {
         let rewrites =
             self.rebuilds || steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
         if rewrites {
-            self.shared.gate.outdate_snapshots(self.family.ids(), self.snapshot.until);
+            self.shared.feed.outdate_snapshots(self.family.ids(), self.snapshot.until);
             self.shared.tell_other_nodes().await?;
             for step in steps.iter().filter(|step| step.copies()) {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());

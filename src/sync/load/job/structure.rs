@@ -81,7 +81,7 @@ impl Job<'_> {
                     ));
                 }
                 if !reshaped.converting_history.is_empty() {
-                    self.shared.gate.outdate_snapshots([step.member.id], self.snapshot.until);
+                    self.shared.feed.outdate_snapshots([step.member.id], self.snapshot.until);
                     self.shared.tell_other_nodes().await?;
                     self.ddl.run_all(&reshaped.converting_history).await?;
                 }
@@ -216,6 +216,6 @@ impl Job<'_> {
     }
 
     fn table_at(&self, target_oid: u32) -> Option<TableId> {
-        self.shared.gate.table_at(target_oid, &TableName::new("", ""))
+        self.shared.feed.gate().names.table_at(target_oid, &TableName::new("", ""))
     }
 }

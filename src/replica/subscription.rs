@@ -4,15 +4,14 @@
 //! messages, when all before have been applied. What the target's own views show comes too early:
 //! `received_lsn` moves before a commit is applied, and the origin before it is visible.
 //! With `streaming = parallel` the leader waits for its parallel worker at each commit, before it
-//! reads on or reports, so the same holds.
+//! reads on or reports, so the same is true.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use tokio_postgres::{Row, Statement};
 
-use super::{FollowError, connect, refused};
-use crate::freshness::{Gate, Pace, TableEntry, TableId, TableState};
+use crate::freshness::{Feed, FeedError, TableEntry, TableId, TableState, connect};
 use crate::pg::{Endpoint, Lsn, Session, TableName, as_typed};
 
 /// `tables` changes with the subscription's list of tables, their states, and any table's partitions.
@@ -56,13 +55,13 @@ struct Subscription {
 pub struct Subscriptions {
     workers: Statement,
     senders: Statement,
-    published: Option<BTreeMap<u32, Subscription>>,
+    reported: Option<BTreeMap<u32, Subscription>>,
     /// For each: how far it has come, and how often it had failed when it got there.
     progress: BTreeMap<u32, (Lsn, i64)>,
 }
 
 impl Subscriptions {
-    pub async fn open(source: &Session, target: &Session) -> Result<Self, FollowError> {
+    pub async fn open(source: &Session, target: &Session) -> Result<Self, FeedError> {
         let may_see = source
             .query_one("SELECT pg_has_role('pg_read_all_stats', 'USAGE'), current_user::text", &[])
             .await?;
@@ -71,21 +70,21 @@ impl Subscriptions {
                 "On the source, run: GRANT pg_read_all_stats TO {}",
                 as_typed(may_see.get(1))
             );
-            return Err(refused(
+            return Err(FeedError::refused(
                 "the source's role may not see how far subscriptions have come",
                 grant,
             ));
         }
         let (workers, senders) =
             tokio::try_join!(target.prepare(WORKERS), source.prepare(SENDERS))?;
-        Ok(Self { workers, senders, published: None, progress: BTreeMap::new() })
+        Ok(Self { workers, senders, reported: None, progress: BTreeMap::new() })
     }
 
-    pub fn require_one(&self) -> Result<(), FollowError> {
-        let mut all = self.published.iter().flat_map(BTreeMap::values);
+    pub fn require_one(&self) -> Result<(), FeedError> {
+        let mut all = self.reported.iter().flat_map(BTreeMap::values);
         match all.any(|subscription| subscription.condition != Condition::WithoutSlot) {
             true => Ok(()),
-            false => Err(refused(
+            false => Err(FeedError::refused(
                 "the target's database has no subscription whose slot is on the source",
                 "Check --source and --target. Without --follow, Freshgate keeps the tables in step itself.",
             )),
@@ -94,10 +93,10 @@ impl Subscriptions {
 
     pub async fn poll(
         &mut self,
-        gate: &Gate,
+        feed: &Feed,
         source: &Session,
         target: &Session,
-    ) -> Result<Lsn, FollowError> {
+    ) -> Result<Lsn, FeedError> {
         // The target first: once a worker has received something, its forerunner's sender is gone.
         let workers = target.query(&self.workers, &[]).await?;
         let slots: Vec<&str> = workers.iter().map(|worker| worker.get(3)).collect();
@@ -114,10 +113,10 @@ impl Subscriptions {
             );
         }
         self.progress.retain(|oid, _| now.contains_key(oid));
-        if self.published.as_ref() != Some(&now) {
+        if self.reported.as_ref() != Some(&now) {
             let rows = target.query(TABLES, &[]).await?;
             // The old position does not cover a subscription that was left out of it.
-            gate.set_captured(Lsn::ZERO, std::time::Duration::ZERO);
+            feed.set_captured(Lsn::ZERO, std::time::Duration::ZERO);
             let mut entries: Vec<_> = rows
                 .iter()
                 .filter_map(|row| Some(entry(row, now.get(&row.get(0))?.condition)))
@@ -126,8 +125,8 @@ impl Subscriptions {
             entries.sort_by_key(|(_, TableEntry { stopped_set, state, .. })| {
                 (stopped_set.is_some(), *state == TableState::Error, *state == TableState::Loading)
             });
-            gate.replace_tables(BTreeMap::from_iter(entries));
-            self.published = Some(now);
+            feed.replace_tables(BTreeMap::from_iter(entries));
+            self.reported = Some(now);
         }
         Ok(lowest.unwrap_or_default())
     }
@@ -150,18 +149,18 @@ impl Subscriptions {
     }
 }
 
-/// Briefs reads from the target alone, while no position is known. Reads of other tables go on, and
+/// Lists the tables from the target alone, while no position is known. Reads of other tables go on, and
 /// those of a table that has been subscribed meanwhile wait.
-pub async fn brief(gate: &Gate, target: &Endpoint) -> Result<Infallible, FollowError> {
+pub async fn revalidate(feed: &Feed, target: &Endpoint) -> Result<Infallible, FeedError> {
     let target = connect(target, "follow").await?;
     loop {
-        let round = gate.briefings().begin();
+        let round = feed.revalidations().begin();
         let rows = target.query(TABLES, &[]).await?;
         let entries = rows.iter().map(|row| entry(row, Condition::Applying));
-        let new = entries.filter(|(id, _)| gate.progress(*id).is_none());
-        gate.set_tables(Vec::from_iter(new.map(|(id, entry)| (id, Some(entry)))));
-        gate.briefings().end(round);
-        gate.briefings().asked().await;
+        let new = entries.filter(|(id, _)| feed.gate().progress(*id).is_none());
+        feed.set_tables(Vec::from_iter(new.map(|(id, entry)| (id, Some(entry)))));
+        feed.revalidations().end(round);
+        feed.revalidations().asked().await;
     }
 }
 
@@ -192,17 +191,10 @@ fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
         ),
     };
     let entry = TableEntry {
-        source: table.clone(),
-        target: table,
-        target_oid: oid,
-        history: None,
-        state,
-        is_dropped: false,
-        missing_from: None,
-        pace: Pace::Continuous,
         stopped_set: (condition == Condition::Disabled).then(|| name.to_owned()),
         cause: Some(format!("the subscription {typed} {cause}")),
         remedy,
+        ..TableEntry::new(table, oid, state)
     };
     (TableId(oid.cast_signed()), entry)
 }

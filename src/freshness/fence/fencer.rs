@@ -130,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_fence_holds_until_another_transaction_ends() {
+    fn the_last_fence_stays_until_another_transaction_ends() {
         let mut fencer = Fencer::new(8192, SEGMENT);
         assert_eq!(fencer.fence(sample("5:7:5", 200, 100)), (Lsn(200), Flush::Needed));
         fencer.flushed(Lsn(240), Some(8));

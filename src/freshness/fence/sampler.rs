@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
 
-use super::fence::{Ended, Sample};
+use super::fencer::{Ended, Sample};
 use crate::pg::frame::{self, Fields, Frame};
 use crate::pg::{ConnectError, Endpoint, Stream};
 
@@ -25,7 +25,7 @@ pub struct Sampler {
     buffer: BytesMut,
     /// The requests, which never change.
     sample: Bytes,
-    glance: Bytes,
+    snapshot_only: Bytes,
     /// The snapshot of the last sample.
     snapshot: Bytes,
     /// Whether the backend is ours alone. Behind a pooler, each request may go to another server.
@@ -33,8 +33,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `premise` is a SQL expression that each sample evaluates, under the sample's snapshot.
-    pub async fn open(source: &Endpoint, premise: &str) -> Result<Self, ConnectError> {
+    /// `precondition` is a SQL expression that each sample evaluates, under the sample's snapshot.
+    pub async fn open(source: &Endpoint, precondition: &str) -> Result<Self, ConnectError> {
         let options = source.session_options();
         let parameters = [
             ("application_name", "freshgate probe"),
@@ -42,8 +42,8 @@ impl Sampler {
             ("options", &options),
         ];
         let (stream, buffer) = source.open_pinned(&parameters).await?;
-        let (sample, glance, snapshot, is_direct) = Default::default();
-        let mut sampler = Self { stream, buffer, sample, glance, snapshot, is_direct };
+        let (sample, snapshot_only, snapshot, is_direct) = Default::default();
+        let mut sampler = Self { stream, buffer, sample, snapshot_only, snapshot, is_direct };
 
         let mut out = BytesMut::new();
         frontend::query(FACTS, &mut out)?;
@@ -52,9 +52,9 @@ impl Sampler {
         let function: u32 = function.parse().map_err(|_| malformed())?;
         sampler.is_direct = is_direct == "t";
         frame::put(&mut out, b'F', &[&function.to_be_bytes(), &[0; 6]]);
-        sampler.glance = out.split().freeze();
+        sampler.snapshot_only = out.split().freeze();
 
-        frontend::parse("probe", &format!("{PROBE}, {premise}"), [], &mut out)?;
+        frontend::parse("probe", &format!("{PROBE}, {precondition}"), [], &mut out)?;
         frontend::sync(&mut out);
         sampler.ask(&out.split()).await?;
         frame::put(&mut out, b'B', &[b"\0probe\0", &[0; 6]]);
@@ -64,10 +64,10 @@ impl Sampler {
         Ok(sampler)
     }
 
-    /// A sample, and the value of the premise.
+    /// A sample, and the value of the precondition.
     pub async fn sample(&mut self) -> Result<(Sample, String), ConnectError> {
         let row = self.ask(&self.sample.clone()).await?;
-        let [snapshot, insert, flush, premise] = texts(&row).ok_or_else(malformed)?;
+        let [snapshot, insert, flush, precondition] = texts(&row).ok_or_else(malformed)?;
         let sample = Sample {
             ended: Ended::parse(snapshot).ok_or_else(malformed)?,
             insert: insert.parse().map_err(|_| malformed())?,
@@ -75,7 +75,7 @@ impl Sampler {
             at: Instant::now(),
         };
         self.snapshot = Bytes::copy_from_slice(snapshot.as_bytes());
-        Ok((sample, premise.to_owned()))
+        Ok((sample, precondition.to_owned()))
     }
 
     /// Whether [`Self::is_unchanged`] is sure to ask the server of the last sample. A standby that
@@ -87,7 +87,7 @@ impl Sampler {
     /// Whether no transaction has ended since the last sample. It costs the source a fraction of
     /// one, since a FunctionCall has no plan to start.
     pub async fn is_unchanged(&mut self) -> Result<bool, ConnectError> {
-        let result = self.ask(&self.glance.clone()).await?;
+        let result = self.ask(&self.snapshot_only.clone()).await?;
         Ok(Fields(&result).value().flatten().ok_or_else(malformed)? == self.snapshot)
     }
 

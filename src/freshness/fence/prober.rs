@@ -1,8 +1,9 @@
 //! Asks the source for fences: one probe in flight, shared by all reads that arrived before it.
 //!
-//! On a quiet source a probe only glances at the snapshot. If that is the last sample's, nothing has
-//! committed since, not even DDL, so the last fence and the premise both still hold.
+//! On a quiet source a probe asks only for the snapshot. If that is the last sample's, nothing has
+//! committed since, not even DDL, so the last fence is still good, and the precondition true.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,18 +11,17 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::Gate;
-use super::board::Fence;
-use super::fence::{Fencer, Flush};
+use super::fencer::{Fencer, Flush};
 use super::sampler::Sampler;
+use super::{Fence, Fences};
 use crate::pg::{ConnectError, Endpoint, Lsn, Session, describe_error};
 
 /// How long a busy source gets to flush a fence by itself.
 const FLUSH_GRACE: Duration = Duration::from_millis(2);
 /// A probe that takes longer has lost its connection.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A glance that finds a change is a wasted round trip. So it takes this many equal fences in a row,
-/// and a source that has answered this fast.
+/// To ask only for the snapshot wastes a round trip if that has changed. So it takes this many equal
+/// fences in a row, and a source that has answered this fast.
 const QUIET_PROBES: u32 = 8;
 const NEAR_SOURCE: Duration = Duration::from_micros(500);
 
@@ -42,13 +42,13 @@ pub enum ProbeError {
     #[error("the source did not answer a probe")]
     NoAnswer,
     #[error("the source is not the server, or not in the state, that the stream was opened for")]
-    PremiseFailed,
+    PreconditionFailed,
 }
 
-/// What must hold for the stream to carry all that a fence covers. Every probe checks it, so no
-/// fence is given out after it has ceased to hold.
+/// What must be true for the stream to carry all that a fence covers. Every probe checks it, so no
+/// fence is given out after it has ceased to be.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Premise {
+pub struct Precondition {
     /// A SQL expression of type text.
     pub expression: String,
     /// Its value on the connection that carries the changes.
@@ -57,9 +57,9 @@ pub struct Premise {
 
 /// Two connections to the source, so that a flush never delays a probe.
 pub struct Prober {
-    gate: Arc<Gate>,
+    fences: Arc<Fences>,
     sampler: Sampler,
-    premise: Premise,
+    precondition: Precondition,
     flusher: Flusher,
 }
 
@@ -73,34 +73,33 @@ struct Flusher {
 
 impl Prober {
     pub async fn connect(
-        gate: Arc<Gate>,
+        fences: Arc<Fences>,
         source: &Endpoint,
-        premise: Premise,
+        precondition: Precondition,
     ) -> Result<Self, ProbeError> {
         // The session first: it settles which server the sampler goes to.
         let session = source.connect("flush").await?;
         let sampler =
-            tokio::time::timeout(PROBE_TIMEOUT, Sampler::open(source, &premise.expression));
+            tokio::time::timeout(PROBE_TIMEOUT, Sampler::open(source, &precondition.expression));
         let sampler = sampler.await.map_err(|_| ProbeError::NoAnswer)??;
         let facts = "SELECT current_setting('wal_block_size')::int8,
             pg_size_bytes(current_setting('wal_segment_size')),
             current_setting('server_version_num')::int >= 170000";
         let row = session.query_one(facts, &[]).await?;
         let bytes = |column: usize| row.get::<_, i64>(column).unsigned_abs();
-        gate.with_board(|board| board.set_premise(premise.clone()));
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
         let flusher = Flusher { session, flush_statement, is_direct: sampler.is_direct(), fencer };
-        Ok(Self { gate, sampler, premise, flusher })
+        Ok(Self { fences, sampler, precondition, flusher })
     }
 
     /// Serves reads until a connection fails. Withdraw the watermarks then: that forgets the fences.
     pub async fn run(self) -> ProbeError {
-        let Self { gate, sampler, premise, flusher } = self;
+        let Self { fences, sampler, precondition, flusher } = self;
         let (unflushed, wanted) = watch::channel((Lsn::ZERO, Flush::Done));
         let Err(error) = tokio::select! {
-            result = probe(&gate, sampler, &premise, &flusher.fencer, &unflushed) => result,
-            result = flusher.run(&gate, wanted) => result,
+            result = probe(&fences, sampler, &precondition, &flusher.fencer, &unflushed) => result,
+            result = flusher.run(&fences, wanted) => result,
             // It is closed when the source's address comes to lead elsewhere. The sampler is not.
             () = flusher.session.closed() => Err(ProbeError::NoAnswer),
         };
@@ -109,12 +108,12 @@ impl Prober {
 }
 
 async fn probe(
-    gate: &Gate,
+    fences: &Fences,
     mut sampler: Sampler,
-    premise: &Premise,
+    precondition: &Precondition,
     fencer: &Mutex<Fencer>,
     unflushed: &watch::Sender<(Lsn, Flush)>,
-) -> Result<Never, ProbeError> {
+) -> Result<Infallible, ProbeError> {
     let probes = metrics::counter!("freshgate_fence_probes_total");
     let seconds = metrics::histogram!("freshgate_fence_probe_seconds");
     let (mut position, mut repeats, mut fastest) = (Lsn::ZERO, 0_u32, Duration::MAX);
@@ -124,15 +123,15 @@ async fn probe(
             // Reads that have come but not yet run then share this probe.
             tokio::task::yield_now().await;
         }
-        let probe = tokio::select! {
+        let (probe, reads) = tokio::select! {
             biased;
-            probe = gate.next_probe() => probe,
+            next = fences.next_probe() => next,
             error = sampler.closed() => return Err(error.into()),
         };
-        is_crowded = gate.board.lock().waiters().len() > 1;
-        let (sent, may_glance) = (Instant::now(), repeats >= QUIET_PROBES && fastest < NEAR_SOURCE);
+        is_crowded = reads > 1;
+        let (sent, is_quiet) = (Instant::now(), repeats >= QUIET_PROBES && fastest < NEAR_SOURCE);
         let asking = async {
-            if may_glance && sampler.is_direct() && sampler.is_unchanged().await? {
+            if is_quiet && sampler.is_direct() && sampler.is_unchanged().await? {
                 return Ok(None);
             }
             sampler.sample().await.map(Some)
@@ -140,8 +139,8 @@ async fn probe(
         let answer = tokio::time::timeout(PROBE_TIMEOUT, asking).await;
         let mut flush = Flush::Done;
         if let Some((sample, value)) = answer.map_err(|_| ProbeError::NoAnswer)?? {
-            if value != premise.value {
-                return Err(ProbeError::PremiseFailed);
+            if value != precondition.value {
+                return Err(ProbeError::PreconditionFailed);
             }
             let before = position;
             (position, flush) = fencer.lock().fence(sample);
@@ -151,7 +150,7 @@ async fn probe(
                 0
             };
         }
-        gate.with_board(|board| board.answer_probe(Fence { probe, position }));
+        fences.answer(Fence { probe, position });
         if flush != Flush::Done {
             unflushed.send_replace((position, flush));
         }
@@ -165,9 +164,9 @@ async fn probe(
 impl Flusher {
     async fn run(
         &self,
-        gate: &Gate,
+        fences: &Fences,
         mut wanted: watch::Receiver<(Lsn, Flush)>,
-    ) -> Result<Never, ProbeError> {
+    ) -> Result<Infallible, ProbeError> {
         let flushes = metrics::counter!("freshgate_fence_flushes_total");
         let mut flushed = Lsn::ZERO;
         loop {
@@ -176,7 +175,7 @@ impl Flusher {
             if flush == Flush::Likely {
                 tokio::time::sleep(FLUSH_GRACE).await;
             }
-            if fence <= flushed.max(gate.with_board(|board| board.captured)) {
+            if fence <= flushed.max(fences.flushed()) {
                 continue;
             }
             let replies = self.session.simple_query(self.flush_statement).await?;
@@ -191,5 +190,3 @@ impl Flusher {
         }
     }
 }
-
-type Never = std::convert::Infallible;

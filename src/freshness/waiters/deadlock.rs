@@ -4,29 +4,19 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::TableId;
-use super::board::{Board, WaiterId};
-use super::refusal::Refusal;
-use crate::pg::Lsn;
-
-/// Changes that are waiting for a lock on the target.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Stall {
-    /// The tables that cannot advance past a position until the lock is granted.
-    pub tables: BTreeMap<TableId, Lsn>,
-    /// The backends in the way, directly or through others.
-    pub blockers: Vec<i32>,
-}
+use super::{WaiterId, Waiters};
+use crate::freshness::refusal::Refusal;
+use crate::freshness::{Stall, TableId};
 
 /// Fails waiters, youngest first, until none is in a cycle of waits and locks.
-pub fn break_all(board: &mut Board, stalls: &[Stall]) {
+pub fn break_all(waiters: &mut Waiters, stalls: &[Stall]) {
     let mut suspects = BTreeMap::<WaiterId, (i32, Vec<TableId>)>::new();
     let mut waits_for = HashMap::<i32, Vec<i32>>::default();
-    for (id, waiter) in board.waiters() {
+    for (id, waiter) in waiters.all() {
         let pid = waiter.reader.backend_pid;
         let blocks = stalls.iter().any(|stall| stall.blockers.contains(&pid));
         let Some(fence) = waiter.fence.filter(|_| blocks) else { continue };
-        for (table, _) in board.obstacles(&waiter.goal, Some(fence)) {
+        for (table, _) in waiters.obstacles(&waiter.goal, Some(fence)) {
             let in_the_way =
                 |stall: &&Stall| stall.tables.get(&table).is_some_and(|at| *at < fence.position);
             for stall in stalls.iter().filter(in_the_way) {
@@ -39,7 +29,7 @@ pub fn break_all(board: &mut Board, stalls: &[Stall]) {
         if waits_for_itself(pid, &waits_for) {
             waits_for.remove(&pid);
             tables.dedup();
-            let waiter = board.leave(id).expect("a suspect is on the board");
+            let waiter = waiters.leave(id).expect("a suspect is waiting");
             let _ = waiter.verdict.send(Err(Refusal::Deadlock(tables)));
         }
     }

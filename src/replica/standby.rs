@@ -2,8 +2,7 @@
 
 use tokio_postgres::Statement;
 
-use super::{FollowError, refused};
-use crate::freshness::{Gate, Pace, TableEntry, TableId, TableState};
+use crate::freshness::{Feed, FeedError, TableEntry, TableId, TableState};
 use crate::pg::{Lsn, Session, TableName};
 
 /// Stands for all of the standby's tables.
@@ -35,16 +34,12 @@ pub struct Standby {
 }
 
 impl Standby {
-    pub async fn open(
-        gate: &Gate,
-        source: &Session,
-        target: &Session,
-    ) -> Result<Self, FollowError> {
+    pub async fn open(feed: &Feed, source: &Session, target: &Session) -> Result<Self, FeedError> {
         let (primary, standby) =
             tokio::try_join!(source.query_one(PRIMARY, &[]), target.query_one(IDENTITY, &[]))?;
         let is_ours = (primary.get::<_, i64>(0), primary.get::<_, u32>(2))
             == (standby.get(0), standby.get(1));
-        gate.stand_for_all(EVERYTHING);
+        feed.stand_for_all(EVERYTHING);
         Ok(Self {
             replay: target.prepare(REPLAY).await?,
             timeline: primary.get(1),
@@ -53,13 +48,13 @@ impl Standby {
         })
     }
 
-    pub fn require_recovery(&self) -> Result<(), FollowError> {
+    pub fn require_recovery(&self) -> Result<(), FeedError> {
         match self.condition {
-            Some(Condition::Promoted) => Err(refused(
+            Some(Condition::Promoted) => Err(FeedError::refused(
                 "the target is not a standby",
                 "Point --target at a standby of the source, or leave out --follow.",
             )),
-            Some(Condition::Foreign) => Err(refused(
+            Some(Condition::Foreign) => Err(FeedError::refused(
                 "the target is not a standby of the source's database",
                 "Point --source at its primary, and name the same database in both.",
             )),
@@ -67,7 +62,7 @@ impl Standby {
         }
     }
 
-    pub async fn poll(&mut self, gate: &Gate, target: &Session) -> Result<Lsn, FollowError> {
+    pub async fn poll(&mut self, feed: &Feed, target: &Session) -> Result<Lsn, FeedError> {
         let row = target.query_one(&self.replay, &[]).await?;
         let timeline: i32 = row.get(2);
         let condition = match row.get::<_, Option<bool>>(0) {
@@ -77,7 +72,7 @@ impl Standby {
             Some(false) => Condition::Replaying,
         };
         if self.condition.replace(condition) != Some(condition) {
-            gate.set_tables([(EVERYTHING, Some(entry(condition)))]);
+            feed.set_tables([(EVERYTHING, Some(entry(condition)))]);
         }
         // On an older timeline, its WAL may not be the source's.
         Ok(if timeline == self.timeline && condition != Condition::Foreign {
@@ -103,19 +98,13 @@ fn entry(condition: Condition) -> TableEntry {
             Some("Point --source at its primary."),
         ),
     };
-    let name = TableName::new("*", "*");
+    let state =
+        if condition == Condition::Foreign { TableState::Error } else { TableState::Active };
     TableEntry {
-        source: name.clone(),
-        target: name,
-        target_oid: 0,
-        history: None,
-        state: if condition == Condition::Foreign { TableState::Error } else { TableState::Active },
-        is_dropped: false,
-        missing_from: None,
-        pace: Pace::Continuous,
         stopped_set: matches!(condition, Condition::Paused | Condition::Promoted)
             .then(|| "standby".into()),
         cause: Some(cause.into()),
         remedy: remedy.map(str::to_owned),
+        ..TableEntry::new(TableName::new("*", "*"), 0, state)
     }
 }
