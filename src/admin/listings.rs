@@ -5,7 +5,7 @@ use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
 use crate::sync::{
-    ColumnHistory, Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification,
+    ColumnVersion, Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification,
 };
 
 /// VERIFY TABLE names at most this many keys of a table.
@@ -81,7 +81,7 @@ pub const PROBLEMS: Layout<Problem> = Layout(&[
     ("kind", Text(|p| p.kind.as_str().into())),
 ]);
 
-pub const SCHEMA_HISTORY: Layout<ColumnHistory> = Layout(&[
+pub const SCHEMA_HISTORY: Layout<ColumnVersion> = Layout(&[
     ("table", Text(|h| h.table.to_string())),
     ("version", Count(|h| h.version.try_into().ok())),
     ("lsn", Text(|h| h.position.to_string())),

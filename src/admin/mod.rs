@@ -68,7 +68,8 @@ impl Admin {
             let (status, tables) = observed::status(&self.gate);
             (status, Vec::new(), tables)
         };
-        let (status, sets, tables) = engine.map_or_else(observed, |engine| engine.overview());
+        let (status, sets, tables) = engine
+            .map_or_else(observed, |engine| (engine.status(), engine.sets(), engine.tables()));
         sync::export_metrics(&status, &sets, &tables, &problems);
     }
 
@@ -179,7 +180,7 @@ impl Admin {
             }
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
             Command::ShowSchemaHistory(pattern) => {
-                Ok(listings::SCHEMA_HISTORY.reply(engine.schema_history(&pattern).await?))
+                Ok(listings::SCHEMA_HISTORY.reply(engine.schema_versions(&pattern).await?))
             }
             Command::ShowWaiters | Command::ShowHelp => self.observe(&command),
         }

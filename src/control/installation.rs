@@ -14,7 +14,8 @@ pub const DROP_CONTROL_TABLES: &str = "DROP TABLE freshgate.sync_lease, freshgat
 /// What an earlier start has left in a target. `O` and `D` are as in [`super::Stored`].
 pub struct Installation<O, D> {
     pub id: String,
-    pub origin: Option<O>,
+    /// The column `origin`.
+    pub fingerprint: Option<O>,
     pub definitions: Vec<D>,
 }
 
@@ -30,7 +31,7 @@ impl<O: DeserializeOwned, D: DeserializeOwned> Installation<O, D> {
         let row = session.query_one(sql, &[]).await?;
         Ok(Some(Self {
             id: row.get(0),
-            origin: row.try_get::<_, Json<_>>(1)?.0,
+            fingerprint: row.try_get::<_, Json<_>>(1)?.0,
             definitions: row.try_get::<_, Json<_>>(2)?.0,
         }))
     }
@@ -44,7 +45,7 @@ impl<O: DeserializeOwned, D: DeserializeOwned> Installation<O, D> {
     }
 
     /// Takes the lease first, so that no engine runs for as long as `session` is open.
-    pub async fn claim(session: &Session) -> Result<Option<Self>, ControlError> {
+    pub async fn lock(session: &Session) -> Result<Option<Self>, ControlError> {
         lease::take(session).await?;
         Self::find(session).await
     }

@@ -24,7 +24,8 @@ pub struct Instance<O> {
     /// Makes the names of our objects on the source unique.
     pub id: String,
     pub started: bool,
-    pub origin: Option<O>,
+    /// The column `origin`.
+    pub fingerprint: Option<O>,
     pub acknowledged: Lsn,
 }
 

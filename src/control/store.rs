@@ -69,7 +69,7 @@ impl Store {
         let instance = Instance {
             id: row.get("id"),
             started: row.get("started"),
-            origin: row.try_get::<_, Json<_>>("origin")?.0,
+            fingerprint: row.try_get::<_, Json<_>>("origin")?.0,
             acknowledged: row.get("acknowledged"),
         };
         let set = |row: &Row| {
@@ -112,8 +112,8 @@ impl Store {
         instance: &Instance<O>,
     ) -> Result<(), Error> {
         let sql = "UPDATE freshgate.sync_instance SET started = $1, origin = $2, acknowledged = $3";
-        let Instance { started, origin, acknowledged, .. } = instance;
-        self.session.execute(sql, &[started, &Json(origin), acknowledged]).await.map(drop)
+        let Instance { started, fingerprint, acknowledged, .. } = instance;
+        self.session.execute(sql, &[started, &Json(fingerprint), acknowledged]).await.map(drop)
     }
 
     pub async fn save_set(&self, name: &str, set: &SetRecord) -> Result<(), Error> {

@@ -5,23 +5,26 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::admission::TableOptions;
-use super::commands::{self, SetOptions};
-use super::error::SyncError;
 use super::findings::Watcher;
-use super::lease::Lease;
-use super::report::Outcome;
-use super::settings::{Pair, Settings};
+use super::model::{
+    Outcome, Pair, Problem, SetOptions, SetStatus, Settings, SourceTable, Status, SyncError,
+    TableOptions, TableStatus,
+};
+use super::ops;
+use super::ops::verify::Verification;
 use super::shared::Shared;
 use super::source::requirements;
 use super::supervisor::Supervisor;
+use super::tables::Lease;
+use super::target::versions::ColumnVersion;
+use super::workers::takeover;
 use crate::freshness::Feed;
-use crate::pg::{Diagnostic, TablePattern};
+use crate::pg::{Diagnostic, TableName, TablePattern};
 
 #[derive(Clone)]
 pub struct Engine {
-    pub(super) shared: Arc<Shared>,
-    pub(super) findings: Watcher,
+    shared: Arc<Shared>,
+    findings: Watcher,
 }
 
 /// Runs a command to its end in a task of its own, even if the client that sent it goes away.
@@ -48,7 +51,7 @@ impl Engine {
         stop: CancellationToken,
     ) -> Result<(Self, JoinHandle<()>), Diagnostic> {
         let shared = Shared::open(lease, settings, pair, feed).await?;
-        let has_run = shared.state().registry.instance.origin.is_some();
+        let has_run = shared.tables.instance().fingerprint.is_some();
         let configured = match configure(&shared).await {
             Err(SyncError::Unreachable { .. }) if has_run => false,
             result => result.map(|()| true)?,
@@ -57,10 +60,46 @@ impl Engine {
         Ok((Self { findings: Watcher::of_engine(&shared), shared }, task))
     }
 
+    pub fn status(&self) -> Status {
+        ops::status::instance(&self.shared)
+    }
+
+    pub fn sets(&self) -> Vec<SetStatus> {
+        ops::status::sets(&self.shared)
+    }
+
+    pub fn tables(&self) -> Vec<TableStatus> {
+        ops::status::tables(&self.shared)
+    }
+
+    /// The most urgent kinds first.
+    pub fn problems(&self) -> Vec<Problem> {
+        Problem::by_urgency([ops::problems::list(&self.shared), self.findings.problems()].concat())
+    }
+
+    pub async fn source_tables(&self, like: Option<&str>) -> Result<Vec<SourceTable>, Diagnostic> {
+        Ok(ops::source_tables::search(&self.shared, like).await?)
+    }
+
+    pub async fn source_parts(&self) -> Result<Vec<(TableName, TableName)>, Diagnostic> {
+        Ok(ops::source_tables::parts(&self.shared).await?)
+    }
+
+    pub async fn schema_versions(
+        &self,
+        pattern: &TablePattern,
+    ) -> Result<Vec<ColumnVersion>, Diagnostic> {
+        Ok(ops::tables::schema_versions(&self.shared, pattern).await?)
+    }
+
+    pub async fn verify(&self, patterns: &[TablePattern]) -> Result<Vec<Verification>, Diagnostic> {
+        Ok(ops::verify::verify(&self.shared, patterns).await?)
+    }
+
     /// Starts or stops a set, or with `None` the instance.
     pub async fn set_started(&self, set: Option<&str>, started: bool) -> Result<(), Diagnostic> {
         let set = set.map(str::to_owned);
-        command!(self, |shared| commands::set_started(&shared, set.as_deref(), started))
+        command!(self, |shared| ops::sets::set_started(&shared, set.as_deref(), started))
     }
 
     pub async fn create_set(
@@ -70,26 +109,26 @@ impl Engine {
         if_not_exists: bool,
     ) -> Result<Outcome, Diagnostic> {
         let name = name.to_owned();
-        command!(self, |shared| commands::create_set(&shared, &name, options, if_not_exists))
+        command!(self, |shared| ops::sets::create_set(&shared, &name, options, if_not_exists))
     }
 
     pub async fn alter_set(&self, name: &str, options: SetOptions) -> Result<(), Diagnostic> {
         let name = name.to_owned();
-        command!(self, |shared| commands::alter_set(&shared, &name, options))
+        command!(self, |shared| ops::sets::alter_set(&shared, &name, options))
     }
 
     pub async fn post_event(&self, event: &str) -> Result<Outcome, Diagnostic> {
         let event = event.to_owned();
-        command!(self, |shared| commands::post_event(&shared, &event))
+        command!(self, |shared| ops::events::post_event(&shared, &event))
     }
 
     pub async fn sync_sequences(&self) -> Result<Outcome, Diagnostic> {
-        command!(self, |shared| commands::sync_sequences(&shared))
+        command!(self, |shared| ops::sequences::sync_sequences(&shared))
     }
 
     pub async fn drop_set(&self, name: &str) -> Result<Outcome, Diagnostic> {
         let name = name.to_owned();
-        command!(self, |shared| commands::drop_set(&shared, &name))
+        command!(self, |shared| ops::sets::drop_set(&shared, &name))
     }
 
     pub async fn add_tables(
@@ -100,7 +139,7 @@ impl Engine {
         if_not_exists: bool,
     ) -> Result<Outcome, Diagnostic> {
         let (patterns, set) = (patterns.to_vec(), set.map(str::to_owned));
-        command!(self, |shared| commands::add_tables(
+        command!(self, |shared| ops::add::add_tables(
             &shared,
             &patterns,
             set.as_deref(),
@@ -111,17 +150,17 @@ impl Engine {
 
     pub async fn enable(&self, patterns: &[TablePattern]) -> Result<Outcome, Diagnostic> {
         let patterns = patterns.to_vec();
-        command!(self, |shared| commands::enable(&shared, &patterns))
+        command!(self, |shared| ops::tables::enable(&shared, &patterns))
     }
 
     pub async fn disable(&self, patterns: &[TablePattern]) -> Result<Outcome, Diagnostic> {
         let patterns = patterns.to_vec();
-        command!(self, |shared| commands::disable(&shared, &patterns))
+        command!(self, |shared| ops::tables::disable(&shared, &patterns))
     }
 
     pub async fn reload(&self, patterns: &[TablePattern]) -> Result<Outcome, Diagnostic> {
         let patterns = patterns.to_vec();
-        command!(self, |shared| commands::reload(&shared, &patterns))
+        command!(self, |shared| ops::tables::reload(&shared, &patterns))
     }
 
     pub async fn remove(
@@ -130,7 +169,7 @@ impl Engine {
         drop_target: bool,
     ) -> Result<Outcome, Diagnostic> {
         let patterns = patterns.to_vec();
-        command!(self, |shared| commands::remove(&shared, &patterns, drop_target))
+        command!(self, |shared| ops::tables::remove(&shared, &patterns, drop_target))
     }
 }
 
@@ -142,6 +181,6 @@ async fn configure(shared: &Shared) -> Result<(), SyncError> {
     }
     let source = shared.connect_source("check").await?;
     requirements::distinct(&source, &writer).await?;
-    shared.end_predecessors().await?;
-    commands::add_configured(shared).await
+    takeover::run(shared).await?;
+    ops::add::add_configured(shared).await
 }

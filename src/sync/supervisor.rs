@@ -14,13 +14,14 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::capture::Capture;
-use super::commands::add_configured;
-use super::error::SyncError;
-use super::shared::{Shared, backoff};
-use super::source::retention;
-use super::upkeep::Upkeep;
-use super::{admission, apply, ccd, cycles, load, source};
+use super::model::{SyncError, backoff};
+use super::ops;
+use super::shared::Shared;
+use super::workers::capture::Capture;
+use super::workers::upkeep::Upkeep;
+use super::workers::{
+    self, apply, attach, discovery, load, pruning, recheck, retention, takeover, watchdog,
+};
 use crate::control::ControlError;
 use crate::freshness::Prober;
 
@@ -37,11 +38,13 @@ pub struct Supervisor {
     stale: bool,
     /// Whether `--tables` has been added.
     configured: bool,
+    /// Whether the tables of an earlier release have been checked.
+    rechecked: bool,
 }
 
 impl Supervisor {
     pub fn new(shared: Arc<Shared>, configured: bool) -> Self {
-        Self { shared, tasks: JoinSet::new(), stale: false, configured }
+        Self { shared, tasks: JoinSet::new(), stale: false, configured, rechecked: false }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -58,7 +61,7 @@ impl Supervisor {
                 break;
             }
             let cause = error.to_string();
-            self.shared.state().interrupt(format!("synchronization is reconnecting: {cause}"));
+            self.shared.tables.interrupt(format!("synchronization is reconnecting: {cause}"));
             self.tasks.shutdown().await;
             failures = if began.elapsed() > STABLE_AFTER { 0 } else { failures + 1 };
             if failures == 0 || cause != last_cause {
@@ -68,7 +71,7 @@ impl Supervisor {
             if refusals == MAX_REFUSALS {
                 refusals = 0;
                 if let Some(Err(error)) =
-                    stop.run_until_cancelled(source::abandon_slot(&self.shared, &cause)).await
+                    stop.run_until_cancelled(attach::abandon_slot(&self.shared, &cause)).await
                 {
                     tracing::warn!(cause = ?error.to_string(), "the replication slot was not replaced");
                 }
@@ -77,18 +80,18 @@ impl Supervisor {
             restarts.increment(1);
             stop.run_until_cancelled(tokio::time::sleep(backoff(failures))).await;
         }
-        self.shared.state().interrupt("this node has stopped leading".into());
+        self.shared.tables.interrupt("this node has stopped leading".into());
         self.tasks.shutdown().await;
-        self.shared.close().await;
+        self.shared.tables.close().await;
     }
 
     async fn run_once(&mut self) -> Result<Infallible, SyncError> {
         let shared = Arc::clone(&self.shared);
-        let target_lost = shared.reopen(self.stale).await?;
+        let target_lost = shared.tables.reopen(&shared.pair.target, self.stale).await?;
         self.stale = false;
         tokio::select! {
             () = target_lost => {
-                shared.doubt_lease();
+                shared.tables.doubt_lease();
                 Err(io::Error::other("the connection to the target was lost").into())
             }
             result = self.stream(&shared) => result,
@@ -96,10 +99,10 @@ impl Supervisor {
     }
 
     async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible, SyncError> {
-        shared.end_predecessors().await?;
+        takeover::run(shared).await?;
         if !self.configured {
             // We are serving by now, and the other tables should not pay for a mistake in the list.
-            match add_configured(shared).await {
+            match ops::add::add_configured(shared).await {
                 Err(SyncError::Refused(why)) => {
                     tracing::error!(cause = ?why.to_string(), "--tables was not added")
                 }
@@ -107,7 +110,11 @@ impl Supervisor {
             }
             self.configured = true;
         }
-        let link = source::attach(shared).await?;
+        let link = attach::run(shared).await?;
+        if !self.rechecked {
+            recheck::run(shared, &link.session).await?;
+            self.rechecked = true;
+        }
         let prober =
             Prober::connect(shared.feed.fences(), &shared.pair.source, link.precondition.clone())
                 .await?;
@@ -117,18 +124,18 @@ impl Supervisor {
             Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
 
         self.stale = true;
-        shared.state().resume(link.start);
+        shared.tables.resume(link.start);
         tracing::info!(from = %link.start, "streaming changes");
         self.tasks.spawn(
             Capture::new(Arc::clone(shared), link.stream, link.start, link.notices).run(to_report),
         );
         self.tasks.spawn(async { Err(prober.run().await.into()) });
-        self.tasks.spawn(apply::run(Arc::clone(shared)));
-        self.tasks.spawn(apply::watchdog::run(Arc::clone(shared)));
+        self.tasks.spawn(apply::run(Arc::clone(shared), link.encoding));
+        self.tasks.spawn(watchdog::run(Arc::clone(shared)));
         self.tasks.spawn(load::run(Arc::clone(shared)));
-        self.tasks.spawn(admission::discovery::run(Arc::clone(shared)));
-        self.tasks.spawn(cycles::run(Arc::clone(shared)));
-        self.tasks.spawn(ccd::retention::run(Arc::clone(shared)));
+        self.tasks.spawn(discovery::run(Arc::clone(shared)));
+        self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
+        self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
         let ended = self.tasks.join_next().await.expect("tasks were just spawned");
         ended.map_err(io::Error::other)?

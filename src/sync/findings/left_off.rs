@@ -10,11 +10,12 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use crate::pg::{Diagnostic, Session, TableName, as_typed};
-use crate::sync::error::SyncError;
-use crate::sync::problems::CREATE_WHAT_IT_LACKS;
-use crate::sync::report::{Problem, ProblemKind};
-use crate::sync::schema::trial::{self, DomainCheck, Gap};
-use crate::sync::schema::{Ddl, Definition, Shape};
+use crate::sync::model::{
+    CREATE_WHAT_IT_LACKS, Definition, Problem, ProblemKind, Shape, SyncError,
+};
+use crate::sync::shapes;
+use crate::sync::target::Ddl;
+use crate::sync::target::trial::{self, DomainCheck, Omission};
 
 /// Tables whose shapes are read in one statement.
 const TABLES_AT_ONCE: usize = 100;
@@ -43,9 +44,9 @@ const ABSENT_CHECKS: &str = "
 
 /// What is missing, and why.
 #[derive(Default)]
-pub struct Gaps {
-    pub indexes: Vec<(Arc<Definition>, Vec<Gap>)>,
-    pub checks: BTreeMap<DomainCheck, Gap>,
+pub struct Omissions {
+    pub indexes: Vec<(Arc<Definition>, Vec<Omission>)>,
+    pub checks: BTreeMap<DomainCheck, Omission>,
 }
 
 /// What is known of the target, from one look to the next.
@@ -56,14 +57,14 @@ pub struct LeftOff {
     /// This and the next are by the table's OID on the target.
     table_versions: HashMap<u32, i64>,
     examined: HashMap<u32, Examined>,
-    checks: BTreeMap<DomainCheck, Gap>,
+    checks: BTreeMap<DomainCheck, Omission>,
 }
 
 struct Examined {
     definition: Arc<Definition>,
     /// `None` if it has to be examined again.
     version: Option<i64>,
-    gaps: Vec<Gap>,
+    omissions: Vec<Omission>,
 }
 
 impl LeftOff {
@@ -90,32 +91,32 @@ impl LeftOff {
             let locked: BTreeSet<u32> = locked.iter().map(|row| row.get(0)).collect();
             due.retain(|(oid, _)| !locked.contains(oid));
         }
-        // Those with gaps first: somebody may be waiting to see a remedy work.
-        due.sort_by_key(|(oid, _)| self.examined.get(oid).is_none_or(|it| it.gaps.is_empty()));
+        // Those with omissions first: somebody may be waiting to see a remedy work.
+        due.sort_by_key(|(oid, _)| self.examined.get(oid).is_none_or(|it| it.omissions.is_empty()));
         let mut is_done = true;
         for some in due.chunks(TABLES_AT_ONCE) {
             is_done = is_done && self.examine(target, some, deadline).await?;
         }
         let checks = tables.values().flat_map(|table| checks_of(&table.shape));
         let mut known = self.checks.clone();
-        let mut gaps = BTreeMap::new();
+        let mut omissions = BTreeMap::new();
         for (check, table) in absent_checks(target, checks.collect()).await? {
-            let gap = match known.remove(&check) {
-                Some(gap) => gap,
+            let omission = match known.remove(&check) {
+                Some(omission) => omission,
                 None => {
                     trial::rolled_back(target, async |ddl| check.try_out(ddl, table).await).await?
                 }
             };
-            gaps.insert(check, gap);
+            omissions.insert(check, omission);
         }
-        self.checks = gaps;
+        self.checks = omissions;
         Ok(is_done)
     }
 
-    pub fn gaps(&self) -> Gaps {
-        let lacking = self.examined.values().filter(|table| !table.gaps.is_empty());
-        let indexes = lacking.map(|table| (Arc::clone(&table.definition), table.gaps.clone()));
-        Gaps { indexes: indexes.collect(), checks: self.checks.clone() }
+    pub fn omissions(&self) -> Omissions {
+        let lacking = self.examined.values().filter(|table| !table.omissions.is_empty());
+        let indexes = lacking.map(|table| (Arc::clone(&table.definition), table.omissions.clone()));
+        Omissions { indexes: indexes.collect(), checks: self.checks.clone() }
     }
 
     async fn read_versions(&mut self, target: &Session) -> Result<(), SyncError> {
@@ -126,7 +127,7 @@ impl LeftOff {
             self.index_version = versions.get(0);
         }
         if versions.get::<_, &str>(1) != self.object_version {
-            let lacking = self.examined.values_mut().filter(|table| !table.gaps.is_empty());
+            let lacking = self.examined.values_mut().filter(|table| !table.omissions.is_empty());
             lacking.for_each(|table| table.version = None);
             self.checks.clear();
             self.object_version = versions.get(1);
@@ -145,9 +146,9 @@ impl LeftOff {
         deadline: Option<Instant>,
     ) -> Result<bool, SyncError> {
         let oids = Vec::from_iter(tables.iter().map(|(oid, _)| **oid));
-        let shapes = Shape::read_all(target, &oids, true).await?;
+        let shapes = shapes::read_all(target, &oids, true).await?;
         for &(oid, definition) in tables {
-            let gaps = match shapes.get(oid) {
+            let omissions = match shapes.get(oid) {
                 Some(actual) if trial::lacks_indexes(definition, actual) => {
                     trial::rolled_back(target, async |ddl| {
                         trial::missing_indexes(ddl, definition, actual).await
@@ -156,9 +157,9 @@ impl LeftOff {
                 }
                 _ => Vec::new(),
             };
-            let was_tried = !gaps.is_empty();
+            let was_tried = !omissions.is_empty();
             let (definition, version) = (Arc::clone(definition), Some(self.version_of(*oid)));
-            self.examined.insert(*oid, Examined { definition, version, gaps });
+            self.examined.insert(*oid, Examined { definition, version, omissions });
             // Reading the shapes is most of the work, so those that need no trial are finished.
             if deadline.is_some_and(|deadline| Instant::now() > deadline) && was_tried {
                 return Ok(false);
@@ -168,13 +169,13 @@ impl LeftOff {
     }
 }
 
-impl Gaps {
+impl Omissions {
     /// Tries out those checks of a table's domains that the target lacks.
     pub async fn add_checks_of(&mut self, ddl: Ddl<'_>, shape: &Shape) -> Result<(), SyncError> {
         let new = checks_of(shape).filter(|(check, _)| !self.checks.contains_key(check));
         for (check, table) in absent_checks(ddl.session, new.collect()).await? {
-            let gap = check.try_out(ddl, table).await?;
-            self.checks.insert(check, gap);
+            let omission = check.try_out(ddl, table).await?;
+            self.checks.insert(check, omission);
         }
         Ok(())
     }
@@ -184,32 +185,41 @@ impl Gaps {
         // An index that is created on a partitioned table is created on its partitions too.
         let partitioned = self.indexes.iter().filter(|(it, _)| it.shape.partition_by.is_some());
         let of_parents: BTreeSet<(u32, &str)> = partitioned
-            .flat_map(|(table, gaps)| gaps.iter().map(|gap| (table.shape.oid, gap.body.as_str())))
+            .flat_map(|(table, omissions)| {
+                omissions.iter().map(|omission| (table.shape.oid, omission.body.as_str()))
+            })
             .collect();
         let mut problems = Vec::new();
-        for (table, gaps) in &self.indexes {
+        for (table, omissions) in &self.indexes {
             let Shape { name, parents, .. } = &table.shape;
-            let is_own =
-                |gap: &&Gap| !parents.iter().any(|oid| of_parents.contains(&(*oid, &gap.body)));
-            problems.extend(gaps.iter().filter(is_own).map(|gap| {
-                let what = match gap.name.as_str() {
+            let is_own = |omission: &&Omission| {
+                !parents.iter().any(|oid| of_parents.contains(&(*oid, &omission.body)))
+            };
+            problems.extend(omissions.iter().filter(is_own).map(|omission| {
+                let what = match omission.name.as_str() {
                     "" => "the index on its key".to_owned(),
                     name => format!("its index {}", as_typed(name)),
                 };
-                problem(ProblemKind::MissingIndex, Some(name), &what, gap)
+                problem(ProblemKind::MissingIndex, Some(name), &what, omission)
             }));
         }
-        problems.extend(self.checks.iter().map(|(check, gap)| {
-            let what = format!("the check {} of the domain {}", as_typed(&gap.name), check.domain);
-            problem(ProblemKind::MissingCheck, None, &what, gap)
+        problems.extend(self.checks.iter().map(|(check, omission)| {
+            let what =
+                format!("the check {} of the domain {}", as_typed(&omission.name), check.domain);
+            problem(ProblemKind::MissingCheck, None, &what, omission)
         }));
         problems
     }
 }
 
-fn problem(kind: ProblemKind, table: Option<&TableName>, what: &str, gap: &Gap) -> Problem {
-    let statement = &gap.statement;
-    let (cause, remedy) = match &gap.obstacle {
+fn problem(
+    kind: ProblemKind,
+    table: Option<&TableName>,
+    what: &str,
+    omission: &Omission,
+) -> Problem {
+    let statement = &omission.statement;
+    let (cause, remedy) = match &omission.obstacle {
         Some(Diagnostic { message, hint, .. }) => (
             format!("{what} is left off the target: {message}"),
             hint.clone()

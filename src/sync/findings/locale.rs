@@ -1,9 +1,8 @@
 //! The two databases' default collations and character classes.
 
-use super::Server;
+use super::server::Server;
 use crate::pg::{quote_ident, quote_literal};
-use crate::sync::error::SyncError;
-use crate::sync::report::{Problem, ProblemKind};
+use crate::sync::model::{Problem, ProblemKind, SyncError};
 
 /// Columns that only some versions have are read through JSON. The sample's order tells libraries
 /// apart that have a locale of the same name: musl from glibc, and glibc before 2.28 from later.

@@ -11,13 +11,12 @@ mod server;
 mod settings;
 mod watcher;
 
-pub use self::left_off::{Gaps, LeftOff};
+use super::model::{Pair, Problem, SyncError};
+use server::Server;
+
+pub use self::left_off::{LeftOff, Omissions};
 pub use self::row_security::Replicated;
-use self::server::Server;
 pub use self::watcher::Watcher;
-use super::error::SyncError;
-use super::report::Problem;
-use super::settings::Pair;
 
 /// The differences between the servers that change answers.
 pub async fn differences(pair: &Pair, tables: Vec<Replicated>) -> Result<Vec<Problem>, SyncError> {

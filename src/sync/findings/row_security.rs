@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use tokio_postgres::types::Json;
 
-use super::Server;
+use super::server::Server;
 use crate::freshness::Gate;
 use crate::pg::{TableName, quote_ident};
-use crate::sync::error::SyncError;
-use crate::sync::report::{Problem, ProblemKind};
-use crate::sync::schema::Definition;
+use crate::sync::model::{Definition, Problem, ProblemKind, SyncError};
 
 const SECURED: &str = "SELECT nspname, relname
     FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relrowsecurity";

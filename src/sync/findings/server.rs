@@ -2,13 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::settings::Meanings;
+use foldhash::HashMap;
+
 use crate::pg::{Endpoint, Session};
-use crate::sync::error::SyncError;
-use crate::sync::shared::unreachable;
+use crate::sync::model::{SyncError, unreachable};
 
 /// Spelling out an expression locks its table for a moment. We do not wait long for that.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '1s'";
+
+/// What a setting's value does.
+#[derive(Clone)]
+pub struct Meaning {
+    /// The value as the server completes it: `German, DMY` for `german`.
+    pub spelling: String,
+    pub effect: String,
+}
 
 pub struct Server {
     /// "source" or "target".
@@ -18,7 +26,8 @@ pub struct Server {
     pub role: String,
     /// For each setting, where its value came from when the session began.
     pub setting_sources: BTreeMap<String, String>,
-    pub meanings: Meanings,
+    /// By setting and value.
+    pub meanings: HashMap<(&'static str, String), Meaning>,
     endpoint: Endpoint,
 }
 
@@ -34,7 +43,7 @@ impl Server {
             database: names.get(0),
             role: names.get(1),
             setting_sources,
-            meanings: Meanings::default(),
+            meanings: HashMap::default(),
             endpoint: endpoint.clone(),
         })
     }

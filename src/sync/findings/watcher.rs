@@ -12,13 +12,11 @@ use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{LeftOff, Replicated, Server, locale, row_security, settings};
-use crate::freshness::{Gate, TableState};
+use super::server::Server;
+use super::{LeftOff, Replicated, locale, row_security, settings};
+use crate::freshness::Gate;
 use crate::pg::Endpoint;
-use crate::sync::error::SyncError;
-use crate::sync::report::Problem;
-use crate::sync::schema::Definition;
-use crate::sync::settings::Pair;
+use crate::sync::model::{Definition, Pair, Problem, SyncError};
 use crate::sync::shared::Shared;
 
 const MIN_REST: Duration = Duration::from_secs(2);
@@ -52,9 +50,9 @@ impl Watcher {
     }
 
     fn start(pair: Pair, gate: Arc<Gate>, engine: Option<Arc<Shared>>) -> Self {
-        let (publish, found) = watch::channel(Vec::new());
+        let (report, found) = watch::channel(Vec::new());
         let task = Task { pair, gate, engine, source: None, target: None, found: Found::default() };
-        Self { found, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(task.run(publish)))) }
+        Self { found, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(task.run(report)))) }
     }
 }
 
@@ -79,7 +77,7 @@ struct Found {
 }
 
 impl Task {
-    async fn run(mut self, publish: watch::Sender<Vec<Problem>>) -> Infallible {
+    async fn run(mut self, report: watch::Sender<Vec<Problem>>) -> Infallible {
         let (mut last_cause, mut last_cost, mut differences) = (String::new(), Duration::ZERO, 0);
         loop {
             let began = Instant::now();
@@ -103,8 +101,8 @@ impl Task {
                     "answers can differ from the source's; see SHOW PROBLEMS"
                 );
             }
-            all.extend(left_off.gaps().problems());
-            publish.send_replace(all);
+            all.extend(left_off.omissions().problems());
+            report.send_replace(all);
             let cost = began.elapsed().saturating_sub(self.found.time_on_backlog);
             // A single slow look, which had to connect or met a lock, does not delay the next.
             let usual = cost.min(std::mem::replace(&mut last_cost, cost));
@@ -148,11 +146,12 @@ async fn connected<'a>(
 
 /// By their OIDs on the target, and those among them that a load may still be giving indexes.
 fn active_tables(engine: &Shared) -> (HashMap<u32, Arc<Definition>>, BTreeSet<u32>) {
-    let tables = &engine.state().registry.tables;
-    let active = || tables.values().filter(|table| table.record.state == TableState::Active);
-    let busy = active().filter(|table| table.load.claim.is_some());
-    (
-        active().map(|table| (table.record.target_oid, table.definition())).collect(),
-        busy.map(|table| table.record.target_oid).collect(),
-    )
+    engine.tables.registry(|registry| {
+        let active = || registry.all().filter(|table| table.is_loaded());
+        let busy = active().filter(|table| table.load.claim.is_some());
+        (
+            active().map(|table| (table.target_oid, Arc::clone(&table.definition))).collect(),
+            busy.map(|table| table.target_oid).collect(),
+        )
+    })
 }

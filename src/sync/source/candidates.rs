@@ -10,12 +10,12 @@ use tokio_postgres::{Error, Row};
 
 use super::identity;
 use super::minor::KEEPS_STALE_CATALOG;
-use super::publication::{self, Member};
+use super::publication::{self, Membership};
+use super::statements::SourceStatement;
 use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
-use crate::sync::ccd::History;
-use crate::sync::error::SyncError;
-use crate::sync::schema::{Definition, Identity, Key, Kind, Shape, catalog_rows, shapes_query};
+use crate::sync::model::{Definition, History, Identity, Key, Kind, Shape, SyncError};
+use crate::sync::shapes::{self, catalog_rows};
 
 /// Ours, and those of other instances, are no user's tables.
 const TABLES: &str = r"
@@ -32,7 +32,7 @@ pub struct Candidate {
     /// `None` if the table was never analyzed.
     pub estimated_rows: Option<u64>,
     pub estimated_bytes: Option<u64>,
-    pub member: Option<Member>,
+    pub member: Option<Membership>,
     /// Why REPLICA IDENTITY FULL would make its UPDATEs fail.
     against_full: Option<String>,
     may_read: bool,
@@ -56,6 +56,11 @@ pub struct Needs<'a> {
 }
 
 impl<'a> Needs<'a> {
+    /// Those of a synchronized table, whose declared key may have been renamed.
+    pub fn of(table: &Definition, declared_key: Option<&'a [String]>, set: &SetRecord) -> Self {
+        Self::new(declared_key, table.history.as_ref(), table.full_refresh, set)
+    }
+
     pub fn new(
         declared_key: Option<&'a [String]>,
         history: Option<&History>,
@@ -76,7 +81,7 @@ impl<'a> Needs<'a> {
 pub struct Plan {
     pub key: Key,
     /// What has to be run on the source first.
-    pub statements: Vec<String>,
+    pub statements: Vec<SourceStatement>,
 }
 
 /// The OID and name of every table of users, by name. An extension's own tables are left to it.
@@ -111,7 +116,7 @@ pub async fn read(
             pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text,
             {KEEPS_STALE_CATALOG}
         FROM ({}) s JOIN pg_class USING (oid)",
-        shapes_query(whole)
+        shapes::query(whole)
     ))
     });
     let statement = session.prepare_once(&QUERIES[usize::from(whole)]).await?;
@@ -136,6 +141,24 @@ pub async fn read(
     catalog_rows::read(session, &statement, oids, candidate).await
 }
 
+/// As [`read`], with the tables' partitions and inheritance children.
+pub async fn read_with_descendants(
+    source: &Session,
+    publication: &str,
+    mut oids: Vec<u32>,
+    whole: bool,
+) -> Result<HashMap<u32, Candidate>, SyncError> {
+    let mut found = HashMap::default();
+    while !oids.is_empty() {
+        let more = read(source, publication, &oids, whole).await?;
+        let children = more.values().flat_map(|parent| &parent.shape.children);
+        oids = children.map(|child| child.oid).collect();
+        found.extend(more);
+        oids.retain(|oid| !found.contains_key(oid));
+    }
+    Ok(found)
+}
+
 impl Candidate {
     /// The rows and bytes of the table without its descendants, if it was ever analyzed.
     pub fn own_estimate(&self) -> Option<(u64, u64)> {
@@ -143,7 +166,7 @@ impl Candidate {
     }
 
     /// The statements that have the source send the table's old rows whole.
-    pub fn widen(&self, publication: &str) -> Result<Vec<String>, Diagnostic> {
+    pub fn widen(&self, publication: &str) -> Result<Vec<SourceStatement>, Diagnostic> {
         match Identity::full(&self.shape)?.filter(|_| self.shape.kind == Kind::Table) {
             Some(full) => {
                 self.allow(&full)?;
@@ -225,13 +248,13 @@ impl Candidate {
         statements.retain(|_| !needs.full_refresh);
         if self.keeps_stale_catalog && !statements.is_empty() {
             // No transaction that has written the table may be open when these commit.
-            statements.push(format!("LOCK TABLE ONLY {table} IN SHARE MODE"));
+            statements
+                .push(SourceStatement::Blocking(format!("LOCK TABLE ONLY {table} IN SHARE MODE")));
         }
         if !self.is_owned && !statements.is_empty() {
-            // What a DBA sets is not ours to record or to undo.
-            statements.retain(|it| it.starts_with("ALTER") || it.starts_with("LOCK"));
+            let mut statements = Vec::from_iter(statements.iter().filter_map(|it| it.for_dba()));
             if self.keeps_stale_catalog {
-                statements = [vec!["BEGIN".into()], statements, vec!["COMMIT".into()]].concat();
+                statements = [&["BEGIN"], &statements[..], &["COMMIT"]].concat();
             }
             let why = "only its owner may publish it and set its replica identity";
             return Err(denied(

@@ -9,10 +9,8 @@
 
 use tokio_postgres::Error;
 
-use super::{Origin, publication, triggers};
+use super::publication;
 use crate::pg::{Session, describe_error};
-use crate::sync::error::{Remedy, SyncError};
-use crate::sync::shared::Shared;
 
 /// The role that owns all tables, or else the database, unless it has our publication `$1` already.
 /// It must be no superuser, we must keep its rights, and it must be one that could have made them.
@@ -36,83 +34,28 @@ const OWNER_WITHOUT_VIEW: &str = "SELECT pubowner::regrole::text FROM pg_publica
     AND NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE (nspname, relname, relowner) = ('unpublish_' || $1, 'on_restore', pubowner) AND relispopulated)";
 
-/// Gives the publications to [`NEW_OWNER`].
-///
-/// That changes their stamp, as if someone had altered them. So the new stamp is stored before the
-/// source commits, and takes the place of the old one once the source shows it.
-pub async fn hand_over(shared: &Shared, session: &Session) -> Result<(), SyncError> {
-    let name = shared.source_name();
-    let read_stamp = format!("SELECT {}", publication::stamp(&name));
-    let stamp = async || Ok::<String, Error>(session.query_one(&read_stamp, &[]).await?.get(0));
-    settle(shared, &stamp().await?).await?;
-    excuse_reassignment(shared, session, &name).await?;
-    let Some(owner) = session.query_opt(NEW_OWNER, &[&name]).await? else { return Ok(()) };
-    let owner: &str = owner.get(0);
-    let handed_over = async {
-        // If others alter one meanwhile, this snapshot shows it twice, and the stamp fits no more.
-        session
-            .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = '1s'")
-            .await?;
-        let before = stamp().await?;
-        let alter = format!(
-            "ALTER PUBLICATION {name} OWNER TO {owner}; ALTER PUBLICATION {name}_notices OWNER TO {owner}"
-        );
-        session.batch_execute(&alter).await?;
-        let after = stamp().await?;
-        edit_origin(shared, |origin| {
-            origin.next_publication = (origin.publication == before).then(|| after.clone())
-        })
-        .await?;
-        session.batch_execute("COMMIT").await?;
-        settle(shared, &after).await
-    };
-    match handed_over.await {
-        Err(error @ SyncError::Query(_)) if error.remedy() != Remedy::Restart => {
-            tracing::warn!(?owner, cause = ?error.to_string(), "our publications keep their owner, so restoring a dump may need --no-owner");
-            Ok(session.batch_execute("ROLLBACK").await?)
-        }
-        outcome => outcome,
-    }
+/// The role that our publications should go to, if they have another owner.
+pub async fn new_owner(session: &Session, name: &str) -> Result<Option<String>, Error> {
+    Ok(session.query_opt(NEW_OWNER, &[&name]).await?.map(|row| row.get(0)))
 }
 
-/// The owner's REASSIGN OWNED takes the publications along, and changes their stamp. That is all
-/// that has happened to them, if they are the same objects and our triggers saw no ALTER PUBLICATION.
-async fn excuse_reassignment(
-    shared: &Shared,
+/// Gives the publications to `owner`, in a transaction that is left open. Returns their stamps before
+/// and after.
+pub async fn begin_hand_over(
     session: &Session,
     name: &str,
-) -> Result<(), SyncError> {
-    let stamps = [publication::stamp(name), triggers::stamp(name), triggers::witness(name)];
-    let row = session.query_one(&format!("SELECT {}", stamps.join(", ")), &[]).await?;
-    let (stamp, triggers, witness): (&str, &str, &str) = (row.get(0), row.get(1), row.get(2));
-    edit_origin(shared, |origin| {
-        if !witness.is_empty()
-            && (origin.triggers.as_str(), origin.witness.as_str()) == (triggers, witness)
-            && publication::oids_in(&origin.publication).eq(publication::oids_in(stamp))
-        {
-            stamp.clone_into(&mut origin.publication);
-        }
-    })
-    .await
-}
-
-async fn settle(shared: &Shared, stamp: &str) -> Result<(), SyncError> {
-    edit_origin(shared, |origin| {
-        if let Some(next) = origin.next_publication.take().filter(|next| next == stamp) {
-            origin.publication = next;
-        }
-    })
-    .await
-}
-
-async fn edit_origin(shared: &Shared, edit: impl FnOnce(&mut Origin)) -> Result<(), SyncError> {
-    let Some(stored) = shared.state().registry.instance.origin.clone() else { return Ok(()) };
-    let mut origin = stored.clone();
-    edit(&mut origin);
-    if origin != stored {
-        shared.save_instance(|instance| instance.origin = Some(origin)).await?;
-    }
-    Ok(())
+    owner: &str,
+) -> Result<[String; 2], Error> {
+    let read_stamp = format!("SELECT {}", publication::stamp(name));
+    // If others alter one meanwhile, this snapshot shows it twice, and the stamp fits no more.
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = '1s'";
+    session.batch_execute(begin).await?;
+    let before = session.query_one(&read_stamp, &[]).await?.get(0);
+    let alter = format!(
+        "ALTER PUBLICATION {name} OWNER TO {owner}; ALTER PUBLICATION {name}_notices OWNER TO {owner}"
+    );
+    session.batch_execute(&alter).await?;
+    Ok([before, session.query_one(&read_stamp, &[]).await?.get(0)])
 }
 
 /// Creates the materialized view if it is missing. The slot has to exist by then.

@@ -5,18 +5,13 @@ use foldhash::HashMap;
 use tokio_postgres::Error;
 
 use super::identity;
+use super::statements::{self, SourceStatement};
 use crate::pg::{Session, quote_literal};
-use crate::sync::error::{Remedy, SyncError};
-use crate::sync::schema::{Identity, Shape};
-use crate::sync::shared::Shared;
-
-/// The lock that changing the publication takes blocks no reads or writes. Waiting a little longer
-/// than `deadlock_timeout` lets it push autovacuum aside.
-const GENTLE_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms'";
+use crate::sync::model::{Identity, Shape, SyncError};
 
 /// A table's entry in the publication.
 #[derive(Clone, Copy, Debug)]
-pub struct Member {
+pub struct Membership {
     pub oid: u32,
     /// Whether someone has given it a row filter or a column list.
     pub is_filtered: bool,
@@ -26,6 +21,12 @@ pub struct Member {
 /// our event triggers. It has to be older than the slot, also if the triggers come later.
 /// True if that one is new.
 pub async fn provide(session: &Session, name: &str) -> Result<bool, Error> {
+    provide_one(session, name, "insert, update, delete, truncate").await?;
+    provide_one(session, &format!("{name}_notices"), "insert").await
+}
+
+/// True if it is new.
+async fn provide_one(session: &Session, name: &str, changes: &str) -> Result<bool, Error> {
     let is_18: bool = session
         .query_one("SELECT current_setting('server_version_num')::int >= 180000", &[])
         .await?
@@ -37,25 +38,17 @@ pub async fn provide(session: &Session, name: &str) -> Result<bool, Error> {
             AND NOT puballtables AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid),
             obj_description(oid, 'pg_publication')
         FROM pg_publication p WHERE pubname = $1::text";
-    let mut is_new = false;
-    for (name, changes) in [
-        (name.to_owned(), "insert, update, delete, truncate"),
-        (format!("{name}_notices"), "insert"),
-    ] {
-        let fits = session.query_opt(fits, &[&name, &(changes != "insert")]).await?;
-        is_new = !fits.as_ref().is_some_and(|row| row.get(0));
-        if is_new {
-            // The comment has our records of replica identities.
-            let comment = fits.as_ref().and_then(|row| row.get(1)).unwrap_or_default();
-            let create = format!(
-                "CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated});
-                COMMENT ON PUBLICATION {name} IS {}",
-                quote_literal(comment)
-            );
-            session.batch_execute(&format!("DROP PUBLICATION IF EXISTS {name}; {create}")).await?;
-        }
+    let found = session.query_opt(fits, &[&name, &(changes != "insert")]).await?;
+    if found.as_ref().is_some_and(|row| row.get(0)) {
+        return Ok(false);
     }
-    Ok(is_new)
+    // The comment has our records of replica identities.
+    let comment = quote_literal(found.as_ref().and_then(|row| row.get(1)).unwrap_or_default());
+    let create = format!(
+        "DROP PUBLICATION IF EXISTS {name}; CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated});
+        COMMENT ON PUBLICATION {name} IS {comment}"
+    );
+    session.batch_execute(&create).await.map(|()| true)
 }
 
 /// A SQL expression whose value changes when a publication is altered, dropped or made anew.
@@ -76,11 +69,12 @@ pub async fn members(
     session: &Session,
     name: &str,
     only: Option<&[u32]>,
-) -> Result<HashMap<u32, Member>, Error> {
+) -> Result<HashMap<u32, Membership>, Error> {
     let sql = "SELECT prrelid, m.oid, prqual IS NOT NULL OR prattrs IS NOT NULL
         FROM pg_publication p JOIN pg_publication_rel m ON prpubid = p.oid
         WHERE pubname = $1::text AND ($2::oid[] IS NULL OR prrelid = ANY ($2))";
-    let member = |row: &tokio_postgres::Row| Member { oid: row.get(1), is_filtered: row.get(2) };
+    let member =
+        |row: &tokio_postgres::Row| Membership { oid: row.get(1), is_filtered: row.get(2) };
     Ok(session
         .query(sql, &[&name, &only])
         .await?
@@ -94,11 +88,15 @@ pub fn statements(
     name: &str,
     shape: &Shape,
     identity: Option<&Identity>,
-    member: Option<Member>,
-) -> Vec<String> {
-    let change =
-        |verb: &str| format!("ALTER PUBLICATION {name} {verb} TABLE ONLY {}", shape.name.sql());
-    let mut statements: Vec<String> =
+    member: Option<Membership>,
+) -> Vec<SourceStatement> {
+    let change = |verb: &str| {
+        SourceStatement::Publishing(format!(
+            "ALTER PUBLICATION {name} {verb} TABLE ONLY {}",
+            shape.name.sql()
+        ))
+    };
+    let mut statements: Vec<_> =
         identity.iter().flat_map(|identity| identity::statements(name, shape, identity)).collect();
     match member {
         Some(member) if member.is_filtered => statements.extend([change("DROP"), change("ADD")]),
@@ -111,45 +109,27 @@ pub fn statements(
     statements
 }
 
-/// Runs [`statements`] in one transaction. Those that lock the application out
-/// wait only for `lock_timeout_milliseconds`.
-pub async fn publish(
+/// Takes out the tables that are not `wanted`. One that is locked stays until the next time.
+pub async fn prune(
     session: &Session,
-    statements: &[String],
-    lock_timeout_milliseconds: u32,
-) -> Result<(), Error> {
-    let locks_out = |it: &str| it.starts_with("ALTER TABLE") || it.starts_with("LOCK");
-    let guarded = statements.iter().map(|statement| match locks_out(statement) {
-        true => format!("SET LOCAL lock_timeout = {lock_timeout_milliseconds}; {statement}"),
-        false => format!("{GENTLE_LOCK_TIMEOUT}; {statement}"),
-    });
-    session.batch_execute(&guarded.collect::<Vec<_>>().join("; ")).await
-}
-
-/// Takes out the tables that are not enabled, and has replica identities put back. A table that is
-/// locked stays until the next time. The caller holds the lock on commands.
-pub async fn prune(shared: &Shared, session: &Session) -> Result<(), SyncError> {
-    let name = shared.source_name();
+    name: &str,
+    wanted: impl Fn(u32) -> bool,
+) -> Result<(), SyncError> {
     let listed = "SELECT prrelid, prrelid::regclass::text FROM pg_publication p
         JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
         WHERE pubname = $1::text AND pg_has_role(relowner, 'USAGE')";
     for row in session.query(listed, &[&name]).await? {
-        if shared
-            .state()
-            .registry
-            .by_source(row.get(0))
-            .is_some_and(|(_, table)| table.is_streamed())
-        {
+        if wanted(row.get(0)) {
             continue;
         }
         let table: &str = row.get(1);
-        let drop =
-            format!("{GENTLE_LOCK_TIMEOUT}; ALTER PUBLICATION {name} DROP TABLE ONLY {table}");
-        match session.batch_execute(&drop).await.map_err(SyncError::from) {
-            Err(error) if error.remedy() == Remedy::Restart => return Err(error),
+        let drop = format!("ALTER PUBLICATION {name} DROP TABLE ONLY {table}");
+        let dropped = statements::run(session, &[SourceStatement::Publishing(drop)], 0).await;
+        match dropped.map_err(SyncError::from) {
+            Err(error) if error.needs_restart() => return Err(error),
             Err(error) => tracing::debug!(?table, cause = ?error.to_string(), "still published"),
             Ok(()) => {}
         }
     }
-    identity::tend(shared, session).await
+    Ok(())
 }

@@ -2,10 +2,10 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::{DATABASE, STREAM_NAME};
+use super::STREAM_NAME;
 use crate::pg::{Diagnostic, Session, quote_ident};
-use crate::sync::error::SyncError;
-use crate::sync::shared::Shared;
+use crate::sync::model::SyncError;
+use crate::sync::shapes::DATABASE;
 
 const FACTS: &str = "
     SELECT current_setting('server_version_num')::int AS version,
@@ -22,12 +22,8 @@ const FACTS: &str = "
         current_user::text AS role, current_database()::text AS database";
 
 /// Fails with the first thing that the source lacks.
-pub async fn require(session: &Session, shared: &Shared) -> Result<(), SyncError> {
-    unmet(session, &shared.source_name())
-        .await?
-        .into_iter()
-        .next()
-        .map_or(Ok(()), |lack| Err(lack.into()))
+pub async fn require(session: &Session, name: &str) -> Result<(), SyncError> {
+    unmet(session, name).await?.into_iter().next().map_or(Ok(()), |lack| Err(lack.into()))
 }
 
 /// All that the source lacks, each with its fix. `name` is that of our slot and publication.
@@ -101,7 +97,7 @@ pub async fn distinct(source: &Session, target: &Session) -> Result<(), SyncErro
     Ok(())
 }
 
-/// What is wrong with the target's encoding, if anything. Only UTF-8 holds every source's text.
+/// What is wrong with the target's encoding, if anything. Only UTF-8 takes every source's text.
 pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>, tokio_postgres::Error> {
     let encoding: String = target.query_one("SHOW server_encoding", &[]).await?.get(0);
     let hint = "Create the target database with ENCODING 'UTF8' TEMPLATE template0.";

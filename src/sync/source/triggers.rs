@@ -6,8 +6,7 @@ use tokio_postgres::Error;
 
 use super::identity;
 use crate::pg::{Session, describe_error};
-use crate::sync::schema::SHAPES;
-use crate::sync::shared::Shared;
+use crate::sync::shapes::SHAPES;
 
 /// Marks the script's schema. Change it with the notices' format: older triggers then count as none.
 const VERSION: &str = "Freshgate event triggers, format 2";
@@ -98,6 +97,14 @@ pub fn witness(name: &str) -> String {
     )
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Triggers {
+    Missing,
+    /// They work, but are those of an earlier release.
+    Outdated,
+    Current,
+}
+
 /// The OID of the table of notices, if the triggers are all in place.
 pub async fn working(session: &Session, name: &str) -> Result<Option<u32>, Error> {
     Ok(session.query_opt(&working_query(name), &[]).await?.map(|row| row.get(0)))
@@ -123,15 +130,6 @@ pub async fn are_outdated(session: &Session, name: &str) -> Result<bool, Error> 
         working_query(name)
     );
     Ok(session.query_one(&sql, &[&revision(&unmarked_script(name))]).await?.get(0))
-}
-
-/// Notices that a superuser has replaced outdated triggers, which does not change their [`stamp`].
-pub async fn review(shared: &Shared, session: &Session) -> Result<(), Error> {
-    if shared.state().has_outdated_triggers {
-        let outdated = are_outdated(session, &shared.source_name()).await?;
-        shared.state().has_outdated_triggers = outdated;
-    }
-    Ok(())
 }
 
 /// Why we would not install the triggers by ourselves, if there is a reason.

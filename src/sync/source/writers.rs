@@ -49,7 +49,7 @@ pub async fn of(
 }
 
 impl Writer {
-    /// What holds up a table that waits for it.
+    /// What a table that waits for it says of itself.
     pub fn note(&self) -> String {
         let first =
             self.pid.map_or("a prepared one".into(), |pid| format!("that of process {pid}"));

@@ -1,22 +1,25 @@
 //! One table's changes, written and read back.
 //!
-//! Nothing is ever cut out of a tape. What a rolled-back subtransaction wrote, and what a table
-//! already has from its load, is passed over when the tape is read.
+//! Nothing is ever cut out of a buffer. What a rolled-back subtransaction wrote, and what a table
+//! already has from its load, is passed over when the buffer is read.
 
 use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::record::{Aborted, Heading, Record, RowOp};
-use super::tape::Tape;
-use super::{Chunk, Spool, Visibility};
+use super::buffer::Buffer;
+use super::chunks::Chunk;
+use super::record::Record;
+use super::{Aborted, Heading, Spool};
 use crate::pg::Lsn;
+use crate::sync::model::Visibility;
+use crate::sync::pgoutput::RowOp;
 
 /// One table's share of a transaction that has not committed yet.
 pub struct OpenPart {
-    tape: Tape,
-    /// Kept off the tape, because the part that this one joins usually has it already.
+    buffer: Buffer,
+    /// Kept off the buffer, because the part that this one joins usually has it already.
     first_relation: Option<Bytes>,
     last_relation: Option<Bytes>,
     subtransaction: u32,
@@ -28,7 +31,7 @@ pub struct OpenPart {
 
 /// One table's share of a run of committed transactions.
 pub struct Part {
-    tape: Tape,
+    buffer: Buffer,
     last_relation: Option<Bytes>,
 }
 
@@ -37,11 +40,11 @@ pub enum Entry {
     Relation(Bytes),
     Row(RowOp, Bytes),
     Truncate,
-    Notice(Told),
+    Notice(QueuedNotice),
 }
 
 /// A notice of DDL, as yet undecoded.
-pub struct Told {
+pub struct QueuedNotice {
     pub commit: Lsn,
     pub is_echo: bool,
     /// Its place among the notices of all tables.
@@ -64,7 +67,7 @@ pub struct Entries {
 impl OpenPart {
     pub fn new(spool: &Arc<Spool>) -> Self {
         Self {
-            tape: Tape::new(spool),
+            buffer: Buffer::new(spool),
             first_relation: None,
             last_relation: None,
             subtransaction: 0,
@@ -75,18 +78,18 @@ impl OpenPart {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.tape.bytes()
+        self.buffer.bytes()
     }
 
     pub fn seal(&mut self) {
-        self.tape.seal();
+        self.buffer.seal();
     }
 
     pub fn push_row(&mut self, subtransaction: u32, relation: &Bytes, op: RowOp, body: &[u8]) {
         if !same(self.last_relation.as_ref(), relation) {
             match self.last_relation.replace(relation.clone()) {
                 None => self.first_relation = Some(relation.clone()),
-                Some(_) => self.tape.push(&Record::Relation(relation)),
+                Some(_) => self.buffer.push(&Record::Relation(relation)),
             }
         }
         self.adds_rows |= op != RowOp::Delete;
@@ -107,37 +110,37 @@ impl OpenPart {
 
     fn push(&mut self, subtransaction: u32, record: &Record<&[u8]>) {
         if std::mem::replace(&mut self.subtransaction, subtransaction) != subtransaction {
-            self.tape.push(&Record::Subtransaction(subtransaction));
+            self.buffer.push(&Record::Subtransaction(subtransaction));
         }
-        self.tape.push(record);
+        self.buffer.push(record);
     }
 }
 
 impl Part {
     pub fn new(spool: &Arc<Spool>) -> Self {
-        Self { tape: Tape::new(spool), last_relation: None }
+        Self { buffer: Buffer::new(spool), last_relation: None }
     }
 
     pub fn seal(&mut self) {
-        self.tape.seal();
+        self.buffer.seal();
     }
 
     /// Adds the share of a transaction.
     pub fn append(&mut self, commit: Heading, aborted: &Aborted, share: OpenPart) {
-        self.tape.push(&Record::Commit(commit, &aborted.encode()));
+        self.buffer.push(&Record::Commit(commit, &aborted.encode()));
         if let Some(relation) = share.first_relation {
             if !same(self.last_relation.as_ref(), &relation) {
-                self.tape.push(&Record::Relation(&relation));
+                self.buffer.push(&Record::Relation(&relation));
             }
             self.last_relation = share.last_relation;
         }
-        self.tape.append(share.tape);
+        self.buffer.append(share.buffer);
     }
 
     /// Reads the transactions that commit at or above `from`, but for those that were `loaded`.
     pub fn entries(&mut self, from: Lsn, loaded: Option<Arc<Visibility>>) -> Entries {
         Entries {
-            chunks: self.tape.chunks().into_iter(),
+            chunks: self.buffer.chunks().into_iter(),
             chunk: Bytes::new(),
             from,
             loaded,
@@ -155,11 +158,11 @@ impl Entries {
         &self.commit
     }
 
-    pub fn next(&mut self) -> io::Result<Option<Entry>> {
+    pub async fn next(&mut self) -> io::Result<Option<Entry>> {
         loop {
             if self.chunk.is_empty() {
                 let Some(chunk) = self.chunks.next() else { return Ok(None) };
-                self.chunk = chunk.read()?;
+                self.chunk = chunk.read().await?;
             }
             match Record::decode(&mut self.chunk)? {
                 Record::Commit(commit, aborted) => {
@@ -179,7 +182,7 @@ impl Entries {
                 Record::Row(op, body) => return Ok(Some(Entry::Row(op, body))),
                 Record::Truncate => return Ok(Some(Entry::Truncate)),
                 Record::Notice(place, body) => {
-                    return Ok(Some(Entry::Notice(Told {
+                    return Ok(Some(Entry::Notice(QueuedNotice {
                         commit: self.commit.position,
                         is_echo: self.commit.is_echo,
                         place,
@@ -200,15 +203,16 @@ fn same(known: Option<&Bytes>, relation: &Bytes) -> bool {
 mod tests {
     use super::*;
 
-    fn rows(part: &mut Part, from: u64) -> Vec<Bytes> {
-        let mut entries = part.entries(Lsn(from), None);
-        let all = std::iter::from_fn(|| entries.next().unwrap());
-        all.filter_map(|entry| if let Entry::Row(_, body) = entry { Some(body) } else { None })
-            .collect()
+    async fn rows(part: &mut Part, from: u64) -> Vec<Bytes> {
+        let (mut entries, mut rows) = (part.entries(Lsn(from), None), Vec::new());
+        while let Some(entry) = entries.next().await.unwrap() {
+            rows.extend(if let Entry::Row(_, body) = entry { Some(body) } else { None });
+        }
+        rows
     }
 
-    #[test]
-    fn aborted_subtransactions_and_loaded_commits_are_passed_over() {
+    #[tokio::test]
+    async fn aborted_subtransactions_and_loaded_commits_are_passed_over() {
         let spool = Spool::new(std::env::temp_dir(), 1 << 20);
         let (relation, mut part) = (Bytes::from("r"), Part::new(&spool));
         let mut aborted = Aborted::default();
@@ -221,20 +225,22 @@ mod tests {
             }
             part.append(Heading { position: Lsn(commit), ..Heading::default() }, &aborted, share);
         }
-        assert_eq!(rows(&mut part, 20), ["20.0", "20.1", "20.5", "20.0"]);
-        assert_eq!(rows(&mut part, 10).len(), 8);
+        assert_eq!(rows(&mut part, 20).await, ["20.0", "20.1", "20.5", "20.0"]);
+        assert_eq!(rows(&mut part, 10).await.len(), 8);
     }
 
-    #[test]
-    fn what_exceeds_the_budget_goes_to_disk_and_is_freed_with_its_part() {
+    #[tokio::test]
+    async fn what_exceeds_the_budget_goes_to_disk_and_is_freed_with_its_part() {
         let spool = Spool::new(std::env::temp_dir(), 256 << 10);
         let (relation, mut part, mut share) =
             (Bytes::from("r"), Part::new(&spool), OpenPart::new(&spool));
         let bodies: Vec<_> = (0..2000).map(|n| Bytes::from(format!("{n:1000}"))).collect();
         bodies.iter().for_each(|body| share.push_row(0, &relation, RowOp::Insert, body));
         part.append(Heading::default(), &Aborted::default(), share);
+        assert_eq!(spool.disk_bytes(), 0);
+        spool.spill().await.unwrap();
         assert!(spool.resident.get() <= 256 << 10 && spool.disk_bytes() > 1 << 20);
-        assert_eq!(rows(&mut part, 0), bodies);
+        assert_eq!(rows(&mut part, 0).await, bodies);
         drop(part);
         assert_eq!((spool.resident.get(), spool.loose.get(), spool.disk_bytes()), (0, 0, 0));
     }

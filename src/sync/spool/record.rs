@@ -1,4 +1,4 @@
-//! The records on a tape: a tag, a length and a body. They never outlive the process.
+//! The records on a buffer: a tag, a length and a body. They never outlive the process.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -6,15 +6,7 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::pg::Lsn;
-
-/// A change to one row. The values are pgoutput's tags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum RowOp {
-    Insert = b'I',
-    Update = b'U',
-    Delete = b'D',
-}
+use crate::sync::pgoutput::RowOp;
 
 /// The subtransactions that were rolled back, by their distance from the top transaction's id.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +43,7 @@ impl Aborted {
     }
 }
 
-/// What a tape says of a transaction.
+/// What a buffer says of a transaction.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Heading {
     /// Where its commit starts.

@@ -16,7 +16,27 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("admin", &["sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
-const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "replica"];
+const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "replica", "sync"];
+
+/// Each uses only those before it.
+const SYNC_LAYERS: &[&str] = &[
+    "model",
+    "pgoutput",
+    "spool",
+    "schedule",
+    "shapes",
+    "source",
+    "target",
+    "tables",
+    "shared",
+    "lifecycle",
+    "findings",
+    "workers",
+    "ops",
+    "supervisor",
+    "engine",
+    "",
+];
 
 /// The part of a module's path at `depth`.
 fn part(module: &str, depth: usize) -> &str {
@@ -35,6 +55,19 @@ fn modules_use_only_what_they_may() {
         for used in used {
             let other = part(&used, 0);
             assert!([top, "pg"].contains(&other) || allowed.contains(&other), "{file} uses {used}");
+        }
+    }
+}
+
+#[test]
+fn the_layers_of_the_engine_use_only_those_before_them() {
+    let layer = |file: &str| {
+        let place = SYNC_LAYERS.iter().position(|layer| *layer == part(file, 1));
+        (part(file, 0) == "sync").then(|| place.unwrap_or_else(|| panic!("{file} is in no layer")))
+    };
+    for (file, used) in imports::read(&repository("src")) {
+        for used in used.iter().filter(|_| layer(&file).is_some()) {
+            assert!(layer(used) <= layer(&file), "{file} uses {used}");
         }
     }
 }

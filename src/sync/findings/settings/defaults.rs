@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::SETTINGS;
+use super::list::SETTINGS;
 use crate::pg::{as_typed, quote_ident};
-use crate::sync::error::SyncError;
-use crate::sync::findings::Server;
-use crate::sync::report::{Problem, ProblemKind};
+use crate::sync::findings::server::Server;
+use crate::sync::model::{Problem, ProblemKind, SyncError};
 
 const AT_LOGIN: &str = "SELECT name, reset_val FROM pg_settings WHERE name = ANY ($1)";
 

@@ -1,26 +1,14 @@
 //! What a setting's value does, by trying it on its server. `UTC` and `Etc/UTC` do the same.
 
-use foldhash::HashMap;
-
-use super::Setting;
-use crate::sync::error::SyncError;
-use crate::sync::findings::Server;
+use super::list::Setting;
+use crate::sync::findings::server::{Meaning, Server};
+use crate::sync::model::SyncError;
 
 /// Past this many values, all are forgotten.
 const MAX_REMEMBERED: usize = 1000;
 
-#[derive(Clone)]
-pub struct Meaning {
-    /// The value as the server completes it: `German, DMY` for `german`.
-    pub spelling: String,
-    pub effect: String,
-}
-
-#[derive(Default)]
-pub struct Meanings(HashMap<(&'static str, String), Meaning>);
-
 pub async fn of(server: &mut Server, setting: &Setting, value: &str) -> Result<Meaning, SyncError> {
-    let (known, key) = (&mut server.meanings.0, (setting.name, value.to_owned()));
+    let (known, key) = (&mut server.meanings, (setting.name, value.to_owned()));
     if let Some(meaning) = known.get(&key) {
         return Ok(meaning.clone());
     }

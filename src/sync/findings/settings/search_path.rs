@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::pg::quote_literal;
-use crate::sync::error::SyncError;
-use crate::sync::findings::Server;
+use crate::sync::findings::server::Server;
+use crate::sync::model::SyncError;
 
 pub const NAME: &str = "search_path";
 

@@ -11,11 +11,9 @@ use foldhash::{HashMap, HashSet};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Error, Row};
 
-use super::publication;
+use super::statements::{self, SourceStatement};
 use crate::pg::{Diagnostic, Session};
-use crate::sync::error::{Remedy, SyncError};
-use crate::sync::schema::{Identity, Shape};
-use crate::sync::shared::Shared;
+use crate::sync::model::{Identity, Shape, SyncError};
 
 pub const PUBLISHERS: &str = include_str!("publishers.sql");
 /// A block of PL/pgSQL.
@@ -42,7 +40,7 @@ struct Record {
 
 /// What the engine does with a table.
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+pub enum Use {
     Streamed,
     /// Disabled, or in Error.
     Paused,
@@ -101,9 +99,13 @@ impl Record {
         }
     }
 
-    fn statements(&self, name: &str, step: Step) -> Vec<String> {
+    fn statements(&self, name: &str, step: Step) -> Vec<SourceStatement> {
         let Self { relation, table_name, former, .. } = self;
-        let set = |identity: &str| format!("ALTER TABLE {table_name} REPLICA IDENTITY {identity}");
+        let set = |identity: &str| {
+            SourceStatement::Blocking(format!(
+                "ALTER TABLE {table_name} REPLICA IDENTITY {identity}"
+            ))
+        };
         match step {
             Step::Forget => vec![remember(name, *relation, None)],
             Step::Widen => vec![
@@ -114,7 +116,8 @@ impl Record {
             Step::Restore => {
                 let unpublish = format!("ALTER PUBLICATION {name} DROP TABLE ONLY {table_name}");
                 let mut statements = vec![remember(name, *relation, None)];
-                statements.extend(self.is_published.then_some(unpublish));
+                statements
+                    .extend(self.is_published.then_some(SourceStatement::Publishing(unpublish)));
                 statements.push(set(former));
                 statements
             }
@@ -129,24 +132,27 @@ pub fn records_query(name: &str) -> String {
 }
 
 /// The statements that give a table an identity, and record the one that it had.
-pub fn statements(name: &str, shape: &Shape, identity: &Identity) -> [String; 2] {
-    [remember(name, shape.oid, Some(identity.letter())), identity.statement(shape)]
+pub fn statements(name: &str, shape: &Shape, identity: &Identity) -> [SourceStatement; 2] {
+    [
+        remember(name, shape.oid, Some(identity.letter())),
+        SourceStatement::Blocking(identity.statement(shape)),
+    ]
 }
 
 /// The last statement of a transaction that publishes a table or sets its identity.
-pub fn confirm(name: &str, table: u32, sets_identity: bool) -> String {
+pub fn confirm(name: &str, table: u32, sets_identity: bool) -> SourceStatement {
     let sql =
         include_str!("confirm.sql").replace("{publishers}", &PUBLISHERS.replace("$1", "c.oid"));
     let sql = sql.replace("{sets_identity}", &sets_identity.to_string());
-    sql.replace("{table}", &table.to_string()).replace("{name}", name)
+    SourceStatement::Bookkeeping(sql.replace("{table}", &table.to_string()).replace("{name}", name))
 }
 
-fn remember(name: &str, table: u32, given: Option<char>) -> String {
+fn remember(name: &str, table: u32, given: Option<char>) -> SourceStatement {
     let given = given.map_or("NULL".to_owned(), |letter| format!("'{letter}'"));
-    format!(
+    SourceStatement::Bookkeeping(format!(
         "DO $$ DECLARE target oid := {table}; given text := {given}; note text; BEGIN\n{}; END $$",
         REMEMBER.replace("{name}", name)
-    )
+    ))
 }
 
 /// Begins the records, with what the first release did to the `known` tables.
@@ -182,50 +188,60 @@ pub fn refusal(objection: &str) -> Diagnostic {
     )
 }
 
-/// Puts back the identities of tables that were removed, and those that make UPDATEs fail. What is
-/// locked waits for the next call. The caller holds the lock on commands.
-pub async fn tend(shared: &Shared, session: &Session) -> Result<(), SyncError> {
-    let (name, timeout) = (shared.source_name(), shared.settings.lock_timeout_milliseconds.get());
-    let mut steps = Vec::new();
-    for record in Record::read_all(session, &name).await? {
-        let (usage, claim) = match shared.state().registry.by_source(record.relation) {
-            Some((id, table)) if table.is_streamed() => {
-                (Use::Streamed, Some((id, table.record.cursor.epoch)))
+/// A change that one of our identities is due for.
+pub struct Correction {
+    pub table: u32,
+    /// Why the table can no longer have the FULL that we gave it, if that is the reason.
+    pub refusal: Option<Diagnostic>,
+    table_name: String,
+    statements: Vec<SourceStatement>,
+}
+
+/// For tables that were removed, and identities that make UPDATEs fail. What is locked for longer
+/// than `timeout` milliseconds is left for the next call.
+pub async fn corrections(
+    session: &Session,
+    name: &str,
+    timeout: u32,
+    usage: impl Fn(u32) -> Use,
+) -> Result<Vec<Correction>, Error> {
+    let due = |record: Record| record.next_step(usage(record.relation)).map(|step| (record, step));
+    let mut steps =
+        Vec::from_iter(Record::read_all(session, name).await?.into_iter().filter_map(due));
+    if !steps.is_empty() {
+        let tables = Vec::from_iter(steps.iter().map(|(record, _)| record.relation));
+        let locked = long_locked(session, &tables, timeout).await?;
+        steps.retain(|(it, step)| {
+            it.objection().is_some() || *step == Step::Forget || !locked.contains(&it.relation)
+        });
+    }
+    let correction = |(record, step): (Record, Step)| Correction {
+        table: record.relation,
+        refusal: record.objection().map(refusal),
+        statements: record.statements(name, step),
+        table_name: record.table_name,
+    };
+    Ok(steps.into_iter().map(correction).collect())
+}
+
+impl Correction {
+    /// One that the source refuses is found again by the next call of [`corrections`].
+    pub async fn make(&self, session: &Session, timeout: u32) -> Result<(), SyncError> {
+        match statements::run(session, &self.statements, timeout).await.map_err(SyncError::from) {
+            Err(error) if !error.needs_restart() => {
+                tracing::debug!(table = ?self.table_name, cause = ?error.to_string(), "its replica identity stays for now");
+                Ok(())
             }
-            Some((_, table)) if !table.record.definition.full_refresh => (Use::Paused, None),
-            _ => (Use::Removed, None),
-        };
-        steps.extend(record.next_step(usage).map(|step| (record, step, claim)));
-    }
-    if steps.is_empty() {
-        return Ok(());
-    }
-    let tables: Vec<u32> = steps.iter().map(|(record, ..)| record.relation).collect();
-    let locked = long_locked(session, &tables, timeout).await?;
-    for (record, step, claim) in steps {
-        if let Some(objection) = record.objection() {
-            let cause = SyncError::from(refusal(objection)).to_string();
-            shared.fail(claim.as_slice(), &cause).await?;
-        } else if step != Step::Forget && locked.contains(&record.relation) {
-            continue;
-        }
-        let done = publication::publish(session, &record.statements(&name, step), timeout).await;
-        match done.map_err(SyncError::from) {
-            Err(error) if error.remedy() == Remedy::Restart => return Err(error),
-            Err(error) => {
-                tracing::debug!(table = ?record.table_name, cause = ?error.to_string(), "its replica identity stays for now")
-            }
-            Ok(()) => {}
+            outcome => outcome,
         }
     }
-    Ok(())
 }
 
 /// Puts back every identity that no other publication needs.
 pub async fn restore_all(session: &Session, name: &str, timeout: u32) -> Result<(), SyncError> {
     for record in Record::read_all(session, name).await? {
         if record.next_step(Use::Removed) == Some(Step::Restore) {
-            publication::publish(session, &record.statements(name, Step::Restore), timeout)
+            statements::run(session, &record.statements(name, Step::Restore), timeout)
                 .await
                 .map_err(|error| match error.code() {
                 Some(&SqlState::LOCK_NOT_AVAILABLE) => SyncError::Later(format!(

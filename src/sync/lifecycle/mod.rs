@@ -1,0 +1,14 @@
+//! Taking tables in and out, and starting them over. Both workers and commands do that.
+
+mod admission;
+mod plan;
+mod predecessors;
+pub mod publishing;
+mod record;
+pub mod recovery;
+pub mod removal;
+mod renaming;
+pub mod succession;
+
+pub use admission::{Admission, adopt_children};
+pub use plan::{Request, Roots, awaited_key};

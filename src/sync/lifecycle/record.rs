@@ -1,0 +1,121 @@
+//! Makes target tables and their records, in one transaction.
+
+use std::sync::Arc;
+
+use super::plan::Tree;
+use super::{Request, predecessors};
+use crate::control::{Cursor, Store, TableRecord};
+use crate::freshness::{TableId, TableState};
+use crate::sync::model::{Definition, SyncError, Table, name_is_taken, spare_name};
+use crate::sync::source;
+use crate::sync::tables::{Reshuffle, View};
+use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, structure};
+
+/// A table below this size gets its indexes at once. A larger one loads faster without them.
+const SMALL_TABLE_BYTES: i64 = 8 << 20;
+
+/// After a failure, which comes with the tree that is to blame, nothing has changed. With `is_hurried`,
+/// indexes are left to the loads: they are most of the time that this takes, and commands wait meanwhile.
+pub async fn run<'t>(
+    request: Request<'_>,
+    trees: &'t [Tree],
+    is_hurried: bool,
+) -> Result<Vec<TableId>, (&'t Tree, SyncError)> {
+    let (shared, mut culprit, mut ids) = (request.shared, &trees[0], Vec::new());
+    let definitions = Vec::from_iter(trees.iter().flat_map(|tree| &tree.definitions));
+    let predecessors = match request.is_unattended {
+        true => predecessors::of(shared, &definitions).await.map_err(|error| (culprit, error))?,
+        false => Vec::new(),
+    };
+    let recording = async |store: &Store| {
+        let ddl = shared.ddl(store.session(), COMMAND_ATTEMPTS);
+        let deleted = Vec::from_iter(predecessors.iter().map(|table| table.id));
+        let mut grants = dropping::drop_replaced(ddl, &predecessors).await?;
+        let (mut added, mut created) = (Vec::new(), Vec::new());
+        for tree in trees {
+            culprit = tree;
+            for definition in &tree.definitions {
+                check_names(request, definition, &deleted, &added)?;
+                let (record, is_new) = provide(request, ddl, definition, is_hurried).await?;
+                let id = store.insert_table(&record).await?;
+                created.extend(
+                    is_new.then(|| (record.target_oid, spare_name(&definition.target.schema, id))),
+                );
+                added.push(Table::new(id, record));
+                ids.push(id);
+            }
+        }
+        grants.retain(|grant| definitions.iter().any(|new| new.target == grant.table));
+        ddl.run_all(&Vec::from_iter(grants.iter().map(|it| it.statement(&it.table)))).await?;
+        // A read that is under way must not find a table empty, so only its load gives it that name.
+        let may_be_read =
+            |view: View<'_>| definitions.iter().any(|it| view.may_be_read(&it.target));
+        if request.is_unattended && shared.tables.read(may_be_read) {
+            for (oid, spare) in &created {
+                structure::rename(ddl, *oid, spare).await?;
+            }
+        }
+        Ok(Reshuffle { added, renamed: None, deleted })
+    };
+    let recorded = shared.tables.reshuffle(recording).await;
+    recorded.map(|()| ids).map_err(|error| (culprit, error))
+}
+
+fn check_names(
+    request: Request<'_>,
+    definition: &Definition,
+    predecessors: &[TableId],
+    added: &[Table],
+) -> Result<(), SyncError> {
+    let (name, history) = (&definition.target, definition.history.as_ref().filter(|it| it.mirror));
+    request.shared.tables.read(|view| {
+        // A dropped table that has not made way by now keeps its name.
+        let may_wait = request.is_unattended && !view.named(name).is_some_and(Table::is_dropped);
+        view.check_name(name, may_wait, predecessors)?;
+        let mut others =
+            added.iter().map(|it| &it.definition.target).chain(history.map(|it| &it.name));
+        if others.any(|other| other == name) {
+            return Err(name_is_taken(name));
+        }
+        history.map_or(Ok(()), |history| view.check_name(&history.name, false, &[]))
+    })
+}
+
+/// Makes the target table or takes it over. Returns its record, and whether it is new.
+async fn provide(
+    Request { source, set, options, is_unattended, .. }: Request<'_>,
+    ddl: Ddl<'_>,
+    definition: &Arc<Definition>,
+    is_hurried: bool,
+) -> Result<(TableRecord<Arc<Definition>>, bool), SyncError> {
+    let mut copy_data = options.copy_data;
+    // In two-way replication, a table is not copied back over its original.
+    if is_unattended
+        && let Some(publication) = source::inspection::feeder(source).await?.publication
+    {
+        copy_data &=
+            !target::inspection::is_published(ddl.session, &publication, &definition.target)
+                .await?;
+    }
+    structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
+    let (target_oid, is_new) =
+        structure::provide(ddl, definition, options.overwrite || !copy_data).await?;
+    let is_small = async {
+        let size = source::inspection::estimated_bytes(source, definition.shape.oid).await;
+        size.is_ok_and(|size| size < SMALL_TABLE_BYTES)
+    };
+    // A deferrable key cannot be built quietly during the load.
+    if is_new && (!definition.key.strict || !is_hurried && is_small.await) {
+        structure::provide_indexes(ddl, target_oid, definition, false).await?;
+    }
+    let record = TableRecord {
+        set: set.into(),
+        state: if options.enable { TableState::Loading } else { TableState::Disabled },
+        error: None,
+        copy_data,
+        target_oid,
+        definition: Arc::clone(definition),
+        cursor: Cursor::default(),
+    };
+    Ok((record, is_new))
+}

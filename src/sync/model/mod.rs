@@ -1,0 +1,45 @@
+//! What the engine knows of tables and sets, and its failures. No I/O.
+
+mod aliases;
+mod definition;
+mod error;
+mod fingerprint;
+mod foreign_keys;
+mod history;
+mod index;
+mod key;
+mod locale;
+mod naming;
+mod notice;
+mod options;
+mod registry;
+mod remedy;
+mod report;
+mod settings;
+mod shape;
+mod table;
+mod visibility;
+mod widening;
+
+pub use aliases::alias_of;
+pub use definition::Definition;
+pub use error::{DROPPED, Failure, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable};
+pub use fingerprint::Fingerprint;
+pub use foreign_keys::ForeignKeys;
+pub use history::{History, STAMP, before};
+pub use index::{Index, outline};
+pub use key::{Identity, Key};
+pub use locale::{Aspect, Locale};
+pub use naming::{name_for, name_is_taken, spare_name, target_name};
+pub use notice::{DdlChange, Notice};
+pub use options::{SetOptions, TableOptions, TimingKind};
+pub use registry::Registry;
+pub use remedy::{FailedBatch, Remedy};
+pub use report::{
+    CREATE_WHAT_IT_LACKS, LoadProgress, Outcome, Problem, ProblemKind, SetState, SetStatus,
+    SourceTable, Status, TableStatus, remedy_for_rejected,
+};
+pub use settings::{Pair, Settings, bytes};
+pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};
+pub use table::{BatchId, Life, Reset, Stage, Table, TableEpoch};
+pub use visibility::Visibility;

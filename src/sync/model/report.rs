@@ -1,0 +1,182 @@
+//! What the engine tells an operator.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::control::{ApplyOrder, Timing};
+use crate::freshness::TableState;
+use crate::pg::{Lsn, TableName};
+
+/// The instance as a whole.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// False after STOP SYNC.
+    pub started: bool,
+    /// The name of this instance's slot and publication on the source.
+    pub slot: String,
+    /// Why changes are not flowing from the source, if they are not.
+    pub interruption: Option<String>,
+    pub captured: Option<Lsn>,
+    /// The source may release its WAL below this position.
+    pub acknowledged: Option<Lsn>,
+    /// The greatest lag of an Active table.
+    pub lag: Duration,
+    pub retained_wal_bytes: u64,
+    pub spool_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetState {
+    /// Some of its tables are loading.
+    Configuring,
+    Active,
+    Inactive,
+}
+
+impl fmt::Display for SetState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SetStatus {
+    pub name: String,
+    pub state: SetState,
+    pub started: bool,
+    pub apply_order: ApplyOrder,
+    /// `origin = 'none'`.
+    pub local_only: bool,
+    pub timing: Timing,
+    pub tables: usize,
+    /// The greatest lag of its Active tables.
+    pub lag: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableStatus {
+    pub source: TableName,
+    pub target: TableName,
+    pub set: String,
+    pub state: TableState,
+    pub key: Vec<String>,
+    pub history: Option<TableName>,
+    pub full_refresh: bool,
+    /// Every source commit below this position is visible in the table.
+    pub applied: Option<Lsn>,
+    /// Known for an Active table.
+    pub lag: Option<Duration>,
+    pub load: Option<LoadProgress>,
+    /// Why the table is in Error.
+    pub error: Option<String>,
+    /// What delays a Loading or Active table.
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LoadProgress {
+    pub rows: u64,
+    /// `None` if the source table was never analyzed.
+    pub estimated_rows: Option<u64>,
+}
+
+/// A table of the source, synchronized or not.
+#[derive(Clone, Debug)]
+pub struct SourceTable {
+    pub name: TableName,
+    /// `None` if the table was never analyzed.
+    pub estimated_rows: Option<u64>,
+    pub estimated_bytes: Option<u64>,
+    /// The set that it is in.
+    pub set: Option<String>,
+    /// Why it cannot be added as it is.
+    pub unfit: Option<String>,
+}
+
+/// Something that needs an operator.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// `None` for the instance as a whole.
+    pub table: Option<TableName>,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn interruption(cause: String) -> Self {
+        let remedy = "Remove the cause; synchronization then goes on by itself.".into();
+        Self { kind: ProblemKind::Interruption, table: None, cause, remedy }
+    }
+
+    pub fn by_urgency(problems: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut problems = Vec::from_iter(problems);
+        problems.sort_by(|a, b| (a.kind, &a.table).cmp(&(b.kind, &b.table)));
+        problems
+    }
+}
+
+/// From the most urgent to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProblemKind {
+    Interruption,
+    NoTriggers,
+    TableError,
+    RowSecurity,
+    Locale,
+    Setting,
+    SkippedTable,
+    MissingIndex,
+    MissingCheck,
+    OldTriggers,
+}
+
+impl ProblemKind {
+    pub const ALL: [Self; 10] = [
+        Self::Interruption,
+        Self::NoTriggers,
+        Self::TableError,
+        Self::RowSecurity,
+        Self::Locale,
+        Self::Setting,
+        Self::SkippedTable,
+        Self::MissingIndex,
+        Self::MissingCheck,
+        Self::OldTriggers,
+    ];
+
+    /// Its name in SHOW PROBLEMS and in the metric.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Interruption => "interruption",
+            Self::NoTriggers => "no_triggers",
+            Self::TableError => "table_error",
+            Self::RowSecurity => "row_security",
+            Self::Locale => "locale",
+            Self::Setting => "setting",
+            Self::SkippedTable => "skipped_table",
+            Self::MissingIndex => "missing_index",
+            Self::MissingCheck => "missing_check",
+            Self::OldTriggers => "old_triggers",
+        }
+    }
+}
+
+/// What a command did.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// The tables that it changed, by their source names.
+    pub tables: Vec<TableName>,
+    /// What it skipped, and why.
+    pub warnings: Vec<String>,
+}
+
+/// Our sessions have only `pg_catalog` on their path, so such a function would fail every write.
+pub const CREATE_WHAT_IT_LACKS: &str = "On the target, create what it lacks as the source has it (a function must not rely on search_path)";
+
+/// For a table whose creation the target has rejected in its own words, which have no hint.
+pub fn remedy_for_rejected(name: &TableName) -> String {
+    format!(
+        "{CREATE_WHAT_IT_LACKS}. Then, if Freshgate is running, on its console: ADD TABLE IF NOT EXISTS {name};"
+    )
+}

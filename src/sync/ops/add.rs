@@ -1,0 +1,125 @@
+//! ADD TABLE and `--tables`: from patterns to the tables that are to be admitted.
+
+use foldhash::HashMap;
+use tokio_postgres::error::SqlState;
+
+use super::{sets, tables};
+use crate::control::DEFAULT_SET;
+use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
+use crate::sync::lifecycle::{Admission, Request, Roots};
+use crate::sync::model::{Outcome, SyncError, Table, TableOptions};
+use crate::sync::shared::Shared;
+use crate::sync::source::{candidates, requirements};
+use crate::sync::workers::discovery;
+
+/// What to do about a table that is in a set already.
+#[derive(Clone, Copy, PartialEq)]
+enum Known {
+    Skip,
+    Warn,
+    Refuse,
+}
+
+/// Adds what `--tables` lists and no set has.
+pub async fn add_configured(shared: &Shared) -> Result<(), SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    let source = &shared.connect_source("command").await?;
+    requirements::require(source, &shared.source_name()).await?;
+    discovery::look(shared, source, true).await?;
+    let (set, options) = (DEFAULT_SET, &TableOptions::default());
+    let mut admission =
+        Admission::new(Request { shared, source, set, options, is_unattended: false });
+    let roots =
+        matching(shared, source, &shared.pair.tables, Known::Skip, &mut admission.outcome).await?;
+    admission.outcome.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
+    admission.add(roots).await?;
+    let postponed = admission.list_skipped().into_iter();
+    let postponed = postponed.map(|(oid, why)| (oid, Vec::from_iter(why.map(|(name, _)| name))));
+    shared.tables.arrivals(|it| it.announce(postponed.collect(), Lsn::ZERO));
+    Ok(())
+}
+
+pub async fn add_tables(
+    shared: &Shared,
+    patterns: &[TablePattern],
+    set: Option<&str>,
+    options: &TableOptions,
+    if_not_exists: bool,
+) -> Result<Outcome, SyncError> {
+    let (ids, outcome) = {
+        let _one_at_a_time = shared.commands.lock().await;
+        let set = set.unwrap_or(DEFAULT_SET);
+        sets::find(shared, set)?;
+        let source = &shared.connect_source("command").await?;
+        let mut admission =
+            Admission::new(Request { shared, source, set, options, is_unattended: false });
+        let known = if if_not_exists { Known::Warn } else { Known::Refuse };
+        let roots = matching(shared, source, patterns, known, &mut admission.outcome).await?;
+        if (options.target.is_some() || options.history.is_some()) && roots.len() > 1 {
+            let message = format!(
+                "target and history each name one table, and {} are being added",
+                roots.len()
+            );
+            return Err(SyncError::refused(
+                SqlState::INVALID_PARAMETER_VALUE,
+                message,
+                "Add them one at a time.",
+            ));
+        }
+        (admission.add(roots).await?, admission.outcome)
+    };
+    tables::until_streamed(shared, &ids).await;
+    Ok(outcome)
+}
+
+/// The new tables that the patterns match.
+async fn matching(
+    shared: &Shared,
+    source: &Session,
+    patterns: &[TablePattern],
+    known: Known,
+    outcome: &mut Outcome,
+) -> Result<Roots, SyncError> {
+    let all = candidates::list_for(source, patterns).await?;
+    let all = NameIndex::new(all.iter().map(|(oid, name)| (name, *oid)));
+    let tables: Vec<Table> = shared.tables.select(|table| Some(table.clone()));
+    let by_name = HashMap::from_iter(tables.iter().map(|table| (&table.shape().name, &table.set)));
+    let mut roots = Roots::new();
+    for pattern in patterns {
+        let (named, before) = (pattern.exact(), roots.len());
+        let (mut found, mut taken) = (false, None);
+        for &(name, oid) in all.matching(pattern) {
+            found = true;
+            let by_oid = || shared.tables.by_source(oid).map(|table| table.set);
+            match by_name.get(name).copied().cloned().or_else(by_oid) {
+                Some(set) => {
+                    taken = Some(format!("table {name} is already in the set {}", as_typed(&set)))
+                }
+                None => *roots.entry(oid).or_default() |= named.is_some(),
+            }
+        }
+        // A table that was renamed or dropped since it was added must not keep us from starting.
+        let was_added = |name: &TableName| {
+            by_name.contains_key(name)
+                || tables.iter().any(|table| table.definition.added_as == *name)
+        };
+        match (taken, known) {
+            (Some(message), Known::Refuse) => {
+                let hint = "A table is in one set only. Add IF NOT EXISTS to pass over it, or REMOVE TABLE first.";
+                return Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint));
+            }
+            (Some(message), Known::Warn) if roots.len() == before => outcome.warnings.push(message),
+            _ if found || known == Known::Skip && named.as_ref().is_some_and(was_added) => {}
+            _ if named.is_some() => {
+                let hint = "Names are folded to lower case unless they are in double quotes. SHOW SOURCE TABLES lists what there is.";
+                return Err(SyncError::refused(
+                    SqlState::UNDEFINED_TABLE,
+                    format!("the source has no table {pattern}"),
+                    hint,
+                ));
+            }
+            _ => outcome.warnings.push(format!("no table of the source matches {pattern}")),
+        }
+    }
+    Ok(roots)
+}

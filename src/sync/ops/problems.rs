@@ -1,0 +1,50 @@
+//! The engine's answer to SHOW PROBLEMS.
+
+use crate::pg::{Diagnostic, TableName};
+use crate::sync::model::{Pair, Problem, ProblemKind, Registry, Table, remedy_for_rejected};
+use crate::sync::shared::Shared;
+use crate::sync::source::triggers::{self, Triggers};
+use crate::sync::tables::View;
+
+/// Those that the engine meets itself.
+pub fn list(shared: &Shared) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(shared.interruption().map(Problem::interruption));
+    let of_triggers = match *shared.triggers.lock() {
+        Some(Triggers::Missing) => Some((ProblemKind::NoTriggers, triggers::WEAKER)),
+        Some(Triggers::Outdated) => Some((ProblemKind::OldTriggers, triggers::OUTDATED)),
+        Some(Triggers::Current) | None => None,
+    };
+    problems.extend(of_triggers.map(|(kind, cause)| Problem {
+        kind,
+        table: None,
+        cause: cause.into(),
+        remedy: triggers::REMEDY.into(),
+    }));
+    shared.tables.read(|View { registry, arrivals, .. }| {
+        problems.extend(registry.all().filter_map(|it| error_of(&shared.pair, registry, it)));
+        problems.extend(arrivals.skipped.values().map(|(name, why)| skipped(name, why)));
+    });
+    problems
+}
+
+fn error_of(pair: &Pair, registry: &Registry, table: &Table) -> Option<Problem> {
+    let (cause, shape) = (table.life.error()?.to_owned(), table.shape());
+    let name = &shape.name;
+    // A load drops a partition that the source has dropped from a parent that is still there.
+    let remedy = if table.is_dropped() && !registry.has_enabled_parent(shape) {
+        let then = if pair.wants(name) { "" } else { ", and reload it" };
+        format!("REMOVE TABLE {name}; -- or create it again on the source{then}")
+    } else {
+        format!("RELOAD TABLE {name};")
+    };
+    Some(Problem { kind: ProblemKind::TableError, table: Some(name.clone()), cause, remedy })
+}
+
+fn skipped(name: &TableName, why: &Diagnostic) -> Problem {
+    Problem {
+        kind: ProblemKind::SkippedTable,
+        table: Some(name.clone()),
+        cause: why.message.clone(),
+        remedy: why.hint.clone().unwrap_or_else(|| remedy_for_rejected(name)),
+    }
+}

@@ -1,0 +1,100 @@
+//! Replication sets, and starting and stopping.
+
+use tokio_postgres::error::SqlState;
+
+use super::tables;
+use crate::control::{DEFAULT_SET, SetRecord};
+use crate::pg::as_typed;
+use crate::sync::lifecycle::{publishing, removal};
+use crate::sync::model::{Outcome, SetOptions, SyncError};
+use crate::sync::shared::Shared;
+
+/// Starts or stops a set, or with `None` the instance, whose sets keep their own switches.
+pub async fn set_started(
+    shared: &Shared,
+    set: Option<&str>,
+    started: bool,
+) -> Result<(), SyncError> {
+    if let Some(set) = set {
+        return alter_set(
+            shared,
+            set,
+            SetOptions { start: Some(started), ..SetOptions::default() },
+        )
+        .await;
+    }
+    shared.tables.save_instance(|instance| instance.started = started).await?;
+    shared.tables.until(|view| !view.backlog.is_winding_down()).await;
+    Ok(())
+}
+
+pub async fn create_set(
+    shared: &Shared,
+    name: &str,
+    options: SetOptions,
+    if_not_exists: bool,
+) -> Result<Outcome, SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    if find(shared, name).is_ok() {
+        let message = format!("replication set {} already exists", as_typed(name));
+        if if_not_exists {
+            return Ok(Outcome { tables: Vec::new(), warnings: vec![message] });
+        }
+        return Err(SyncError::refused(
+            SqlState::DUPLICATE_OBJECT,
+            message,
+            "Choose another name, or add IF NOT EXISTS.",
+        ));
+    }
+    let mut set = SetRecord::default();
+    let timing = options.timing(&set.timing)?;
+    options.apply_to(&mut set, timing, shared.tables.read(|view| view.captured));
+    shared.tables.create_set(name, set).await?;
+    Ok(Outcome::default())
+}
+
+pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Result<(), SyncError> {
+    let one_at_a_time = shared.commands.lock().await;
+    let timing = options.timing(&find(shared, name)?.timing)?;
+    if options.local_only == Some(true) {
+        publishing::widen_identities(shared, |table| *table.set == *name).await?;
+    }
+    shared
+        .tables
+        .update_set(name, |set| {
+            options.apply_to(set, timing, shared.tables.read(|view| view.captured))
+        })
+        .await?;
+    drop(one_at_a_time);
+    shared.tables.until(|view| !view.backlog.is_winding_down()).await;
+    Ok(())
+}
+
+/// Removes the set's tables too. Their rows stay on the target.
+pub async fn drop_set(shared: &Shared, name: &str) -> Result<Outcome, SyncError> {
+    let _one_at_a_time = shared.commands.lock().await;
+    find(shared, name)?;
+    if name == DEFAULT_SET {
+        let hint = "Take its tables out with REMOVE TABLE, or stop it with STOP SYNC default.";
+        return Err(SyncError::refused(
+            SqlState::OBJECT_IN_USE,
+            "the set default cannot be dropped",
+            hint,
+        ));
+    }
+    let members: Vec<_> = shared.tables.select(|table| (*table.set == *name).then_some(table.id));
+    let outcome = tables::outcome(shared, &members);
+    removal::remove(shared, &members, false).await?;
+    shared.tables.delete_set(name).await.map(|()| outcome)
+}
+
+pub fn find(shared: &Shared, name: &str) -> Result<SetRecord, SyncError> {
+    shared.tables.registry(|it| it.sets.get(name).cloned()).ok_or_else(|| {
+        let message = format!("there is no replication set {}", as_typed(name));
+        SyncError::refused(
+            SqlState::UNDEFINED_OBJECT,
+            message,
+            "SHOW SETS lists them; CREATE REPLICATION SET makes one.",
+        )
+    })
+}

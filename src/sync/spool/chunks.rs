@@ -1,0 +1,158 @@
+//! Chunks of queued changes, and moving them to disk.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::meter::{Charge, Meter};
+
+/// A file takes no more chunks past this size. Its space is freed when its last chunk is.
+const FILE_BYTES: u64 = 16 << 20;
+
+pub struct Spool {
+    dir: PathBuf,
+    budget_bytes: u64,
+    /// Bytes in memory: of chunks, and of buffers' ends that are not yet chunks.
+    pub(super) resident: Meter,
+    pub(super) loose: Meter,
+    on_disk: Meter,
+    /// The chunks that are over the budget and still in memory, and why if a write has failed.
+    overflow: Mutex<(Vec<Weak<Mutex<Place>>>, Option<String>)>,
+    /// The file that is being filled.
+    file: Mutex<Weak<SpoolFile>>,
+}
+
+struct SpoolFile {
+    /// `None` only while this is dropped.
+    file: Option<File>,
+    size: Mutex<Charge>,
+}
+
+/// Bytes that are no longer written to.
+#[derive(Clone)]
+pub struct Chunk(Arc<Mutex<Place>>);
+
+#[derive(Clone)]
+enum Place {
+    Resident(Bytes),
+    Spilled { file: Arc<SpoolFile>, offset: u64, length: usize },
+}
+
+impl Spool {
+    pub fn new(dir: PathBuf, budget_bytes: u64) -> Arc<Self> {
+        let (resident, loose, on_disk, overflow, file) = Default::default();
+        Arc::new(Self { dir, budget_bytes, resident, loose, on_disk, overflow, file })
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.on_disk.get()
+    }
+
+    /// Whether so many buffers have loose ends that they should all be sealed.
+    pub fn is_crowded(&self) -> bool {
+        self.loose.get() > self.budget_bytes / 2
+    }
+
+    /// Why nothing more should be queued: memory is used up and the disk takes nothing.
+    pub fn fault(&self) -> Option<String> {
+        let (chunks, fault) = &*self.overflow.lock();
+        let is_short = || self.resident.get() >= self.budget_bytes / 2;
+        fault.clone().filter(|_| is_short() && chunks.iter().any(|chunk| chunk.strong_count() > 0))
+    }
+
+    /// Checks that the directory takes files.
+    pub fn try_out(&self) -> io::Result<()> {
+        self.create_file().map(drop)
+    }
+
+    /// Moves the chunks that are over the budget to disk. A failure loses nothing: they stay in
+    /// memory until the next call, and [`Self::fault`] says so.
+    pub async fn spill(self: &Arc<Self>) -> io::Result<()> {
+        let (spool, chunks) = (Arc::clone(self), self.overflow.lock().0.clone());
+        if chunks.is_empty() {
+            return Ok(());
+        }
+        let write_all = move || {
+            let mut live = chunks.iter().filter_map(Weak::upgrade);
+            let failed = live.try_for_each(|chunk| spool.write(&chunk)).err();
+            let (left, fault) = &mut *spool.overflow.lock();
+            let is_resident = |chunk: Arc<Mutex<_>>| matches!(*chunk.lock(), Place::Resident(_));
+            left.retain(|chunk| chunk.upgrade().is_some_and(is_resident));
+            *fault =
+                failed.map(|error| format!("cannot write the spool in {:?}: {error}", spool.dir));
+        };
+        Ok(tokio::task::spawn_blocking(write_all).await?)
+    }
+
+    /// With `may_spill`, the bytes go to disk if they are over the budget.
+    pub(super) fn store(&self, bytes: Vec<u8>, may_spill: bool) -> Chunk {
+        struct Charged(Box<[u8]>, #[expect(dead_code, reason = "held for its Drop")] Charge);
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let charge = self.resident.charge(bytes.len());
+        let place = Place::Resident(Bytes::from_owner(Charged(bytes.into(), charge)));
+        let chunk = Arc::new(Mutex::new(place));
+        if may_spill && self.resident.get() > self.budget_bytes {
+            self.overflow.lock().0.push(Arc::downgrade(&chunk));
+        }
+        Chunk(chunk)
+    }
+
+    fn write(&self, chunk: &Mutex<Place>) -> io::Result<()> {
+        fail::fail_point!("spool-write", |_| Err(io::ErrorKind::StorageFull.into()));
+        // Only calls of `spill` wait for this lock.
+        let mut current = self.file.lock();
+        let Place::Resident(bytes) = chunk.lock().clone() else { return Ok(()) };
+        let open = current.upgrade().filter(|file| file.size.lock().bytes < FILE_BYTES);
+        let file = open.map_or_else(|| self.create_file(), Ok)?;
+        let offset = file.size.lock().bytes;
+        file.open().write_all_at(&bytes, offset)?;
+        file.size.lock().add(bytes.len());
+        *current = Arc::downgrade(&file);
+        *chunk.lock() = Place::Spilled { file, offset, length: bytes.len() };
+        Ok(())
+    }
+
+    fn create_file(&self) -> io::Result<Arc<SpoolFile>> {
+        std::fs::create_dir_all(&self.dir)?;
+        let file = Some(tempfile::tempfile_in(&self.dir)?);
+        Ok(Arc::new(SpoolFile { file, size: Mutex::new(self.on_disk.charge(0)) }))
+    }
+}
+
+impl SpoolFile {
+    fn open(&self) -> &File {
+        self.file.as_ref().expect("a file is open until it is dropped")
+    }
+}
+
+impl Drop for SpoolFile {
+    /// Closing frees the file's blocks, and the last chunk often goes under a lock.
+    fn drop(&mut self) {
+        if let (Ok(runtime), file) = (tokio::runtime::Handle::try_current(), self.file.take()) {
+            runtime.spawn_blocking(move || drop(file));
+        }
+    }
+}
+
+impl Chunk {
+    pub async fn read(&self) -> io::Result<Bytes> {
+        let place = self.0.lock().clone();
+        match place {
+            Place::Resident(bytes) => Ok(bytes),
+            Place::Spilled { file, offset, length } => {
+                let mut bytes = vec![0; length];
+                let read = move || file.open().read_exact_at(&mut bytes, offset).map(|()| bytes);
+                Ok(tokio::task::spawn_blocking(read).await??.into())
+            }
+        }
+    }
+}

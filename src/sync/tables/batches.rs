@@ -1,0 +1,149 @@
+//! The transitions of the stream: transactions are queued, and batches of them are applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::Redefinition;
+use super::state::State;
+use crate::freshness::TableId;
+use crate::pg::Lsn;
+use crate::sync::model::{BatchId, ForeignKeys, Life, Table};
+use crate::sync::schedule::Transaction;
+use crate::sync::spool::Entries;
+
+pub struct Batches<'a>(pub(super) &'a Mutex<State>);
+
+/// A batch that a lane has taken, with what the lane has made of each table's part.
+pub struct Started<T> {
+    pub id: BatchId,
+    /// How many times it has been put back.
+    pub attempts: u32,
+    pub stop: CancellationToken,
+    pub parts: Vec<T>,
+}
+
+impl Batches<'_> {
+    /// Queues transactions, which are all that commit below `captured`.
+    pub fn queue(&self, transactions: Vec<Transaction>, captured: Lsn, lag: Duration) {
+        let state = &mut *self.0.lock();
+        if state.interruption.is_some() {
+            return;
+        }
+        let now = Instant::now();
+        let (since, mut pending) = (now.checked_sub(lag).unwrap_or(now), Vec::new());
+        for mut transaction in transactions {
+            let touched = std::mem::take(&mut transaction.touched);
+            state.arrivals.hear(touched, transaction.commit.start, &state.registry);
+            let into = (&state.registry, &state.cycles, &mut state.backlog);
+            state.router.queue(into, transaction, since, |id, at| pending.push((id, Some(at))));
+        }
+        if !pending.is_empty() {
+            state.feed.set_pending(pending);
+            state.signals.batch_ready.notify_one();
+        }
+        state.captured = captured;
+        state.feed.set_captured(captured, lag);
+        state.signals.changed.notify_waiters();
+    }
+
+    /// Starts the next batch that is due. `part` gets each table, its changes, where they end, and
+    /// whether they have to be checked for conflicts.
+    pub fn start<T>(&self, part: impl Fn(&Table, Entries, Lsn, bool) -> T) -> Option<Started<T>> {
+        let State { backlog, registry, two_way, .. } = &mut *self.0.lock();
+        let (id, batch, stop) =
+            backlog.start_next(|id, commit| registry.may_apply_at(id, commit))?;
+        let parts = batch.tables.iter_mut().map(|(id, queued)| {
+            let table = &registry.tables[id];
+            let entries =
+                queued.part.entries(table.cursor.position, table.definition.loaded.clone());
+            let checks_conflicts = registry.sets[&table.set].local_only || two_way.contains(id);
+            part(table, entries, queued.end.max(table.cursor.position), checks_conflicts)
+        });
+        Some(Started { parts: parts.collect(), id, attempts: batch.attempts, stop })
+    }
+
+    /// A batch is durable on the target, with the DDL that has `redefined` tables.
+    pub fn applied(&self, batch: BatchId, redefined: impl Iterator<Item = Redefinition>) {
+        let state = &mut *self.0.lock();
+        for redefinition @ Redefinition { id, .. } in redefined {
+            state.redefine(redefinition);
+            state.tell_gate([id]);
+        }
+        let ends = state.backlog.finish(batch);
+        state.feed.set_pending(ends.iter().map(|(id, _)| (*id, state.backlog.pending(*id))));
+        for (id, end) in ends {
+            let Some(table) = state.registry.tables.get_mut(&id) else { continue };
+            table.cursor.position = table.cursor.position.max(end);
+            if table.delay.note.take().is_some() | table.is_catching_up() {
+                state.catch_up(id);
+                state.tell_gate([id]);
+            }
+        }
+        state.signals.changed.notify_waiters();
+    }
+
+    /// A lane has given a batch up. Returns when it may be tried again.
+    pub fn put_back(&self, batch: BatchId, pause: Duration) -> Instant {
+        let state = &mut *self.0.lock();
+        state.signals.changed.notify_waiters();
+        state.backlog.put_back(batch, Instant::now() + pause)
+    }
+
+    /// Stops the lane that has a batch, and keeps the batch from another for a while.
+    pub fn postpone(&self, batch: BatchId, pause: Duration) {
+        self.0.lock().backlog.postpone(batch, Instant::now() + pause);
+    }
+
+    /// A merged update of these tables has failed.
+    pub fn be_careful(&self, ids: impl IntoIterator<Item = TableId>) {
+        self.0.lock().edit(ids, |table| {
+            if let Life::Loaded { is_careful, .. } = &mut table.life {
+                *is_careful = true;
+            }
+        });
+    }
+
+    /// Lets all queued changes go to disk.
+    pub fn seal_all(&self) {
+        self.0.lock().backlog.seal_all();
+    }
+
+    /// Takes the source's foreign keys, for the transactions that are queued from now on.
+    pub fn set_foreign_keys(&self, keys: ForeignKeys) {
+        self.0.lock().router.foreign_keys = keys;
+    }
+
+    /// Takes the pairs of tables that a foreign key on the target ties.
+    pub fn set_links(&self, pairs: impl Iterator<Item = (TableId, TableId)>) {
+        let State { registry, router, .. } = &mut *self.0.lock();
+        router.links.clear();
+        let set_of = |id: &TableId| registry.tables.get(id).map(|table| &table.set);
+        for (a, b) in pairs.filter(|(a, b)| set_of(a) == set_of(b)) {
+            router.links.entry(a).or_default().push(b);
+            router.links.entry(b).or_default().push(a);
+        }
+    }
+
+    /// Takes the tables, by their OIDs on the target, that another Freshgate replicates back.
+    pub fn set_two_way(&self, oids: BTreeSet<u32>) {
+        let State { registry, two_way, .. } = &mut *self.0.lock();
+        let tables = registry.all().filter(|table| oids.contains(&table.target_oid));
+        *two_way = tables.map(|table| table.id).collect();
+    }
+
+    /// Says which tables wait for a lock, and whose.
+    pub fn set_blocked(&self, blocked: BTreeMap<TableId, i32>) {
+        let state = &mut *self.0.lock();
+        let before = std::mem::replace(&mut state.blocked, blocked.keys().copied().collect());
+        let tables = state.registry.each(before.union(&state.blocked).copied());
+        let changed = tables.filter(|it| it.delay.blocked_by != blocked.get(&it.id).copied());
+        let ids = Vec::from_iter(changed.map(|table| table.id));
+        if !ids.is_empty() {
+            state.edit(ids.clone(), |it| it.delay.blocked_by = blocked.get(&it.id).copied());
+            state.tell_gate(ids);
+        }
+    }
+}

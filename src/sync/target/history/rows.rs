@@ -1,0 +1,79 @@
+//! What a load adds to a history table, and pruning it.
+
+use std::pin::pin;
+
+use futures_util::SinkExt;
+use tokio_postgres::error::SqlState;
+
+use crate::pg::{Lsn, Session, quote_ident};
+use crate::sync::model::{History, STAMP, Shape, SyncError};
+
+/// One transaction deletes at most this many rows.
+const BATCH_ROWS: u64 = 50_000;
+
+/// Adds the snapshot's rows as inserts. After a gap, a truncate with `_seq` 0 goes before them, so
+/// that replaying the history still gives the table, and the gap shows.
+pub async fn record_load(
+    source: &Session,
+    target: &Session,
+    shape: &Shape,
+    history: &History,
+    position: Lsn,
+) -> Result<(), SyncError> {
+    // Below the first commit that the snapshot lacks, and above all that it has.
+    let (table, position) = (history.name.sql(), Lsn(position.0 - 1));
+    let latest = format!("SELECT _commit_lsn FROM {table} ORDER BY 1 DESC LIMIT 1");
+    let latest: Option<Lsn> = target.query_opt(&latest, &[]).await?.map(|row| row.get(0));
+    if let Some(latest) = latest.filter(|latest| *latest >= position) {
+        let message = format!(
+            "the history table {} reaches {latest}, which this source has not, so its readers would miss new rows",
+            history.name
+        );
+        let hint = "Rename or empty it, have its readers start from 0/0, and RELOAD TABLE.";
+        return Err(SyncError::refused(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint));
+    }
+    let follows_gap = history.is_begun || latest.is_some();
+    let now: String = source.query_one("SELECT now()::text", &[]).await?.get(0);
+    let stamp = STAMP.map(|(name, _)| name).join(", ");
+    if follows_gap {
+        let forget =
+            if history.condensed { format!("DELETE FROM {table};") } else { String::new() };
+        target
+            .batch_execute(&format!(
+                "{forget} INSERT INTO {table} ({stamp}) VALUES ('T', '{position}', 0, '{now}')"
+            ))
+            .await?;
+    }
+    if follows_gap || history.complete {
+        let columns = shape
+            .columns
+            .iter()
+            .map(|column| quote_ident(&column.name))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let rows = format!(
+            "COPY (SELECT 'I', '{position}', row_number() OVER (), '{now}', {columns} FROM ONLY {}) TO STDOUT",
+            shape.name.sql()
+        );
+        let mut sink =
+            pin!(target.copy_in(&format!("COPY {table} ({stamp}, {columns}) FROM STDIN")).await?);
+        sink.send_all(&mut pin!(source.copy_out(&rows).await?)).await?;
+        sink.finish().await?;
+    }
+    Ok(())
+}
+
+/// Deletes the rows that are older than `seconds`.
+pub async fn prune(session: &Session, history: &History, seconds: u32) -> Result<(), SyncError> {
+    // However old, the latest row of a key that exists is what makes such a table complete.
+    let only = if history.condensed && history.complete { "AND _op IN ('D', 'T')" } else { "" };
+    let delete = format!(
+        "DELETE FROM {table} WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM {table} WHERE _committed_at < now() - interval '{seconds} s' {only}
+            LIMIT {BATCH_ROWS} FOR UPDATE SKIP LOCKED))",
+        table = history.name.sql(),
+    );
+    session.batch_execute("SET lock_timeout = '1s'").await?;
+    while session.execute(&delete, &[]).await? == BATCH_ROWS {}
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! The SQL for the target: DDL, and the statements that write rows. It changes no state of the engine.
+
+mod columns;
+mod ddl;
+pub mod dropping;
+pub mod history;
+mod indexes;
+pub mod inspection;
+pub mod portability;
+pub mod references;
+pub mod structure;
+pub mod trial;
+mod types;
+pub mod versions;
+pub mod write;
+
+pub use ddl::{COMMAND_ATTEMPTS, Ddl, name_dependents, provide_schema};
+pub use types::Moment;

@@ -1,0 +1,17 @@
+//! From a table's queued changes to set-based statements, sent in a pipeline.
+
+mod arrays;
+mod bulk;
+mod columns;
+mod history_statements;
+mod journal;
+mod merge;
+mod pieces;
+mod pipeline;
+mod prepared;
+mod request;
+mod statements;
+
+pub use pieces::Pieces;
+pub use pipeline::Pipeline;
+pub use prepared::Prepared;

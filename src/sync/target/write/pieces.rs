@@ -1,0 +1,135 @@
+//! Reads one table's entries, and merges them in pieces of bounded size.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::journal::{Journal, Stamp};
+use super::merge::{Layout, Merge, Net};
+use crate::freshness::TableId;
+use crate::sync::model::{Definition, SyncError};
+use crate::sync::pgoutput::malformed;
+use crate::sync::spool::{Entries, Entry, Heading, QueuedNotice};
+
+/// How much is merged before it is sent.
+const MERGE_BYTES: usize = 2 << 20;
+
+pub struct Pieces {
+    pub table: TableId,
+    pub definition: Arc<Definition>,
+    /// Whether a row must be on the target just as the source had it before the change.
+    pub checks_conflicts: bool,
+    entries: Entries,
+    relation: Option<Bytes>,
+    stamp: Stamp,
+    /// The row changes read so far.
+    pub rows: u64,
+}
+
+/// Some of a table's entries, merged.
+pub struct Piece {
+    /// Whether rows are found by their key, or by all their values.
+    pub by_key: bool,
+    /// Whether the table is emptied first.
+    pub truncated: bool,
+    pub net: Net,
+    pub journal: Journal,
+    pub then: Then,
+}
+
+/// What follows a piece.
+pub enum Then {
+    More,
+    Notice(QueuedNotice),
+    End,
+}
+
+impl Piece {
+    pub fn changes_mirror(&self) -> bool {
+        let Net { deletes, updates, inserts } = &self.net;
+        self.truncated || !(deletes.is_empty() && updates.is_empty() && inserts.is_empty())
+    }
+}
+
+impl Pieces {
+    pub fn new(
+        table: TableId,
+        definition: Arc<Definition>,
+        entries: Entries,
+        checks_conflicts: bool,
+    ) -> Self {
+        Self {
+            table,
+            definition,
+            checks_conflicts,
+            entries,
+            relation: None,
+            stamp: Stamp::default(),
+            rows: 0,
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Piece, SyncError> {
+        let definition = &*self.definition;
+        let (mut merge, mut journal, mut truncated) = (Merge::default(), Journal::default(), false);
+        let (mut layout, mut by_key) = (None, definition.key.strict);
+        let then = loop {
+            if merge.bytes() + journal.bytes >= MERGE_BYTES {
+                break Then::More;
+            }
+            let Some(entry) = self.entries.next().await? else { break Then::End };
+            let Heading { position: commit, began, time, .. } = *self.entries.transaction();
+            if began < definition.respelled_at
+                && commit != definition.respelled_at
+                && matches!(entry, Entry::Row(..) | Entry::Notice(_))
+            {
+                return Err(SyncError::NeedsLoad(
+                    "one of its types was altered while a transaction that wrote it was open"
+                        .into(),
+                ));
+            }
+            if commit != self.stamp.commit {
+                self.stamp = Stamp { commit, time, seq: 0 };
+            }
+            match entry {
+                Entry::Notice(notice) => break Then::Notice(notice),
+                Entry::Relation(body) => {
+                    let is_other = self.relation.replace(body) != self.relation;
+                    if is_other && layout.is_some() {
+                        break Then::More;
+                    }
+                }
+                Entry::Truncate => {
+                    (merge, truncated) = (Merge::default(), definition.has_mirror());
+                    if let Some(history) = &definition.history {
+                        journal.truncate(definition, history, &mut self.stamp);
+                    }
+                }
+                Entry::Row(op, body) => {
+                    let layout = match &mut layout {
+                        Some(layout) => layout,
+                        none => none.insert(Layout::new(
+                            self.relation.as_ref().ok_or_else(malformed)?,
+                            definition,
+                        )?),
+                    };
+                    by_key &= !(self.checks_conflicts && layout.has_whole_rows);
+                    let tuples = layout.read(op, &body)?;
+                    if let Some(history) = &definition.history {
+                        if history.condensed && !definition.key.strict {
+                            return Err(SyncError::NeedsLoad(
+                                "its condensed history needs a key that is always unique".into(),
+                            ));
+                        }
+                        journal.add(history, (layout, &merge), &mut self.stamp, op, &tuples)?;
+                    }
+                    if definition.has_mirror() {
+                        merge.add(layout, by_key, op, tuples, body.len())?;
+                    }
+                    self.rows += 1;
+                }
+            }
+        };
+        Ok(Piece { by_key, truncated, net: merge.finish(), journal, then })
+    }
+}

@@ -1,0 +1,204 @@
+//! The set-based statements that write one table. Each takes an array for each column.
+//!
+//! Rows are found by a subquery for their `ctid`, one at a time through the key's index. A join
+//! would be planned for the table's size when the statement was prepared, and turn quadratic as an
+//! empty table fills.
+
+use tokio_postgres::Statement;
+
+use super::columns::{TargetColumn, TargetTable, all};
+use crate::pg::{Session, as_typed, quote_ident, quote_literal};
+use crate::sync::model::{Definition, SyncError};
+
+pub struct Statements {
+    pub method: Method,
+    /// Takes the carried columns.
+    pub insert: Statement,
+    /// Takes the same as COPY data, unless they have to be converted.
+    pub copy: Option<Statement>,
+    /// Takes the key's columns. By whole rows, it takes the carried columns and a count, and returns
+    /// how many rows went and the key of one that was not found.
+    pub delete: Statement,
+    /// Takes the key's columns, the carried columns, and a mask of those that are unchanged.
+    pub update: Statement,
+    pub delete_all: Statement,
+}
+
+/// How rows are found and changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    ByKey,
+    /// An update deletes all its rows before it inserts any, so that unique values can move.
+    CarefullyByKey,
+    /// There are no updates, only whole rows that go and come.
+    ByWholeRows,
+}
+
+struct Builder<'a> {
+    table: &'a TargetTable<'a>,
+    carried: Vec<&'a TargetColumn>,
+    key: Vec<&'a TargetColumn>,
+    /// The user's own columns.
+    others: Vec<&'a TargetColumn>,
+}
+
+impl Statements {
+    /// `encoding` is the source's, unless that is UTF-8.
+    pub async fn prepare(
+        session: &Session,
+        definition: &Definition,
+        encoding: Option<&str>,
+        method: Method,
+    ) -> Result<Self, SyncError> {
+        let table = &TargetTable::read(session, &definition.target, encoding).await?;
+        let builder = Builder {
+            table,
+            carried: table.find(definition.shape.carried().map(|column| &column.name))?,
+            key: table.find(&definition.key.columns)?,
+            others: table
+                .columns
+                .iter()
+                .filter(|column| definition.shape.column(&column.name).is_none())
+                .collect(),
+        };
+        // No UPDATE may set a GENERATED ALWAYS identity.
+        let has_identity = builder.carried.iter().any(|column| column.is_identity);
+        let (delete, update) = match method {
+            Method::ByKey if !has_identity => (builder.delete(), builder.update()),
+            Method::ByKey | Method::CarefullyByKey => (builder.delete(), builder.replace()),
+            Method::ByWholeRows => (builder.delete_whole_rows(), String::new()),
+        };
+        let (insert, delete_all) = (builder.insert(), format!("DELETE FROM ONLY {}", table.name));
+        let copy = builder.copy();
+        let (insert, copy, delete, update, delete_all) = tokio::try_join!(
+            biased;
+            session.prepare(&insert),
+            session.prepare(&copy),
+            session.prepare(&delete),
+            session.prepare(&update),
+            session.prepare(&delete_all),
+        )?;
+        let copy = encoding.is_none().then_some(copy);
+        Ok(Self { method, insert, copy, delete, update, delete_all })
+    }
+}
+
+impl Builder<'_> {
+    fn insert(&self) -> String {
+        let (into, values) =
+            (self.insert_into(&[]), self.table.values(&self.carried, 0).join(", "));
+        format!("{into} SELECT {values} FROM {}", self.table.unnest(self.carried.len(), false))
+    }
+
+    fn copy(&self) -> String {
+        let names = list(self.carried.iter().map(|column| quote_ident(&column.name)));
+        format!("COPY {} ({names}) FROM STDIN", self.table.name)
+    }
+
+    fn delete(&self) -> String {
+        let (table, rows) = (&self.table.name, self.table.unnest(self.key.len(), false));
+        format!(
+            "DELETE FROM ONLY {table} WHERE ctid = ANY (ARRAY(SELECT {} FROM {rows}))",
+            self.locate()
+        )
+    }
+
+    fn delete_whole_rows(&self) -> String {
+        let place = |column: &TargetColumn| {
+            self.carried.iter().position(|other| other.name == column.name).unwrap_or_default()
+        };
+        let has_key = self.key.iter().map(|column| {
+            let (at, name) = (place(column), quote_ident(&column.name));
+            format!("({} OR r.{name} IS NULL AND u.c{at} IS NULL)", self.table.equals(column, at))
+        });
+        // As text, a `char(n)` loses its padding, which is longer in a widened column.
+        let unpadded =
+            |column: &TargetColumn| if column.type_name == "bpchar" { "::text" } else { "" };
+        let stored = self
+            .carried
+            .iter()
+            .map(|column| format!("r.{}{}", quote_ident(&column.name), unpadded(column)));
+        let values = self
+            .carried
+            .iter()
+            .map(|column| self.table.value(column, place(column)) + unpadded(column));
+        format!(
+            "WITH wanted AS MATERIALIZED (
+                SELECT u.*, ARRAY(SELECT r.ctid FROM ONLY {table} r
+                    WHERE {has_key} AND ROW({stored})::text = ROW({values})::text COLLATE \"C\"
+                    LIMIT u.extra::int8) AS places
+                FROM {rows}),
+            gone AS (DELETE FROM ONLY {table} WHERE ctid = ANY (ARRAY(SELECT unnest(places) FROM wanted)) RETURNING 1)
+            SELECT (SELECT count(*) FROM gone),
+                (SELECT {key_names} || ROW({key})::text FROM wanted u WHERE cardinality(places) < extra::int8 LIMIT 1)",
+            table = self.table.name,
+            rows = self.table.unnest(self.carried.len(), true),
+            has_key = all(has_key),
+            stored = list(stored),
+            values = list(values),
+            key_names = quote_literal(&format!("({})=", list(self.key.iter().map(|column| as_typed(&column.name))))),
+            key = list(self.key.iter().map(|column| self.table.value(column, place(column)))),
+        )
+    }
+
+    fn update(&self) -> String {
+        let assignments = self.carried.iter().zip(self.updated_values());
+        let assignments = list(
+            assignments.map(|(column, value)| format!("{} = {value}", quote_ident(&column.name))),
+        );
+        format!(
+            "UPDATE ONLY {} t SET {assignments} FROM {}",
+            self.table.name,
+            self.rows_to_update()
+        )
+    }
+
+    fn replace(&self) -> String {
+        let others = self.others.iter().map(|column| format!("t.{}", quote_ident(&column.name)));
+        // The count makes the DELETE run to its end before the first row is inserted.
+        format!(
+            "WITH gone AS (DELETE FROM ONLY {} t USING {} RETURNING {})
+            {} SELECT * FROM gone WHERE (SELECT count(*) FROM gone) > 0",
+            self.table.name,
+            self.rows_to_update(),
+            list(self.updated_values().into_iter().chain(others)),
+            self.insert_into(&self.others),
+        )
+    }
+
+    fn insert_into(&self, more: &[&TargetColumn]) -> String {
+        let names = list(self.carried.iter().chain(more).map(|column| quote_ident(&column.name)));
+        format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE", self.table.name)
+    }
+
+    fn rows_to_update(&self) -> String {
+        format!(
+            "{} WHERE t.ctid = {}",
+            self.table.unnest(self.key.len() + self.carried.len(), true),
+            self.locate()
+        )
+    }
+
+    fn updated_values(&self) -> Vec<String> {
+        let values =
+            self.carried.iter().zip(self.table.values(&self.carried, self.key.len())).zip(1..);
+        let value = |((column, value), place): ((&&TargetColumn, String), usize)| {
+            let name = quote_ident(&column.name);
+            format!("CASE WHEN substr(u.extra, {place}, 1) = 'u' THEN t.{name} ELSE {value} END")
+        };
+        values.map(value).collect()
+    }
+
+    /// The `ctid` of the row whose key is in the first arrays.
+    fn locate(&self) -> String {
+        format!(
+            "(SELECT r.ctid FROM ONLY {} r WHERE {})",
+            self.table.name,
+            self.table.has_key(&self.key)
+        )
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

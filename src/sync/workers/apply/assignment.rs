@@ -1,0 +1,60 @@
+//! What a lane has to do for one table.
+
+use std::sync::Arc;
+
+use crate::control::{self, Cursor};
+use crate::freshness::TableState;
+use crate::pg::{Lsn, Session};
+use crate::sync::model::{Definition, Life, SyncError, Table};
+use crate::sync::spool::Entries;
+use crate::sync::tables::Redefinition;
+use crate::sync::target::write::Pieces;
+
+/// One table's part in a batch.
+pub struct Assignment {
+    pub pieces: Pieces,
+    pub cursor: Cursor,
+    /// The table's position after the batch.
+    pub end: Lsn,
+    pub careful: bool,
+    pub target_oid: u32,
+    /// Whether the DDL that comes next has rewritten the rows by casts.
+    pub is_being_cast: bool,
+    pub is_redefined: bool,
+}
+
+impl Assignment {
+    pub fn new(table: &Table, entries: Entries, end: Lsn, checks_conflicts: bool) -> Self {
+        Self {
+            pieces: Pieces::new(table.id, Arc::clone(&table.definition), entries, checks_conflicts),
+            cursor: table.cursor,
+            end,
+            careful: matches!(table.life, Life::Loaded { is_careful: true, .. }),
+            target_oid: table.target_oid,
+            is_being_cast: false,
+            is_redefined: false,
+        }
+    }
+
+    /// Stores a new definition in the batch's transaction.
+    pub async fn redefine(
+        &mut self,
+        session: &Session,
+        definition: Definition,
+    ) -> Result<(), SyncError> {
+        let (id, state) = (self.pieces.table, TableState::Active);
+        control::save_table(session, id, state, self.target_oid, &definition).await?;
+        (self.pieces.definition, self.is_redefined) = (Arc::new(definition), true);
+        Ok(())
+    }
+
+    pub fn redefinition(&self) -> Option<Redefinition> {
+        let (id, definition) = (self.pieces.table, &self.pieces.definition);
+        let target_oid = self.target_oid;
+        self.is_redefined.then(|| Redefinition {
+            id,
+            target_oid,
+            definition: Arc::clone(definition),
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! A target connection that applies one batch at a time, each in one transaction.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio_postgres::Statement;
+
+use super::assignment::Assignment;
+use super::new_types;
+use super::schema_change::{self, SchemaChange};
+use crate::control::Advance;
+use crate::freshness::TableId;
+use crate::pg::Session;
+use crate::sync::model::{Failure, Notice, SyncError};
+use crate::sync::shared::Shared;
+use crate::sync::spool::QueuedNotice;
+use crate::sync::target::write::{Pipeline, Prepared};
+
+/// The statements find each row by index or by `ctid`, and are planned once.
+const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
+    SET enable_mergejoin = off; SET enable_memoize = off; SET plan_cache_mode = force_generic_plan";
+
+pub struct Lane {
+    session: Session,
+    pub pid: i32,
+    begin: Statement,
+    advance: Advance,
+    prepared: Prepared,
+}
+
+impl Lane {
+    pub async fn open(shared: &Shared, encoding: Option<String>) -> Result<Self, SyncError> {
+        let (session, pid) = shared.open_writer("apply").await?;
+        session.batch_execute(PLANNER_SETTINGS).await?;
+        let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);
+        Ok(Self { session, pid, begin, advance, prepared: Prepared::new(encoding) })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.session.is_closed()
+    }
+
+    /// Does all but the COMMIT. After a failure, or if this is cancelled, drop the lane.
+    ///
+    /// Each table is written up to its next notice. Then the notice that came first is applied, so
+    /// DDL that reaches several tables finds all that came before it done, and nothing that came after.
+    pub async fn write(
+        &mut self,
+        shared: &Shared,
+        assignments: &mut [Assignment],
+    ) -> Result<(), Failure> {
+        let Self { session, begin, advance, prepared, .. } = self;
+        let session = &*session;
+        let moves: Vec<_> = assignments.iter().map(|a| (a.pieces.table, a.cursor, a.end)).collect();
+        let mut pipeline = Pipeline::default();
+        pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
+        let moved = async {
+            let moved = advance.run(session, &moves).await?;
+            if moved { Ok(()) } else { Err(SyncError::Superseded.into()) }
+        };
+        pipeline.send(0, moved).await?;
+
+        let mut notices = BTreeMap::new();
+        for (at, assignment) in assignments.iter_mut().enumerate() {
+            let notice = prepared
+                .write_rows(session, &mut assignment.pieces, assignment.careful, &mut pipeline)
+                .await?;
+            notices.extend(notice.map(|notice| (notice.place, (at, notice))));
+        }
+        let mut described = BTreeSet::new();
+        let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
+        while let Some((_, (at, QueuedNotice { commit, is_echo, body, .. }))) = notices.pop_first()
+        {
+            described.insert(at);
+            let (assignment, change) = (
+                &mut assignments[at],
+                SchemaChange { shared, session, batch: &batch, position: commit, is_echo },
+            );
+            pipeline.settle().await?;
+            let notice = Notice::decode(&body);
+            change.apply(assignment, notice).await.map_err(Failure::of(batch[at]))?;
+            let notice = prepared
+                .write_rows(session, &mut assignment.pieces, assignment.careful, &mut pipeline)
+                .await?;
+            notices.extend(notice.map(|notice| (notice.place, (at, notice))));
+        }
+        pipeline.settle().await?;
+        for at in described {
+            let (assignment, blame) = (&mut assignments[at], Failure::of(batch[at]));
+            if assignment.is_redefined {
+                schema_change::check_key(&assignment.pieces.definition).map_err(&blame)?;
+            }
+            new_types::check(shared, session, assignment).await.map_err(blame)?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(&self) -> Result<(), Failure> {
+        fail::fail_point!("apply-before-commit");
+        self.session.batch_execute("COMMIT").await?;
+        fail::fail_point!("apply-after-commit", |_| Err(SyncError::NoTarget.into()));
+        Ok(())
+    }
+}

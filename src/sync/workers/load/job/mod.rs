@@ -1,0 +1,210 @@
+//! One family's load: read its shape in the snapshot, make the target fit, replace the rows.
+
+mod rebuild;
+mod reshape;
+mod rows;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tracing::Instrument;
+
+use super::family::Family;
+use super::sessions::{LoadWriter, Sessions};
+use super::survey::{self, Step};
+use crate::control::{self, Advance};
+use crate::freshness::TableState;
+use crate::pg::{Lsn, Session};
+use crate::sync::model::{Failure, SyncError};
+use crate::sync::shared::{Shared, Work};
+use crate::sync::source::Spelling;
+use crate::sync::source::snapshot::Snapshot;
+use crate::sync::tables::{Redefinition, View};
+use crate::sync::target::{Ddl, structure, versions};
+
+/// How often the locks for constraints are asked for, once the table is loaded and usable.
+const CLOSING_ATTEMPTS: u32 = 1000;
+
+struct Job<'a> {
+    family: &'a Family,
+    shared: &'a Shared,
+    snapshot: &'a Snapshot,
+    source: &'a Session,
+    ddl: Ddl<'a>,
+    advance: &'a Advance,
+    rebuilds: bool,
+}
+
+pub async fn run(
+    family: Family,
+    sessions: Arc<Sessions>,
+    permit: Option<OwnedSemaphorePermit>,
+) -> Result<(), SyncError> {
+    let span = tracing::info_span!("load", table = ?family.first().shape().name.to_string());
+    load_and_close(family, sessions, permit).instrument(span).await
+}
+
+async fn load_and_close(
+    family: Family,
+    sessions: Arc<Sessions>,
+    permit: Option<OwnedSemaphorePermit>,
+) -> Result<(), SyncError> {
+    let (shared, began) = (Arc::clone(&family.shared), Instant::now());
+    let writer = match sessions.writer(&shared).await {
+        Ok(opened) => opened,
+        Err(error) => return family.give_up(error.into()).await,
+    };
+    let loaded = load(&family, &sessions, &writer).await;
+    let spares = Arc::downgrade(&sessions);
+    drop(sessions);
+    if let Err(failure) = loaded {
+        drop((writer, permit));
+        return family.give_up(failure).await;
+    }
+    metrics::histogram!("freshgate_load_seconds").record(began.elapsed());
+    if family.first().is_loading() {
+        tracing::info!(tables = ?family.names(), "loaded");
+    }
+    let _place = family.claim.stop.run_until_cancelled(shared.closings.acquire()).await;
+    drop(permit);
+    // These only add constraints that the source enforces anyway.
+    let closing = close(&family, shared.ddl(&writer.session, Some(CLOSING_ATTEMPTS)));
+    match (family.claim.stop.run_until_cancelled(closing).await, spares.upgrade()) {
+        (Some(Ok(())), Some(sessions)) => sessions.keep_writer(&shared, writer),
+        (Some(Err(error)), _) => {
+            tracing::warn!(tables = ?family.names(), cause = ?error.to_string(), "left constraints off the target");
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn load(family: &Family, sessions: &Sessions, writer: &LoadWriter) -> Result<(), Failure> {
+    let (shared, LoadWriter { session, pid, advance }) = (&*family.shared, writer);
+    let (snapshot, readers) = (&sessions.snapshot, sessions.readers(shared).await?);
+    snapshot.show_to(&readers.source).await?;
+    let (ddl, tables) =
+        (shared.ddl(session, None), || family.claim.members.iter().map(|it| &it.table));
+    let rebuilds = tables().any(|it| it.load.rebuilds) && tables().all(|it| it.copy_data);
+    let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance, rebuilds };
+    let watch = |stop| shared.watchlist.watch(*pid, Work::Load(family.claim.ids().collect(), stop));
+    let watched = watch(Some(family.claim.stop.clone()));
+    let mut steps = job.unless_stopped(survey::survey(family, snapshot, &readers)).await?;
+    let types =
+        steps.iter().flat_map(|step| &step.definition.shape.types).map(|used| used.oid).collect();
+    let spelling = Spelling::read(&readers.source, types).await?;
+
+    let is_atomic = rebuilds || job.changes_identity(&steps).await?;
+
+    // First what takes only a moment. A new enum label has to be committed before it is used.
+    session.batch_execute("BEGIN").await?;
+    let prepared = async {
+        job.provide_types(&steps).await?;
+        if is_atomic { Ok(control::mark(session).await?) } else { job.reshape(&mut steps).await }
+    };
+    let prepared = job.unless_stopped(prepared).await;
+    // A type that has changed is also the likely cause of a failure.
+    spelling.check(&readers.present).await?;
+    job.or_escalate(prepared).await?;
+    if is_atomic {
+        session.batch_execute("COMMIT").await?;
+    } else {
+        let committed = job.commit(&steps, None).await?;
+        shared.tables.loads().reshaped(&family.claim, committed);
+    }
+
+    session.batch_execute("BEGIN").await?;
+    let emptied = async {
+        if is_atomic {
+            job.reshape(&mut steps).await?;
+        }
+        job.rewrite(&steps).await
+    };
+    let (truncated, attachments) = job.or_escalate(job.unless_stopped(emptied).await).await?;
+    let filled = job.unless_stopped(job.fill(&steps, truncated)).await;
+    spelling.check(&readers.present).await?;
+    filled?;
+    drop(watched);
+    let _watched = watch(None);
+    job.or_escalate(job.unless_stopped(job.finish(&steps, &attachments)).await).await?;
+    fail::fail_point!("load-before-commit");
+    for step in steps.iter_mut().filter(|step| step.definition.history.is_some()) {
+        Arc::make_mut(&mut step.definition)
+            .history
+            .iter_mut()
+            .for_each(|history| history.is_begun = true);
+    }
+    let committed = job.commit(&steps, Some(family.position)).await?;
+    fail::fail_point!("load-after-commit");
+    sessions.keep_readers(shared, readers);
+    shared.tables.loads().committed(&family.claim, committed, family.position);
+    Ok(())
+}
+
+impl Job<'_> {
+    /// COMMITs are kept out of this, since their outcome has to be known.
+    async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let outcome = self.family.claim.stop.run_until_cancelled(work).await;
+        outcome.unwrap_or(Err(SyncError::Superseded.into()))
+    }
+
+    async fn or_escalate<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        match outcome {
+            Ok(value) => Ok(value),
+            Err(failure) => Err(self.escalate(failure).await),
+        }
+    }
+
+    /// Stores the definitions and commits, if no table has started over meanwhile.
+    async fn commit(
+        &self,
+        steps: &[Step<'_>],
+        loaded_at: Option<Lsn>,
+    ) -> Result<Vec<Redefinition>, SyncError> {
+        let (session, mut redefined) = (self.ddl.session, Vec::new());
+        let tables = steps.iter().map(|step| step.table);
+        let moves = tables.map(|it| (it.id, it.cursor, loaded_at.unwrap_or(it.cursor.position)));
+        if !self.advance.run(session, &Vec::from_iter(moves)).await? {
+            return Err(SyncError::Superseded);
+        }
+        for Step { table, definition, reshaped, .. } in steps {
+            let (id, target_oid) = (table.id, reshaped.oid);
+            let state = loaded_at.map_or(table.life.stored(), |_| TableState::Active);
+            control::save_table(session, id, state, target_oid, definition).await?;
+            versions::record(session, id, definition, self.family.position, None).await?;
+            redefined.push(Redefinition { id, target_oid, definition: Arc::clone(definition) });
+        }
+        session.batch_execute("COMMIT").await?;
+        Ok(redefined)
+    }
+}
+
+/// Adds the constraints whose locks readers would have waited behind. The tables are Active by now,
+/// so each attempt counts only if no DDL of the source has come between.
+async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
+    for id in family.claim.ids() {
+        let is_quiet = |view: View<'_>| !view.registry.may_apply(id) || !view.backlog.has_ddl(id);
+        let settled = |view: View<'_>| {
+            let table = view.registry.tables.get(&id).filter(|_| is_quiet(view))?;
+            Some((table.target_oid, Arc::clone(&table.definition)))
+        };
+        loop {
+            family.shared.tables.until(is_quiet).await;
+            let Some((oid, definition)) = family.shared.tables.read(settled) else { break };
+            ddl.session.batch_execute("BEGIN").await?;
+            control::mark(ddl.session).await?;
+            let closed = structure::constrain(ddl, oid, &definition).await;
+            if family.shared.tables.read(settled).is_some_and(|(_, now)| now == definition) {
+                closed?;
+                ddl.session.batch_execute("COMMIT").await?;
+                break;
+            }
+            ddl.session.batch_execute("ROLLBACK").await?;
+        }
+    }
+    Ok(())
+}

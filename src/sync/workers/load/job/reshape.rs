@@ -1,0 +1,206 @@
+//! Makes a family's target tables fit the snapshot's shapes, and each other.
+
+use foldhash::HashMap;
+use tokio_postgres::error::SqlState;
+
+use super::Job;
+use super::rebuild::FAMILY_ATTEMPTS;
+use crate::freshness::TableId;
+use crate::pg::TableName;
+use crate::sync::lifecycle::recovery;
+use crate::sync::model::{Definition, Failure, SyncError, Table, TableEpoch};
+use crate::sync::target::{Moment, references, structure};
+use crate::sync::workers::load::survey::Step;
+
+impl Job<'_> {
+    pub(super) async fn provide_types(&self, steps: &[Step<'_>]) -> Result<(), Failure> {
+        let moment = Moment::Load { until: self.snapshot.until, source: self.source };
+        for step @ Step { table, definition, .. } in steps {
+            let provided = async {
+                self.provide_references(step).await?;
+                structure::provide_types(self.ddl, &table.definition, definition, moment).await
+            };
+            provided.await.map_err(Failure::of(table.id))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a table takes another name, or stands for another table of the source. Its old rows
+    /// must then not be seen in its new shape.
+    pub(super) async fn changes_identity(&self, steps: &[Step<'_>]) -> Result<bool, SyncError> {
+        let renamed = "SELECT FROM unnest($1::oid[], $2::text[], $3::text[]) t (oid, schema, name)
+            JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE (nspname, relname) <> (schema, name) LIMIT 1";
+        let oids = Vec::from_iter(steps.iter().map(|step| step.table.target_oid));
+        let targets = steps.iter().map(|step| &step.definition.target);
+        let (schemas, names): (Vec<&str>, Vec<&str>) =
+            targets.map(|it| (&*it.schema, &*it.name)).unzip();
+        Ok(steps.iter().any(|step| step.table.definition.shape.oid != step.definition.shape.oid)
+            || self.ddl.session.execute(renamed, &[&oids, &schemas, &names]).await? > 0)
+    }
+
+    /// Makes the changes of structure that touch no row.
+    pub(super) async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
+        steps.iter_mut().for_each(|step| step.reshaped.oid = step.table.target_oid);
+        // Children that have left must not get their former parent's changes.
+        for step in &*steps {
+            let sorted = match self.rebuilds {
+                true => {
+                    structure::sort_children(self.ddl, step.reshaped.oid, &[], |oid| {
+                        self.is_ours(oid)
+                    })
+                    .await
+                }
+                false => self.sort_children(step, steps).await,
+            };
+            sorted.map_err(Failure::of(step.table.id))?;
+            self.leave_parents(step).await.map_err(Failure::of(step.table.id))?;
+        }
+        let mut concerns_family = false;
+        for step in steps.iter_mut() {
+            let (old, new) = (&*step.table.definition, &*step.definition);
+            let reshape = async {
+                self.shared.tables.read(|it| {
+                    it.check_name(&new.target, !new.target_is_chosen, &[step.table.id])
+                })?;
+                let reshaped = structure::reshape(
+                    self.ddl,
+                    step.table.target_oid,
+                    (old, new),
+                    self.rebuilds,
+                    |_| None,
+                )
+                .await?;
+                if !step.table.copy_data && !reshaped.rewriting.is_empty() {
+                    let hint = "Alter the target table, or RELOAD TABLE to replace its rows.";
+                    return Err(SyncError::refused(
+                        SqlState::DATATYPE_MISMATCH,
+                        "its columns differ from the source's",
+                        hint,
+                    ));
+                }
+                if !reshaped.converting_history.is_empty() {
+                    self.shared.feed.outdate_snapshots([step.table.id], self.snapshot.until);
+                    self.shared.tell_other_nodes().await?;
+                    self.ddl.run_all(&reshaped.converting_history).await?;
+                }
+                Ok(reshaped)
+            };
+            step.reshaped = reshape.await.map_err(Failure::of(step.table.id))?;
+            concerns_family |= step.reshaped.touches_family || step.reshaped.needs_parent;
+        }
+        let (mut active, left) = (self.active_relatives(), self.left(steps));
+        active.retain(|(id, _)| !left.contains(id));
+        if active.is_empty() && steps.iter().any(|step| self.awaits_parent(step)) {
+            return Err(SyncError::Later("its parent has to be loaded first".into()).into());
+        }
+        if concerns_family && !active.is_empty() {
+            self.ddl.session.batch_execute("ROLLBACK").await?;
+            recovery::reload_or_fail(
+                self.shared,
+                &active,
+                "its columns have changed along with those of a table that is loading",
+            )
+            .await?;
+            return Err(SyncError::Later(
+                "a change to its columns has its whole family loaded".into(),
+            )
+            .into());
+        }
+        Ok(())
+    }
+
+    /// Detaches a table from former parents that are dropped, in Error or Disabled, and so will not
+    /// do it themselves. A rebuild waits for none.
+    async fn leave_parents(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (oid, stays) = (step.table.target_oid, &step.definition.shape.parents);
+        let parents = "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1";
+        for row in self.ddl.session.query(parents, &[&oid]).await? {
+            let parent = self.table_at(row.get(0));
+            let is_left = |table: &Table| {
+                (self.rebuilds || !table.is_enabled()) && !stays.contains(&table.shape().oid)
+            };
+            if parent.and_then(|id| self.shared.tables.get(id)).as_ref().is_some_and(is_left) {
+                structure::sort_children(self.ddl, row.get(0), &[], |child| child == oid).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn provide_references(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (shape, is_patient) =
+            (&step.definition.shape, step.table.load.attempts < FAMILY_ATTEMPTS);
+        if step.table.copy_data && shape.partition_by.is_none() {
+            references::provide(self.ddl, self.source, shape, is_patient).await?;
+        }
+        Ok(())
+    }
+
+    /// The children that the source has detached, with their descendants.
+    fn left(&self, steps: &[Step<'_>]) -> Vec<TableId> {
+        let stays = |oid: &u32| steps.iter().any(|step| step.definition.shape.has_child(*oid));
+        let before = steps.iter().flat_map(|step| &step.table.definition.shape.children);
+        let left = before.map(|child| child.oid).filter(|oid| !stays(oid));
+        self.shared
+            .tables
+            .registry(|it| it.with_descendants(left.filter_map(|oid| Some(it.by_source(oid)?.id))))
+    }
+
+    /// Whether its columns depend on a former or present parent that another job loads, or that
+    /// has only just detached it.
+    fn awaits_parent(&self, step: &Step<'_>) -> bool {
+        let is_early = step.table.load.attempts < FAMILY_ATTEMPTS;
+        let is_loading_parent = |it: &Table| {
+            it.is_loading()
+                && it.shape().has_child(step.table.source_oid)
+                && !self.family.claim.has(it.id)
+        };
+        step.reshaped.needs_parent
+            && (is_early && step.definition.shape.parents.is_empty()
+                || self.shared.tables.registry(|it| it.all().any(is_loading_parent)))
+    }
+
+    /// The tables of the family that are not in this load.
+    pub(super) fn relatives(&self) -> Vec<Table> {
+        self.shared.tables.registry(|registry| {
+            let family = registry.each(registry.family(self.family.first().id));
+            family.filter(|table| !self.family.claim.has(table.id)).cloned().collect()
+        })
+    }
+
+    pub(super) fn active_relatives(&self) -> Vec<TableEpoch> {
+        self.relatives().iter().filter(|table| table.is_loaded()).map(Table::epoch).collect()
+    }
+
+    /// As [`structure::sort_children`]. Children among `steps` may have changed in this transaction.
+    pub(super) async fn sort_children(
+        &self,
+        step: &Step<'_>,
+        steps: &[Step<'_>],
+    ) -> Result<Vec<String>, SyncError> {
+        let (Definition { shape, skipped_children, .. }, mut wanted) =
+            (&*step.definition, Vec::new());
+        let loading = HashMap::from_iter(
+            steps.iter().filter(|_| !shape.children.is_empty()).map(|it| (it.table.source_oid, it)),
+        );
+        for child in shape.children.iter().filter(|child| !skipped_children.contains(&child.oid)) {
+            let known = self.shared.tables.by_source(child.oid);
+            let (oid, name) = match (loading.get(&child.oid), &known) {
+                (Some(step), _) => (step.reshaped.oid, &step.definition.target),
+                (_, Some(table)) => (table.target_oid, &table.definition.target),
+                _ => return Err(SyncError::Later("it has a new partition".into())),
+            };
+            wanted.push((oid, name.clone(), child.bound.clone()));
+        }
+        structure::sort_children(self.ddl, step.reshaped.oid, &wanted, |oid| self.is_ours(oid))
+            .await
+    }
+
+    fn is_ours(&self, target_oid: u32) -> bool {
+        self.table_at(target_oid).is_some()
+    }
+
+    fn table_at(&self, target_oid: u32) -> Option<TableId> {
+        self.shared.feed.gate().names.table_at(target_oid, &TableName::new("", ""))
+    }
+}

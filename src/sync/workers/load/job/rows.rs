@@ -1,0 +1,114 @@
+//! Replaces a family's rows, and indexes them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Job;
+use crate::sync::model::{Failure, SyncError};
+use crate::sync::target::{history, name_dependents, structure};
+use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, TableCopy};
+use crate::sync::workers::load::survey::Step;
+
+impl Job<'_> {
+    /// Makes the changes that need the tables empty, if there are any. Returns whether it has emptied
+    /// them, and the statements that attach each table's children.
+    pub(super) async fn rewrite(
+        &self,
+        steps: &[Step<'_>],
+    ) -> Result<(bool, Vec<Vec<String>>), Failure> {
+        // A change of type needs its table empty, and locks readers out until the load is done.
+        let rewrites =
+            self.rebuilds || steps.iter().any(|step| !step.reshaped.rewriting.is_empty());
+        if rewrites {
+            self.shared.feed.outdate_snapshots(self.family.claim.ids(), self.snapshot.until);
+            self.shared.tell_other_nodes().await?;
+            for step in steps.iter().filter(|step| step.copies()) {
+                let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
+                self.ddl.run(&truncate).await.map_err(Failure::of(step.table.id))?;
+            }
+            for step in steps {
+                let rewritten = self.ddl.run_all(&step.reshaped.rewriting).await;
+                rewritten.map_err(name_dependents).map_err(Failure::of(step.table.id))?;
+            }
+        }
+        let mut attachments = Vec::new();
+        for step in steps {
+            attachments
+                .push(self.sort_children(step, steps).await.map_err(Failure::of(step.table.id))?);
+        }
+        Ok((rewrites, attachments))
+    }
+
+    pub(super) async fn fill(&self, steps: &[Step<'_>], truncated: bool) -> Result<(), Failure> {
+        for step in steps.iter().filter(|step| step.copies()) {
+            self.copy(step, truncated).await.map_err(Failure::of(step.table.id))?;
+        }
+        for Step { definition, table, .. } in steps {
+            let Some(history) = &definition.history else { continue };
+            let recorded = history::rows::record_load(
+                self.source,
+                self.ddl.session,
+                &definition.shape,
+                history,
+                self.family.position,
+            );
+            recorded.await.map_err(Failure::of(table.id))?;
+        }
+        Ok(self.source.batch_execute("ROLLBACK").await?)
+    }
+
+    async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
+        let (definition, target) = (&*step.definition, self.ddl.session);
+        if !truncated {
+            target.batch_execute(&format!("DELETE FROM ONLY {}", definition.target.sql())).await?;
+        }
+        let rows = &*step.table.load.rows;
+        rows.store(0, Relaxed);
+        let (shared, snapshot, source) = (self.shared, self.snapshot, self.source);
+        TableCopy {
+            shared,
+            snapshot,
+            source,
+            target,
+            definition,
+            pages: step.pages,
+            truncated,
+            rows,
+        }
+        .run()
+        .await?;
+        metrics::counter!("freshgate_loaded_rows_total").increment(rows.load(Relaxed));
+        Ok(())
+    }
+
+    /// Indexes and attaches the tables. Children go first, so that a parent's index finds theirs.
+    pub(super) async fn finish(
+        &self,
+        steps: &[Step<'_>],
+        attachments: &[Vec<String>],
+    ) -> Result<(), Failure> {
+        for step in steps.iter().rev() {
+            self.index(step).await.map_err(Failure::of(step.table.id))?;
+        }
+        for (step, statements) in steps.iter().zip(attachments).rev() {
+            if !statements.is_empty() {
+                self.relax(step).await.map_err(Failure::of(step.table.id))?;
+                self.ddl.run_all(statements).await.map_err(Failure::of(step.table.id))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn index(&self, step: &Step<'_>) -> Result<(), SyncError> {
+        let (definition, shape) = (&*step.definition, &step.definition.shape);
+        // To be attached, a child needs its parent's constraints, so these cannot wait.
+        let is_related = !shape.parents.is_empty() || !shape.children.is_empty();
+        if is_related {
+            self.ddl.run_all(&step.reshaped.closing).await?;
+        }
+        structure::provide_indexes(self.ddl, step.reshaped.oid, definition, !is_related).await?;
+        if step.pages >= MIN_PAGES_PER_READER {
+            self.ddl.run(&format!("ANALYZE (SKIP_LOCKED) {}", definition.target.sql())).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! The tasks of one run of the engine, and what has to be done before they start. Each runs until
+//! something calls for a restart.
+
+pub mod apply;
+pub mod attach;
+pub mod capture;
+pub mod cycles;
+pub mod discovery;
+pub mod load;
+pub mod pruning;
+pub mod recheck;
+pub mod retention;
+pub mod takeover;
+mod two_way;
+pub mod upkeep;
+pub mod watchdog;

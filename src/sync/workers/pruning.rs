@@ -1,0 +1,34 @@
+//! Prunes old rows from history tables.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sync::model::{History, SyncError};
+use crate::sync::shared::Shared;
+use crate::sync::target::history;
+
+/// Each pass reads the whole table, so there are ten for each period of retention, within these.
+const MIN_REST: Duration = Duration::from_secs(1);
+const MAX_REST: Duration = Duration::from_secs(3600);
+
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+    let seconds = shared.settings.history_retention_seconds;
+    if seconds == 0 {
+        return std::future::pending().await;
+    }
+    loop {
+        let histories: Vec<History> =
+            shared.tables.select(|it| it.definition.history.clone().filter(|_| it.is_loaded()));
+        for history in histories {
+            let pruned = async {
+                history::rows::prune(&shared.open_writer("prune").await?.0, &history, seconds).await
+            };
+            if let Err(error) = pruned.await {
+                tracing::warn!(table = ?history.name.to_string(), cause = ?error.to_string(), "old history was not pruned");
+            }
+        }
+        tokio::time::sleep((Duration::from_secs(seconds.into()) / 10).clamp(MIN_REST, MAX_REST))
+            .await;
+    }
+}

@@ -1,0 +1,52 @@
+//! Ending the sessions that earlier leaders have left behind.
+//!
+//! A leader that is frozen or cut off keeps its connections, and with them its locks and snapshots.
+//! Those would block the application's DDL and delay VACUUM for as long as it stays away. So a
+//! leader's `application_name` ends with its instance and its node, and whoever has the lease ends
+//! the sessions of the instance's other nodes. Those that a node has as a follower are not signed.
+//! Writers go with [`crate::control::Store::read_back`], and senders with `Slot::take_over`.
+
+use crate::pg::Session;
+use crate::sync::model::SyncError;
+use crate::sync::shapes;
+use crate::sync::shared::Shared;
+use crate::sync::source::slot::Slot;
+
+/// Leaves out the backends that our role may not signal, since trying would be an error.
+const END: &str = "SELECT pg_terminate_backend(pid)
+    FROM pg_stat_activity JOIN pg_roles owner ON owner.oid = usesysid
+    WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE')
+      AND (NOT owner.rolsuper OR current_setting('is_superuser')::bool)
+      AND application_name LIKE 'freshgate % ' || $1 || '/%' AND application_name NOT LIKE '%/' || $2";
+
+/// Call with the lease, before anything that may wait for an earlier leader's locks.
+pub async fn run(shared: &Shared) -> Result<(), SyncError> {
+    let target = shared.connect_target("takeover").await?;
+    end_others(shared, &target, "target").await?;
+    let ((database, _), source) =
+        (shapes::database(&target).await?, shared.connect_source("takeover").await?);
+    // A copy of the target has the instance's id, but its lease says nothing about the original's.
+    if is_copy_in_use(shared, &source, &database).await? {
+        return Ok(());
+    }
+    end_others(shared, &source, "source").await
+}
+
+/// Whether the `target` database is a copy of one that is being fed from our slot.
+pub async fn is_copy_in_use(
+    shared: &Shared,
+    source: &Session,
+    target: &str,
+) -> Result<bool, SyncError> {
+    let is_copy = shared.tables.instance().fingerprint.is_some_and(|it| it.target != target);
+    Ok(is_copy && Slot::is_in_use(source, &shared.source_name()).await?)
+}
+
+async fn end_others(shared: &Shared, session: &Session, server: &str) -> Result<(), SyncError> {
+    let sessions =
+        session.execute(END, &[&shared.tables.instance().id, &shared.tables.node]).await?;
+    if sessions > 0 {
+        tracing::info!(sessions, server, "ended the sessions of an earlier leader");
+    }
+    Ok(())
+}

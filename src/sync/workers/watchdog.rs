@@ -1,0 +1,80 @@
+//! Looks after writers that wait for locks on the target.
+//!
+//! It says who is in the way, fails a waiting read whose own locks block what it waits for, and takes
+//! lanes away from blocked batches when others need them.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::freshness::Stall;
+use crate::pg::Lsn;
+use crate::sync::model::SyncError;
+use crate::sync::shared::{Shared, Work};
+use crate::sync::tables::View;
+use crate::sync::target;
+
+/// How often writers are looked at, once they have been busy for half as long.
+const INTERVAL: Duration = Duration::from_millis(50);
+
+/// How long a batch that gave up its lane to others waits before it asks for one again.
+const YIELD_PAUSE: Duration = Duration::from_millis(500);
+
+/// A load that has been blocked this long starts over, so that its locks on the source do not pass
+/// the wait on to the application there.
+const LOAD_PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+    let session = shared.connect_target("watchdog").await?;
+    let (list, batches) = (&shared.watchlist, shared.tables.batches());
+    let mut blocked_for = HashMap::<i32, Duration>::default();
+    loop {
+        if list.writers().is_empty() {
+            batches.set_blocked(BTreeMap::new());
+            shared.feed.break_deadlocks(&[]);
+            list.added().await;
+        }
+        tokio::time::sleep(INTERVAL).await;
+        let mut slow = list.writers();
+        slow.retain(|_, (since, _)| since.elapsed() > INTERVAL / 2);
+        let blocked =
+            target::inspection::blockers(&session, slow.keys().copied().collect()).await?;
+
+        // Under the state's lock, so that no batch which is listed here has been applied meanwhile.
+        let (mut stalls, mut yielding) = (Vec::new(), Vec::new());
+        shared.tables.read(|View { registry, backlog, .. }| {
+            let writers = list.writers();
+            let lanes = writers.values().filter(|(_, work)| matches!(work, Work::Batch(_))).count();
+            let lanes_are_short = lanes >= shared.settings.max_lanes.get()
+                && backlog.has_ready(|id, commit| registry.may_apply_at(id, commit));
+            blocked_for.retain(|pid, _| writers.contains_key(pid));
+            for (pid, blockers) in blocked {
+                // It may have got its lock and moved on since.
+                let tables = match writers.get(&pid).filter(|(since, _)| *since == slow[&pid].0) {
+                    None => continue,
+                    Some((_, Work::Batch(batch))) => {
+                        yielding.extend(lanes_are_short.then_some(*batch));
+                        backlog.delayed_by(*batch)
+                    }
+                    Some((_, Work::Load(tables, stop))) => {
+                        let blocked = blocked_for.entry(pid).or_default();
+                        *blocked += INTERVAL;
+                        stop.iter().filter(|_| *blocked > LOAD_PATIENCE).for_each(|it| it.cancel());
+                        tables.iter().map(|id| (*id, Lsn::ZERO)).collect()
+                    }
+                };
+                stalls.push(Stall { tables, blockers });
+            }
+            shared.feed.break_deadlocks(&stalls);
+        });
+        yielding.into_iter().for_each(|batch| batches.postpone(batch, YIELD_PAUSE));
+        let causes = stalls.iter().flat_map(|stall| {
+            let pid = stall.blockers.first().copied().unwrap_or_default();
+            stall.tables.keys().map(move |id| (*id, pid))
+        });
+        batches.set_blocked(causes.collect());
+    }
+}
