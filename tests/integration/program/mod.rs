@@ -13,6 +13,7 @@ mod problems;
 mod psql;
 mod servers;
 mod status;
+mod tutorial;
 mod uninstall;
 mod verify;
 
