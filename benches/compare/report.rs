@@ -35,7 +35,7 @@ impl Samples {
 
 /// What Freshgate aims for.
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum Goal {
     /// Our figure over the peer's is at least this.
     AtLeast(f64),
     /// Our figure over the peer's is at most this.
@@ -56,12 +56,12 @@ pub struct Row {
     ours: Samples,
     /// The ratio is to the first.
     peers: Vec<(String, Samples)>,
-    reach: Reach,
+    goal: Goal,
 }
 
 impl Row {
-    pub fn new(work: impl Into<String>, unit: &'static str, ours: Samples, reach: Reach) -> Self {
-        Self { work: work.into(), unit, ours, peers: Vec::new(), reach }
+    pub fn new(work: impl Into<String>, unit: &'static str, ours: Samples, goal: Goal) -> Self {
+        Self { work: work.into(), unit, ours, peers: Vec::new(), goal }
     }
 
     pub fn against(mut self, peer: impl Into<String>, samples: Samples) -> Self {
@@ -72,26 +72,26 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { work, unit, ours, peers, reach } = self;
+        let Self { work, unit, ours, peers, goal } = self;
         let share = peers.first().map_or(f64::NAN, |(_, peer)| ours.median() / peer.median());
-        let ratio = match reach {
+        let ratio = match goal {
             _ if peers.is_empty() => String::new(),
-            Reach::Faster(_) | Reach::Speedup => format!("{:.2}× as fast", 1.0 / share),
+            Goal::Faster(_) | Goal::Speedup => format!("{:.2}× as fast", 1.0 / share),
             _ => format!("{share:.2}×"),
         };
         let judged = |aim: String, is_met: bool| aim + if is_met { ": met" } else { ": **short**" };
-        let reach = match *reach {
-            Reach::AtLeast(aim) => judged(format!("≥ {aim}×"), share >= aim),
-            Reach::AtMost(aim) => judged(format!("≤ {aim}×"), share <= aim),
-            Reach::Faster(aim) => judged(format!("≥ {aim}×"), 1.0 / share >= aim),
-            Reach::Within(aim) => {
+        let goal = match *goal {
+            Goal::AtLeast(aim) => judged(format!("≥ {aim}×"), share >= aim),
+            Goal::AtMost(aim) => judged(format!("≤ {aim}×"), share <= aim),
+            Goal::Faster(aim) => judged(format!("≥ {aim}×"), 1.0 / share >= aim),
+            Goal::Within(aim) => {
                 judged(format!("≤ {aim} {unit}").trim_end().into(), ours.median() <= aim)
             }
-            Reach::Speedup | Reach::Reported => String::new(),
+            Goal::Speedup | Goal::Reported => String::new(),
         };
         let peers =
             Vec::from_iter(peers.iter().map(|(name, s)| format!("{name}: {}", s.show(unit))));
-        write!(f, "| {work} | {} | {} | {ratio} | {reach} |", ours.show(unit), peers.join("; "))
+        write!(f, "| {work} | {} | {} | {ratio} | {goal} |", ours.show(unit), peers.join("; "))
     }
 }
 
@@ -106,7 +106,7 @@ pub fn print(rows: &[Row], plan: &Plan) {
         model.map_or("unknown processor", |(_, model)| model),
         plan.rounds,
     );
-    println!("| Work | Freshgate | Against | Ratio | Reach |\n|---|---|---|---|---|");
+    println!("| Work | Freshgate | Against | Ratio | Goal |\n|---|---|---|---|---|");
     rows.iter().for_each(|row| println!("{row}"));
 }
 

@@ -9,7 +9,7 @@ use super::{NEAR, at_distance};
 use crate::datasets::{self, Dataset};
 use crate::plan::Plan;
 use crate::replica::{Replica, execute};
-use crate::report::{Reach, Row, Samples};
+use crate::report::{Goal, Row, Samples};
 use crate::support::Sql;
 
 pub async fn tpcb(plan: &Plan, round_trip: Duration) -> Vec<Row> {
@@ -17,9 +17,9 @@ pub async fn tpcb(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     // Each transaction adds to the history, and they are applied in order.
     let last = "SELECT max(id) FROM pgbench_history";
     let [ours, native] = race(plan, &datasets::tpcb(plan), round_trip, backlog, last).await;
-    let reach = if round_trip == NEAR { Reach::Faster(2.0) } else { Reach::Speedup };
+    let goal = if round_trip == NEAR { Goal::Faster(2.0) } else { Goal::Speedup };
     let work = at_distance(round_trip, "Catch up 100,000 TPC-B transactions");
-    vec![Row::new(work, "s", ours, reach).against("native", native)]
+    vec![Row::new(work, "s", ours, goal).against("native", native)]
 }
 
 pub async fn updates(plan: &Plan) -> Vec<Row> {
@@ -27,7 +27,7 @@ pub async fn updates(plan: &Plan) -> Vec<Row> {
     let backlog = |_| "UPDATE big SET v = v + 1".to_owned();
     let last = "SELECT v FROM big WHERE id = 1";
     let [ours, native] = race(plan, &dataset, NEAR, backlog, last).await;
-    vec![Row::new("Catch up 1M updates", "s", ours, Reach::Faster(1.2)).against("native", native)]
+    vec![Row::new("Catch up 1M updates", "s", ours, Goal::Faster(1.2)).against("native", native)]
 }
 
 pub async fn inserts(plan: &Plan) -> Vec<Row> {
@@ -39,7 +39,7 @@ pub async fn inserts(plan: &Plan) -> Vec<Row> {
         plan.rounds
     );
     let [ours, native] = race(plan, &datasets::big(0), NEAR, backlog, &last).await;
-    vec![Row::new("Catch up 1M inserts", "s", ours, Reach::Faster(1.2)).against("native", native)]
+    vec![Row::new("Catch up 1M inserts", "s", ours, Goal::Faster(1.2)).against("native", native)]
 }
 
 /// `backlog` gives the work of each round. It has arrived when the target answers `last` as the

@@ -4,7 +4,7 @@ use crate::datasets::{self, Dataset};
 use crate::plan::Plan;
 use crate::process::{cpu_percent, resident_kilobytes};
 use crate::replica::Replica;
-use crate::report::{Reach, Row, Samples, count};
+use crate::report::{Goal, Row, Samples, count};
 
 /// Each client has made one waiting read. Each round has a new process, which has no freed memory
 /// to give to them.
@@ -24,7 +24,7 @@ pub async fn clients(plan: &Plan) -> Vec<Row> {
         sizes.push((resident_kilobytes(pid) - before) / clients as f64);
     }
     let work = format!("Memory for each of {} idle clients", count(clients));
-    vec![Row::new(work, "KB", sizes, Reach::Within(32.0))]
+    vec![Row::new(work, "KB", sizes, Goal::Within(32.0))]
 }
 
 pub async fn idle(plan: &Plan) -> Vec<Row> {
@@ -34,5 +34,5 @@ pub async fn idle(plan: &Plan) -> Vec<Row> {
         shares.push(cpu_percent(replica.freshgate().pid(), plan.duration(3)).await);
     }
     replica.assert_agrees().await;
-    vec![Row::new("Nothing happening", "% of a core", shares, Reach::Within(1.0))]
+    vec![Row::new("Nothing happening", "% of a core", shares, Goal::Within(1.0))]
 }

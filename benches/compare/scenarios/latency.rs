@@ -10,7 +10,7 @@ use crate::delay::ping;
 use crate::pgbench::Pgbench;
 use crate::plan::Plan;
 use crate::replica::{Replica, execute};
-use crate::report::{Reach, Row, Samples};
+use crate::report::{Goal, Row, Samples};
 use crate::wire::Wire;
 
 const SECONDS: u64 = 3;
@@ -28,7 +28,7 @@ pub async fn idle(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     }
     let work = at_distance(round_trip, "Write, then read; source idle");
     if round_trip == NEAR {
-        return times.rows(&work, Reach::AtMost(2.5));
+        return times.rows(&work, Goal::AtMost(2.5));
     }
     let [ours, native] = replicas.each_ref().map(|replica| {
         let mut pings = Samples::default();
@@ -36,11 +36,8 @@ pub async fn idle(plan: &Plan, round_trip: Duration) -> Vec<Row> {
         pings
     });
     let relay =
-        Row::new(at_distance(round_trip, "The relay's round trip"), "ms", ours, Reach::Reported);
-    [relay.against("native", native)]
-        .into_iter()
-        .chain(times.rows(&work, Reach::Reported))
-        .collect()
+        Row::new(at_distance(round_trip, "The relay's round trip"), "ms", ours, Goal::Reported);
+    [relay.against("native", native)].into_iter().chain(times.rows(&work, Goal::Reported)).collect()
 }
 
 pub async fn busy(plan: &Plan) -> Vec<Row> {
@@ -57,7 +54,7 @@ pub async fn busy(plan: &Plan) -> Vec<Row> {
     for replica in &replicas {
         replica.assert_agrees().await;
     }
-    times.rows("Write, then read; 1,000 TPC-B transactions/s", Reach::AtMost(2.5))
+    times.rows("Write, then read; 1,000 TPC-B transactions/s", Goal::AtMost(2.5))
 }
 
 pub async fn behind_large_update(plan: &Plan) -> Vec<Row> {
@@ -75,7 +72,7 @@ pub async fn behind_large_update(plan: &Plan) -> Vec<Row> {
     }
     let [ours, native] = times;
     let work = "Write and read a small table just after 1M rows of another were updated";
-    vec![Row::new(work, "s", ours, Reach::Faster(4.0)).against("native", native)]
+    vec![Row::new(work, "s", ours, Goal::Faster(4.0)).against("native", native)]
 }
 
 /// The milliseconds of each write with its read, over one turn.
@@ -116,10 +113,10 @@ impl Times {
         self.tails[turn].push(times.percentile(99));
     }
 
-    fn rows(self, work: &str, reach: Reach) -> Vec<Row> {
-        let row = |figure, [ours, native]: [Samples; 2], reach| {
-            Row::new(format!("{work}; {figure}"), "ms", ours, reach).against("native", native)
+    fn rows(self, work: &str, goal: Goal) -> Vec<Row> {
+        let row = |figure, [ours, native]: [Samples; 2], goal| {
+            Row::new(format!("{work}; {figure}"), "ms", ours, goal).against("native", native)
         };
-        vec![row("median", self.medians, reach), row("p99", self.tails, Reach::Reported)]
+        vec![row("median", self.medians, goal), row("p99", self.tails, Goal::Reported)]
     }
 }

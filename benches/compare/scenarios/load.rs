@@ -6,7 +6,7 @@ use super::{NEAR, at_distance};
 use crate::datasets;
 use crate::plan::Plan;
 use crate::replica::{Kind, Replica};
-use crate::report::{Reach, Row, Samples};
+use crate::report::{Goal, Row, Samples};
 use crate::support::Sql;
 
 /// Both load in one transaction, so the first row stands for all. It is found without a scan.
@@ -35,7 +35,7 @@ pub async fn run(plan: &Plan, round_trip: Duration) -> Vec<Row> {
         replica.target.run("CHECKPOINT").await;
     }
     let [ours, native] = times;
-    let reach = if round_trip == NEAR { Reach::Faster(1.5) } else { Reach::Speedup };
+    let goal = if round_trip == NEAR { Goal::Faster(1.5) } else { Goal::Speedup };
     let work = at_distance(round_trip, "Initial load of 2M rows with a key");
-    vec![Row::new(work, "s", ours, reach).against("native", native)]
+    vec![Row::new(work, "s", ours, goal).against("native", native)]
 }

@@ -7,7 +7,7 @@ use crate::pgbench::Pgbench;
 use crate::plan::Plan;
 use crate::process::MEGABYTE;
 use crate::replica::{Replica, digest};
-use crate::report::{Reach, Row, Samples};
+use crate::report::{Goal, Row, Samples};
 use crate::support::Pooler;
 use crate::wire::Wire;
 
@@ -54,7 +54,7 @@ pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
         let [ours, bouncer, direct] = rates;
         let plural = if clients == 1 { "" } else { "s" };
         let work = format!("Point reads, {clients} client{plural}, {protocol}");
-        let row = Row::new(work, "tps", ours, Reach::AtLeast(1.0));
+        let row = Row::new(work, "tps", ours, Goal::AtLeast(1.0));
         rows.push(row.against("PgBouncer", bouncer).against("direct", direct));
     }
     rows
@@ -63,7 +63,7 @@ pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
 pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
     let (routes, mut rows) = (Routes::open(plan, &datasets::tpcb(plan)).await, Vec::new());
     let freshgate = routes.replica.freshgate();
-    for (protocol, reach) in [("simple", 0.8), ("prepared", 0.85)] {
+    for (protocol, goal) in [("simple", 0.8), ("prepared", 0.85)] {
         let mut rates: [Samples; 2] = Default::default();
         for turn in plan.turns(2) {
             let options = ["-c freshgate.waitfordata=60", ""][turn];
@@ -76,7 +76,7 @@ pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
         }
         let [ours, bouncer] = rates;
         let work = format!("Point reads with the register set, 32 clients, {protocol}");
-        rows.push(Row::new(work, "tps", ours, Reach::AtLeast(reach)).against("PgBouncer", bouncer));
+        rows.push(Row::new(work, "tps", ours, Goal::AtLeast(goal)).against("PgBouncer", bouncer));
     }
     rows
 }
@@ -96,7 +96,7 @@ pub async fn large_result(plan: &Plan) -> Vec<Row> {
         assert_eq!((rows, bytes), (count, sizes[0]), "the results differ");
     }
     let [ours, bouncer, direct] = rates;
-    let row = Row::new("A result of 1 GB", "MB/s", ours, Reach::AtLeast(1.0));
+    let row = Row::new("A result of 1 GB", "MB/s", ours, Goal::AtLeast(1.0));
     vec![row.against("PgBouncer", bouncer).against("direct", direct)]
 }
 

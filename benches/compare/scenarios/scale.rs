@@ -7,7 +7,7 @@ use crate::datasets::Dataset;
 use crate::plan::Plan;
 use crate::process::{MEGABYTE, cpu_percent};
 use crate::replica::{Replica, execute};
-use crate::report::{Reach, Row, Samples, count};
+use crate::report::{Goal, Row, Samples, count};
 use crate::support::Sql;
 
 /// A cost counts as flat, or as linear, if it is at most this many times what that would give.
@@ -54,10 +54,10 @@ pub async fn backlog(plan: &Plan) -> Vec<Row> {
     let ([time, short_time], [peak, low_peak]) = (times, peaks);
     let memory = format!("Peak memory under a backlog of {large}");
     vec![
-        Row::new(memory, "MB", peak.clone(), Reach::Within(256.0)),
-        Row::new("The same, against a tenth of it", "MB", peak, Reach::AtMost(TOLERANCE))
+        Row::new(memory, "MB", peak.clone(), Goal::Within(256.0)),
+        Row::new("The same, against a tenth of it", "MB", peak, Goal::AtMost(TOLERANCE))
             .against(&small, low_peak),
-        Row::new("The time to catch that up", "s", time, Reach::AtMost(10.0 * TOLERANCE))
+        Row::new("The time to catch that up", "s", time, Goal::AtMost(10.0 * TOLERANCE))
             .against(&small, short_time),
     ]
 }
@@ -80,13 +80,13 @@ pub async fn tables(plan: &Plan) -> Vec<Row> {
         idle[turn].push(cpu_percent(replica.freshgate().pid(), plan.duration(2)).await);
     }
     let [many, few] = counts.map(|tables| format!("{} tables", count(tables)));
-    let row = |work: &str, unit, [ours, fewer]: [Samples; 2], reach| {
-        Row::new(format!("{work}, with {many}"), unit, ours, reach).against(&few, fewer)
+    let row = |work: &str, unit, [ours, fewer]: [Samples; 2], goal| {
+        Row::new(format!("{work}, with {many}"), unit, ours, goal).against(&few, fewer)
     };
     vec![
-        row("A waiting read", "ms", reads, Reach::AtMost(TOLERANCE)),
-        row("Write, then read", "ms", writes, Reach::AtMost(TOLERANCE)),
-        row("Nothing happening", "% of a core", idle, Reach::Within(1.0)),
+        row("A waiting read", "ms", reads, Goal::AtMost(TOLERANCE)),
+        row("Write, then read", "ms", writes, Goal::AtMost(TOLERANCE)),
+        row("Nothing happening", "% of a core", idle, Goal::Within(1.0)),
     ]
 }
 

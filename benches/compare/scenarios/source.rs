@@ -5,7 +5,7 @@ use crate::datasets;
 use crate::pgbench::Pgbench;
 use crate::plan::Plan;
 use crate::replica::Replica;
-use crate::report::{Reach, Row, Samples};
+use crate::report::{Goal, Row, Samples};
 
 const SECONDS: u64 = 4;
 const CLIENTS: u64 = 8;
@@ -22,5 +22,5 @@ pub async fn throughput(plan: &Plan) -> Vec<Row> {
     }
     let [ours, native] = rates;
     let work = format!("The source's TPC-B throughput while it is replicated, {CLIENTS} clients");
-    vec![Row::new(work, "tps", ours, Reach::AtLeast(0.9)).against("native", native)]
+    vec![Row::new(work, "tps", ours, Goal::AtLeast(0.9)).against("native", native)]
 }

@@ -11,7 +11,7 @@ use super::TEN_MS;
 use crate::delay::Delay;
 use crate::plan::Plan;
 use crate::process::cpu_percent;
-use crate::report::{Reach, Row, Samples, count};
+use crate::report::{Goal, Row, Samples, count};
 use crate::support::{Cluster, eventually};
 
 /// They arrive in this many groups, several to a round trip.
@@ -41,7 +41,7 @@ pub async fn run(plan: &Plan) -> Vec<Row> {
     let waiters = count(waiters);
     let arriving = format!("Probes in flight while {waiters} reads arrive, on average");
     vec![
-        Row::new(arriving, "", in_flight, Reach::Within(1.0)),
-        Row::new(format!("While {waiters} reads wait"), "% of a core", shares, Reach::Within(1.0)),
+        Row::new(arriving, "", in_flight, Goal::Within(1.0)),
+        Row::new(format!("While {waiters} reads wait"), "% of a core", shares, Goal::Within(1.0)),
     ]
 }
