@@ -8,6 +8,7 @@ mod freshness;
 mod imports;
 mod layout;
 mod lifecycle;
+mod links;
 mod monitoring;
 mod problems;
 mod psql;
