@@ -8,11 +8,13 @@ mod freshness;
 mod imports;
 mod layout;
 mod lifecycle;
+mod links;
 mod monitoring;
 mod problems;
 mod psql;
 mod servers;
 mod status;
+mod tutorial;
 mod uninstall;
 mod verify;
 
