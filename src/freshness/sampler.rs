@@ -126,12 +126,8 @@ impl Sampler {
 
 /// The values of a DataRow.
 fn texts<const COUNT: usize>(row: &[u8]) -> Option<[&str; COUNT]> {
-    let (mut fields, mut values) = (Fields(row), [""; COUNT]);
-    fields.u16()?;
-    for value in &mut values {
-        *value = str::from_utf8(fields.value()??).ok()?;
-    }
-    Some(values)
+    let texts = Fields(row).values()?.into_iter().map(|value| str::from_utf8(value?).ok());
+    texts.collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 fn malformed() -> io::Error {

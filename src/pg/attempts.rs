@@ -5,13 +5,10 @@
 
 use std::io;
 
-use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
 use super::address::Place;
-use super::frame::{Frame, Header};
+use super::frame::Frame;
 use super::tls::Encryption;
-use super::{ConnectError, Endpoint, Stream};
+use super::{ConnectError, Endpoint, Peer, Stream};
 
 /// Why one attempt did not get in.
 #[derive(Debug)]
@@ -48,6 +45,10 @@ impl From<LoginFailure> for ConnectError {
 }
 
 impl LoginFailure {
+    pub(super) fn unfit(cause: &str) -> Self {
+        Self::Unfit(io::Error::other(cause))
+    }
+
     /// Whether no other way is tried. A server that is full or starting must not cost us TLS.
     fn is_final(&self) -> bool {
         match self {
@@ -78,22 +79,11 @@ impl Endpoint {
     }
 
     /// Sends somebody else's start-up `packet`, and waits until the server goes on with the login.
-    /// Returns what it has sent, for the caller to pass through [`Self::auth_check`].
-    pub async fn start_login(&self, packet: &[u8]) -> Result<(Stream, BytesMut), LoginFailure> {
-        self.first_accepted(|mut stream| async move {
-            stream.write_all(packet).await?;
-            stream.flush().await?;
-            let mut buffer = BytesMut::with_capacity(1024);
-            loop {
-                match Header::peek(&buffer).map_err(io::Error::from)? {
-                    Some(Header { tag: b'E', .. }) => {
-                        super::login::next_frame(&mut stream, &mut buffer).await?;
-                    }
-                    Some(_) => return Ok((stream, buffer)),
-                    None if stream.read_buf(&mut buffer).await? > 0 => {}
-                    None => return Err(io::Error::other("connection closed").into()),
-                }
-            }
+    /// Returns its first message, for the caller to pass through [`Self::auth_check`].
+    pub async fn start_login(&self, packet: &[u8]) -> Result<(Peer, Frame), LoginFailure> {
+        self.first_accepted(|stream| async move {
+            let mut server = Peer { output: packet.into(), ..Peer::new(stream) };
+            server.reply().await.map(|first| (server, first))
         })
         .await
     }

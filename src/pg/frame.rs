@@ -76,6 +76,11 @@ impl<'a> Fields<'a> {
         self.0.try_get_u32().ok()
     }
 
+    /// A count and that many values, as in a DataRow or a Bind.
+    pub fn values(&mut self) -> Option<Vec<Option<&'a [u8]>>> {
+        (0..self.u16()?).map(|_| self.value()).collect()
+    }
+
     /// A value after its length; the inner `None` is NULL.
     pub fn value(&mut self) -> Option<Option<&'a [u8]>> {
         match self.u32()? {
@@ -121,6 +126,11 @@ impl Frame {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "connection closed"));
             }
         }
+    }
+
+    /// That of a DataRow, unless it is NULL.
+    pub fn first_value(&self) -> Option<&[u8]> {
+        *Fields(&self.body).values()?.first()?
     }
 
     /// Reads the body of an ErrorResponse or a NoticeResponse.

@@ -1,6 +1,6 @@
 //! Giving tokio-postgres a connection that is already logged in.
 //!
-//! The driver's own login cannot follow `require_auth` or try again without TLS, and it cannot be
+//! The driver's own login cannot obey `require_auth` or try again without TLS, and it cannot be
 //! skipped. So we log in ourselves, drop the driver's start-up packet, and answer it as a server that
 //! asks for no password would. From then on, bytes pass unchanged.
 
@@ -23,14 +23,14 @@ pub struct Handover {
 }
 
 impl Handover {
-    pub fn new(LoggedIn { stream, greeting, buffer, .. }: LoggedIn) -> Self {
+    pub fn new(LoggedIn { server, greeting, .. }: LoggedIn) -> Self {
         let mut unread = BytesMut::new();
         frame::put(&mut unread, b'R', &[&[0; 4]]);
         for message in greeting {
             frame::put(&mut unread, message.tag, &[&message.body]);
         }
-        unread.extend_from_slice(&buffer);
-        Self { stream, unread: unread.freeze(), has_read: false }
+        unread.extend_from_slice(&server.input);
+        Self { stream: server.stream, unread: unread.freeze(), has_read: false }
     }
 }
 

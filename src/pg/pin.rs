@@ -104,19 +104,19 @@ impl Endpoint {
         pin.move_to_best(strays).await
     }
 
-    /// Like [`Self::open_logged_in`], on the server of the last session. The pin neither moves for
-    /// this connection nor closes it.
+    /// Logs in with more start-up `parameters`, on the server of the last session. Returns the stream
+    /// and the bytes read past ReadyForQuery. The pin neither moves for this connection nor closes it.
     pub async fn open_pinned(
         &self,
         parameters: &[(&str, &str)],
     ) -> Result<(Stream, BytesMut), ConnectError> {
-        let Some(pin) = &self.pin else { return self.open_logged_in(parameters).await };
         for _ in 0..MAX_ATTEMPTS {
-            let (mut stream, mut buffer) = self.open_logged_in(parameters).await?;
-            let run = self.in_time(ServerRun::ask(&mut stream, &mut buffer)).await?;
+            let mut server = self.in_time(self.log_in(parameters)).await?.server;
+            let Some(pin) = &self.pin else { return Ok((server.stream, server.input)) };
+            let run = self.in_time(ServerRun::ask(&mut server)).await?;
             let state = pin.state.lock();
             if state.has_chosen(run) {
-                return Ok((stream, buffer));
+                return Ok((server.stream, server.input));
             } else if !state.is_connected() && !state.is_balanced {
                 break;
             }

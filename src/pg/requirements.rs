@@ -4,7 +4,7 @@
 
 use std::io;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use postgres_protocol::authentication::sasl::{SCRAM_SHA_256, SCRAM_SHA_256_PLUS};
 
 use super::UrlError;
@@ -76,7 +76,18 @@ fn allowed_methods(list: &str) -> Result<Vec<&'static str>, UrlError> {
     Ok(METHODS.into_iter().filter(|method| names.contains(method) != forbids).collect())
 }
 
-/// Holds one login to the requirements.
+/// What an Authentication message asks for.
+pub enum Challenge {
+    Ok,
+    Cleartext,
+    Md5([u8; 4]),
+    Scram { offers_binding: bool },
+    ScramContinue(Bytes),
+    ScramFinal(Bytes),
+    Unsupported,
+}
+
+/// Checks one login against the requirements.
 pub struct AuthCheck {
     requirements: Requirements,
     /// The method that the server has asked for.
@@ -99,24 +110,28 @@ impl AuthCheck {
         self.method.is_some_and(|method| method != "none")
     }
 
-    /// Takes the body of each Authentication message.
-    pub fn request(&mut self, mut body: &[u8]) -> io::Result<()> {
+    /// Reads the body of an Authentication message. Each must come through here.
+    pub fn request(&mut self, mut body: Bytes) -> io::Result<Challenge> {
         let kind = body.try_get_u32().map_err(io::Error::other)?;
         let offers = |name: &str| body.split(|byte| *byte == 0).any(|n| n == name.as_bytes());
-        let method = match (kind, self.awaits_proof) {
-            (11 | 12, true) => {
-                self.awaits_proof = kind == 11;
-                return Ok(());
+        let offers_binding = kind == 10 && offers(SCRAM_SHA_256_PLUS);
+        let (method, challenge) = match (kind, self.awaits_proof) {
+            (11, true) => return Ok(Challenge::ScramContinue(body)),
+            (12, true) => {
+                self.awaits_proof = false;
+                return Ok(Challenge::ScramFinal(body));
             }
             (_, true) => return refuse("the server broke off SCRAM without proving itself"),
-            (0, _) if self.method.is_some() => return Ok(()),
-            (0, _) => "none",
-            (3, _) => "password",
-            (5, _) => "md5",
-            (7, _) => "gss",
-            (9, _) => "sspi",
-            (10, _) if offers(SCRAM_SHA_256) || offers(SCRAM_SHA_256_PLUS) => SCRAM,
-            (10, _) => "oauth",
+            (0, _) if self.method.is_some() => return Ok(Challenge::Ok),
+            (0, _) => ("none", Challenge::Ok),
+            (3, _) => ("password", Challenge::Cleartext),
+            (5, _) => ("md5", body[..].try_into().map_or(Challenge::Unsupported, Challenge::Md5)),
+            (7, _) => ("gss", Challenge::Unsupported),
+            (9, _) => ("sspi", Challenge::Unsupported),
+            (10, _) if offers(SCRAM_SHA_256) || offers_binding => {
+                (SCRAM, Challenge::Scram { offers_binding })
+            }
+            (10, _) => ("oauth", Challenge::Unsupported),
             _ => return refuse("the server's login method is not supported"),
         };
         if !self.requirements.methods.contains(&method) {
@@ -125,7 +140,7 @@ impl AuthCheck {
             ));
         }
         (self.method, self.awaits_proof) = (Some(method), method == SCRAM);
-        self.scram(method == SCRAM && offers(SCRAM_SHA_256_PLUS))
+        self.scram(offers_binding).map(|()| challenge)
     }
 
     /// Takes whether SCRAM is going to be bound to the channel.
@@ -150,7 +165,7 @@ impl AuthCheck {
     }
 }
 
-fn refuse(cause: &str) -> io::Result<()> {
+fn refuse<T>(cause: &str) -> io::Result<T> {
     Err(io::Error::other(cause))
 }
 
@@ -168,7 +183,7 @@ mod tests {
     fn passed(text: &str, requests: &[&[u8]]) -> usize {
         let keywords = Keywords::parse(text, &|_| None).unwrap();
         let mut check = AuthCheck::new(Requirements::from_keywords(&keywords).unwrap());
-        requests.iter().take_while(|request| check.request(request).is_ok()).count()
+        requests.iter().take_while(|request| check.request(request.to_vec().into()).is_ok()).count()
     }
 
     #[test]

@@ -2,20 +2,14 @@
 
 use std::io;
 
-use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use tokio::io::AsyncWriteExt;
 
-use super::frame::{Fields, Frame};
-use super::{ConnectError, Stream};
-
-/// The answer to [`ServerRun::QUERY`] is far shorter, and so is an error in its place.
-const MAX_MESSAGE_BYTES: usize = 64 * 1024;
+use super::{ConnectError, Peer};
 
 /// One server, from a start to its shutdown: the microsecond in which its postmaster started.
 ///
 /// Standbys and clones share their system identifier, their timeline and every OID, but not this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerRun(u64);
 
 impl ServerRun {
@@ -32,21 +26,13 @@ impl ServerRun {
         digits.parse().map_or(Self::UNKNOWN, Self)
     }
 
-    /// Asks over a connection that has no driver. `buffer` has what was read ahead.
-    pub(super) async fn ask(
-        stream: &mut Stream,
-        buffer: &mut BytesMut,
-    ) -> Result<Self, ConnectError> {
-        let (mut request, mut run) = (BytesMut::new(), None);
-        frontend::query(Self::QUERY, &mut request)?;
-        stream.write_all(&request).await?;
-        stream.flush().await?;
+    pub(super) async fn ask(server: &mut Peer) -> Result<Self, ConnectError> {
+        frontend::query(Self::QUERY, &mut server.output)?;
+        let mut run = None;
         loop {
-            let frame = Frame::read(stream, buffer, MAX_MESSAGE_BYTES).await?;
-            let mut fields = Fields(&frame.body);
+            let frame = server.reply().await?;
             match frame.tag {
-                b'D' => run = fields.u16().and_then(|_| fields.value()?).map(Self::from_reply),
-                b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+                b'D' => run = frame.first_value().map(Self::from_reply),
                 b'Z' => {
                     return Ok(run.ok_or_else(|| io::Error::other("the server gave no answer"))?);
                 }

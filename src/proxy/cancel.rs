@@ -14,7 +14,7 @@ pub const REQUEST_CODE: u32 = 80_877_102;
 /// A request on its way to a session. Dropping it tells the client that it was dealt with.
 pub type Request = oneshot::Sender<()>;
 
-/// The sessions, by the key that their clients hold: a PID, then a secret.
+/// The sessions, by the key that their clients have: a PID, then a secret.
 #[derive(Default)]
 pub struct Registry {
     sessions: DashMap<Bytes, mpsc::Sender<Request>>,

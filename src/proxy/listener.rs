@@ -12,14 +12,14 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::field::Empty;
+use tracing::{Instrument, Level, Span};
 
 use super::login::startup::{self, Opening, Startup};
-use super::login::{self, Backend, LoginError, Peer};
-use super::relay::Relay;
-use super::session::Session;
-use super::{CONSOLE_DATABASE, Proxy, wire};
-use crate::pg::Diagnostic;
-use crate::sql::Period;
+use super::login::{self, LoginError, NewBackend};
+use super::relay::{CLOSE_TIMEOUT, Relay};
+use super::{CONSOLE_DATABASE, Proxy, waits, wire};
+use crate::pg::{Diagnostic, Peer};
 
 const CLIENTS: &str = "freshgate_clients";
 const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
@@ -32,26 +32,17 @@ const SPARE_SOCKETS: usize = 256;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// A client that is silent for this long is probed, so that a vanished one frees its backend.
 const KEEPALIVE: Duration = Duration::from_secs(60);
-/// How long a client gets to take the error that ends its connection.
-pub const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What a connection turned out to be.
 enum Admitted<'a> {
     Cancel,
-    Console {
-        role: String,
-    },
-    Client {
-        backend: Box<Backend>,
-        role: String,
-        register: Option<Period>,
-        seat: SemaphorePermit<'a>,
-    },
+    Console { role: String },
+    Client { role: String, backend: Box<NewBackend>, _permit: SemaphorePermit<'a> },
 }
 
 impl Proxy {
     /// Serves clients until `stop`, and then until they are done or `drain_seconds` have passed.
-    pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
+    pub async fn run(mut self, listener: TcpListener, stop: CancellationToken) {
         metrics::describe_gauge!(CLIENTS, "Clients that are logged in, the console's aside.");
         metrics::describe_counter!(REFUSED_LOGINS, "Logins that Freshgate or the target refused.");
         metrics::describe_gauge!(CLIENTS_LIMIT, "The setting proxy.max_connections.");
@@ -60,13 +51,15 @@ impl Proxy {
         metrics::gauge!(CLIENTS_LIMIT).set(self.settings.max_connections.get());
         metrics::counter!(CONNECTIONS).increment(0);
         metrics::counter!(REFUSED_LOGINS).increment(0);
+        let is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
+        self.needs_password = !is_local && !self.settings.allow_passwordless;
         let proxy = Arc::new(self);
         let connections = TaskTracker::new();
         let drained = async {
             stop.cancelled().await;
             connections.close();
             let grace = Duration::from_secs(proxy.settings.drain_seconds.into());
-            timeout(grace + FAREWELL, connections.wait()).await.ok();
+            timeout(grace + CLOSE_TIMEOUT, connections.wait()).await.ok();
         };
         // Accepting goes on during the drain, for cancel requests.
         tokio::select! {
@@ -81,17 +74,15 @@ impl Proxy {
         connections: &TaskTracker,
         stop: &CancellationToken,
     ) {
-        let is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
-        let needs_password = !is_local && !self.settings.allow_passwordless;
         let sockets = self.settings.max_connections.get() as usize + SPARE_SOCKETS;
         let sockets = Arc::new(Semaphore::new(sockets));
         while let Ok(place) = Arc::clone(&sockets).acquire_owned().await {
             match listener.accept().await {
-                Ok((socket, _)) => {
+                Ok((socket, address)) => {
                     metrics::counter!(CONNECTIONS).increment(1);
                     let (proxy, stop) = (Arc::clone(self), stop.child_token());
                     connections.spawn(async move {
-                        proxy.serve(socket, needs_password, stop).await;
+                        proxy.serve(socket, address, stop).await;
                         drop(place);
                     });
                 }
@@ -103,26 +94,29 @@ impl Proxy {
         }
     }
 
-    async fn serve(&self, socket: TcpStream, needs_password: bool, stop: CancellationToken) {
-        let Ok(address) = socket.peer_addr() else { return };
+    async fn serve(&self, socket: TcpStream, address: SocketAddr, stop: CancellationToken) {
+        // At the highest level, so that a line of any level has it.
+        let span = tracing::error_span!("client", %address, role = Empty, pid = Empty);
         // Boxed, so that an idle client does not carry the state of its login.
-        let greeted = Box::pin(self.greet(socket, address, needs_password, &stop)).await;
-        match greeted {
+        match Box::pin(self.greet(socket, &stop).instrument(span.clone())).await {
             None | Some((_, Admitted::Cancel)) => {}
             Some((mut client, Admitted::Console { role })) => {
                 if client.flush().await.is_ok() {
                     let serving = self.console.serve(Box::new(client.stream), role);
-                    stop.run_until_cancelled(serving).await;
+                    stop.run_until_cancelled(serving.instrument(span)).await;
                 }
             }
-            Some((client, Admitted::Client { backend, role, register, seat: _seat })) => {
-                let session = Session::new(self.register, register, &self.settings);
-                let clients = metrics::gauge!(CLIENTS);
-                clients.increment(1);
-                Relay::new(self, client, *backend, session, (role, address.to_string()), stop)
-                    .run()
-                    .await;
-                clients.decrement(1);
+            Some((client, Admitted::Client { role, backend, _permit })) => {
+                // Entering a span costs time at every poll, so at every message. Relaying logs only
+                // at this level, but for warnings, which name the span as their parent.
+                let entered =
+                    if tracing::enabled!(Level::DEBUG) { span.clone() } else { Span::none() };
+                let who = (role, address.to_string());
+                let mut relay = Relay::new(self, client, *backend, who, stop, span);
+                metrics::gauge!(CLIENTS).increment(1);
+                let Err(end) = waits::serve(&mut relay).instrument(entered).await;
+                timeout(CLOSE_TIMEOUT, Box::pin(relay.close(end))).await.ok();
+                metrics::gauge!(CLIENTS).decrement(1);
             }
         }
     }
@@ -131,8 +125,6 @@ impl Proxy {
     async fn greet(
         &self,
         socket: TcpStream,
-        address: SocketAddr,
-        needs_password: bool,
         stop: &CancellationToken,
     ) -> Option<(Peer, Admitted<'_>)> {
         let seconds = self.settings.login_timeout_seconds.get();
@@ -144,10 +136,10 @@ impl Proxy {
         let negotiated = timeout_at(deadline, startup::negotiate(socket, self.tls.as_ref())).await;
         let (stream, head) = negotiated
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .inspect_err(|error| tracing::debug!(%address, %error, "no start-up packet"))
+            .inspect_err(|error| tracing::debug!(%error, "no start-up packet"))
             .ok()?;
         let mut client = Peer::new(stream);
-        let admitted = timeout_at(deadline, self.admit(&mut client, head, needs_password, stop));
+        let admitted = timeout_at(deadline, self.admit(&mut client, head, stop));
         let error = match admitted.await {
             Ok(Ok(admitted)) => return Some((client, admitted)),
             Ok(Err(error)) => error,
@@ -158,11 +150,11 @@ impl Proxy {
         match &error {
             LoginError::Client(_) => return None,
             LoginError::Target(frame) => client.put(frame),
-            LoginError::Refused(why) => wire::put_fatal(&mut client.output, why),
+            LoginError::Refused(why) => wire::put_error(&mut client.output, "FATAL", why),
         }
-        tracing::info!(%address, cause = ?error.to_string(), "login refused");
+        tracing::info!(cause = ?error.to_string(), "login refused");
         metrics::counter!(REFUSED_LOGINS).increment(1);
-        timeout(FAREWELL, client.flush()).await.ok();
+        timeout(CLOSE_TIMEOUT, client.flush()).await.ok();
         None
     }
 
@@ -170,7 +162,6 @@ impl Proxy {
         &self,
         client: &mut Peer,
         head: [u8; 8],
-        needs_password: bool,
         stop: &CancellationToken,
     ) -> Result<Admitted<'_>, LoginError> {
         let opening =
@@ -183,22 +174,23 @@ impl Proxy {
                 return Ok(Admitted::Cancel);
             }
         };
+        let role = startup.user();
+        Span::current().record("role", role.as_str());
         self.vet(&startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
             let startup = startup.for_database(self.target.dbname());
-            login::log_in(self, client, &startup, needs_password, None).await?.leave().await;
-            return Ok(Admitted::Console { role: startup.user() });
+            login::log_in(self, client, &startup, None).await?.0.peer.leave().await.ok();
+            return Ok(Admitted::Console { role });
         }
         let register = startup.register()?;
-        let seat = self.seats.try_acquire().map_err(|_| {
+        let _permit = self.free_connections.try_acquire().map_err(|_| {
             let limit = self.settings.max_connections.get();
             Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         })?;
-        let (backend, register) =
-            login::place(self, client, &startup, needs_password, register).await?;
-        Ok(Admitted::Client { backend: Box::new(backend), role: startup.user(), register, seat })
+        let backend = Box::new(login::place(self, client, &startup, register).await?);
+        Ok(Admitted::Client { role, backend, _permit })
     }
 
     /// The refusals that need no word with the target.

@@ -5,12 +5,11 @@
 //! | `listener`, `login`, `tls` | From a new socket to a logged-in backend |
 //! | `session` | Every decision about the protocol, without sockets |
 //! | `relay`, `socket`, `pipe` | Moving the bytes |
-//! | `hold` | Waiting, for the reads that the session holds back |
+//! | `waits` | Waiting, for the reads of a message that the session holds |
 //! | `cancel` | Cancel requests |
 
 mod cancel;
 mod doorbell;
-mod hold;
 mod listener;
 mod login;
 mod pipe;
@@ -20,6 +19,7 @@ mod settings;
 mod socket;
 mod spin;
 mod tls;
+mod waits;
 mod wire;
 
 use std::sync::Arc;
@@ -56,8 +56,10 @@ pub struct Proxy {
     console: Arc<dyn Console>,
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
-    seats: Semaphore,
+    free_connections: Semaphore,
     spinner: spin::Spinner,
+    /// Whether to check a password even if the target asks for none. The listener settles it.
+    needs_password: bool,
 }
 
 impl Proxy {
@@ -74,8 +76,9 @@ impl Proxy {
             // Logins must go on while our own server is away.
             verifiers: login::Verifiers::new(target.unpinned()),
             cancels: cancel::Registry::default(),
-            seats: Semaphore::new(settings.max_connections.get() as usize),
+            free_connections: Semaphore::new(settings.max_connections.get() as usize),
             spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),
+            needs_password: true,
             settings,
             register,
             tls,

@@ -5,7 +5,7 @@
 
 use bytes::BytesMut;
 
-use crate::pg::frame::{Header, InvalidLength};
+use crate::pg::frame::{HEADER_BYTES, Header, InvalidLength};
 
 /// The size of a buffer at rest.
 const SMALL_BYTES: usize = 4 * 1024;
@@ -61,6 +61,12 @@ impl Pipe {
         self.undecided().len() >= count
     }
 
+    /// The body of the next message, once all of it is here.
+    pub fn body(&mut self, header: Header) -> Option<&[u8]> {
+        let size = header.frame_bytes();
+        self.has(size).then(|| &self.undecided()[HEADER_BYTES..size])
+    }
+
     /// The place of the next message in the stream.
     pub fn position(&self) -> u64 {
         self.position
@@ -76,7 +82,7 @@ impl Pipe {
         self.consume(count, false);
     }
 
-    fn consume(&mut self, count: usize, passing: bool) {
+    pub fn consume(&mut self, count: usize, passing: bool) {
         let here = count.min(self.undecided().len());
         if !passing {
             self.commit();
@@ -110,7 +116,7 @@ impl Pipe {
         self.start = self.cursor;
     }
 
-    /// Where to append what is read, unless the reader must hold off.
+    /// Where to append what is read, unless the reader must pause.
     pub fn room(&mut self) -> Option<&mut BytesMut> {
         self.commit();
         let undecided = self.undecided().len();
@@ -142,11 +148,11 @@ impl Pipe {
     }
 
     /// Whether only short messages have passed since the last rest, and all are written.
-    pub fn is_slack(&self) -> bool {
+    pub fn is_light(&self) -> bool {
         !self.streaming && self.output.is_empty()
     }
 
-    /// Gives back large buffers that hold nothing.
+    /// Gives back large buffers that are empty.
     pub fn shrink(&mut self) {
         self.streaming = false;
         if self.start == self.input.len() && self.input.capacity() > SMALL_BYTES {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use postgres_protocol::message::frontend;
@@ -16,25 +15,27 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, interval, sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
 use super::cancel::{self, Registration};
 use super::doorbell::Doorbell;
-use super::listener::FAREWELL;
-use super::login::{Backend, Peer};
-use super::session::{Cancel, Session};
+use super::login::NewBackend;
+use super::session::{Backend, Cancel, Client, Hold, Session, Topic};
 use super::socket::Socket;
-use super::{Proxy, hold, wire};
+use super::{Proxy, wire};
 use crate::freshness::Reader;
-use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields};
+use crate::pg::{Diagnostic, Peer};
 
-/// The most that a cancel request on its way to the target holds up the client's next statement.
+/// How long a client gets to take the error that ends its connection.
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most that a cancel request on its way to the target delays the client's next statement.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long, the backend is told that its client is not idle.
 const LASTING_WAIT: Duration = Duration::from_millis(20);
 /// How often to check on a held client that has sent more than we read ahead.
 const LOOK_FOR_END: Duration = Duration::from_millis(100);
-/// Reading this much SQL takes long enough to hold up the other tasks of a thread.
+/// Reading this much SQL takes long enough to delay the other tasks of a thread.
 const HEAVY_BYTES: usize = 1 << 20;
 
 /// Why a connection ends.
@@ -61,9 +62,8 @@ pub struct Relay<'a> {
     pub reader: Arc<Reader>,
     client: Socket,
     backend: Socket,
-    backend_key: Bytes,
     registration: Registration<'a>,
-    /// While a cancel request is on its way to the target, no request follows it.
+    /// While a cancel request is on its way to the target, no request is sent after it.
     cancelling: Option<BoxFuture<'a, ()>>,
     /// Completes at the signal to stop, and after that at the end of the drain.
     stop: BoxFuture<'static, ()>,
@@ -74,20 +74,28 @@ pub struct Relay<'a> {
     lasting: Pin<Box<Sleep>>,
     /// Whether we have written since we last slept.
     expects_answer: bool,
+    span: Span,
 }
 
 impl<'a> Relay<'a> {
     pub fn new(
         proxy: &'a Proxy,
         client: Peer,
-        backend: Backend,
-        mut session: Session,
+        backend: NewBackend,
         (role, address): (String, String),
         stop: CancellationToken,
+        span: Span,
     ) -> Self {
-        let backend_key = backend.key();
-        let backend_pid = Fields(&backend_key).u32().unwrap_or_default().cast_signed();
-        let registration = proxy.cancels.register(&backend_key);
+        let key = backend.key();
+        let backend_pid = Fields(&key).u32().unwrap_or_default().cast_signed();
+        span.record("pid", backend_pid);
+        let registration = proxy.cancels.register(&key);
+        let mut register = proxy.register;
+        register.waitfordata = backend.waitfordata.unwrap_or(register.waitfordata);
+        let mut session = Session::new(
+            Client::new(register, &proxy.settings),
+            Backend::new(backend.server.unwrap_or_default(), key),
+        );
         session.up.room().expect("it is empty").extend_from_slice(&client.input);
         session.down.inject().extend_from_slice(&client.output);
         let greeting = session.down.room().expect("it is empty");
@@ -96,14 +104,16 @@ impl<'a> Relay<'a> {
             frame::put(greeting, message.tag, &[body]);
         }
         greeting.extend_from_slice(&backend.peer.input);
-        session.begin(backend.server);
+        // The greeting is no part of the answer. A breach in it comes up again at the next look.
+        if backend.server.is_none() && session.advance_replies().is_ok() {
+            session.ask(Topic::Server);
+        }
         Self {
             proxy,
             session,
             reader: Arc::new(Reader { backend_pid, role, client: address }),
             client: Socket::new(client.stream),
             backend: Socket::new(backend.peer.stream),
-            backend_key,
             registration,
             cancelling: None,
             stop: stop.cancelled_owned().boxed(),
@@ -111,33 +121,23 @@ impl<'a> Relay<'a> {
             doorbell: Doorbell::new(),
             lasting: Box::pin(sleep(LASTING_WAIT)),
             expects_answer: false,
-        }
-    }
-
-    pub async fn run(&mut self) {
-        let Err(end) = self.serve().await;
-        timeout(FAREWELL, Box::pin(self.close(end))).await.ok();
-    }
-
-    async fn serve(&mut self) -> Result<std::convert::Infallible, End> {
-        loop {
-            let reads = self.until(Session::take_reads).await?;
-            let outcome = hold::wait(self, reads).await?;
-            self.session.release(outcome);
+            span,
         }
     }
 
     /// Relays until `event` gives something.
     pub async fn until<T>(
         &mut self,
-        mut event: impl FnMut(&mut Session) -> Option<T>,
+        mut event: impl FnMut(&mut Hold) -> Option<T>,
     ) -> Result<T, End> {
         poll_fn(|context| {
             self.pump(context)?;
-            if let Some(value) = event(&mut self.session) {
+            if let Some(value) = event(&mut self.session.hold) {
                 return Poll::Ready(Ok(value));
             }
-            if std::mem::take(&mut self.expects_answer) && self.session.is_conversing() {
+            // One side's short message is out, and it is the other's turn.
+            let Session { up, down, .. } = &self.session;
+            if std::mem::take(&mut self.expects_answer) && up.is_light() && down.is_light() {
                 let is_at_rest = self.session.is_at_rest();
                 let next = if is_at_rest { &mut self.client } else { &mut self.backend };
                 self.proxy.spinner.watch(self.reader.backend_pid, &next.stream, &mut next.record);
@@ -158,7 +158,9 @@ impl<'a> Relay<'a> {
             }
             if !is_lasting && self.lasting.poll_unpin(context).is_ready() {
                 is_lasting = true;
-                self.session.flush_backend();
+                // Any message stops the backend's `idle_in_transaction_session_timeout` and
+                // `idle_session_timeout`, until it is next ready.
+                frontend::flush(self.session.up.inject());
             }
             self.pump(context)?;
             if self.session.up.room().is_none() {
@@ -170,7 +172,7 @@ impl<'a> Relay<'a> {
             if self.client.has_ended {
                 return Poll::Ready(Err(End::Closed));
             }
-            if self.session.is_cancelled() { Poll::Ready(Ok(None)) } else { Poll::Pending }
+            if self.session.hold.is_cancelled() { Poll::Ready(Ok(None)) } else { Poll::Pending }
         })
         .await
     }
@@ -247,12 +249,13 @@ impl<'a> Relay<'a> {
     }
 
     fn cancel_backend(&self) -> impl Future<Output = ()> + use<'a> {
-        let (target, key) = (&self.proxy.target, self.backend_key.clone());
+        let (target, key) = (&self.proxy.target, self.session.backend().key().clone());
+        let span = self.span.clone();
         async move {
             let sent = timeout(CANCEL_TIMEOUT, cancel::forward(target, &key)).await;
             if let Err(error) = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()))
             {
-                tracing::warn!(%error, "cannot pass a cancel request on to the target");
+                tracing::warn!(parent: &span, %error, "cannot pass a cancel request on to the target");
             }
         }
     }
@@ -268,9 +271,9 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    async fn close(&mut self, end: End) -> io::Result<()> {
+    pub async fn close(&mut self, end: End) -> io::Result<()> {
         if let End::Fatal(error) = end {
-            wire::put_fatal(self.session.down.inject(), &error);
+            wire::put_error(self.session.down.inject(), "FATAL", &error);
             if self.session.cancel() == Cancel::Backend {
                 self.cancel_backend().await;
             } else {

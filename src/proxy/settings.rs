@@ -16,7 +16,7 @@ pub struct Settings {
     pub login_timeout_seconds: NonZeroU32,
     /// Size of a start-up packet.
     pub max_startup_bytes: NonZeroU32,
-    /// Size of a message that holds SQL text. Parameters, results and COPY data have no limit.
+    /// Size of a message with SQL text. Parameters, results and COPY data have no limit.
     pub max_statement_bytes: NonZeroU32,
     /// Time that open transactions get to finish at shutdown.
     pub drain_seconds: u32,

@@ -17,7 +17,7 @@ pub struct Socket {
     pub has_ended: bool,
     pub record: spin::Record,
     is_shut_down: bool,
-    /// TLS may hold back bytes that it has accepted.
+    /// TLS may keep back bytes that it has accepted.
     needs_flush: bool,
 }
 

@@ -8,12 +8,12 @@ use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields};
 
-pub fn put_fatal(out: &mut BytesMut, diagnostic: &Diagnostic) {
-    put(out, ErrorResponse::from(info("FATAL", diagnostic)));
-}
+/// Keeps the role's defaults from delaying or ending the questions that come after it.
+pub const OVERRIDE_ROLE_DEFAULTS: &str =
+    "SET LOCAL statement_timeout = 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-pub fn put_error(out: &mut BytesMut, diagnostic: &Diagnostic) {
-    put(out, ErrorResponse::from(info("ERROR", diagnostic)));
+pub fn put_error(out: &mut BytesMut, severity: &str, diagnostic: &Diagnostic) {
+    put(out, ErrorResponse::from(info(severity, diagnostic)));
 }
 
 pub fn put_notice(out: &mut BytesMut, diagnostic: &Diagnostic) {
@@ -84,8 +84,7 @@ impl<'a> Bind<'a> {
         let (portal, statement) = (fields.text()?, fields.text()?);
         let format_count = usize::from(fields.u16()?);
         let formats = fields.bytes(2 * format_count)?;
-        let values = (0..fields.u16()?).map(|_| fields.value()).collect::<Option<_>>()?;
-        Some(Self { portal, statement, formats, values, results: fields.0 })
+        Some(Self { portal, statement, formats, values: fields.values()?, results: fields.0 })
     }
 
     pub fn is_binary(&self, index: usize) -> bool {

@@ -50,7 +50,7 @@ async fn converse(admin: Admin, client: Box<dyn Duplex>, role: String) -> io::Re
     let mut socket = Framed::new(client, PgWireMessageServerCodec::new(state));
 
     if let Err(refusal) = admin.authorize(&role).await {
-        tracing::warn!(role, cause = refusal.message, "refused a console login");
+        tracing::warn!(cause = refusal.message, "refused a console login");
         let refusal = PgWireBackendMessage::ErrorResponse(error_info("FATAL", refusal).into());
         socket.feed(refusal).await?;
         return socket.close().await;

@@ -2,8 +2,8 @@
 
 use tokio::sync::Semaphore;
 
-use super::verifiers::{LookupError, Verifiers};
-use super::{passwordless, unreachable_target, wrong_password};
+use super::error::{passwordless, unreachable_target, wrong_password};
+use super::verifiers::Verifiers;
 use crate::pg::{ConnectError, Diagnostic, Endpoint, MAX_NAME_BYTES};
 
 /// Each check takes a connection to the target, which strangers must not use up.
@@ -41,11 +41,10 @@ impl Passwords {
         if was_asked || !self.is_needed {
             return Ok(());
         }
-        match self.verifiers.of(role).await {
-            Ok(verifier) if verifier.accepts(password) => Ok(()),
-            Ok(_) => Err(wrong_password(role)),
-            Err(LookupError::Forbidden) => Err(passwordless(role, &self.target)),
-            Err(error) => Err(unreachable_target(error)),
+        match self.verifiers.of(role).await.map_err(unreachable_target)? {
+            Some(verifier) if verifier.accepts(password) => Ok(()),
+            Some(_) => Err(wrong_password(role)),
+            None => Err(passwordless(role, &self.target)),
         }
     }
 }

@@ -5,7 +5,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_postgres::error::SqlState;
 
-use super::LoginError;
+use super::error::LoginError;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, Stream};
 use crate::proxy::{Tls, cancel};
 use crate::sql::{self, Period};

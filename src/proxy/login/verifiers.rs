@@ -15,8 +15,6 @@ const LOOKUP: &str = "SELECT rolpassword FROM pg_authid
 /// Why a verifier was not read.
 #[derive(Debug, thiserror::Error)]
 pub enum LookupError {
-    #[error("the role in --target may not read pg_authid")]
-    Forbidden,
     #[error("{0}")]
     Connect(#[from] ConnectError),
     #[error("{}", describe_error(.0))]
@@ -37,21 +35,19 @@ impl Verifiers {
     }
 
     /// A role without a usable verifier gets one that no password matches, so that a stranger
-    /// cannot learn which roles exist.
-    pub async fn of(&self, role: &str) -> Result<Verifier, LookupError> {
-        let stored = match self.stored(role).await {
+    /// cannot learn which roles exist. `None` if the role in `--target` may not read `pg_authid`.
+    pub async fn of(&self, role: &str) -> Result<Option<Verifier>, LookupError> {
+        match self.look_up(role).await {
             // The kept session may have been lost since the last login.
             Err(LookupError::Query(_)) => {
                 *self.session.lock().await = None;
-                self.stored(role).await?
+                self.look_up(role).await
             }
-            other => other?,
-        };
-        let verifier = stored.as_deref().and_then(Verifier::parse);
-        Ok(verifier.unwrap_or_else(|| Verifier::decoy(&self.decoy_seed, role)))
+            other => other,
+        }
     }
 
-    async fn stored(&self, role: &str) -> Result<Option<String>, LookupError> {
+    async fn look_up(&self, role: &str) -> Result<Option<Verifier>, LookupError> {
         let session = {
             let mut kept = self.session.lock().await;
             match &*kept {
@@ -60,10 +56,12 @@ impl Verifiers {
             }
         };
         match session.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
-            Ok(rows) => Ok(rows.first().and_then(|row| row.get(0))),
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                Err(LookupError::Forbidden)
+            Ok(rows) => {
+                let stored =
+                    rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));
+                Ok(stored.or_else(|| Some(Verifier::decoy(&self.decoy_seed, role))))
             }
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(None),
             Err(error) => Err(LookupError::Query(error)),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::state::Claim;
+use super::state::FirstSnapshot;
 use super::statement::{Assignment, Command, Name, Statement};
 use crate::pg::Diagnostic;
 
@@ -15,7 +15,7 @@ const RESTING_REPLIES: usize = 8;
 /// One reply, and what becomes true with it.
 pub struct Owed {
     pub reply: Reply,
-    pub claim: Option<Claim>,
+    pub first_snapshot: Option<FirstSnapshot>,
     /// A SET that came in one Parse with the statement. It counts even if we refuse that.
     pub set: Option<Assignment>,
     /// Our error, to take the place of the stand-in's.
@@ -46,7 +46,7 @@ pub enum Reply {
 
 impl From<Reply> for Owed {
     fn from(reply: Reply) -> Self {
-        Self { reply, claim: None, set: None, refusal: None }
+        Self { reply, first_snapshot: None, set: None, refusal: None }
     }
 }
 
@@ -58,8 +58,20 @@ impl Owed {
         }
     }
 
-    fn is_decisive(&self) -> bool {
-        self.set.is_some() || self.command().is_some_and(Command::is_decisive)
+    fn decides_waits(&self) -> bool {
+        self.set.is_some() || self.command().is_some_and(Command::decides_waits)
+    }
+
+    pub fn is_completed_by(&self, tag: u8) -> bool {
+        match self.reply {
+            Reply::Parse(..) => tag == b'1',
+            Reply::Bind => tag == b'2',
+            Reply::Close(_) => tag == b'3',
+            Reply::Describe(_) => matches!(tag, b'T' | b'n'),
+            Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
+            Reply::Statement { .. } => matches!(tag, b'C' | b'V'),
+            Reply::End | Reply::Sync => false,
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -70,7 +82,7 @@ impl Owed {
 #[derive(Default)]
 pub struct Queue {
     replies: VecDeque<Owed>,
-    decisive: usize,
+    deciding: usize,
     parses: usize,
 }
 
@@ -85,9 +97,8 @@ pub enum Definition<'a> {
 }
 
 impl Queue {
-    pub fn push(&mut self, owed: impl Into<Owed>) {
-        let owed = owed.into();
-        self.decisive += usize::from(owed.is_decisive());
+    pub fn push(&mut self, owed: Owed) {
+        self.deciding += usize::from(owed.decides_waits());
         self.parses += usize::from(matches!(owed.reply, Reply::Parse(..)));
         self.replies.push_back(owed);
     }
@@ -95,7 +106,7 @@ impl Queue {
     pub fn pop_if(&mut self, test: impl FnOnce(&Owed) -> bool) -> Option<Owed> {
         self.replies.front().filter(|owed| test(owed))?;
         let owed = self.replies.pop_front()?;
-        self.decisive -= usize::from(owed.is_decisive());
+        self.deciding -= usize::from(owed.decides_waits());
         self.parses -= usize::from(matches!(owed.reply, Reply::Parse(..)));
         Some(owed)
     }
@@ -112,9 +123,9 @@ impl Queue {
         self.replies.len() >= MAX_REPLIES
     }
 
-    /// Whether the register or a prepared statement's name hangs on a reply.
-    pub fn has_decisive(&self) -> bool {
-        self.decisive > 0
+    /// Whether the register or a prepared statement's name depends on a reply.
+    pub fn decides_waits(&self) -> bool {
+        self.deciding > 0
     }
 
     pub fn copies_in(&self) -> usize {

@@ -10,22 +10,33 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::state::{Claim, State};
-use super::statement::{Command, Name, Prepared, Reads, Statement};
+use super::client::Client;
+use super::state::{FirstSnapshot, State};
+use super::statement::{Assignment, Command, Name, Prepared, Reads, Statement};
 use crate::catalog::Reason;
-use crate::sql::{Isolation, Kind, Transaction as Control};
+use crate::sql::{Isolation, Kind, RegisterValue, Transaction as Control};
 
-/// What there is to know about a message besides its statements.
-#[derive(Clone, Copy)]
-pub struct Setting {
-    /// Whether the backend is outside any transaction, even an implicit one.
-    pub is_outside: bool,
+/// A message that may have to wait.
+#[derive(Default)]
+pub struct Candidate<'a> {
+    pub statements: &'a [Arc<Statement>],
+    pub leading_set: Option<Assignment>,
+    /// Whether it runs now, rather than being prepared or described only. If not, it does not sleep.
+    pub runs: bool,
     /// Whether an implicit transaction ends before any other message's statement.
     pub is_last: bool,
-    /// Whether a read of no table may sleep. It does not when it is only being prepared.
-    pub may_sleep: bool,
-    /// Whether its statement was prepared by an earlier message.
+    /// It is the first Execute of a portal whose snapshot was taken with the register at 0.
+    pub is_bound_unchecked: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// Whether the backend is outside any transaction, even an implicit one.
+    pub is_outside: bool,
+    /// Whether the statement was prepared by an earlier message.
     pub is_prepared: bool,
+    /// The level that the backend has shown, if it was asked for this message.
+    pub isolation: Option<Isolation>,
 }
 
 /// One statement's wait.
@@ -46,7 +57,7 @@ pub struct Read {
     /// It fixes the snapshot of later statements, and so waits for every table that can advance.
     pub waits_for_snapshot: bool,
     /// The older snapshot that it may read from.
-    pub within: Option<Claim>,
+    pub within: Option<FirstSnapshot>,
     pub path: PathAccess,
 }
 
@@ -63,22 +74,31 @@ pub struct AskIsolation;
 
 /// Walks through the statements as if each succeeded.
 pub fn plan(
-    state: State,
-    prepared: &Prepared,
-    statements: &[Arc<Statement>],
-    setting: Setting,
+    client: &Client,
+    candidate: &Candidate,
+    circumstances: Circumstances,
 ) -> Result<Vec<Read>, AskIsolation> {
-    let older = state.transaction.claim.clone();
+    let Candidate { statements, leading_set, .. } = *candidate;
+    let mut state = client.state().clone();
+    leading_set.into_iter().for_each(|set| state.assign(set));
+    let transaction = &mut state.transaction;
+    let presumed = transaction.default_isolation.filter(|_| transaction.failed);
+    transaction.isolation = transaction.isolation.or(circumstances.isolation).or(presumed);
+    if candidate.is_bound_unchecked {
+        transaction.isolation = Some(Isolation::PerTransaction);
+        transaction.first_snapshot = Some(FirstSnapshot::UNCHECKED);
+    }
     let mut walk = Walk {
-        takes_snapshot: older.as_ref().is_none_or(|claim| !claim.is_certain),
-        older,
-        can_ask: !state.transaction.failed,
-        after_ddl: state.transaction.changed_catalog,
+        takes_snapshot: transaction.first_snapshot.as_ref().is_none_or(|first| !first.is_certain),
+        older: transaction.first_snapshot.clone(),
+        can_ask: !transaction.failed,
+        after_ddl: transaction.changed_catalog,
         path_is_steady: true,
+        may_sleep: candidate.runs && client.limits().tableless_delay,
         prepared_here: Prepared::default(),
         state,
-        prepared,
-        setting,
+        client,
+        circumstances,
     };
     let last_where = |test: fn(&Command) -> bool| statements.iter().rposition(|s| test(&s.command));
     let last_end = last_where(Command::ends_transaction);
@@ -92,21 +112,27 @@ pub fn plan(
             break;
         }
         let stays_open = walk.state.transaction.in_block || last_begin > Some(index);
-        let outlives = last_end < Some(index) && (stays_open || !setting.is_last);
+        let outlives = last_end < Some(index) && (stays_open || !candidate.is_last);
         let read = walk.read(index, statement, outlives, index + 1 == statements.len())?;
         walk.step(command, read.is_some());
         reads.extend(read);
+    }
+    if leading_set.is_some_and(|set| matches!(set.value, RegisterValue::Parameter(_))) {
+        // Its period comes with the Bind, and its wait with that. Only a snapshot cannot be put off.
+        reads.retain(|read| read.waits_for_snapshot);
+        reads.iter_mut().for_each(|read| read.waits_for_own_tables = false);
     }
     Ok(reads)
 }
 
 struct Walk<'a> {
     state: State,
-    prepared: &'a Prepared,
+    client: &'a Client,
     prepared_here: Prepared,
-    setting: Setting,
+    circumstances: Circumstances,
+    may_sleep: bool,
     /// The current transaction's snapshot, if it is older than the message.
-    older: Option<Claim>,
+    older: Option<FirstSnapshot>,
     /// Whether this message may take the current transaction's snapshot.
     takes_snapshot: bool,
     /// Whether the level that the backend would report now is the current transaction's.
@@ -132,9 +158,9 @@ impl Walk<'_> {
         }
         let is_ping = traits.is_health_check && !just_set && statement.hint.is_none();
         let reads = !is_ping && !matches!(statement.reads, Reads::Nothing);
-        let is_first = transaction.claim.as_ref().is_none_or(|claim| !claim.is_certain);
+        let is_first = transaction.first_snapshot.as_ref().is_none_or(|first| !first.is_certain);
         let level = transaction.isolation;
-        let level_matters = (is_first && outlives) || (reads && !self.setting.is_outside);
+        let level_matters = (is_first && outlives) || (reads && !self.circumstances.is_outside);
         if level_matters && level.is_none() && self.can_ask {
             return Err(AskIsolation);
         }
@@ -147,7 +173,7 @@ impl Walk<'_> {
             return Ok(None);
         }
         let path = match self.path_is_steady {
-            true if self.setting.is_outside || !may_repeat || !self.takes_snapshot => {
+            true if self.circumstances.is_outside || !may_repeat || !self.takes_snapshot => {
                 PathAccess::AnyTime
             }
             true if waits_for_snapshot && is_final => PathAccess::AfterSnapshotWait,
@@ -159,10 +185,10 @@ impl Walk<'_> {
             index,
             period: period.duration(),
             statement: Arc::clone(statement),
-            is_prepared: self.setting.is_prepared || body.is_some(),
+            is_prepared: self.circumstances.is_prepared || body.is_some(),
             body,
             opaque: opaque.or(self.after_ddl.then_some(Reason::UncommittedDdl)).filter(|_| reads),
-            may_sleep: self.setting.may_sleep && was_asked_for && reads && !(is_first && repeats),
+            may_sleep: self.may_sleep && was_asked_for && reads && !(is_first && repeats),
             waits_for_own_tables: self.takes_snapshot || !repeats,
             waits_for_snapshot,
             within: self.older.clone().filter(|_| may_repeat),
@@ -173,34 +199,32 @@ impl Walk<'_> {
     fn body_of(&self, statement: &Statement) -> (Option<Arc<Statement>>, Option<Reason>) {
         let Kind::Execute { name } = &statement.command.kind else { return (None, None) };
         let body = name.as_deref().map(Name::new).and_then(|name| {
-            let body = self.prepared_here.get(&name).or_else(|| self.prepared.get(&name));
+            let body = self.prepared_here.get(&name).or_else(|| self.client.prepared(&name));
             body.filter(|body| body.command.kind == Kind::Data)
         });
         (body.cloned(), body.is_none().then_some(Reason::UnknownStatement))
     }
 
     fn step(&mut self, command: &Command, is_analysed: bool) {
-        if command.traits.takes_snapshot {
-            self.state.claim(Claim { snapshot: None, is_certain: true });
-        }
+        self.state.take_snapshot(command.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED));
         self.state.complete(command);
         self.after_ddl |= command.traits.changes_catalog;
         self.path_is_steady &= !command.traits.changes_search_path
             && match &command.kind {
                 Kind::Transaction(Control::Savepoint(_) | Control::Release(_)) => true,
-                Kind::Transaction(Control::Begin { .. }) => self.setting.is_outside,
+                Kind::Transaction(Control::Begin { .. }) => self.circumstances.is_outside,
                 Kind::Transaction(_) | Kind::Execute { .. } => false,
                 Kind::Data => is_analysed,
                 _ => true,
             };
-        if self.state.transaction.claim.is_none() {
+        if self.state.transaction.first_snapshot.is_none() {
             (self.older, self.takes_snapshot) = (None, true);
         }
         match (&command.kind, &command.body) {
             _ if command.ends_transaction() => self.can_ask = false,
             (Kind::Transaction(Control::SetIsolation(None)), _) => self.can_ask = false,
             (Kind::Transaction(Control::ImportSnapshot), _) => {
-                self.older = self.state.transaction.claim.clone();
+                self.older = self.state.transaction.first_snapshot.clone();
             }
             (Kind::Prepare { name, .. }, Some(body)) => {
                 self.prepared_here.insert(Name::new(name), Arc::clone(body));

@@ -5,21 +5,21 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::stand_in;
-use super::statement::{Assignment, Command, Name, Reads, Source, Statement};
+use super::statement::{Assignment, Command, Name, Reads, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{Fields, HEADER_BYTES, Header};
 use crate::proxy::wire::{Bind, Parse};
 use crate::sql::{Kind, Period, RegisterValue};
 
 /// The statement of a Parse, and the message to send instead if it involves the register.
-pub fn prepare(parse: Parse, source: Source) -> Result<(Statement, Option<BytesMut>), Diagnostic> {
-    let mut found = source.statements();
+pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut>), Diagnostic> {
+    let mut found = sql.statements();
     let (leading, main) = match (found.next(), found.next(), found.next()) {
         (Some(only), None, _) => (None, only),
         (Some(set), Some(main), None) if matches!(set.kind, Kind::SetRegister { .. }) => {
             (Some(set), main)
         }
-        // It is empty, or the backend will refuse it for holding several statements.
+        // It is empty, or the backend will refuse it for having several statements.
         _ => {
             let command = Command::plain(Kind::Utility, !parse.types.is_empty());
             return Ok((Statement::new(command, Reads::Nothing), None));
@@ -28,7 +28,7 @@ pub fn prepare(parse: Parse, source: Source) -> Result<(Statement, Option<BytesM
     if let Some(error) = leading.iter().chain([&main]).find_map(stand_in::invalid_value) {
         return Err(error);
     }
-    let mut statement = Statement::of(&main, source);
+    let mut statement = Statement::of(&main, sql);
     statement.leading_set = leading.as_ref().and_then(|set| Assignment::of(&set.kind));
     let stand_in = stand_in::of(&main.kind);
     let mut types = parse.types;
@@ -47,7 +47,7 @@ pub fn prepare(parse: Parse, source: Source) -> Result<(Statement, Option<BytesM
         return Ok((statement, None));
     }
     let blank = leading.map(|set| (set.range, ""));
-    let text = source.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range, text))));
+    let text = sql.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range, text))));
     let sent_types = if stand_in.is_some() { Vec::new() } else { types.clone() };
     let mut message = BytesMut::new();
     Parse { name: parse.name, text: &text, types: sent_types }.put(&mut message);
@@ -62,9 +62,7 @@ pub fn bound_assignments(
 ) -> Result<(Option<Assignment>, Option<Assignment>), Diagnostic> {
     let (supplied, declared) = (bind.values.len(), statement.parameter_types.len());
     // The backend may have inferred further parameters of a statement that it runs itself.
-    if supplied < declared
-        || (supplied > declared && stand_in::of(&statement.command.kind).is_some())
-    {
+    if supplied < declared || (supplied > declared && statement.has_stand_in()) {
         let message = format!(
             "bind message supplies {supplied} parameters, but the statement requires {declared}"
         );

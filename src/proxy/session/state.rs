@@ -33,7 +33,7 @@ pub struct Transaction {
     pub isolation: Option<Isolation>,
     /// The default level just before it began. An aborted transaction can tell us no better.
     pub default_isolation: Option<Isolation>,
-    pub claim: Option<Claim>,
+    pub first_snapshot: Option<FirstSnapshot>,
     pub changed_catalog: bool,
     /// Whether it has made a portal. Until then, an implicit one has only parsed.
     pub has_bound: bool,
@@ -41,11 +41,20 @@ pub struct Transaction {
 
 /// That the transaction's first snapshot has been taken, or may have been.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct FirstSnapshot {
     /// What was current then. `None` if nothing was waited for.
-    pub snapshot: Option<Arc<Snapshot>>,
+    pub waited_for: Option<Arc<Snapshot>>,
     /// A statement that failed, or was only parsed, may have left the snapshot to a later one.
     pub is_certain: bool,
+}
+
+impl FirstSnapshot {
+    /// That of a statement which has not waited.
+    pub const UNCHECKED: Self = Self { waited_for: None, is_certain: true };
+
+    pub fn uncertain(self) -> Self {
+        Self { is_certain: false, ..self }
+    }
 }
 
 impl Register {
@@ -73,7 +82,7 @@ impl Transaction {
         // The backend allows a change only before the first snapshot.
         if self.isolation.or(self.default_isolation).zip(level).is_some_and(|(old, new)| old != new)
         {
-            self.claim.take_if(|claim| !claim.is_certain);
+            self.first_snapshot.take_if(|first| !first.is_certain);
         }
         (self.isolation, self.default_isolation) = (level, None);
     }
@@ -94,10 +103,10 @@ impl State {
         self.just_set = true;
     }
 
-    /// Only the first claim says what was current.
-    pub fn claim(&mut self, claim: Claim) {
-        let is_certain = claim.is_certain;
-        self.transaction.claim.get_or_insert(claim).is_certain |= is_certain;
+    /// Only the transaction's first says what was waited for.
+    pub fn take_snapshot(&mut self, snapshot: Option<FirstSnapshot>) {
+        let Some(snapshot @ FirstSnapshot { is_certain, .. }) = snapshot else { return };
+        self.transaction.first_snapshot.get_or_insert(snapshot).is_certain |= is_certain;
     }
 
     /// Takes note of a statement that has succeeded.
@@ -124,10 +133,10 @@ impl State {
         command.traits.takes_snapshot && !is_query && !self.transaction.in_block
     }
 
-    /// Forgets what only holds if the transaction is still the same.
+    /// Forgets what is true only if the transaction is still the same.
     pub fn doubt(&mut self) {
         self.transaction.isolation = None;
-        self.transaction.claim.iter_mut().for_each(|claim| claim.is_certain = false);
+        self.transaction.first_snapshot.iter_mut().for_each(|first| first.is_certain = false);
     }
 
     fn control(&mut self, control: &Control) {
@@ -147,7 +156,7 @@ impl State {
             Control::RollbackTo(_) => transaction.failed = false,
             Control::SetIsolation(isolation) => transaction.set_isolation(isolation),
             Control::ImportSnapshot => {
-                transaction.claim = Some(Claim { snapshot: None, is_certain: true });
+                transaction.first_snapshot = Some(FirstSnapshot::UNCHECKED);
             }
             Control::Savepoint(_) | Control::Release(_) | Control::SetDefaultIsolation { .. } => {}
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::stand_in;
 use crate::pg::MAX_NAME_BYTES;
 use crate::sql::{self, Code, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
 
@@ -33,18 +34,18 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn of(found: &sql::Statement, source: Source) -> Self {
+    pub fn of(found: &sql::Statement, sql: SqlText) -> Self {
         let body = match &found.kind {
             Kind::Prepare { body, .. } => {
-                let source = Source { text: &source.text[body.clone()], ..source };
+                let sql = SqlText { text: &sql.text[body.clone()], ..sql };
                 // Only a query is valid here, which also keeps PREPAREs from nesting.
-                let query = source.statements().next().filter(|found| found.kind == Kind::Data);
-                Some(Arc::new(query.map_or_else(Statement::unknown, |q| Statement::of(&q, source))))
+                let query = sql.statements().next().filter(|found| found.kind == Kind::Data);
+                Some(Arc::new(query.map_or_else(Statement::unknown, |q| Statement::of(&q, sql))))
             }
             _ => None,
         };
         let (traits, word) = (found.traits, b"deallocate");
-        let mut spans = source.text[found.range.clone()].windows(word.len());
+        let mut spans = sql.text[found.range.clone()].windows(word.len());
         let is_code = traits.changes_catalog && traits.changes_any_setting;
         let redefines = is_code && spans.any(|span| span.eq_ignore_ascii_case(word));
         Self { kind: found.kind.clone(), traits, body, redefines }
@@ -56,7 +57,7 @@ impl Command {
     }
 
     /// Whether later decisions must wait for its outcome even while the register is 0.
-    pub fn is_decisive(&self) -> bool {
+    pub fn decides_waits(&self) -> bool {
         matches!(
             self.kind,
             Kind::SetRegister { .. } | Kind::ResetAll | Kind::DiscardAll | Kind::Prepare { .. }
@@ -85,6 +86,17 @@ pub struct Statement {
     pub leading_set: Option<Assignment>,
     /// The parameters' types, if the register is involved.
     pub parameter_types: Vec<u32>,
+}
+
+/// A statement that has been bound.
+#[derive(Clone)]
+pub struct Portal {
+    pub statement: Arc<Statement>,
+    /// The value bound for a statement that sets the register.
+    pub assignment: Option<Assignment>,
+    pub binary: bool,
+    /// It was bound with the register at 0, and has not run yet.
+    pub is_unchecked: bool,
 }
 
 /// How to learn which tables a statement reads.
@@ -116,20 +128,20 @@ impl Assignment {
 }
 
 impl Statement {
-    pub fn of(found: &sql::Statement, source: Source) -> Self {
-        let text = &source.text[found.range.clone()];
+    pub fn of(found: &sql::Statement, sql: SqlText) -> Self {
+        let text = &sql.text[found.range.clone()];
         let reads = match found.kind {
-            Kind::Data | Kind::Execute { .. } if source.is_doubtful => Reads::Doubtful,
-            Kind::Data | Kind::Execute { .. } => Reads::Shape(Shape::of(text, source.syntax)),
+            Kind::Data | Kind::Execute { .. } if sql.is_doubtful => Reads::Doubtful,
+            Kind::Data | Kind::Execute { .. } => Reads::Shape(Shape::of(text, sql.syntax)),
             _ => Reads::Nothing,
         };
         let code = match &reads {
-            Reads::Shape(shape) if shape.hides_names() => Code::keep(text, source.syntax.encoding),
-            Reads::Doubtful if text.is_ascii() => Code::keep(text, source.syntax.encoding),
+            Reads::Shape(shape) if shape.hides_names() => Code::keep(text, sql.syntax.encoding),
+            Reads::Doubtful if text.is_ascii() => Code::keep(text, sql.syntax.encoding),
             _ => None,
         };
         let hint = found.hint.as_ref().and_then(|hint| hint.as_ref().ok().copied());
-        Self { code, hint, ..Self::new(Command::of(found, source), reads) }
+        Self { code, hint, ..Self::new(Command::of(found, sql), reads) }
     }
 
     pub fn new(command: Command, reads: Reads) -> Self {
@@ -147,6 +159,10 @@ impl Statement {
         Self::new(Command::plain(Kind::Data, true), Reads::Unknown)
     }
 
+    pub fn has_stand_in(&self) -> bool {
+        stand_in::of(&self.command.kind).is_some()
+    }
+
     /// Whether Parse, Describe or Bind is sure to take the snapshot, rather than Execute.
     pub fn takes_snapshot_early(&self) -> bool {
         self.command.kind == Kind::Data && self.command.traits.returns_rows
@@ -155,13 +171,13 @@ impl Statement {
 
 /// The text of a Query or a Parse, and how to read it.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct SqlText<'a> {
     pub text: &'a [u8],
     pub syntax: Syntax,
     pub is_doubtful: bool,
 }
 
-impl Source<'_> {
+impl SqlText<'_> {
     pub fn statements(&self) -> impl Iterator<Item = sql::Statement> {
         sql::statements(self.text, self.syntax)
     }

@@ -1,5 +1,7 @@
 //! The session against a scripted backend.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -7,7 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::pg::frame::{self, Frame};
-use crate::proxy::wire;
+use crate::proxy::{RegisterSettings, Settings, wire};
 
 /// Messages written as their tag, then their body: `Qselect 1\0`.
 fn encode(messages: &[&str]) -> BytesMut {
@@ -31,7 +33,9 @@ const EXECUTE: &str = "E\0\0\0\0\0";
 
 impl Session {
     fn at(seconds: &str) -> Self {
-        Self::new(RegisterSettings::default(), seconds.parse().ok(), &Settings::default())
+        let register =
+            RegisterSettings { waitfordata: seconds.parse().unwrap(), ..Default::default() };
+        Self::new(Client::new(register, &Settings::default()), Backend::default())
     }
 
     /// The tags of what the backend is sent when the client sends `messages`.
@@ -68,9 +72,9 @@ fn at_zero_nothing_is_added_and_nothing_held() {
 fn a_lone_statement_waits_once_and_without_a_question() {
     let mut session = Session::at("5");
     assert_eq!(session.requests(&[PARSE, BIND, "DP\0", EXECUTE, "S"]), "");
-    let reads = session.take_reads().unwrap();
+    let reads = session.hold.take_reads().unwrap();
     assert!(reads[0].waits_for_own_tables && !reads[0].waits_for_snapshot);
-    session.release(Outcome::default());
+    session.hold.release(Outcome::default());
     assert_eq!(session.requests(&[]), "PBDES");
 }
 
@@ -79,9 +83,9 @@ fn only_runs_that_had_arrived_share_a_wait() {
     let mut session = Session::at("5");
     assert_eq!(session.requests(&[PARSE, BIND, EXECUTE, BIND, EXECUTE]), "CPBECCS");
     session.answer("read committed", &["ZI"]);
-    assert!(session.take_reads().is_some());
+    assert!(session.hold.take_reads().is_some());
     assert_eq!(session.requests(&[BIND, EXECUTE]), "");
-    session.release(Outcome::default());
+    session.hold.release(Outcome::default());
     assert_eq!(session.requests(&[]), "PBEBEH");
 }
 
@@ -89,14 +93,14 @@ fn only_runs_that_had_arrived_share_a_wait() {
 fn preparing_and_running_share_one_period() {
     let mut session = Session::at("5");
     session.requests(&[PARSE, "S"]);
-    session.take_reads().unwrap();
-    session.release(Outcome { waited: Duration::from_secs(2), ..Outcome::default() });
+    session.hold.take_reads().unwrap();
+    session.hold.release(Outcome { waited: Duration::from_secs(2), ..Outcome::default() });
     session.requests(&[]);
     session.replies(&["1", "ZI"]);
     for seconds in [3, 5] {
         session.requests(&[BIND, EXECUTE, "S"]);
-        assert_eq!(session.take_reads().unwrap()[0].period, Duration::from_secs(seconds));
-        session.release(Outcome::default());
+        assert_eq!(session.hold.take_reads().unwrap()[0].period, Duration::from_secs(seconds));
+        session.hold.release(Outcome::default());
         session.requests(&[]);
         session.replies(&["2", "CSELECT 0\0", "ZI"]);
     }
@@ -109,7 +113,7 @@ fn a_question_inside_a_pipeline_does_not_commit_it() {
     assert_eq!(session.replies(&["1", "2", "CNOTIFY\0"]), "12C");
     assert_eq!(session.requests(&[]), "CPBECCH");
     session.answer("serializable", &[]);
-    assert!(session.take_reads().unwrap()[0].waits_for_snapshot);
+    assert!(session.hold.take_reads().unwrap()[0].waits_for_snapshot);
 }
 
 #[test]
@@ -131,12 +135,12 @@ fn a_question_that_fails_fails_the_statement() {
 #[test]
 fn a_cancel_request_goes_to_where_the_statement_is() {
     let mut session = Session::at("5");
-    assert_eq!((session.cancel(), session.is_cancelled()), (Cancel::Done, false));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Done, false));
     session.requests(&["QSHOW all\0", "QTABLE t\0"]);
-    assert_eq!((session.cancel(), session.is_cancelled()), (Cancel::Backend, false));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Backend, false));
     session.replies(&["CSHOW\0", "ZI"]);
     session.requests(&[]);
-    assert_eq!((session.cancel(), session.is_cancelled()), (Cancel::Done, true));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Done, true));
 }
 
 #[test]
@@ -182,8 +186,8 @@ proptest! {
             if session.advance_replies().and_then(|()| session.advance_requests()).is_err() {
                 break;
             }
-            if session.take_reads().is_some() {
-                session.release(Outcome::refusing(0, cancelled()));
+            if session.hold.take_reads().is_some() {
+                session.hold.release(Outcome::refusing(cancelled()));
             }
             take_tags(&mut session.up);
             take_tags(&mut session.down);

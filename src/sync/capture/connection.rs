@@ -8,7 +8,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::pgoutput::malformed;
-use crate::pg::frame::Frame;
+use crate::pg::frame::{Fields, Frame};
 use crate::pg::{ConnectError, Endpoint, Lsn, Stream};
 
 /// PostgreSQL sends no larger message.
@@ -161,7 +161,12 @@ impl ReplicationConnection {
         loop {
             let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
             match frame.tag {
-                b'D' => decode_row(&frame.body, &mut values)?,
+                b'D' => {
+                    for value in Fields(&frame.body).values().ok_or_else(malformed)? {
+                        values
+                            .push(String::from_utf8_lossy(value.unwrap_or_default()).into_owned());
+                    }
+                }
                 b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
                 b'Z' | b'W' => return Ok(values),
                 _ => {}
@@ -184,13 +189,4 @@ impl Event {
             _ => Err(malformed()),
         }
     }
-}
-
-fn decode_row(mut body: &[u8], values: &mut Vec<String>) -> io::Result<()> {
-    for _ in 0..body.try_get_u16()? {
-        let length = usize::try_from(body.try_get_i32()?).unwrap_or(0);
-        let value = body.split_off(..length).ok_or_else(malformed)?;
-        values.push(String::from_utf8_lossy(value).into_owned());
-    }
-    Ok(())
 }

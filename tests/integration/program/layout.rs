@@ -15,7 +15,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("admin", &["follow", "sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
-const WITHOUT_CIRCLES: &[&str] = &[];
+const WITHOUT_CIRCLES: &[&str] = &["proxy"];
 
 /// The part of a module's path at `depth`.
 fn part(module: &str, depth: usize) -> &str {

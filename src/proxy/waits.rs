@@ -1,20 +1,23 @@
 //! Carries out the waits that a session has planned, while its relay keeps running.
 //!
-//! A wait gives the catalog time to change, under its own read and under the earlier reads of the
-//! message. So all are resolved again, each with its old fence and deadline, until a round has found
-//! nothing new to wait for.
+//! The invariant: a message is released only when each of its reads has waited for the tables that
+//! its names lead to at that moment, or has been refused. A wait gives the catalog time to change,
+//! under its own read and under the earlier reads of the message. So all are resolved again, each with
+//! its old fence and deadline, until a round has found nothing new to wait for.
 //!
 //! A wait for all tables leaves out those that the source has dropped. If there are any, the statement
 //! is traced afterwards, and waits by name for those that it is seen to read.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio_postgres::error::SqlState;
 
 use super::relay::{End, Relay};
-use super::session::{self, Claim, Outcome, PathAccess, Read, Reads, Session, Statement};
+use super::session::{self, Outcome, PathAccess, Read, Reads, Statement, Topic};
+use super::wire;
 use crate::catalog::{Catalog, Lead, Reason, Resolution, SearchPath, Trace, Verdict};
 use crate::freshness::{INVALID_TABLE_STATE, Scope, Snapshot, TableId, Wait};
 use crate::pg::Diagnostic;
@@ -22,8 +25,17 @@ use crate::pg::Diagnostic;
 /// After this many rounds that each found other tables, the catalog is no longer relied on.
 const MAX_ROUNDS: usize = 4;
 
+/// Relays until the connection ends, and waits whenever a message is held.
+pub async fn serve(relay: &mut Relay<'_>) -> Result<Infallible, End> {
+    loop {
+        let reads = relay.until(|hold| hold.take_reads()).await?;
+        let outcome = wait(relay, reads).await?;
+        relay.session.hold.release(outcome);
+    }
+}
+
 /// Waits for a message's reads in order, up to the first that is refused.
-pub async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
+async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
     let (since, mut refusal) = (Instant::now(), None);
     let (mut reached, mut progresses) = (&reads[..], Vec::new());
     for round in 1.. {
@@ -31,16 +43,17 @@ pub async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, En
         let (mut trusts_path, mut is_stable) = (true, true);
         for (place, read) in reached.iter().enumerate() {
             if place == progresses.len() {
-                let wait = relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader));
-                let wait = wait.on(relay.session.server);
+                let server = relay.session.backend().server();
+                let wait =
+                    relay.proxy.gate.begin(read.period, Arc::clone(&relay.reader)).on(server);
                 if wait.is_elsewhere() {
                     // This has us look whether the address still leads to our server at all.
-                    relay.proxy.target.has_missed(relay.session.server);
+                    relay.proxy.target.has_missed(server);
                 }
                 progresses.push(Progress::new(wait));
             }
-            let mut hold = Hold { relay, read, progress: &mut progresses[place] };
-            match hold.run(trusts_path, round > MAX_ROUNDS).await {
+            let mut this = Round { relay, read, progress: &mut progresses[place] };
+            match this.run(trusts_path, round > MAX_ROUNDS).await {
                 Ok(is_new) => is_stable &= !is_new,
                 Err(Stop::Ended(end)) => return Err(end),
                 Err(Stop::Refused(index, error)) => {
@@ -72,7 +85,7 @@ enum Stop {
 /// What a read keeps from round to round: one fence and one deadline.
 struct Progress {
     wait: Wait,
-    is_briefed: bool,
+    has_begun: bool,
     resolution: Option<Resolution>,
     snapshot: Option<Snapshot>,
     /// Whether our question about the search path has made the backend take that snapshot.
@@ -81,7 +94,7 @@ struct Progress {
 
 impl Progress {
     fn new(wait: Wait) -> Self {
-        Self { wait, is_briefed: false, resolution: None, snapshot: None, snapshot_is_taken: false }
+        Self { wait, has_begun: false, resolution: None, snapshot: None, snapshot_is_taken: false }
     }
 
     fn waits_for_all(&self) -> bool {
@@ -90,16 +103,16 @@ impl Progress {
 }
 
 /// One round of one read.
-struct Hold<'a, 'r> {
+struct Round<'a, 'r> {
     relay: &'a mut Relay<'r>,
     read: &'a Read,
     progress: &'a mut Progress,
 }
 
-impl Hold<'_, '_> {
+impl Round<'_, '_> {
     /// False if the read comes to what it has waited for already.
     async fn run(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
-        if !std::mem::replace(&mut self.progress.is_briefed, true)
+        if !std::mem::replace(&mut self.progress.has_begun, true)
             && self.progress.wait.needs_briefing()
         {
             during(self.relay, self.read, Box::pin(self.progress.wait.until_briefed())).await?;
@@ -143,7 +156,7 @@ impl Hold<'_, '_> {
             return Ok(false);
         }
         if !self.progress.snapshot_is_taken {
-            // It lacks the new tables, and may hold up the change that they are waiting for.
+            // It lacks the new tables, and may block the change that they are waiting for.
             self.progress.snapshot = None;
         }
         if let Some(scope) = verdict.scope() {
@@ -156,7 +169,7 @@ impl Hold<'_, '_> {
         }
         self.wait_for_snapshot().await?;
         if verdict == Verdict::NoTable && self.read.may_sleep {
-            self.relay.session.announce_sleep(self.read.period);
+            wire::put_notice(self.relay.session.down.inject(), &sleep_notice(self.read.period));
             during(self.relay, self.read, self.progress.wait.sleep().map(Ok)).await?;
         }
         Ok(true)
@@ -169,7 +182,7 @@ impl Hold<'_, '_> {
             return Ok(anywhere);
         }
         let path = self.ask_path().await?;
-        // The path is as old as the first resolution, so the second holds no longer than that.
+        // The path is as old as the first resolution, so the second is valid no longer than that.
         Ok(self.resolve(path.as_ref()).await?.no_newer_than(&anywhere))
     }
 
@@ -177,12 +190,9 @@ impl Hold<'_, '_> {
     async fn meet(&mut self, scope: &Scope) -> Result<(), Stop> {
         let Progress { wait, snapshot, snapshot_is_taken, .. } = self.progress;
         let refuse = |error| Stop::Refused(self.read.index, Box::new(error));
-        match &self.read.within {
-            Some(Claim { snapshot: None, .. }) => return Err(refuse(snapshot_too_early())),
-            Some(Claim { snapshot: Some(older), .. }) => {
-                wait.check(older, scope).map_err(refuse)?;
-            }
-            None => {}
+        if let Some(older) = &self.read.within {
+            let waited_for = older.waited_for.as_ref().ok_or_else(snapshot_too_early);
+            waited_for.and_then(|older| wait.check(older, scope)).map_err(refuse)?;
         }
         match snapshot {
             Some(taken) if *snapshot_is_taken => wait.check(taken, scope).map_err(refuse),
@@ -239,8 +249,8 @@ impl Hold<'_, '_> {
             self.wait_for_snapshot().await?;
             self.progress.snapshot_is_taken = true;
         }
-        self.relay.session.ask_search_path();
-        let answer = self.relay.until(Session::take_search_path).await;
+        self.relay.session.ask(Topic::SearchPath);
+        let answer = self.relay.until(|hold| hold.search_path.take()).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
         let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
         Ok(path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path }))
@@ -308,4 +318,11 @@ fn snapshot_too_early() -> Diagnostic {
     )
     .with_detail("This read would use that snapshot, which no wait can make fresher.")
     .with_hint("Set the register before the transaction's first query.")
+}
+
+fn sleep_notice(period: Duration) -> Diagnostic {
+    let seconds = period.as_secs_f64();
+    let message = format!("WAITFORDATA delays this statement by {seconds} s: it reads no table");
+    Diagnostic::new(SqlState::SUCCESSFUL_COMPLETION, message)
+        .with_hint("Put /* waitfordata=0 */ before it, or set tableless_delay = false.")
 }

@@ -1,0 +1,146 @@
+//! What belongs to a client, whichever server connection runs its statements: its register, its
+//! transaction, its settings and the statements that it has prepared.
+
+use std::sync::Arc;
+
+use super::owed::{Owed, Reply};
+use super::state::{FirstSnapshot, Register, State};
+use super::statement::{Assignment, Command, Name, Prepared, Statement};
+use crate::proxy::{RegisterSettings, Settings};
+use crate::sql::{Isolation, Kind, Syntax};
+
+pub struct Client {
+    state: State,
+    syntax: Syntax,
+    prepared: Prepared,
+    limits: Limits,
+}
+
+/// What the operator has set for every client.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_statement_bytes: usize,
+    pub tableless_delay: bool,
+}
+
+impl Client {
+    pub fn new(register: RegisterSettings, settings: &Settings) -> Self {
+        let RegisterSettings { waitfordata, tableless_delay } = register;
+        let max_statement_bytes = settings.max_statement_bytes.get() as usize;
+        Self {
+            state: State { register: Register::new(waitfordata), ..State::default() },
+            syntax: Syntax::default(),
+            prepared: Prepared::default(),
+            limits: Limits { max_statement_bytes, tableless_delay },
+        }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn syntax(&self) -> Syntax {
+        self.syntax
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub fn prepared(&self, name: &Name) -> Option<&Arc<Statement>> {
+        self.prepared.get(name)
+    }
+
+    pub fn take_catalog_change(&mut self) -> bool {
+        std::mem::take(&mut self.state.catalog_changed)
+    }
+
+    /// Takes note of a ParameterStatus.
+    pub fn set_parameter(&mut self, name: &[u8], value: &[u8]) {
+        self.syntax.observe(name, value);
+    }
+
+    /// Takes note of the level that the backend has shown. Outside a transaction, that is the default.
+    pub fn learn_isolation(&mut self, level: Isolation, in_transaction: bool) {
+        match in_transaction {
+            true => self.state.transaction.isolation = Some(level),
+            false => self.state.transaction.default_isolation = Some(level),
+        }
+    }
+
+    pub fn assign(&mut self, set: Option<Assignment>) {
+        set.into_iter().for_each(|set| self.state.assign(set));
+    }
+
+    pub fn ready(&mut self, status: u8) {
+        self.state.ready(status);
+    }
+
+    /// The backend has completed a statement that we did not find in the text.
+    pub fn complete_unseen(&mut self) {
+        self.state.take_snapshot(Some(FirstSnapshot::UNCHECKED.uncertain()));
+        self.state.doubt();
+    }
+
+    pub fn succeed(&mut self, Owed { reply, first_snapshot, set, .. }: Owed) {
+        self.state.take_snapshot(first_snapshot);
+        self.assign(set);
+        match reply {
+            Reply::Parse(name, statement) => _ = self.prepared.insert(name, statement),
+            Reply::Bind => self.state.transaction.has_bound = true,
+            Reply::Close(Some(name)) => _ = self.prepared.remove(&name),
+            Reply::Execute { command, .. } => {
+                if self.state.may_have_committed(&command) {
+                    self.state.doubt();
+                }
+                self.complete(command);
+            }
+            Reply::Statement { command, .. } => self.complete(command),
+            _ => {}
+        }
+    }
+
+    /// Takes note of an error in place of `owed`, if anything was owed.
+    pub fn fail(&mut self, owed: Option<&Owed>) {
+        self.state.just_set = false;
+        let Some(owed) = owed else { return };
+        owed.command().inspect(|command| self.forget_redefined(command));
+        if !self.state.transaction.failed {
+            self.state.take_snapshot(owed.first_snapshot.clone().map(FirstSnapshot::uncertain));
+            // A procedure may have committed DDL before it failed.
+            let is_ddl = owed.command().is_some_and(|command| command.traits.changes_catalog);
+            self.state.transaction.changed_catalog |= is_ddl;
+        }
+    }
+
+    fn complete(&mut self, command: Command) {
+        self.state.complete(&command);
+        self.forget_redefined(&command);
+        match (command.kind, command.body) {
+            (Kind::Prepare { name, .. }, Some(body)) => {
+                self.prepared.insert(Name::new(&name), body);
+            }
+            // A COMMIT that was prepared by Parse can be run by EXECUTE.
+            (Kind::Execute { name: Some(name) }, _) => {
+                let body = self.prepared.get(&Name::new(&name)).map(|body| &body.command);
+                if let Some(end) = body.filter(|body| body.ends_transaction()) {
+                    self.state.complete(end);
+                }
+            }
+            (Kind::Deallocate { name: Some(name) }, _) => {
+                self.prepared.remove(&Name::new(&name));
+            }
+            (Kind::Deallocate { name: None } | Kind::DiscardAll, _) => {
+                self.prepared.retain(|name, _| *name == Name::new(b""));
+            }
+            _ => {}
+        }
+    }
+
+    /// The names of queries then count as unknown, and wait for all tables.
+    fn forget_redefined(&mut self, command: &Command) {
+        if command.redefines {
+            self.prepared.retain(|_, it| it.command.kind != Kind::Data || it.leading_set.is_some());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The client's next message, and what can be done with it: hold it, pass it on or refuse it.
+//!
+//! A step that gives `None` can go no further with the message for now. It is run again from its
+//! start, so it must send nothing before the last point at which it may give `None`.
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use tokio_postgres::error::SqlState;
+
+use super::backend::Backend;
+use super::client::Client;
+use super::hold::{Hold, Outcome};
+use super::owed::{Owed, Reply};
+use super::plan::{Candidate, Circumstances, plan};
+use super::question::Topic;
+use super::stand_in;
+use super::statement::Assignment;
+use crate::pg::Diagnostic;
+use crate::pg::frame::{HEADER_BYTES, Header};
+use crate::proxy::pipe::Pipe;
+use crate::proxy::wire::Parse;
+use crate::sql::Syntax;
+
+pub struct Request<'a> {
+    pub header: Header,
+    pub up: &'a mut Pipe,
+    pub hold: &'a mut Hold,
+    pub client: &'a Client,
+    pub backend: &'a mut Backend,
+}
+
+impl Request<'_> {
+    /// As much of the body as has come.
+    pub fn body(&self) -> &[u8] {
+        let bytes = self.up.undecided();
+        &bytes[HEADER_BYTES..bytes.len().min(self.header.frame_bytes())]
+    }
+
+    /// Gives `Some` once the whole message is here. One that is too large is refused.
+    pub fn buffer(&mut self) -> Option<()> {
+        let (size, limit) = (self.header.body_bytes, self.client.limits().max_statement_bytes);
+        if size <= limit {
+            return self.up.has(self.header.frame_bytes()).then_some(());
+        }
+        let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "statement is too large")
+            .with_detail(format!("It has {size} bytes; proxy.max_statement_bytes is {limit}."))
+            .with_hint("Send large values as parameters or with COPY, or raise the setting.");
+        self.fail(error)
+    }
+
+    /// Whether the text may be read differently by the backend. `None` until the backend has
+    /// reported its syntax, if it is about to.
+    pub fn doubts_text(&mut self) -> Option<bool> {
+        let is_doubtful = self.backend.syntax_is_doubtful() && Syntax::matters_for(self.body());
+        if is_doubtful && !self.backend.is_in_pipeline() {
+            self.backend.catch_up(self.up)?;
+        }
+        Some(is_doubtful)
+    }
+
+    /// Whether the register may be above 0 for this statement; `None` until that is known.
+    pub fn may_wait(&mut self) -> Option<bool> {
+        if self.backend.owed().decides_waits() {
+            self.backend.catch_up(self.up)?;
+        }
+        Some(self.hold.is_released() || self.client.state().register.may_be_on())
+    }
+
+    /// Gives `None` until the candidate's waits are over.
+    pub fn wait_for(&mut self, candidate: &Candidate) -> Option<Outcome> {
+        if let Some(outcome) = self.hold.take_outcome() {
+            return Some(outcome);
+        }
+        self.backend.catch_up(self.up)?;
+        let transaction = &self.client.state().transaction;
+        if self.backend.is_in_pipeline() && !transaction.has_bound && !transaction.in_block {
+            // Ending it loses nothing, and frees its locks and its snapshot. A question inside it
+            // would count as a first statement, after which VACUUM or a COMMIT in a CALL fails.
+            self.backend.ask(Topic::Nothing, self.up);
+            return None;
+        }
+        let circumstances = Circumstances {
+            is_outside: !self.backend.is_in_transaction(self.client.state()),
+            is_prepared: !matches!(self.header.tag, b'Q' | b'P'),
+            isolation: self.hold.isolation,
+        };
+        match plan(self.client, candidate, circumstances) {
+            Ok(reads) if reads.is_empty() || !self.backend.is_timed() => {
+                self.hold.begin(reads, self.up.position() + self.up.undecided().len() as u64);
+            }
+            // The plan needs the level, or a statement of ours must complete to stop the timer.
+            _ => self.backend.ask(Topic::Isolation, self.up),
+        }
+        self.hold.take_outcome()
+    }
+
+    /// Sends the message on, or else `rewritten` in its place.
+    pub fn forward(&mut self, rewritten: Option<BytesMut>, owed: Owed) -> Option<()> {
+        if let Some(message) = rewritten {
+            self.up.inject().extend_from_slice(&message);
+            self.up.discard(self.header.frame_bytes());
+        } else {
+            self.up.pass(self.header.frame_bytes());
+        }
+        if owed.is_ready() {
+            self.hold.stop_sharing();
+        }
+        self.backend.expect(owed);
+        Some(())
+    }
+
+    /// Has the backend fail in the message's place.
+    pub fn refuse<T>(&mut self, mut outcome: Outcome, set: Option<Assignment>) -> Option<T> {
+        // A Parse that fails takes the unnamed statement with it.
+        let drops_unnamed = self.header.tag == b'P' && self.body().first() == Some(&0);
+        let name: &[u8] = if drops_unnamed { b"" } else { b"freshgate refuses" };
+        let mut message = BytesMut::new();
+        Parse { name, text: stand_in::REFUSAL.as_bytes(), types: vec![] }.put(&mut message);
+        let (first_snapshot, refusal) = (outcome.first_snapshot(0, false), outcome.take_refusal(0));
+        self.hold.forget_wait(None);
+        self.forward(Some(message), Owed { reply: Reply::Bind, first_snapshot, set, refusal });
+        if matches!(self.header.tag, b'Q' | b'F') {
+            frontend::sync(self.up.inject());
+            self.backend.expect(Reply::Sync.into());
+        }
+        None
+    }
+
+    /// Refuses a message that has not waited.
+    pub fn fail<T>(&mut self, error: Diagnostic) -> Option<T> {
+        self.refuse(Outcome::refusing(error), None)
+    }
+}
