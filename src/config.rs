@@ -4,7 +4,6 @@ mod console;
 mod file;
 mod flags;
 mod mistake;
-mod text;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::de::{self, Deserialize, Deserializer};
 
+use super::ConfigError;
 use super::mistake::Mistake;
-use super::{ConfigError, text};
 use crate::sql::Period;
 use crate::{admin, catalog, proxy, sync};
 
@@ -44,7 +44,7 @@ impl File {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let bytes = read_bounded(path)
             .map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })?;
-        let mut file = Self::parse(&text::decode(&bytes)).map_err(|mistake| {
+        let mut file = Self::parse(&bytes).map_err(|mistake| {
             let Mistake { line, problem, hint } = mistake;
             ConfigError::File { path: path.to_owned(), line, problem, hint }
         })?;
@@ -58,7 +58,9 @@ impl File {
         Ok(file)
     }
 
-    fn parse(text: &str) -> Result<Self, Mistake> {
+    /// The bytes are UTF-8, unless a byte order mark says UTF-16.
+    fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
+        let text = &encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         let file = toml::from_str(text).map_err(|error| Mistake::explain(text, &error))?;
         // Undecodable bytes are in a value if the file means something else without them.
         let meaning = |text: &str| text.parse::<toml::Table>().ok();
@@ -112,6 +114,15 @@ mod tests {
     }
 
     #[test]
+    fn any_line_end_will_do_and_only_a_comment_may_have_invalid_bytes() {
+        for end in ["\n", "\r\n", "\r"].map(str::as_bytes) {
+            let parse = |line: &[u8]| File::parse(&[b"# caf\xE9", end, line, end].concat());
+            assert_eq!(parse("source = 'é'".as_bytes()).unwrap().source.unwrap(), "é");
+            assert_eq!(parse(b"source = '\xE9'").err().unwrap().line, 2);
+        }
+    }
+
+    #[test]
     fn the_sample_file_names_every_setting() {
         let mut sections = vec![String::new()];
         while let Some(section) = sections.pop() {
@@ -130,7 +141,8 @@ mod tests {
     fn the_sample_file_shows_valid_settings_and_the_real_defaults() {
         let sections = |f: File| format!("{:?}", (f.proxy, f.catalog, f.sync, f.dashboard));
         for example in examples() {
-            let file = File::parse(&format!("{}\n{}", example.section, example.line)).unwrap();
+            let file =
+                File::parse(format!("{}\n{}", example.section, example.line).as_bytes()).unwrap();
             let is_default = sections(file) == sections(File::default());
             let is_example = ["tableless_functions", "allowed_hosts"].contains(&example.key);
             assert!(is_default || is_example, "{}", example.line);

@@ -83,6 +83,5 @@ impl Tls {
 
 /// Reads a file without the byte order mark that some editors add.
 fn read_pem(path: &Path) -> io::Result<Vec<u8>> {
-    let bytes = std::fs::read(path)?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.as_bytes().to_vec())
 }

@@ -11,8 +11,14 @@ pub fn lookup(path: &Path, wanted: [&str; 4]) -> Option<String> {
         tracing::warn!(file = ?path, "ignoring a password file that others can read; chmod 600 it");
         return None;
     }
-    let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned();
-    find(&text, wanted).filter(|password| !password.is_empty())
+    let bytes = std::fs::read(path).ok()?;
+    let (text, _, has_invalid_bytes) = encoding_rs::UTF_8.decode(&bytes);
+    let password = find(&text, wanted).filter(|password| !password.is_empty())?;
+    if has_invalid_bytes && password.contains(char::REPLACEMENT_CHARACTER) {
+        tracing::warn!(file = ?path, "ignoring a password that is not UTF-8; save the file as UTF-8");
+        return None;
+    }
+    Some(password)
 }
 
 /// libpq calls its default socket directory localhost. For any other, that name is our last resort.
@@ -24,8 +30,7 @@ fn find(text: &str, [host, rest @ ..]: [&str; 4]) -> Option<String> {
 
 fn first_match(text: &str, hosts: &[&str], [port, database, user]: [&str; 3]) -> Option<String> {
     let wanted = [hosts, &[port], &[database], &[user]];
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    lines.filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
+    text.lines().filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
         let fits = |(field, names): (&String, &[&str])| field == "*" || names.contains(&&**field);
         let fits = fields.iter().zip(wanted).all(fits);
         fields.into_iter().nth(4).filter(|_| fits)
@@ -52,7 +57,7 @@ mod tests {
 
     #[test]
     fn the_first_matching_line_wins_in_a_file_saved_on_windows() {
-        let text = "\u{feff}db:5432:app:ann:a\\:b\r\n# note\r\n*:*:*:ann:other\r\n";
+        let text = "db:5432:app:ann:a\\:b\r\n# note\r\n*:*:*:ann:other\r\n";
         assert_eq!(find(text, ["db", "5432", "app", "ann"]).unwrap(), "a:b");
         assert_eq!(find(text, ["db", "5433", "app", "ann"]).unwrap(), "other");
         assert_eq!(find(text, ["db", "5432", "app", "bob"]), None);

@@ -17,7 +17,7 @@ pub fn pairs(name: &str, in_home: Option<PathBuf>, env: Env) -> Result<Pairs, Ur
     let system = directories.iter().map(|directory| Path::new(directory).join("pg_service.conf"));
     for path in own.into_iter().chain(system.filter(|path| path.exists())) {
         let bytes = std::fs::read(&path).map_err(|error| error.to_string());
-        match bytes.and_then(|bytes| section(&String::from_utf8_lossy(&bytes), name)) {
+        match bytes.and_then(|bytes| section(&encoding_rs::UTF_8.decode(&bytes).0, name)) {
             Ok(None) => {}
             Ok(Some(pairs)) => return Ok(pairs),
             Err(cause) => {
@@ -34,13 +34,16 @@ pub fn pairs(name: &str, in_home: Option<PathBuf>, env: Env) -> Result<Pairs, Ur
 
 fn section(text: &str, name: &str) -> Result<Option<Pairs>, String> {
     let heading = format!("[{name}]");
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let lines = text.lines().map(str::trim).zip(1..);
     let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     if !lines.any(|(line, _)| line.starts_with(&heading)) {
         return Ok(None);
     }
     let pair = |(line, number): (&str, usize)| match line.split_once('=') {
         _ if line.starts_with("ldap") => Err(format!("line {number} asks for a look-up in LDAP")),
+        _ if line.contains(char::REPLACEMENT_CHARACTER) => {
+            Err(format!("line {number} is not UTF-8"))
+        }
         Some(("service", _)) => Err(format!("line {number} names another service")),
         Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
         None => Err(format!("line {number} has no =")),
