@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Source this file for install_packages.
+# Source this file for the functions that install what the build and the tests need.
 
 # install_packages WHAT MANAGER='PACKAGE...'...
 #
@@ -34,6 +34,33 @@ install_packages() {
     done
     echo "Missing: $what. No package is known for this system: install it, then try again." >&2
     return 1
+}
+
+# install_if_changed WHAT DIRECTORY INSTALLER PACKAGE...
+#
+# Runs INSTALLER DIRECTORY PACKAGE..., after saying so, unless DIRECTORY was last given just these
+# packages. With FRESHGATE_NO_INSTALL set, it only says what is missing, and fails.
+install_if_changed() {
+    local what=$1 directory=$2 installer=$3
+    shift 3
+    [ "$(cat "$directory/installed.txt" 2>/dev/null)" != "$*" ] || return 0
+    echo "Missing: $what. To install into $directory: $*" >&2
+    [ -z "${FRESHGATE_NO_INSTALL:-}" ] || return 1
+    "$installer" "$directory" "$@"
+    echo "$*" >"$directory/installed.txt"
+}
+
+# An INSTALLER that makes DIRECTORY a new virtual environment.
+with_pip() {
+    python3 -c 'import ensurepip' 2>/dev/null ||
+        install_packages "Python with venv" apt=python3-venv dnf=python3 brew=python
+    python3 -m venv --clear "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+with_npm() {
+    command -v npm >/dev/null || install_packages npm {apt,dnf,pacman,apk}=npm brew=node
+    npm install --silent --no-save --ignore-scripts --prefix "$@"
 }
 
 # turn_service_off NAME

@@ -39,15 +39,5 @@ if ! link_jdbc; then
     link_jdbc
 fi
 
-if ! cmp -s tests/drivers/requirements.txt "$home/installed.txt"; then
-    if ! python3 -c 'import ensurepip' 2>/dev/null; then
-        install_packages "Python with venv" apt=python3-venv dnf=python3 brew=python
-    fi
-    echo "Missing: the Python drivers. To install into $home/venv:" \
-        "$(xargs <tests/drivers/requirements.txt)" >&2
-    [ -z "${FRESHGATE_NO_INSTALL:-}" ] || exit 1
-    python3 -m venv --clear "$home/venv"
-    "$home/venv/bin/pip" install --quiet --disable-pip-version-check \
-        --requirement tests/drivers/requirements.txt
-    cp tests/drivers/requirements.txt "$home/installed.txt"
-fi
+read -ra drivers <<<"$(xargs <tests/drivers/requirements.txt)"
+install_if_changed "the Python drivers" "$home/venv" with_pip "${drivers[@]}"
