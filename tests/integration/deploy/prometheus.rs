@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use freshgate::testing::Port;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use crate::program::{assert_says, pair_with_table, read, repository, serve};
-use crate::support::{Background, Freshgate, Sql, eventually, run_command};
+use crate::support::{Background, Freshgate, Sql, eventually, run_command, try_get};
 
 async fn promtool(arguments: &[&str], input: &str) -> String {
     let mut command = Command::new("promtool");
@@ -43,11 +41,8 @@ impl Prometheus {
 
     /// `None` while it starts.
     async fn get(&self, path: &str) -> Option<Value> {
-        let mut stream = TcpStream::connect(self.port.address()).await.ok()?;
-        stream.write_all(format!("GET /api/v1/{path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response).await.ok()?;
-        let mut answer: Value = serde_json::from_str(response.split_once("\r\n\r\n")?.1).ok()?;
+        let response = try_get(self.port.address(), &format!("/api/v1/{path}")).await?;
+        let mut answer: Value = serde_json::from_str(&response.body).ok()?;
         assert_eq!(answer["status"], "success", "{answer}");
         Some(answer["data"].take())
     }

@@ -26,7 +26,7 @@ pub use background::Background;
 pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
 pub use eventually::{eventually, in_time};
 pub use pooler::Pooler;
-pub use program::{Freshgate, FreshgateBuilder, binary, program, released};
+pub use program::{Freshgate, FreshgateBuilder, binary, program, released, try_get};
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use sql::{Output, Sql, connect, psql, run_command, try_connect};

@@ -133,6 +133,17 @@ pub struct Response {
     pub body: String,
 }
 
+/// `None` if nothing answers.
+pub async fn try_get(address: std::net::SocketAddr, path: &str) -> Option<Response> {
+    let mut stream = TcpStream::connect(address).await.ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.ok()?;
+    let (head, body) = response.split_once("\r\n\r\n")?;
+    let status = head.split(' ').nth(1)?.parse().ok()?;
+    Some(Response { status, head: head.to_owned(), body: body.to_owned() })
+}
+
 impl Freshgate {
     pub fn builder(source: &str, target: &str) -> FreshgateBuilder {
         let (source, target) = (source.to_owned(), target.to_owned());
@@ -216,17 +227,7 @@ impl Freshgate {
     }
 
     pub async fn get(&self, path: &str) -> Response {
-        self.try_get(path).await.expect("the HTTP port should answer")
-    }
-
-    async fn try_get(&self, path: &str) -> Option<Response> {
-        let mut stream = TcpStream::connect(self.http.address()).await.ok()?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response).await.ok()?;
-        let (head, body) = response.split_once("\r\n\r\n")?;
-        let status = head.split(' ').nth(1)?.parse().ok()?;
-        Some(Response { status, head: head.to_owned(), body: body.to_owned() })
+        try_get(self.http.address(), path).await.expect("the HTTP port should answer")
     }
 
     /// The sum of the samples that begin with `series`, which is a whole name with or without
@@ -317,7 +318,9 @@ impl Freshgate {
     pub async fn wait_until_serving(&mut self) {
         eventually("freshgate serves", async || {
             assert_eq!(self.reap(), None, "freshgate ended instead of serving");
-            self.try_get("/readyz").await.is_some_and(|response| response.status == 200)
+            try_get(self.http.address(), "/readyz")
+                .await
+                .is_some_and(|response| response.status == 200)
         })
         .await;
     }
