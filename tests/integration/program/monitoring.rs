@@ -211,3 +211,23 @@ async fn the_most_talkative_log_holds_no_password_and_no_row_value() {
     let told = freshgate.log() + &freshgate.get("/metrics").await.body;
     assert!(told.contains("public.t") && !told.contains("secret"), "{told}");
 }
+
+#[tokio::test]
+async fn the_lines_of_a_connection_name_its_client_role_and_backend() {
+    let pair = pair_with_table().await;
+    let freshgate = pair.freshgate().tables("t").flag("--log-level", "debug").start().await;
+    freshgate.wait_until_active().await;
+    let line = async |text: &str| {
+        freshgate.wait_for_log(text).await;
+        freshgate.log().lines().find(|line| line.contains(text)).unwrap().to_owned()
+    };
+
+    let reader = freshgate.waiting_client(60).await;
+    reader.error("TABLE missing").await;
+    let pid = reader.value("/* waitfordata=0 */ SELECT pg_backend_pid()").await;
+    let span = format!(r#" role="postgres" pid={pid}}}"#);
+    assert_says(&line("waits for all tables").await, &["client{address=127.0.0.1:", &span]);
+
+    try_connect(&freshgate.url_for("a%0Ab%1B", "app")).await.unwrap_err();
+    assert_says(&line("login refused").await, &["client{address=", r#" role="a\nb\u{1b}"}"#]);
+}
