@@ -76,15 +76,19 @@ async fn a_reload_blocks_no_reader_and_keeps_views_indexes_and_grants() {
 
 #[tokio::test]
 async fn a_rewrite_between_snapshot_and_copy_does_not_load_an_empty_table() {
-    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)";
-    let pair = Pair::start().await;
-    let rig = Rig::on(pair, setup, |f| {
-        f.tables("t").env("FAILPOINTS", "load-after-snapshot=1*sleep(1500)")
-    })
-    .await;
-    let holders = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_export_snapshot()%' AND state LIKE 'idle in%'";
-    until_value(&rig.source, holders, "1").await;
+    let setup = "CREATE TABLE first (id int PRIMARY KEY);
+        CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)";
+    let rig = Rig::on(Pair::start().await, setup, |f| f.config("sync.max_loads = 1")).await;
+    rig.console.run("ADD TABLE public.* WITH (enable = false)").await;
+    // The two share a snapshot, and t waits for its turn.
+    let blocker = rig.block("first").await;
+    rig.console.run("ENABLE TABLE public.*").await;
+    let blocked =
+        "SELECT count(*) FROM pg_locks WHERE relation = 'first'::regclass AND NOT granted";
+    until_value(&rig.target, blocked, "1").await;
     rig.source.run("ALTER TABLE t ALTER n TYPE int USING n * 100").await;
+    assert_eq!(rig.loaded_rows().await, 0.0);
+    drop(blocker);
     rig.assert_same("t").await;
 }
 
