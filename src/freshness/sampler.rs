@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::fence::{Ended, Sample};
 use crate::pg::frame::{self, Fields, Frame};
-use crate::pg::{ConnectError, Endpoint, Stream};
+use crate::pg::{ConnectError, Endpoint, NO_TRANSACTION_TIMEOUT, Stream};
 
 /// The snapshot is taken when the statement starts, so before the positions are read.
 const PROBE: &str =
@@ -46,7 +46,7 @@ impl Sampler {
         let mut sampler = Self { stream, buffer, sample, glance, snapshot, is_direct };
 
         let mut out = BytesMut::new();
-        frontend::query(FACTS, &mut out)?;
+        frontend::query(&format!("{NO_TRANSACTION_TIMEOUT}; {FACTS}"), &mut out)?;
         let row = sampler.ask(&out.split()).await?;
         let [function, is_direct] = texts(&row).ok_or_else(malformed)?;
         let function: u32 = function.parse().map_err(|_| malformed())?;

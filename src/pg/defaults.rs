@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::session::{OPTIONAL_SETTINGS, SETTINGS};
+use super::session::{CHECK_CLIENT, NO_TRANSACTION_TIMEOUT, SETTINGS};
 use super::{ConnectError, Endpoint, Session, describe_error};
 
 /// It runs under the role's own `search_path`, so it names no function or operator.
@@ -27,7 +27,8 @@ impl Endpoint {
         let set = |(name, value): (&str, &str)| {
             format!("SELECT pg_catalog.set_config('{name}', '{}', false);", value.replace('\\', ""))
         };
-        let setup = assignments.map(set).collect::<String>() + OPTIONAL_SETTINGS;
+        let sets: String = assignments.map(set).collect();
+        let setup = format!("{sets}{NO_TRANSACTION_TIMEOUT}; {CHECK_CLIENT}");
         session.batch_execute(&setup).await.map_err(failed)?;
         Ok((session, sources.iter().map(|row| (row.get(0), row.get(1))).collect()))
     }

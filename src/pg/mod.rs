@@ -32,5 +32,5 @@ pub use peer::Peer;
 pub use pin::Preference;
 pub use requirements::{AuthCheck, Challenge, ChannelBinding};
 pub use server_run::ServerRun;
-pub use session::{Session, describe_error};
+pub use session::{NO_TRANSACTION_TIMEOUT, Session, describe_error};
 pub use stream::{Duplex, Stream};

@@ -39,11 +39,12 @@ pub(super) const SETTINGS: &[&str] = &[
     "xmloption=content",
 ];
 
-/// Settings that some versions and platforms lack. The second ends a backend that we have left,
-/// even while it waits for a lock.
-pub(super) const OPTIONAL_SETTINGS: &str = "
-    SELECT set_config('transaction_timeout', '0', false)
-    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+/// Not among [`SETTINGS`], since a server before PostgreSQL 17 would refuse the login.
+pub const NO_TRANSACTION_TIMEOUT: &str = "SELECT set_config('transaction_timeout', '0', false)
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL";
+
+/// Ends a backend that we have left, even while it waits for a lock. Some platforms lack it.
+pub(super) const CHECK_CLIENT: &str = "
     SELECT set_config('client_connection_check_interval', '100', false)
     WHERE version() !~* 'windows|msvc|mingw|visual c'";
 
@@ -133,7 +134,8 @@ impl Endpoint {
         if self.keeps_defaults {
             return self.connect_bare(purpose).await;
         }
-        self.connect_and_run(purpose, &format!("{DURABLE}; {OPTIONAL_SETTINGS}")).await
+        let setup = format!("{DURABLE}; {NO_TRANSACTION_TIMEOUT}; {CHECK_CLIENT}");
+        self.connect_and_run(purpose, &setup).await
     }
 
     /// Like [`Self::connect`], for a server that speaks the protocol but no SQL.

@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::pgoutput::malformed;
 use crate::pg::frame::{Fields, Frame};
-use crate::pg::{ConnectError, Endpoint, Lsn, Stream};
+use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Stream};
 
 /// PostgreSQL sends no larger message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -51,10 +51,8 @@ impl ReplicationConnection {
         let (stream, buffer) = source.open_pinned(&parameters).await?;
         let mut connection = Self { stream, buffer, is_drained: false };
         let setup =
-            "SELECT set_config('client_encoding', current_setting('server_encoding'), false);
-            SELECT set_config('transaction_timeout', '0', false)
-            WHERE current_setting('transaction_timeout', true) IS NOT NULL";
-        connection.command(setup).await?;
+            "SELECT set_config('client_encoding', current_setting('server_encoding'), false)";
+        connection.command(&format!("{setup}; {NO_TRANSACTION_TIMEOUT}")).await?;
         Ok(connection)
     }
 

@@ -141,3 +141,21 @@ async fn a_slot_that_cannot_be_decoded_is_replaced() {
     assert!(rig.freshgate.log().contains("the source cannot decode its changes"));
     assert_eq!(rig.loaded_rows().await, 110.0);
 }
+
+#[tokio::test]
+async fn the_probe_turns_off_a_transaction_timeout() {
+    // The probe calls this function. Before PostgreSQL 17 there is no such setting.
+    let setup = "CREATE TABLE t (id int PRIMARY KEY);
+        DO $$ BEGIN IF current_setting('transaction_timeout', true) IS NOT NULL THEN
+            ALTER DATABASE app SET transaction_timeout = '1h';
+        END IF; END $$;
+        ALTER FUNCTION pg_current_wal_insert_lsn RENAME TO insert_lsn;
+        CREATE FUNCTION pg_catalog.pg_current_wal_insert_lsn() RETURNS pg_lsn LANGUAGE plpgsql AS $$
+        BEGIN
+            ASSERT coalesce(current_setting('transaction_timeout', true), '0') = '0';
+            RETURN insert_lsn();
+        END $$";
+    let rig = Rig::start(setup).await;
+    rig.source.run("INSERT INTO t VALUES (1)").await;
+    rig.assert_same("t").await;
+}
