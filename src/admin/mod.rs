@@ -2,9 +2,9 @@
 
 mod command;
 mod console;
+mod engine_options;
 mod http;
 mod listings;
-mod meanings;
 mod observed;
 mod options;
 mod remote;
@@ -114,10 +114,10 @@ impl Admin {
             return reply;
         }
         // Also after an error, which may have come halfway.
-        let is_published = self.gate.published().await;
+        let is_shared = self.gate.published().await;
         let reply = reply?;
         tracing::info!(role, "ran {name}");
-        is_published.then_some(reply).ok_or_else(|| {
+        is_shared.then_some(reply).ok_or_else(|| {
             Diagnostic::new(
                 SqlState::CONNECTION_FAILURE,
                 "the command has run, but other nodes may not know of it yet",

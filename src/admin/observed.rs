@@ -39,7 +39,7 @@ pub fn problems(gate: &Gate, findings: &Watcher) -> Vec<Problem> {
 
 fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
     let progress = Some(progress).filter(|_| entry.state == TableState::Active);
-    let is_held = entry.stopped_set.is_some() || entry.state == TableState::Loading;
+    let is_stalled = entry.stopped_set.is_some() || entry.state == TableState::Loading;
     TableStatus {
         source: entry.source.clone(),
         target: entry.target.clone(),
@@ -54,6 +54,6 @@ fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
         lag: progress.map(|progress| progress.lag),
         load: None,
         error: entry.cause.clone().filter(|_| entry.state == TableState::Error),
-        waiting_for: entry.cause.clone().filter(|_| is_held),
+        waiting_for: entry.cause.clone().filter(|_| is_stalled),
     }
 }

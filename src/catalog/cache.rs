@@ -30,7 +30,7 @@ impl<K: Eq + Hash, V: Clone> Bounded<K, V> {
         self.0.get(key).map(|(value, _)| value)
     }
 
-    /// `bytes` is what the key and the value hold on the heap.
+    /// `bytes` is what the key and the value take on the heap.
     pub fn insert(&self, key: K, value: V, bytes: usize) {
         self.0.insert(key, (value, bytes));
     }

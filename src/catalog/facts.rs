@@ -42,7 +42,7 @@ pub struct Fact {
 }
 
 impl Fact {
-    /// Roughly the bytes that it holds.
+    /// Roughly the bytes that it takes.
     pub fn weight(&self) -> usize {
         let named = self.relations.len() + self.functions.len();
         let others = self.hazards.len() + self.carriers.len();

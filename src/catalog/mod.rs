@@ -1,9 +1,9 @@
 //! From a statement to the synchronized tables that it may read.
 //!
-//! [`crate::sql::Reads`] says what a statement names. The [`walk`] follows those names through the
-//! target's catalog: to children, the queries of views, policies, and for a write also rules,
-//! triggers and foreign keys. A name that leads nowhere, or a function that is not known to read no
-//! table, makes the statement wait for all tables; so does any failure to read the catalog.
+//! [`crate::sql::Reads`] says what a statement names. The [`walk`] takes those names through the
+//! target's catalog: to partitions, inheritance children, the queries of views, policies, and for a
+//! write also rules, triggers and foreign keys. A name that leads nowhere, a function that is not
+//! known to read no table, or a failure to read the catalog makes the statement wait for all tables.
 //!
 //! Facts are fetched by name when a read needs them, and believed for a second at most, or until we
 //! are told of DDL ([`store`]). So an idle Freshgate asks nothing, and no cost grows with the number
@@ -33,7 +33,7 @@ pub use search_path::SearchPath;
 pub use settings::Settings;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
-pub use trace::{Lead, Trace};
+pub use trace::{Trace, TraceStart};
 pub use verdict::{Reason, Resolution, Verdict};
 
 use self::cache::Bounded;
@@ -100,7 +100,7 @@ impl Catalog {
         found.filter(|found| found.stamp.is_some_and(|stamp| self.store.is_current(stamp)))
     }
 
-    /// What the statement must wait for. Without the session's `path`, the answer holds for any.
+    /// What the statement must wait for. Without the session's `path`, the answer is true for any.
     pub async fn resolve(&self, shape: &Shape, path: Option<&SearchPath>) -> Resolution {
         if let Some(resolution) = self.cached(shape, path) {
             return resolution;
@@ -121,13 +121,13 @@ impl Catalog {
 
     /// What a FunctionCall message must wait for.
     pub async fn resolve_function(&self, oid: u32) -> Resolution {
-        let reads = Reads { has_errand: true, ..Reads::default() };
+        let reads = Reads { has_other_purpose: true, ..Reads::default() };
         let mut walk = self.walk(&reads, None);
         walk.add(Object::Function(oid));
         self.finish(walk).await
     }
 
-    /// Whether `resolution` still holds. If it does not after a wait, resolve and wait again.
+    /// Whether `resolution` is still true. If it is not after a wait, resolve and wait again.
     pub fn is_current(&self, resolution: &Resolution) -> bool {
         matches!(resolution.verdict, Verdict::All(_))
             || resolution.stamp.is_none_or(|stamp| self.store.is_current(stamp))
@@ -192,7 +192,7 @@ impl Catalog {
     }
 }
 
-/// Runs the analysis on a thread of its own, where it has the stack that it needs, holds up no
+/// Runs the analysis on a thread of its own, where it has the stack that it needs, delays no
 /// traffic, and cannot take a connection down with a panic in the parser.
 async fn analyse_apart(shape: String) -> Result<Result<Reads, Unreadable>, Reason> {
     let (reply, answer) = oneshot::channel();

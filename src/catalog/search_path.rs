@@ -34,7 +34,7 @@ impl SearchPath {
         self.includes_hidden
     }
 
-    /// The bytes that it holds on the heap.
+    /// The bytes that it takes on the heap.
     pub(super) fn size(&self) -> usize {
         self.schemas.iter().map(|schema| size_of::<String>() + schema.len()).sum()
     }

@@ -107,7 +107,7 @@ impl Analyzer {
         self.catalog.resolve(&shape, None).await.depends_on_path
     }
 
-    /// Resolves `text`, and returns a test of whether that resolution still holds.
+    /// Resolves `text`, and returns a test of whether that resolution is still true.
     pub async fn watch(&self, text: &str) -> impl Fn() -> bool + use<> {
         let shape = self.shape(text.as_bytes()).expect("a statement that reads");
         let resolution = self.catalog.resolve(&shape, self.path.as_ref()).await;

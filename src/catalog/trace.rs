@@ -14,7 +14,7 @@ use crate::freshness::{Scope, TableId};
 use crate::sql::{Code, Encoding, Reads, Shape};
 
 /// Where a trace starts.
-pub enum Lead<'a> {
+pub enum TraceStart<'a> {
     Shape(&'a Shape),
     Code(&'a Code),
     /// A FunctionCall, by OID.
@@ -41,25 +41,29 @@ const ANYWHERE: usize = 1;
 
 impl Catalog {
     /// `None` if some code could not be read or computes its SQL, or the catalog did not answer.
-    pub async fn trace(&self, leads: &[Lead<'_>], path: Option<&SearchPath>) -> Option<Trace> {
+    pub async fn trace(
+        &self,
+        starts: &[TraceStart<'_>],
+        path: Option<&SearchPath>,
+    ) -> Option<Trace> {
         let mut pending: [Option<Pending>; 2] = Default::default();
-        for lead in leads {
-            let (reads, function) = match lead {
-                Lead::Shape(shape) => match self.analyse(shape).await {
+        for start in starts {
+            let (reads, function) = match start {
+                TraceStart::Shape(shape) => match self.analyse(shape).await {
                     Ok(reads) => (reads, None),
                     Err(Reason::CatalogUnavailable) => return None,
                     Err(_) => (self.guess(shape.text().ok()?, shape.encoding()).await?, None),
                 },
-                Lead::Code(code) => (self.guess(&code.text, code.encoding).await?, None),
-                Lead::Function(oid) => (Arc::default(), Some(Object::Function(*oid))),
+                TraceStart::Code(code) => (self.guess(&code.text, code.encoding).await?, None),
+                TraceStart::Function(oid) => (Arc::default(), Some(Object::Function(*oid))),
             };
             let part = if reads.may_set_path() { ANYWHERE } else { ON_PATH };
             pending[part].get_or_insert_default().add(&reads, function.as_slice());
         }
-        self.in_time(self.follow(pending, path)).await.ok()
+        self.in_time(self.walk_bodies(pending, path)).await.ok()
     }
 
-    async fn follow(
+    async fn walk_bodies(
         &self,
         mut pending: [Option<Pending>; 2],
         path: Option<&SearchPath>,
@@ -72,7 +76,7 @@ impl Catalog {
                     return None;
                 }
                 let mut walk = self.walk(&reads, path);
-                walk.persist();
+                walk.never_give_up();
                 objects.into_iter().for_each(|object| walk.add(object));
                 let resolution = self.feed(&mut walk).await?;
                 trace.depends_on_path |= resolution.depends_on_path && part == ON_PATH;

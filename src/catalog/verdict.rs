@@ -125,7 +125,7 @@ impl Stamp {
     }
 }
 
-/// A verdict, and how far it holds.
+/// A verdict, and how long it is valid.
 #[derive(Clone, Debug)]
 pub struct Resolution {
     pub verdict: Verdict,

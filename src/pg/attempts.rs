@@ -1,6 +1,6 @@
 //! Trying each way to a server that its connection string allows, until one is accepted.
 //!
-//! Under `sslmode=prefer` and `allow`, a failed handshake or a refused login is followed by a second
+//! Under `sslmode=prefer` and `allow`, a failed handshake or a refused login leads to a second
 //! attempt, without TLS or with it. Every connection that we make comes through here.
 
 use std::io;
@@ -20,7 +20,7 @@ pub enum LoginFailure {
     /// The server's ErrorResponse.
     Refused(Frame),
     NoPassword,
-    /// The server is not what the connection string requires, or does not follow the protocol.
+    /// The server is not what the connection string requires, or breaks the protocol.
     Unfit(io::Error),
 }
 

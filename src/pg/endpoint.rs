@@ -126,7 +126,7 @@ impl Endpoint {
 
     /// The same role and password at a proxy in front of this server.
     ///
-    /// What `sslmode` demands also holds for a proxy on another machine, so that the password
+    /// What `sslmode` demands also applies to a proxy on another machine, so that the password
     /// travels no less safely. On this machine, TLS is taken if it is offered, and not checked.
     pub fn through(&self, host: &str, address: SocketAddr, dbname: &str) -> Self {
         let mut proxy = self.at(host, address.port());
@@ -147,7 +147,7 @@ impl Endpoint {
         Self { user, password, scram_keys: None, options: String::new(), ..self.clone() }
     }
 
-    /// What holds one login to the demands of the connection string.
+    /// What checks one login against the demands of the connection string.
     pub fn auth_check(&self) -> AuthCheck {
         AuthCheck::new(self.requirements.clone())
     }

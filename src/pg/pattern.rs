@@ -202,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn case_and_quoting_follow_sql() {
+    fn case_and_quoting_are_as_in_sql() {
         assert!(matches("Sales.Orders", "sales", "orders"));
         assert!(!matches("Sales.Orders", "Sales", "Orders"));
         assert!(matches(r#" "Sales" . "a"",.b" "#, "Sales", "a\",.b"));

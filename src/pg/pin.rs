@@ -1,7 +1,7 @@
 //! Keeping all our connections to an address on one server.
 //!
 //! An address can lead to several: through a balancer, through DNS, or before and after a failover.
-//! A batch that is written to one and a watermark that is claimed for another make a wrong answer, so
+//! A batch that is written to one and a watermark that is set for another make a wrong answer, so
 //! each connection of a pinned [`Endpoint`] asks where it has landed, and is made again if that is
 //! elsewhere. The pin moves only once its server is gone or out of reach, or a fitter one turns up.
 //! That closes all sessions with the old server, so their owners start over as after its crash.
@@ -19,9 +19,9 @@ use super::{ConnectError, Endpoint, ServerRun, Session, Stream, describe_error};
 /// A server counts as out of reach after this many connections in a row have landed elsewhere.
 const MAX_ATTEMPTS: usize = 32;
 /// This many connections are taken to find every server behind an address.
-const SURVEY: usize = 8;
-/// This many other servers are remembered as rivals.
-const MAX_RIVALS: usize = 64;
+const FIND_ALL: usize = 8;
+/// This many copies of our primary are remembered.
+const MAX_COPIES: usize = 64;
 /// Clients that land elsewhere have us look for our server at most this often.
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -48,7 +48,7 @@ struct State {
     /// Whether the address has been seen to lead to more than one server at a time.
     is_balanced: bool,
     /// The primaries that the address has led to while it also led to our primary.
-    rivals: Vec<ServerRun>,
+    copies: Vec<ServerRun>,
     rechecked: Option<Instant>,
 }
 
@@ -61,8 +61,8 @@ struct Server {
 
 /// Where the attempts of one connection have landed, with one session for each server.
 #[derive(Default)]
-struct Strays {
-    attempts: usize,
+struct Attempts {
+    count: usize,
     servers: Vec<(Server, Session)>,
 }
 
@@ -84,24 +84,24 @@ impl Endpoint {
     /// Opens a session whose `application_name` is `freshgate <purpose>`.
     pub async fn connect(&self, purpose: &str) -> Result<Session, ConnectError> {
         let Some(pin) = &self.pin else { return self.connect_anywhere(purpose).await };
-        let mut strays = Strays::default();
+        let mut tried = Attempts::default();
         loop {
             let (server, session) = match self.land(purpose, pin.preference).await {
                 Ok(landed) => landed,
                 // The survey of a first start need not find every server in working order.
-                Err(_) if !strays.servers.is_empty() && pin.state.lock().chosen.is_none() => break,
+                Err(_) if !tried.servers.is_empty() && pin.state.lock().chosen.is_none() => break,
                 Err(error) => return Err(error),
             };
             let mut state = pin.state.lock();
             if state.has_chosen(server.run) {
-                return Ok(state.accept(server, session, &strays, pin.preference));
+                return Ok(state.accept(server, session, &tried, pin.preference));
             }
-            strays.add(server, session);
-            if state.has_seen_enough(&strays, server) {
+            tried.add(server, session);
+            if state.has_seen_enough(&tried, server) {
                 break;
             }
         }
-        pin.move_to_best(strays).await
+        pin.move_to_best(tried).await
     }
 
     /// Logs in with more start-up `parameters`, on the server of the last session. Returns the stream
@@ -126,7 +126,7 @@ impl Endpoint {
 
     /// How many connections it takes to reach every server behind the address.
     pub fn spread(&self) -> usize {
-        if self.pin.as_ref().is_some_and(|pin| pin.state.lock().is_balanced) { SURVEY } else { 1 }
+        if self.pin.as_ref().is_some_and(|pin| pin.state.lock().is_balanced) { FIND_ALL } else { 1 }
     }
 
     /// Whether somebody else's connection to `run` has missed the server that we are connected to.
@@ -168,11 +168,11 @@ impl Endpoint {
 }
 
 impl Pin {
-    async fn move_to_best(&self, mut strays: Strays) -> Result<Session, ConnectError> {
+    async fn move_to_best(&self, mut tried: Attempts) -> Result<Session, ConnectError> {
         let before = self.state.lock().chosen.map(|chosen| chosen.run);
         let mut ranks = Vec::new();
-        for (server, session) in &strays.servers {
-            let score = match strays.servers.len() {
+        for (server, session) in &tried.servers {
+            let score = match tried.servers.len() {
                 1 => None,
                 _ => session.query_typed_one(self.preference.score, &[]).await.ok(),
             };
@@ -184,20 +184,20 @@ impl Pin {
         let has_fit_one = state.chosen.is_some_and(|chosen| chosen.is_fit) && state.is_connected();
         let is_eligible = |server: &Server| match is_settled {
             true => state.has_chosen(server.run),
-            false => !state.rivals.contains(&server.run) && (server.is_fit || !has_fit_one),
+            false => !state.copies.contains(&server.run) && (server.is_fit || !has_fit_one),
         };
-        let eligible = (0..ranks.len()).filter(|at| is_eligible(&strays.servers[*at].0));
+        let eligible = (0..ranks.len()).filter(|at| is_eligible(&tried.servers[*at].0));
         let Some(best) = eligible.max_by_key(|at| ranks[*at]) else {
             return Err(io::Error::other(
                 "the address leads to other servers than the one that Freshgate works with; if that one is gone for good, restart Freshgate",
             )
             .into());
         };
-        let (server, session) = strays.servers.swap_remove(best);
+        let (server, session) = tried.servers.swap_remove(best);
         if !state.has_chosen(server.run) {
             state.sessions.drain(..).for_each(|driver| driver.abort());
         }
-        Ok(state.accept(server, session, &strays, self.preference))
+        Ok(state.accept(server, session, &tried, self.preference))
     }
 }
 
@@ -212,17 +212,17 @@ impl State {
     }
 
     /// Whether to stop looking for the chosen server, now that an attempt has landed on `latest`.
-    fn has_seen_enough(&self, strays: &Strays, latest: Server) -> bool {
+    fn has_seen_enough(&self, tried: &Attempts, latest: Server) -> bool {
         let needed = match self.chosen {
-            None => SURVEY,
+            None => FIND_ALL,
             Some(chosen) if latest.is_fit && !chosen.is_fit && self.is_balanced => 1,
             Some(_) if self.is_connected() => MAX_ATTEMPTS,
-            Some(_) if self.is_balanced => SURVEY,
+            Some(_) if self.is_balanced => FIND_ALL,
             // The one server at this address has been restarted.
             Some(_) => 1,
         };
-        strays.attempts >= needed && !self.rivals.contains(&latest.run)
-            || strays.attempts >= needed.max(SURVEY)
+        tried.count >= needed && !self.copies.contains(&latest.run)
+            || tried.count >= needed.max(FIND_ALL)
     }
 
     /// Makes or keeps `server` the chosen one. The `others` were reached along with it.
@@ -230,7 +230,7 @@ impl State {
         &mut self,
         server: Server,
         session: Session,
-        others: &Strays,
+        others: &Attempts,
         preference: Preference,
     ) -> Session {
         // While a server restarts, one address leads to two runs of it in turn.
@@ -240,9 +240,9 @@ impl State {
                     "an address leads to several servers; Freshgate works with one of them"
                 );
             }
-            let is_rival = preference.shuns_copies && server.is_fit && other.is_fit;
-            if is_rival && !self.rivals.contains(&other.run) && self.rivals.len() < MAX_RIVALS {
-                self.rivals.push(other.run);
+            let is_copy = preference.shuns_copies && server.is_fit && other.is_fit;
+            if is_copy && !self.copies.contains(&other.run) && self.copies.len() < MAX_COPIES {
+                self.copies.push(other.run);
             }
         }
         self.chosen = Some(server);
@@ -252,9 +252,9 @@ impl State {
     }
 }
 
-impl Strays {
+impl Attempts {
     fn add(&mut self, server: Server, session: Session) {
-        self.attempts += 1;
+        self.count += 1;
         if self.servers.iter().all(|(known, _)| known.run != server.run) {
             self.servers.push((server, session));
         }

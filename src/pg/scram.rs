@@ -145,7 +145,7 @@ impl ClientExchange {
         Some(format!("{unproven},p={}", BASE64.encode(proof)))
     }
 
-    /// Whether the server's last message proves that it holds the verifier.
+    /// Whether the server's last message proves that it has the verifier.
     pub fn accepts(&self, last: &[u8]) -> bool {
         self.expected.as_ref().is_some_and(|expected| expected.as_bytes() == last)
     }

@@ -180,7 +180,7 @@ fn connect_error(error: tokio_postgres::Error) -> ConnectError {
     }
 }
 
-/// A driver error in one line. Leaves out the server's DETAIL, which can hold row values.
+/// A driver error in one line. Leaves out the server's DETAIL, which can contain row values.
 pub fn describe_error(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(db), _) => db.message().to_owned(),

@@ -34,7 +34,7 @@ impl Stream {
     /// Waits with the socket out of the runtime's sight, since each packet would otherwise wake a
     /// thread even though nobody reads. If this is cancelled or fails, the connection is closed.
     ///
-    /// A Unix socket holds too few messages to be left alone, so for one this returns at once.
+    /// A Unix socket buffers too few messages to be left alone, so for one this returns at once.
     pub async fn ignore_during(&mut self, pause: impl Future) -> io::Result<()> {
         let socket = match self {
             Self::Tcp(socket) => socket,

@@ -18,7 +18,7 @@ use tokio_postgres::error::SqlState;
 use super::relay::{End, Relay};
 use super::session::{self, Outcome, PathAccess, Read, Reads, Statement, Topic};
 use super::wire;
-use crate::catalog::{Catalog, Lead, Reason, Resolution, SearchPath, Trace, Verdict};
+use crate::catalog::{Catalog, Reason, Resolution, SearchPath, Trace, TraceStart, Verdict};
 use crate::freshness::{INVALID_TABLE_STATE, Scope, Snapshot, TableId, Wait};
 use crate::pg::Diagnostic;
 
@@ -224,12 +224,12 @@ impl Round<'_, '_> {
 
     async fn trace(&mut self, path: Option<&SearchPath>) -> Result<Option<Trace>, Stop> {
         let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
-        let leads = [&read.statement].into_iter().chain(&read.body).map(|found| lead(found));
-        let Some(leads) = leads.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let starts = [&read.statement].into_iter().chain(&read.body).map(|it| start_of(it));
+        let Some(starts) = starts.collect::<Option<Vec<_>>>() else { return Ok(None) };
         if read.opaque == Some(Reason::UnknownStatement) {
             return Ok(None);
         }
-        during(self.relay, read, catalog.trace(&leads, path).map(Ok)).await
+        during(self.relay, read, catalog.trace(&starts, path).map(Ok)).await
     }
 
     async fn wait_for_snapshot(&mut self) -> Result<(), Stop> {
@@ -291,11 +291,11 @@ async fn resolve(
 }
 
 /// `None` if the statement's text is not at hand.
-fn lead(statement: &Statement) -> Option<Lead<'_>> {
+fn start_of(statement: &Statement) -> Option<TraceStart<'_>> {
     match (&statement.code, &statement.reads) {
-        (Some(code), _) => Some(Lead::Code(code)),
-        (None, Reads::Shape(shape)) if !shape.hides_names() => Some(Lead::Shape(shape)),
-        (None, Reads::Function(oid)) => Some(Lead::Function(*oid)),
+        (Some(code), _) => Some(TraceStart::Code(code)),
+        (None, Reads::Shape(shape)) if !shape.hides_names() => Some(TraceStart::Shape(shape)),
+        (None, Reads::Function(oid)) => Some(TraceStart::Function(*oid)),
         _ => None,
     }
 }

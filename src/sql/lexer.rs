@@ -21,7 +21,7 @@ pub enum TokenKind {
     Number,
     /// `$1`
     Parameter,
-    /// A run of operator characters, which may hold several operators.
+    /// A run of operator characters, which may contain several operators.
     Operators,
     /// `::`
     Cast,
@@ -237,7 +237,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// A string goes on, under its own escape rules, if a line break and a quote follow it.
+    /// A string goes on, under its own escape rules, if a line break and a quote come next.
     fn continuation(&self, mut at: usize) -> Option<usize> {
         let mut line_break = false;
         loop {

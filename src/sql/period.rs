@@ -80,7 +80,7 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim();
-        // A float takes every spelling and size of a number; the decimal then holds it exactly.
+        // A float takes every spelling and size of a number; the decimal then has it exactly.
         let seconds = text.parse::<f64>().ok().filter(|seconds| !seconds.is_nan());
         let seconds = seconds.ok_or_else(|| not_a_number(text))?;
         if !(0.0..=f64::from(MAX_SECONDS)).contains(&seconds) {

@@ -35,7 +35,7 @@ pub enum RegisterValue {
     Parameter(u16),
 }
 
-/// Reads what follows the register's name in a SET.
+/// Reads what comes after the register's name in a SET.
 pub(super) fn assignment(cursor: &mut Cursor) -> Checked<RegisterValue> {
     // The lexer leaves `=-` in one piece.
     let sign = match cursor.take_if(|token| matches!(token.text, b"=" | b"=-" | b"=+")) {

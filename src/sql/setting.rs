@@ -6,7 +6,7 @@ use super::transaction::isolation_among_modes;
 use super::{Isolation, Kind, RegisterValue, Traits, Transaction};
 use crate::pg::Diagnostic;
 
-/// The settings that the proxy follows.
+/// The settings that the proxy tracks.
 #[derive(PartialEq)]
 enum Setting {
     Register,

@@ -25,7 +25,7 @@ pub enum Unreadable {
 
 /// The key under which a statement's analysis is cached, and the input to that analysis.
 ///
-/// It is itself SQL: the statement's tokens, each followed by a space, with `0` or `''` for every
+/// It is itself SQL: the statement's tokens, each with a space after it, with `0` or `''` for every
 /// literal and parameter. A list of like literals shrinks to one, and so do like rows after VALUES.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
@@ -59,7 +59,7 @@ impl Shape {
         has_at(0, b"do ") || memchr::memchr_iter(b'_', text).any(|at| has_at(at, b"_to_xml"))
     }
 
-    /// The bytes that a copy holds on the heap.
+    /// The bytes that a copy takes on the heap.
     pub fn size(&self) -> usize {
         self.text().map_or(0, <[u8]>::len)
     }
@@ -79,7 +79,7 @@ struct Writer {
     rows: Option<Rows>,
 }
 
-/// The list that follows the latest VALUES.
+/// The list after the latest VALUES.
 struct Rows {
     depth: usize,
     distinct: Vec<Range<usize>>,

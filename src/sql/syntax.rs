@@ -42,7 +42,7 @@ impl Encoding {
         self.converted == Some(SHIFT_JIS_2004) && text.starts_with(&WIDE_BACKSLASH)
     }
 
-    /// Whether `text` may hold a character whose meaning depends on the database's encoding.
+    /// Whether `text` may contain a character whose meaning depends on the database's encoding.
     pub(super) fn is_ambiguous(self, text: &[u8]) -> bool {
         self.converted == Some(SHIFT_JIS_2004)
             && text.windows(2).any(|pair| pair == WIDE_BACKSLASH || pair == WIDE_TILDE)

@@ -2,7 +2,7 @@
 
 use super::words::Words;
 use crate::admin::Command;
-use crate::admin::meanings::{set_options, table_options};
+use crate::admin::engine_options::{set_options, table_options};
 use crate::admin::options::Options;
 use crate::pg::{Diagnostic, TablePattern};
 
@@ -10,7 +10,7 @@ use crate::pg::{Diagnostic, TablePattern};
 pub enum Statement {
     Command(Command),
     /// What drivers send unasked. It does nothing, and is answered with this tag.
-    Courtesy(&'static str),
+    Ignored(&'static str),
     Rollback,
 }
 
@@ -23,7 +23,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
         if words.cursor.at_end() {
             return Ok(statements);
         }
-        statements.push(match courtesy(words) {
+        statements.push(match ignored(words) {
             Some(statement) => statement,
             None => Statement::Command(command(words)?),
         });
@@ -33,10 +33,10 @@ pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
     }
 }
 
-fn courtesy(words: &mut Words) -> Option<Statement> {
+fn ignored(words: &mut Words) -> Option<Statement> {
     let tags = ["BEGIN", "START TRANSACTION", "COMMIT", "SET", "RESET", "DEALLOCATE", "DISCARD"];
     let statement = match tags.into_iter().find(|tag| words.eat(tag)) {
-        Some(tag) => Statement::Courtesy(tag),
+        Some(tag) => Statement::Ignored(tag),
         None => words.eat("ROLLBACK").then_some(Statement::Rollback)?,
     };
     while !words.at_end_of_statement() {

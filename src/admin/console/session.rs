@@ -46,7 +46,7 @@ impl Session {
                 let reply = self.admin.execute(command.clone(), &self.role).await;
                 (command.name(), reply.map_err(failure)?)
             }
-            Statement::Courtesy(tag) => (*tag, Reply::default()),
+            Statement::Ignored(tag) => (*tag, Reply::default()),
             Statement::Rollback => {
                 let warning = Diagnostic::new(SqlState::WARNING, "ROLLBACK undoes nothing here")
                     .with_detail("Each console command takes effect at once.");

@@ -3,7 +3,7 @@
 use tokio_postgres::error::SqlState;
 
 use crate::admin::Command;
-use crate::admin::meanings::{set_options, table_options};
+use crate::admin::engine_options::{set_options, table_options};
 use crate::admin::options::Options;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, TablePattern};
 

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 use tokio_postgres::error::SqlState;
 
-use super::listener::PATIENCE;
+use super::listener::CLIENT_TIMEOUT;
 use crate::admin::options::Options;
 use crate::admin::report::{Column, Value};
 use crate::pg::Diagnostic;
@@ -86,7 +86,7 @@ impl Serialize for Row<'_> {
 /// Reads a body that is empty or one flat object. A list is an option that is repeated.
 pub async fn read_options(request: Request, max_bytes: usize) -> Result<Options, Failure> {
     let reading = axum::body::to_bytes(request.into_body(), max_bytes);
-    let Ok(Ok(body)) = tokio::time::timeout(PATIENCE, reading).await else {
+    let Ok(Ok(body)) = tokio::time::timeout(CLIENT_TIMEOUT, reading).await else {
         return Err(Failure::request(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body is cut short, slow or over {max_bytes} bytes"),

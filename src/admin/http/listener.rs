@@ -20,7 +20,7 @@ use crate::pg::Stream;
 /// Further ones wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 512;
 /// For the handshake, for a request's head or body, and for the pause between two requests.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// The pause after a failure to accept, such as for lack of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -54,12 +54,12 @@ async fn converse(
     tls: Option<TlsAcceptor>,
     routes: Router,
 ) -> std::io::Result<()> {
-    let stream = timeout(PATIENCE, negotiate(socket, tls)).await??;
+    let stream = timeout(CLIENT_TIMEOUT, negotiate(socket, tls)).await??;
     let connection = Connection { peer: address.ip(), is_tls: matches!(stream, Stream::Tls(_)) };
     let service = TowerToHyperService::new(routes.layer(Extension(connection)));
     http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(CLIENT_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .await

@@ -60,7 +60,7 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    /// Logins follow the proxy's rules and use its certificate.
+    /// Logins obey the proxy's rules and use its certificate.
     pub fn new(
         settings: Settings,
         proxy: &proxy::Settings,

@@ -1,4 +1,4 @@
-//! Follows a statement's names through the catalog to every table that it can reach.
+//! Takes a statement's names through the catalog to every table that it can reach.
 //!
 //! The walk does no I/O. Where it lacks a fact it notes the key and goes on elsewhere, so that one
 //! round trip fetches all that one level of views needs; then it resumes.
@@ -78,11 +78,11 @@ impl<'a> Walk<'a> {
     }
 
     /// Makes it go on where it would give up. Its verdict then has the tables that it did find.
-    pub fn persist(&mut self) {
+    pub fn never_give_up(&mut self) {
         self.unseen = Some(BTreeSet::new());
     }
 
-    /// The functions that a persistent walk has found and not looked into.
+    /// The functions that were found and not looked into, by a walk that never gives up.
     pub fn unseen(&self) -> impl Iterator<Item = Oid> {
         self.unseen.iter().flatten().copied()
     }
@@ -95,7 +95,7 @@ impl<'a> Walk<'a> {
         self.known.extend(facts);
     }
 
-    /// Goes as far as the facts at hand allow. An error holds the keys to [`Self::learn`] next.
+    /// Goes as far as the facts at hand allow. An error has the keys to [`Self::learn`] next.
     pub fn advance(&mut self) -> Result<Resolution, Vec<Key>> {
         let verdict = match self.take_steps().and_then(|()| self.check_hazards()) {
             Err(Stop::Pending) => return Err(self.missing.drain().collect()),
@@ -103,7 +103,7 @@ impl<'a> Walk<'a> {
             Ok(()) if !self.tables.is_empty() => {
                 Verdict::Tables(Scope::Tables(self.tables.iter().copied().collect()))
             }
-            Ok(()) if self.context.reads.has_errand || !self.relations.is_empty() => {
+            Ok(()) if self.context.reads.has_other_purpose || !self.relations.is_empty() => {
                 Verdict::NoWait
             }
             Ok(()) => Verdict::NoTable,
@@ -139,7 +139,7 @@ impl<'a> Walk<'a> {
             }
             Step::Edges { of, access, for_writing } => {
                 let key = if for_writing { Key::WriteEdges(of) } else { Key::ReadEdges(of) };
-                self.fact(key)?.edges.iter().for_each(|edge| self.follow(edge, access));
+                self.fact(key)?.edges.iter().for_each(|edge| self.take_edge(edge, access));
                 Ok(())
             }
             Step::Function(oid) => {
@@ -190,7 +190,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn follow(&mut self, edge: &Edge, access: Access) {
+    fn take_edge(&mut self, edge: &Edge, access: Access) {
         if access.has_any(edge.when) {
             let onward = match edge.role {
                 Role::Child => access,

@@ -30,7 +30,7 @@ fn parameter(text: &str) -> Option<(String, &str)> {
 }
 
 fn from_url(rest: &str) -> Result<Pairs, UrlError> {
-    // A password may hold ? and @, and so the query begins only where a parameter does.
+    // A password may contain ? and @, and so the query begins only where a parameter does.
     let mut marks = rest.match_indices('?').map(|(at, _)| at);
     let query_start = marks.find(|at| parameter(&rest[at + 1..]).is_some()).unwrap_or(rest.len());
     let authority_end = rest.find('/').unwrap_or(rest.len()).min(query_start);

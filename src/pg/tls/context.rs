@@ -163,7 +163,7 @@ impl Context {
         builder.set_min_proto_version(self.min_version.or(Some(SslVersion::TLS1_2)))?;
         builder.set_max_proto_version(self.max_version)?;
         builder.set_alpn_protos(b"\x0apostgresql")?;
-        // Writes must behave as a socket's do, and an idle connection should hold no buffers.
+        // Writes must behave as a socket's do, and an idle connection should keep no buffers.
         builder.set_mode(
             SslMode::ACCEPT_MOVING_WRITE_BUFFER
                 | SslMode::ENABLE_PARTIAL_WRITE

@@ -108,7 +108,7 @@ impl ClientTls {
             let mut request = BytesMut::new();
             postgres_protocol::message::frontend::ssl_request(&mut request);
             socket.write_all(&request).await?;
-            // One byte only: any that follow it must go through the handshake.
+            // One byte only: any after it must go through the handshake.
             match socket.read_u8().await? {
                 b'S' => {}
                 b'N' => return Ok(Stream::Tcp(socket)),

@@ -18,7 +18,7 @@ const MAX_QUOTING: usize = 4;
 const TAKING_FROM: [&str; 4] = ["extract", "overlay", "substring", "trim"];
 /// The functions whose result is made of their arguments alone.
 const BUILDING_SQL: [&str; 4] = ["format", "concat", "quote_ident", "quote_literal"];
-/// The words that end a FROM list and may be followed by commas of their own.
+/// The words that end a FROM list and may have commas of their own after them.
 #[rustfmt::skip]
 const AFTER_FROM_LIST: [&str; 10] = [
     "where", "group", "having", "window", "order", "select", "returning", "set", "into", "loop",
@@ -44,7 +44,7 @@ impl Reads {
         if code.len() > MAX_CODE_BYTES {
             return Err(Unreadable::TooComplex);
         }
-        let mut reads = Self { casts: true, has_errand: true, ..Self::default() };
+        let mut reads = Self { casts: true, has_other_purpose: true, ..Self::default() };
         Guess::read(code.as_bytes(), &mut reads, 0, false);
         let names = reads.relations.len() + reads.calls.len();
         if names <= MAX_NAMES { Ok(reads) } else { Err(Unreadable::TooComplex) }

@@ -122,14 +122,14 @@ impl<'a> Collector<'a> {
         let Name { schema, name } = path.name();
         let keyword = node.keyword().unwrap_or_default();
         if is_called && !NEVER_FUNCTIONS.contains(&keyword) {
-            self.reads.has_errand |= is_housekeeping(&name);
+            self.reads.has_other_purpose |= is_housekeeping(&name);
             self.reads.casts |= name.contains("populate_record");
             self.call(schema, &name, Notation::Function);
         } else if let [.., qualifier, column] = path.parts.as_slice() {
             self.columns.push((qualifier, column));
         }
         self.reads.casts |= keyword == "cast";
-        self.reads.has_errand |= HOUSEKEEPING_WORDS.contains(&name.as_str());
+        self.reads.has_other_purpose |= HOUSEKEEPING_WORDS.contains(&name.as_str());
         self.reads.operators.extend(implied_operators(keyword).iter().map(|&name| name.to_owned()));
         self.reads.words.insert(name);
     }

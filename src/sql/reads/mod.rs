@@ -53,7 +53,7 @@ pub struct Reads {
     /// It converts a value to some type.
     pub casts: bool,
     /// It has a purpose even if it reads no table: it stores rows, or asks about the session.
-    pub has_errand: bool,
+    pub has_other_purpose: bool,
     /// It runs SQL that is put together from values, which may name any table.
     pub computes_sql: bool,
 }
@@ -69,7 +69,7 @@ impl Reads {
         // The classifier has dealt with statements that end in WITH NO DATA.
         let core = wrapper::unwrap(&mut cursor, false);
         let mut reads =
-            Self { has_errand: core != Core::Query { stored: false }, ..Self::default() };
+            Self { has_other_purpose: core != Core::Query { stored: false }, ..Self::default() };
         let nodes = match core {
             Core::Nothing => return Ok(reads),
             Core::Code => return Err(Unreadable::Code),
@@ -83,7 +83,7 @@ impl Reads {
             }
             (Core::Refresh, [Node::Path(view), ..]) => reads.add(view.name(), Access::REFRESH),
             (Core::Copy, [Node::Parentheses(query), ..]) => {
-                reads.has_errand = false;
+                reads.has_other_purpose = false;
                 reads.add_query(query)?;
             }
             (Core::Copy, copy) => reads.add_copy(copy)?,
@@ -93,7 +93,7 @@ impl Reads {
         if names <= MAX_NAMES { Ok(reads) } else { Err(Unreadable::TooComplex) }
     }
 
-    /// Roughly the bytes that it holds on the heap.
+    /// Roughly the bytes that it takes on the heap.
     pub fn size(&self) -> usize {
         // A tree's first node has room for eleven entries.
         let names = self.relations.len() + self.calls.len();
@@ -107,7 +107,7 @@ impl Reads {
         self.operators.extend(other.operators.iter().cloned());
         self.words.extend(other.words.iter().cloned());
         self.casts |= other.casts;
-        self.has_errand |= other.has_errand;
+        self.has_other_purpose |= other.has_other_purpose;
         self.computes_sql |= other.computes_sql;
     }
 
@@ -118,10 +118,11 @@ impl Reads {
     fn add_query(&mut self, query: &[Node]) -> Result<(), Unreadable> {
         let found = scan::tables(query);
         mentions::collect(query, &scan::ids(&found.tables), self);
-        self.has_errand |= found.stores_rows;
+        self.has_other_purpose |= found.stores_rows;
 
         // An outline hides typing mistakes, and `SELECT * FORM t` must not sleep as table-less.
-        let has_substance = self.has_errand || found.has_from_list || !found.tables.is_empty();
+        let has_substance =
+            self.has_other_purpose || found.has_from_list || !found.tables.is_empty();
         let opinion = match parse::verbatim(query, &found.tables) {
             Opinion::Lacks if has_substance => {
                 parse::outlined(outline::of(query).ok_or(Unreadable::Unparsed)?, &found.tables)

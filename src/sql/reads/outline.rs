@@ -40,7 +40,7 @@ impl Outline {
         }
     }
 
-    /// Returns what follows the list.
+    /// Returns what comes after the list.
     fn with_list<'a>(&mut self, mut nodes: &'a [Node]) -> Option<&'a [Node]> {
         self.out.keywords("WITH");
         if let [recursive, Node::Path(_), ..] = nodes
@@ -136,7 +136,7 @@ impl Outline {
         self.expressions(alias)
     }
 
-    /// Writes the table that a statement changes, and returns what follows it.
+    /// Writes the table that a statement changes, and returns what comes after it.
     fn target<'a>(&mut self, nodes: &'a [Node]) -> Option<&'a [Node]> {
         let (first, rest) = skip(nodes, &["only"]).split_first()?;
         let Node::Path(path) = first.inside().map_or(Some(first), <[Node]>::first)? else {
@@ -146,7 +146,7 @@ impl Outline {
         Some(rest)
     }
 
-    /// Writes the FROM list that follows `nodes[0]`, and then all later clauses as a WHERE.
+    /// Writes the FROM list after `nodes[0]`, and then all later clauses as a WHERE.
     fn sources(&mut self, keyword: &str, nodes: &[Node]) -> Option<()> {
         let Some((_, nodes)) = nodes.split_first() else { return Some(()) };
         let ends_list = |at: usize| {
@@ -194,7 +194,7 @@ impl Outline {
         Some(())
     }
 
-    /// Writes one expression that holds every subquery of `nodes`: `(0, (…), (…))`.
+    /// Writes one expression that contains every subquery of `nodes`: `(0, (…), (…))`.
     fn expressions(&mut self, nodes: &[Node]) -> Option<()> {
         self.out.push(Token::LParen);
         self.out.number();

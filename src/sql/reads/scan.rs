@@ -11,7 +11,7 @@ use super::tree::{Node, Path, is_comparison};
 
 const READ: Access = Access::READ;
 
-/// The reserved words that end a FROM list and may be followed by commas of their own.
+/// The reserved words that end a FROM list and may have commas of their own after them.
 const AFTER_FROM_LIST: [&str; 8] =
     ["where", "group", "having", "window", "order", "select", "returning", "do"];
 
@@ -23,7 +23,7 @@ pub const BARE_FUNCTIONS: [&str; 12] = [
     "system_user", "user",
 ];
 
-/// The reserved words that can follow a parenthesis, or a column's label that looks like a keyword.
+/// The reserved words that can come after a parenthesis, or a column's label that looks like a keyword.
 #[rustfmt::skip]
 const NEVER_TABLES: [&str; 14] = [
     "select", "with", "table", "from", "where", "into", "as", "union", "intersect", "except",
@@ -56,7 +56,7 @@ pub fn ids(tables: &[Table]) -> BTreeSet<usize> {
 /// What has been seen so far between one pair of brackets.
 #[derive(Default)]
 struct Level {
-    /// The latest verb. A SELECT can follow an INSERT, but no other verb follows any.
+    /// The latest verb. A SELECT can come after an INSERT, but no other verb after any.
     verb: Option<Verb>,
     in_from_list: bool,
 }
@@ -96,25 +96,25 @@ impl<'a> Found<'a> {
         }
     }
 
-    /// Takes note of the keyword at `nodes[at]`, and says whether a table may follow it.
+    /// Takes note of the keyword at `nodes[at]`, and says whether a table may come next.
     fn after_keyword(&mut self, nodes: &[Node], at: usize, level: &mut Level) -> Option<Access> {
         let (keyword, previous) = (nodes[at].keyword()?, nodes[..at].last());
-        let follows = |words: &[&str]| previous.is_some_and(|node| node.is_any(words));
-        let is_locking = keyword == "for" && !follows(&["collation"]);
-        if is_locking || (AFTER_FROM_LIST.contains(&keyword) && !follows(&["within"])) {
+        let is_after = |words: &[&str]| previous.is_some_and(|node| node.is_any(words));
+        let is_locking = keyword == "for" && !is_after(&["collation"]);
+        if is_locking || (AFTER_FROM_LIST.contains(&keyword) && !is_after(&["within"])) {
             level.in_from_list = false;
         }
         // UPDATE is not reserved: it can be the name of a WITH query, a column or a row lock.
         let begins_statement = previous.is_none_or(|previous| {
-            nodes[0].is("with") && !previous.is_comma() && !follows(&["with", "recursive", "for"])
+            nodes[0].is("with") && !previous.is_comma() && !is_after(&["with", "recursive", "for"])
         });
         let (verb, access) = match (keyword, level.verb) {
             ("select", _) => (Verb::Select, None),
             ("update", None) if begins_statement => (Verb::Update, Some(Access::UPDATE.and(READ))),
-            ("from", None) if follows(&["delete"]) => {
+            ("from", None) if is_after(&["delete"]) => {
                 (Verb::Delete, Some(Access::DELETE.and(READ)))
             }
-            ("into", None) if follows(&["merge"]) => (Verb::Merge, Some(Access::WRITE.and(READ))),
+            ("into", None) if is_after(&["merge"]) => (Verb::Merge, Some(Access::WRITE.and(READ))),
             ("into", None) => (Verb::Insert, Some(insertion(nodes))),
             ("into", Some(verb)) => {
                 self.stores_rows = true;
@@ -127,7 +127,7 @@ impl<'a> Found<'a> {
                 (verb, Some(READ))
             }
             ("table", Some(Verb::Select))
-                if follows(&["into", "temp", "temporary", "unlogged"]) =>
+                if is_after(&["into", "temp", "temporary", "unlogged"]) =>
             {
                 return None;
             }

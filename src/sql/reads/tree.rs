@@ -29,7 +29,7 @@ pub struct Path {
     /// Tells this occurrence from all others in the statement.
     pub id: usize,
     pub parts: Vec<String>,
-    /// It is one unquoted word, and does not follow AS, where even a reserved word is a name.
+    /// It is one unquoted word, and is not after AS, where even a reserved word is a name.
     pub may_be_keyword: bool,
 }
 

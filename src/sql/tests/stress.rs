@@ -8,7 +8,7 @@ use crate::sql::{Reads, Shape, Syntax, statements};
 /// Leaves a wide margin.
 const STACK_BYTES: usize = Reads::STACK_BYTES / 4;
 /// Far above what a linear pass needs on a busy machine, and far below what backtracking would.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What comes before, around and after a core, in each way that SQL can nest or repeat.
 const NESTINGS: [(&str, &str, &str, &str); 26] = [
@@ -63,6 +63,6 @@ fn nesting_and_repetition_of_any_depth_end_in_time() {
         // An overflow aborts the process, and prints only the thread's name.
         let name = [start, open, core, close].concat();
         std::thread::Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn(run).unwrap();
-        assert_eq!(finished.recv_timeout(PATIENCE), Ok(()), "{name}");
+        assert_eq!(finished.recv_timeout(CLIENT_TIMEOUT), Ok(()), "{name}");
     }
 }

@@ -164,7 +164,7 @@ export class Picker {
       ),
       this.chosen.size > 0 && h("p", {}, `Ticked: ${someNames([...this.chosen])}.`),
       unticked.length > 0 &&
-        h("p", {}, `Partitions and heirs come with their parents: ${someNames(unticked)}.`),
+        h("p", {}, `Partitions and inheritance children come along: ${someNames(unticked)}.`),
       unknown > 0 &&
         h(
           "p",

@@ -40,7 +40,7 @@ function ask(verb, tables, body, proceed) {
   const whole = () => [
     tables.length > 1 && h("p", { class: "name" }, someNames(tables)),
     body(),
-    h("p", { class: "muted" }, "A table's partitions and heirs go with it."),
+    h("p", { class: "muted" }, "A table's partitions and inheritance children go with it."),
   ];
   confirm(`${verb} ${named(tables)}?`, whole, verb, proceed);
 }
