@@ -20,7 +20,7 @@ use tracing::Span;
 use super::cancel::{self, Registration};
 use super::doorbell::Doorbell;
 use super::login::NewBackend;
-use super::session::{Backend, Cancel, Client, Hold, Session, Topic};
+use super::session::{Backend, Client, Hold, Session, Topic};
 use super::socket::Socket;
 use super::{Proxy, wire};
 use crate::freshness::Reader;
@@ -46,13 +46,9 @@ pub enum End {
 }
 
 impl End {
-    fn fatal(error: impl Into<Diagnostic>) -> Self {
-        Self::Fatal(Box::new(error.into()))
-    }
-
     fn shutdown(detail: String) -> Self {
         let message = "terminating connection because Freshgate is shutting down";
-        Self::fatal(Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_detail(detail))
+        Self::Fatal(Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_detail(detail).into())
     }
 }
 
@@ -219,7 +215,7 @@ impl<'a> Relay<'a> {
     }
 
     fn advance(&mut self) -> Result<(), End> {
-        self.session.advance_replies().map_err(End::fatal)?;
+        self.session.advance_replies().map_err(End::Fatal)?;
         if self.session.take_catalog_change() {
             self.proxy.catalog.invalidate();
         }
@@ -231,7 +227,7 @@ impl<'a> Relay<'a> {
         } else {
             tokio::task::block_in_place(|| self.session.advance_requests())
         };
-        advanced.map_err(End::fatal)
+        advanced.map_err(End::Fatal)
     }
 
     /// True if a cancel request has begun or ended.
@@ -242,7 +238,7 @@ impl<'a> Relay<'a> {
         let Poll::Ready(Some(request)) = self.registration.requests.poll_recv(context) else {
             return false;
         };
-        if self.session.cancel() == Cancel::Backend {
+        if self.session.cancel() {
             self.cancelling = Some(self.cancel_backend().map(|()| drop(request)).boxed());
         }
         true
@@ -273,8 +269,8 @@ impl<'a> Relay<'a> {
 
     pub async fn close(&mut self, end: End) -> io::Result<()> {
         if let End::Fatal(error) = end {
-            wire::put_error(self.session.down.inject(), "FATAL", &error);
-            if self.session.cancel() == Cancel::Backend {
+            wire::put_diagnostic(self.session.down.inject(), "FATAL", &error);
+            if self.session.cancel() {
                 self.cancel_backend().await;
             } else {
                 frontend::terminate(self.session.up.inject());

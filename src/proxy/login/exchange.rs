@@ -108,10 +108,12 @@ impl Login<'_> {
     async fn ask_client(&mut self, challenge: Challenge, frame: &Frame) -> Result<(), LoginError> {
         self.proof = matches!(challenge, Challenge::Ok).then_some(Proof::Trust);
         match challenge {
-            Challenge::Ok if self.proxy.needs_password => match self.verifier().await? {
-                Some(verifier) => self.verify_client(verifier).await.map(drop),
-                None => Err(error::passwordless(&self.role, &self.proxy.target).into()),
-            },
+            Challenge::Ok if self.proxy.needs_password => {
+                match self.proxy.verifiers.of(&self.role).await? {
+                    Some(verifier) => self.verify_client(verifier).await.map(drop),
+                    None => Err(error::passwordless(&self.role, &self.proxy.target).into()),
+                }
+            }
             Challenge::Ok => Ok(()),
             Challenge::Cleartext | Challenge::Md5(_) => {
                 self.client.put(frame);
@@ -130,7 +132,7 @@ impl Login<'_> {
         let binding = self.check.channel_binding();
         let bind = offers_binding && binding != ChannelBinding::Disable;
         if self.client.is_tls() || binding == ChannelBinding::Require {
-            if let Some(verifier) = self.verifier().await? {
+            if let Some(verifier) = self.proxy.verifiers.of(&self.role).await? {
                 let credential = self.verify_client(verifier).await?;
                 return self.prove(credential, bind).await;
             }
@@ -214,11 +216,6 @@ impl Login<'_> {
                 _ => return Err(error::unproven_target().into()),
             }
         }
-    }
-
-    /// `None` if we lack the privilege.
-    async fn verifier(&self) -> Result<Option<Verifier>, LoginError> {
-        Ok(self.proxy.verifiers.of(&self.role).await.map_err(unreachable_target)?)
     }
 
     fn tell(&mut self, message: Authentication) {

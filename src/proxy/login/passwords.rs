@@ -41,7 +41,7 @@ impl Passwords {
         if was_asked || !self.is_needed {
             return Ok(());
         }
-        match self.verifiers.of(role).await.map_err(unreachable_target)? {
+        match self.verifiers.of(role).await? {
             Some(verifier) if verifier.accepts(password) => Ok(()),
             Some(_) => Err(wrong_password(role)),
             None => Err(passwordless(role, &self.target)),

@@ -6,20 +6,12 @@ use tokio::sync::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::error::unreachable_target;
 use crate::pg::scram::Verifier;
-use crate::pg::{ConnectError, Endpoint, Session, describe_error};
+use crate::pg::{Diagnostic, Endpoint, Session, describe_error};
 
 const LOOKUP: &str = "SELECT rolpassword FROM pg_authid
     WHERE rolname = $1::name AND coalesce(rolvaliduntil > now(), true)";
-
-/// Why a verifier was not read.
-#[derive(Debug, thiserror::Error)]
-pub enum LookupError {
-    #[error("{0}")]
-    Connect(#[from] ConnectError),
-    #[error("{}", describe_error(.0))]
-    Query(tokio_postgres::Error),
-}
 
 pub struct Verifiers {
     target: Endpoint,
@@ -36,33 +28,27 @@ impl Verifiers {
 
     /// A role without a usable verifier gets one that no password matches, so that a stranger
     /// cannot learn which roles exist. `None` if the role in `--target` may not read `pg_authid`.
-    pub async fn of(&self, role: &str) -> Result<Option<Verifier>, LookupError> {
-        match self.look_up(role).await {
-            // The kept session may have been lost since the last login.
-            Err(LookupError::Query(_)) => {
-                *self.session.lock().await = None;
-                self.look_up(role).await
-            }
-            other => other,
-        }
-    }
-
-    async fn look_up(&self, role: &str) -> Result<Option<Verifier>, LookupError> {
-        let session = {
-            let mut kept = self.session.lock().await;
-            match &*kept {
-                Some(session) => Arc::clone(session),
-                None => Arc::clone(kept.insert(Arc::new(self.target.connect("login").await?))),
+    pub async fn of(&self, role: &str) -> Result<Option<Verifier>, Diagnostic> {
+        let mut is_retry = false;
+        let rows = loop {
+            match self.session().await?.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
+                Ok(rows) => break rows,
+                Err(e) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => return Ok(None),
+                Err(error) if is_retry => return Err(unreachable_target(describe_error(&error))),
+                // The kept session may have been lost since the last login.
+                Err(_) => (is_retry, *self.session.lock().await) = (true, None),
             }
         };
-        match session.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
-            Ok(rows) => {
-                let stored =
-                    rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));
-                Ok(stored.or_else(|| Some(Verifier::decoy(&self.decoy_seed, role))))
-            }
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(None),
-            Err(error) => Err(LookupError::Query(error)),
+        let stored = rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));
+        Ok(stored.or_else(|| Some(Verifier::decoy(&self.decoy_seed, role))))
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, Diagnostic> {
+        let mut kept = self.session.lock().await;
+        if let Some(session) = &*kept {
+            return Ok(Arc::clone(session));
         }
+        let session = self.target.connect("login").await.map_err(unreachable_target)?;
+        Ok(Arc::clone(kept.insert(Arc::new(session))))
     }
 }

@@ -13,25 +13,18 @@ pub struct Client {
     state: State,
     syntax: Syntax,
     prepared: Prepared,
-    limits: Limits,
-}
-
-/// What the operator has set for every client.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub max_statement_bytes: usize,
-    pub tableless_delay: bool,
+    max_statement_bytes: usize,
+    tableless_delay: bool,
 }
 
 impl Client {
     pub fn new(register: RegisterSettings, settings: &Settings) -> Self {
-        let RegisterSettings { waitfordata, tableless_delay } = register;
-        let max_statement_bytes = settings.max_statement_bytes.get() as usize;
         Self {
-            state: State { register: Register::new(waitfordata), ..State::default() },
+            state: State { register: Register::new(register.waitfordata), ..State::default() },
             syntax: Syntax::default(),
             prepared: Prepared::default(),
-            limits: Limits { max_statement_bytes, tableless_delay },
+            max_statement_bytes: settings.max_statement_bytes.get() as usize,
+            tableless_delay: register.tableless_delay,
         }
     }
 
@@ -43,8 +36,12 @@ impl Client {
         self.syntax
     }
 
-    pub fn limits(&self) -> Limits {
-        self.limits
+    pub fn max_statement_bytes(&self) -> usize {
+        self.max_statement_bytes
+    }
+
+    pub fn tableless_delay(&self) -> bool {
+        self.tableless_delay
     }
 
     pub fn prepared(&self, name: &Name) -> Option<&Arc<Statement>> {

@@ -42,7 +42,7 @@ pub fn bind(request: &mut Request) -> Option<()> {
         None => return None,
     };
     let statement = statement_named(request, &name)?;
-    if statement.command.calls_set_config() && size <= request.client.limits().max_statement_bytes {
+    if statement.command.calls_set_config() && size <= request.client.max_statement_bytes() {
         request.buffer()?;
         let values = Bind::read(request.body()).map(|bind| bind.values).unwrap_or_default();
         if values.into_iter().flatten().any(sql::is_register_setting) {

@@ -43,7 +43,7 @@ use self::request::Request;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use crate::pg::Diagnostic;
-use crate::pg::frame::{Header, InvalidLength};
+use crate::pg::frame::Header;
 
 pub struct Session {
     /// From the client to the backend.
@@ -53,31 +53,6 @@ pub struct Session {
     pub hold: Hold,
     client: Client,
     backend: Backend,
-}
-
-/// Where a cancel request must go.
-#[derive(Debug, PartialEq)]
-pub enum Cancel {
-    Backend,
-    /// It found a statement held here, or none at all.
-    Done,
-}
-
-/// A breach of the protocol, which ends the connection.
-#[derive(Debug, thiserror::Error)]
-pub enum Violation {
-    #[error(transparent)]
-    Length(#[from] InvalidLength),
-    #[error("invalid frontend message type {0}")]
-    Tag(u8),
-    #[error("unexpected message type 0x{0:02X} during COPY from stdin")]
-    DuringCopy(u8),
-}
-
-impl From<Violation> for Diagnostic {
-    fn from(violation: Violation) -> Self {
-        Self::new(SqlState::PROTOCOL_VIOLATION, violation.to_string())
-    }
 }
 
 impl Session {
@@ -90,14 +65,14 @@ impl Session {
     }
 
     /// Decides on all of the backend's messages that have come.
-    pub fn advance_replies(&mut self) -> Result<(), Violation> {
+    pub fn advance_replies(&mut self) -> Result<(), Box<Diagnostic>> {
         let Self { up, down, hold, client, backend } = self;
-        Ok(Replies { up, down, hold, client, backend }.advance()?)
+        Replies { up, down, hold, client, backend }.advance().map_err(violation)
     }
 
     /// Decides on as many of the client's messages as it can.
-    pub fn advance_requests(&mut self) -> Result<(), Violation> {
-        while let Some(header) = self.up.header()? {
+    pub fn advance_requests(&mut self) -> Result<(), Box<Diagnostic>> {
+        while let Some(header) = self.up.header().map_err(violation)? {
             let position = self.up.position();
             if !self.is_paused() {
                 self.decide(header)?;
@@ -109,7 +84,7 @@ impl Session {
         Ok(())
     }
 
-    fn decide(&mut self, header: Header) -> Result<(), Violation> {
+    fn decide(&mut self, header: Header) -> Result<(), Box<Diagnostic>> {
         let (Self { up, hold, client, backend, .. }, size) = (self, header.frame_bytes());
         let step = match header.tag {
             b'd' | b'H' | b'X' | b'c' | b'f' => {
@@ -127,14 +102,17 @@ impl Session {
             b'E' => extended::execute,
             b'C' => extended::close,
             b'S' => |request: &mut Request| request.forward(None, Reply::Sync.into()),
-            tag => return Err(Violation::Tag(tag)),
+            tag => return Err(violation(format!("invalid frontend message type {tag}"))),
         };
         match (header.tag, backend.reads_copy_data()) {
             // Whether a Sync counts depends on whether the backend is reading COPY data when it
             // comes. So it waits here until that is known, and is ignored here if so.
             (_, None) => {}
             (b'S', Some(true)) => up.discard(size),
-            (tag, Some(true)) => return Err(Violation::DuringCopy(tag)),
+            (tag, Some(true)) => {
+                let message = format!("unexpected message type 0x{tag:02X} during COPY from stdin");
+                return Err(violation(message));
+            }
             _ if backend.owed().is_full() => _ = backend.catch_up(up),
             (tag, _) if tag != b'S' && backend.is_skipping() => up.discard(size),
             _ => _ = step(&mut Request { header, up, hold, client, backend }),
@@ -152,12 +130,13 @@ impl Session {
         self.client.take_catalog_change()
     }
 
-    pub fn cancel(&mut self) -> Cancel {
-        if !self.backend.owed().is_empty() {
-            return Cancel::Backend;
+    /// Cancels a statement that is held. True if one is running, which only the backend can cancel.
+    pub fn cancel(&mut self) -> bool {
+        let is_running = !self.backend.owed().is_empty();
+        if !is_running {
+            self.hold.cancel(self.backend.is_answering());
         }
-        self.hold.cancel(self.backend.is_answering());
-        Cancel::Done
+        is_running
     }
 
     /// Whether a request has come that is not decided on yet for want of a reply or a wait.
@@ -180,4 +159,9 @@ impl Session {
         self.down.shrink();
         self.backend.shrink();
     }
+}
+
+/// A breach of the protocol, which ends the connection.
+fn violation(message: impl ToString) -> Box<Diagnostic> {
+    Box::new(Diagnostic::new(SqlState::PROTOCOL_VIOLATION, message.to_string()))
 }

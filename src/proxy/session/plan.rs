@@ -94,7 +94,7 @@ pub fn plan(
         can_ask: !transaction.failed,
         after_ddl: transaction.changed_catalog,
         path_is_steady: true,
-        may_sleep: candidate.runs && client.limits().tableless_delay,
+        may_sleep: candidate.runs && client.tableless_delay(),
         prepared_here: Prepared::default(),
         state,
         client,

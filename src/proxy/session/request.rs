@@ -38,7 +38,7 @@ impl Request<'_> {
 
     /// Gives `Some` once the whole message is here. One that is too large is refused.
     pub fn buffer(&mut self) -> Option<()> {
-        let (size, limit) = (self.header.body_bytes, self.client.limits().max_statement_bytes);
+        let (size, limit) = (self.header.body_bytes, self.client.max_statement_bytes());
         if size <= limit {
             return self.up.has(self.header.frame_bytes()).then_some(());
         }

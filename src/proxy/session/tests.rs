@@ -135,12 +135,12 @@ fn a_question_that_fails_fails_the_statement() {
 #[test]
 fn a_cancel_request_goes_to_where_the_statement_is() {
     let mut session = Session::at("5");
-    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Done, false));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (false, false));
     session.requests(&["QSHOW all\0", "QTABLE t\0"]);
-    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Backend, false));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (true, false));
     session.replies(&["CSHOW\0", "ZI"]);
     session.requests(&[]);
-    assert_eq!((session.cancel(), session.hold.is_cancelled()), (Cancel::Done, true));
+    assert_eq!((session.cancel(), session.hold.is_cancelled()), (false, true));
 }
 
 #[test]
