@@ -90,6 +90,7 @@ async fn a_rewrite_between_snapshot_and_copy_does_not_load_an_empty_table() {
     assert_eq!(rig.loaded_rows().await, 0.0);
     drop(blocker);
     rig.assert_same("t").await;
+    assert!(rig.freshgate.metric("freshgate_load_retries_total").await >= 1.0);
 }
 
 #[tokio::test]
