@@ -93,7 +93,8 @@ impl Admin {
         )))
     }
 
-    /// Returns once the command's effect is in force for the next read, on every node.
+    /// Returns once the command's effect is in force for the next read, on every node. The caller's
+    /// span names the role in the log.
     async fn execute(&self, command: Command, role: &str) -> Result<Reply, Diagnostic> {
         let (name, changes) = (command.name(), command.columns().is_empty());
         let node = self.role.borrow().clone();
@@ -116,7 +117,7 @@ impl Admin {
         // Also after an error, which may have come halfway.
         let is_shared = self.gate.published().await;
         let reply = reply?;
-        tracing::info!(role, "ran {name}");
+        tracing::info!("ran {name}");
         is_shared.then_some(reply).ok_or_else(|| {
             Diagnostic::new(
                 SqlState::CONNECTION_FAILURE,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_postgres::error::SqlState;
+use tracing::{Instrument, error_span};
 
 use super::report::Reply;
 use super::{Admin, Command, Role};
@@ -98,7 +99,7 @@ impl Admin {
             return Err(Diagnostic::new(SqlState::CONNECTION_FAILURE, "the leader is stopping")
                 .with_hint("Try again."));
         }
-        self.execute(command, &role).await
+        self.execute(command, &role).instrument(error_span!("request", role)).await
     }
 }
 

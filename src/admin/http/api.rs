@@ -11,6 +11,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio_postgres::error::SqlState;
+use tracing::Instrument;
 
 use super::Http;
 use super::commands::{ACTIONS, Build, LISTINGS};
@@ -78,8 +79,9 @@ impl Operator {
             return self.admin.execute(command, &self.role).await;
         }
         // A client that hangs up drops this future, and must not cut a change short.
-        let change = tokio::spawn(async move { self.admin.execute(command, &self.role).await });
-        change.await.unwrap_or_else(|error| {
+        let span = tracing::error_span!("request", role = self.role);
+        let change = async move { self.admin.execute(command, &self.role).await };
+        tokio::spawn(change.instrument(span)).await.unwrap_or_else(|error| {
             Err(Diagnostic::new(
                 SqlState::INTERNAL_ERROR,
                 format!("the command broke off: {error}"),

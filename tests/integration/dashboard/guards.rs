@@ -34,7 +34,7 @@ async fn a_session_ends_at_logout_and_changes_nothing_once_its_role_has_lost_the
     let header = format!("Authorization: Bearer {}", answer.json()["token"].as_str().unwrap());
     let api = stranger(&freshgate).header(&header);
     api.post("sync/stop", "").await.json();
-    freshgate.wait_for_log(r#"ran STOP SYNC role="operator""#).await;
+    freshgate.wait_for_log(r#"request{role="operator"}: ran STOP SYNC"#).await;
 
     for loss in [
         "ALTER ROLE operator NOLOGIN",
