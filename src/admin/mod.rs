@@ -2,9 +2,9 @@
 
 mod command;
 mod console;
+mod engine_options;
 mod http;
 mod listings;
-mod meanings;
 mod observed;
 mod options;
 mod remote;
@@ -94,7 +94,8 @@ impl Admin {
         )))
     }
 
-    /// Returns once the command's effect is in force for the next read, on every node.
+    /// Returns once the command's effect is in force for the next read, on every node. The caller's
+    /// span names the role in the log.
     async fn execute(&self, command: Command, role: &str) -> Result<Reply, Diagnostic> {
         let (name, changes) = (command.name(), command.columns().is_empty());
         let node = self.role.borrow().clone();
@@ -117,7 +118,7 @@ impl Admin {
         // Also after an error, which may have come halfway.
         let is_known = self.gate.until_broadcast().await;
         let reply = reply?;
-        tracing::info!(role, "ran {name}");
+        tracing::info!("ran {name}");
         is_known.then_some(reply).ok_or_else(|| {
             Diagnostic::new(
                 SqlState::CONNECTION_FAILURE,

@@ -6,22 +6,12 @@ use tokio::sync::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::error::unreachable_target;
 use crate::pg::scram::Verifier;
-use crate::pg::{ConnectError, Endpoint, Session, describe_error};
+use crate::pg::{Diagnostic, Endpoint, Session, describe_error};
 
 const LOOKUP: &str = "SELECT rolpassword FROM pg_authid
     WHERE rolname = $1::name AND coalesce(rolvaliduntil > now(), true)";
-
-/// Why a verifier was not read.
-#[derive(Debug, thiserror::Error)]
-pub enum LookupError {
-    #[error("the role in --target may not read pg_authid")]
-    Forbidden,
-    #[error("{0}")]
-    Connect(#[from] ConnectError),
-    #[error("{}", describe_error(.0))]
-    Query(tokio_postgres::Error),
-}
 
 pub struct Verifiers {
     target: Endpoint,
@@ -37,34 +27,28 @@ impl Verifiers {
     }
 
     /// A role without a usable verifier gets one that no password matches, so that a stranger
-    /// cannot learn which roles exist.
-    pub async fn of(&self, role: &str) -> Result<Verifier, LookupError> {
-        let stored = match self.stored(role).await {
-            // The kept session may have been lost since the last login.
-            Err(LookupError::Query(_)) => {
-                *self.session.lock().await = None;
-                self.stored(role).await?
+    /// cannot learn which roles exist. `None` if the role in `--target` may not read `pg_authid`.
+    pub async fn of(&self, role: &str) -> Result<Option<Verifier>, Diagnostic> {
+        let mut is_retry = false;
+        let rows = loop {
+            match self.session().await?.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
+                Ok(rows) => break rows,
+                Err(e) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => return Ok(None),
+                Err(error) if is_retry => return Err(unreachable_target(describe_error(&error))),
+                // The kept session may have been lost since the last login.
+                Err(_) => (is_retry, *self.session.lock().await) = (true, None),
             }
-            other => other?,
         };
-        let verifier = stored.as_deref().and_then(Verifier::parse);
-        Ok(verifier.unwrap_or_else(|| Verifier::decoy(&self.decoy_seed, role)))
+        let stored = rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));
+        Ok(stored.or_else(|| Some(Verifier::decoy(&self.decoy_seed, role))))
     }
 
-    async fn stored(&self, role: &str) -> Result<Option<String>, LookupError> {
-        let session = {
-            let mut kept = self.session.lock().await;
-            match &*kept {
-                Some(session) => Arc::clone(session),
-                None => Arc::clone(kept.insert(Arc::new(self.target.connect("login").await?))),
-            }
-        };
-        match session.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
-            Ok(rows) => Ok(rows.first().and_then(|row| row.get(0))),
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                Err(LookupError::Forbidden)
-            }
-            Err(error) => Err(LookupError::Query(error)),
+    async fn session(&self) -> Result<Arc<Session>, Diagnostic> {
+        let mut kept = self.session.lock().await;
+        if let Some(session) = &*kept {
+            return Ok(Arc::clone(session));
         }
+        let session = self.target.connect("login").await.map_err(unreachable_target)?;
+        Ok(Arc::clone(kept.insert(Arc::new(session))))
     }
 }

@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::pg::frame::Frame;
-use crate::pg::{ConnectError, Endpoint, Lsn, Stream};
+use crate::pg::frame::{Fields, Frame};
+use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Stream};
 use crate::sync::pgoutput::malformed;
 
 /// The `application_name` of the stream.
@@ -54,10 +54,8 @@ impl ReplicationConnection {
         let (stream, buffer) = source.open_pinned(&parameters).await?;
         let mut connection = Self { stream, buffer, is_drained: false };
         let setup =
-            "SELECT set_config('client_encoding', current_setting('server_encoding'), false);
-            SELECT set_config('transaction_timeout', '0', false)
-            WHERE current_setting('transaction_timeout', true) IS NOT NULL";
-        connection.command(setup).await?;
+            "SELECT set_config('client_encoding', current_setting('server_encoding'), false)";
+        connection.command(&format!("{setup}; {NO_TRANSACTION_TIMEOUT}")).await?;
         Ok(connection)
     }
 
@@ -164,7 +162,12 @@ impl ReplicationConnection {
         loop {
             let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
             match frame.tag {
-                b'D' => decode_row(&frame.body, &mut values)?,
+                b'D' => {
+                    for value in Fields(&frame.body).values().ok_or_else(malformed)? {
+                        values
+                            .push(String::from_utf8_lossy(value.unwrap_or_default()).into_owned());
+                    }
+                }
                 b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
                 b'Z' | b'W' => return Ok(values),
                 _ => {}
@@ -187,13 +190,4 @@ impl Event {
             _ => Err(malformed()),
         }
     }
-}
-
-fn decode_row(mut body: &[u8], values: &mut Vec<String>) -> io::Result<()> {
-    for _ in 0..body.try_get_u16()? {
-        let length = usize::try_from(body.try_get_i32()?).unwrap_or(0);
-        let value = body.split_off(..length).ok_or_else(malformed)?;
-        values.push(String::from_utf8_lossy(value).into_owned());
-    }
-    Ok(())
 }

@@ -16,7 +16,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("admin", &["sql", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
-const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "replica", "sync"];
+const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "proxy", "replica", "sync"];
 
 /// Each uses only those before it.
 const SYNC_LAYERS: &[&str] = &[
