@@ -14,10 +14,10 @@ pub fn set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
         ("interval", TimingKind::Interval),
         ("event", TimingKind::Event),
     ];
+    let orders = [("dependency", ApplyOrder::Dependency), ("commit", ApplyOrder::Commit)];
     let options = SetOptions {
         start: given.boolean("start")?,
-        apply_order: given
-            .choice("apply_order", &ApplyOrder::ALL.map(|order| (order.as_str(), order)))?,
+        apply_order: given.choice("apply_order", &orders)?,
         local_only: given.choice("origin", &[("any", false), ("none", true)])?,
         timing: given.choice("timing", &timings)?,
         interval: given.text("interval")?.as_deref().map(interval).transpose()?,

@@ -4,9 +4,8 @@ use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
-use crate::sync::{
-    ColumnVersion, Difference, Problem, SetStatus, SourceTable, Status, TableStatus, Verification,
-};
+use crate::sync::ops::verify::{Difference, Verification};
+use crate::sync::{ColumnVersion, Problem, SetStatus, SourceTable, Status, TableStatus};
 
 /// VERIFY TABLE names at most this many keys of a table.
 const MAX_KEYS_NAMED: usize = 20;
@@ -25,11 +24,11 @@ pub const STATUS: Layout<Status> = Layout(&[
 pub const SETS: Layout<SetStatus> = Layout(&[
     ("set", Text(|s| s.name.clone())),
     ("state", Text(|s| s.state.to_string())),
-    ("apply_order", Text(|s| s.apply_order.as_str().into())),
+    ("apply_order", Text(|s| s.apply_order.to_string())),
     ("tables", Count(|s| Some(s.tables as u64))),
     ("lag_seconds", Seconds(|s| Some(s.lag))),
     ("origin", Text(|s| if s.local_only { "none" } else { "any" }.into())),
-    ("timing", Text(|s| s.timing.as_str().into())),
+    ("timing", Text(|s| s.timing.to_string())),
     ("interval", MaybeText(|s| text(&s.timing.interval().map(humantime::format_duration)))),
     ("event", MaybeText(|s| text(&s.timing.event()))),
     ("started", Text(|s| if s.started { "yes" } else { "no" }.into())),
@@ -78,7 +77,7 @@ pub const PROBLEMS: Layout<Problem> = Layout(&[
     ("table", MaybeText(|p| text(&p.table))),
     ("cause", Text(|p| p.cause.clone())),
     ("remedy", Text(|p| p.remedy.clone())),
-    ("kind", Text(|p| p.kind.as_str().into())),
+    ("kind", Text(|p| p.kind.to_string())),
 ]);
 
 pub const SCHEMA_HISTORY: Layout<ColumnVersion> = Layout(&[

@@ -14,13 +14,15 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
+use tracing::Instrument;
 
 use self::command::Command;
 pub use self::http::{Dashboard, Http, Settings};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, as_typed, describe_error};
-use crate::sync::{self, Engine, Outcome, Watcher};
+use crate::sync::ops::{self, add, sets, source_tables, status, tables};
+use crate::sync::{Engine, Watcher};
 
 /// Members of this role of the target may use the console.
 const ADMIN_ROLE: &str = "freshgate_admin";
@@ -68,9 +70,11 @@ impl Admin {
             let (status, tables) = observed::status(&self.gate);
             (status, Vec::new(), tables)
         };
-        let (status, sets, tables) = engine
-            .map_or_else(observed, |engine| (engine.status(), engine.sets(), engine.tables()));
-        sync::export_metrics(&status, &sets, &tables, &problems);
+        let (status, sets, tables) =
+            engine.as_ref().map(Engine::shared).map_or_else(observed, |it| {
+                (status::instance(it), status::sets(it), status::tables(it))
+            });
+        ops::gauges::export_metrics(&status, &sets, &tables, &problems);
     }
 
     /// Lets in a superuser, Freshgate's own role, and members of [`ADMIN_ROLE`].
@@ -111,10 +115,16 @@ impl Admin {
             }
             Role::Follower(_) | Role::Replica(_) => return self.observe(&command),
         };
-        let reply = self.dispatch(&engine, command).await;
         if !changes {
-            return reply;
+            return self.dispatch(&engine, command).await;
         }
+        // In a task of its own, so that it runs to its end even if the client goes away.
+        let admin = self.clone();
+        let task =
+            tokio::spawn(async move { admin.dispatch(&engine, command).await }.in_current_span());
+        let reply = task.await.unwrap_or_else(|panic| {
+            Err(Diagnostic::new(SqlState::INTERNAL_ERROR, panic.to_string()))
+        });
         // Also after an error, which may have come halfway.
         let is_known = self.gate.until_broadcast().await;
         let reply = reply?;
@@ -146,49 +156,58 @@ impl Admin {
     }
 
     async fn dispatch(&self, engine: &Engine, command: Command) -> Result<Reply, Diagnostic> {
-        let done = |()| Reply::default();
-        match command {
-            Command::StartSync { set } => engine.set_started(set.as_deref(), true).await.map(done),
-            Command::StopSync { set } => engine.set_started(set.as_deref(), false).await.map(done),
+        let (shared, done) = (engine.shared(), |()| Reply::default());
+        let reply = match command {
+            Command::StartSync { set } => {
+                sets::set_started(shared, set.as_deref(), true).await.map(done)
+            }
+            Command::StopSync { set } => {
+                sets::set_started(shared, set.as_deref(), false).await.map(done)
+            }
             Command::CreateSet { name, options, if_not_exists } => {
-                engine.create_set(&name, options, if_not_exists).await.map(changed)
+                sets::create(shared, &name, options, if_not_exists).await.map(warn)
             }
-            Command::AlterSet { name, options } => engine.alter_set(&name, options).await.map(done),
-            Command::DropSet { name } => engine.drop_set(&name).await.map(changed),
-            Command::PostEvent(event) => engine.post_event(&event).await.map(changed),
-            Command::SyncSequences => engine.sync_sequences().await.map(changed),
-            Command::AddTables { patterns, set, options, if_not_exists } => engine
-                .add_tables(&patterns, set.as_deref(), options, if_not_exists)
-                .await
-                .map(changed),
-            Command::Enable(patterns) => engine.enable(&patterns).await.map(changed),
-            Command::Disable(patterns) => engine.disable(&patterns).await.map(changed),
-            Command::Reload(patterns) => engine.reload(&patterns).await.map(changed),
-            Command::Verify(patterns) => {
-                Ok(listings::VERIFICATIONS.reply(engine.verify(&patterns).await?))
+            Command::AlterSet { name, options } => {
+                sets::alter(shared, &name, options).await.map(done)
             }
+            Command::DropSet { name } => sets::delete(shared, &name).await.map(done),
+            Command::PostEvent(event) => ops::events::post(shared, &event).await.map(warn),
+            Command::SyncSequences => ops::sequences::sync(shared).await.map(done),
+            Command::AddTables { patterns, set, options, if_not_exists } => {
+                add::tables(shared, &patterns, set.as_deref(), &options, if_not_exists)
+                    .await
+                    .map(warn)
+            }
+            Command::Enable(patterns) => tables::enable(shared, &patterns).await.map(warn),
+            Command::Disable(patterns) => tables::disable(shared, &patterns).await.map(done),
+            Command::Reload(patterns) => tables::reload(shared, &patterns).await.map(done),
             Command::Remove { patterns, drop_target } => {
-                engine.remove(&patterns, drop_target).await.map(changed)
+                tables::remove(shared, &patterns, drop_target).await.map(done)
             }
-            Command::ShowStatus => Ok(listings::STATUS.reply([engine.status()])),
-            Command::ShowSets => Ok(listings::SETS.reply(engine.sets())),
-            Command::ShowTables => Ok(listings::TABLES.reply(engine.tables())),
+            Command::Verify(patterns) => {
+                Ok(listings::VERIFICATIONS.reply(ops::verify::verify(shared, &patterns).await?))
+            }
+            Command::ShowStatus => Ok(listings::STATUS.reply([status::instance(shared)])),
+            Command::ShowSets => Ok(listings::SETS.reply(status::sets(shared))),
+            Command::ShowTables => Ok(listings::TABLES.reply(status::tables(shared))),
             Command::ShowSourceTables { like } => {
-                Ok(listings::SOURCE_TABLES.reply(engine.source_tables(like.as_deref()).await?))
+                let found = source_tables::search(shared, like.as_deref()).await?;
+                Ok(listings::SOURCE_TABLES.reply(found))
             }
             Command::ShowSourceParts => {
-                Ok(listings::SOURCE_PARTS.reply(engine.source_parts().await?))
+                Ok(listings::SOURCE_PARTS.reply(source_tables::parts(shared).await?))
             }
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
             Command::ShowSchemaHistory(pattern) => {
-                Ok(listings::SCHEMA_HISTORY.reply(engine.schema_versions(&pattern).await?))
+                Ok(listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern).await?))
             }
-            Command::ShowWaiters | Command::ShowHelp => self.observe(&command),
-        }
+            Command::ShowWaiters | Command::ShowHelp => return self.observe(&command),
+        };
+        Ok(reply?)
     }
 }
 
-fn changed(outcome: Outcome) -> Reply {
+fn warn(warnings: Vec<String>) -> Reply {
     let warning = |text| Diagnostic::new(SqlState::WARNING, text);
-    Reply { warnings: outcome.warnings.into_iter().map(warning).collect(), rows: Vec::new() }
+    Reply { warnings: warnings.into_iter().map(warning).collect(), rows: Vec::new() }
 }

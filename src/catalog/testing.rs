@@ -112,7 +112,7 @@ impl Analyzer {
         match &resolution.verdict {
             Verdict::NoWait => "nothing".into(),
             Verdict::NoTable => "sleep".into(),
-            Verdict::All(reason) => format!("all: {}", reason.as_str()),
+            Verdict::All(reason) => format!("all: {reason}"),
             Verdict::Tables(Scope::All) => unreachable!("waiting for all has a reason"),
             Verdict::Tables(Scope::Tables(ids)) => {
                 let label = |id: &TableId| match &self.tables[id.0 as usize] {

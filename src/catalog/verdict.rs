@@ -42,12 +42,14 @@ impl Verdict {
     }
 }
 
-/// Why a statement waits for all tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a statement waits for all tables. The metric's `reason` label has these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     Unparsed,
     TooComplex,
     /// DO or CALL.
+    #[strum(serialize = "do_or_call")]
     Code,
     /// A function that may read tables, however it comes to be called.
     Function,
@@ -64,24 +66,8 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// The value of the metric's `reason` label.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Unparsed => "unparsed",
-            Self::TooComplex => "too_complex",
-            Self::Code => "do_or_call",
-            Self::Function => "function",
-            Self::ForeignTable => "foreign_table",
-            Self::UnresolvedName => "unresolved_name",
-            Self::UnknownStatement => "unknown_statement",
-            Self::UncommittedDdl => "uncommitted_ddl",
-            Self::Encoding => "encoding",
-            Self::CatalogUnavailable => "catalog_unavailable",
-        }
-    }
-
     pub(super) fn counter(self) -> metrics::Counter {
-        metrics::counter!(FALLBACKS, "reason" => self.as_str())
+        metrics::counter!(FALLBACKS, "reason" => <&str>::from(self))
     }
 }
 
@@ -161,7 +147,7 @@ impl Resolution {
     pub fn count(&self) {
         if let Verdict::All(reason) = self.verdict {
             reason.counter().increment(1);
-            tracing::debug!(reason = reason.as_str(), "a read waits for all tables");
+            tracing::debug!(reason = <&str>::from(reason), "a read waits for all tables");
         }
     }
 }

@@ -5,7 +5,8 @@ use crate::config::Config;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
 use crate::replica::Watch;
-use crate::sync::{self, Pair};
+use crate::sync::Pair;
+use crate::sync::ops::{check, uninstall};
 
 pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
@@ -14,9 +15,9 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
             let feed = Feed::new(Default::default());
             let watch = Watch::open(kind, &feed, &pair.source, &pair.target).await;
             watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
-            sync::check_replica(pair, feed.gate()).await
+            check::check_replica(pair, feed.gate()).await
         }
-        None => sync::check(pair, &tuning.sync).await,
+        None => check::check(pair, &tuning.sync).await,
     };
     findings.problems.iter().for_each(|problem| say(format!("PROBLEM: {problem}\n")));
     findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));
@@ -41,12 +42,12 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
 }
 
 pub async fn triggers(pair: &Pair) -> Result<(), Failure> {
-    say(sync::trigger_script(pair).await?);
+    say(check::trigger_script(pair).await?);
     Ok(())
 }
 
 pub async fn uninstall(pair: &Pair) -> Result<(), Failure> {
-    say(match sync::uninstall(pair).await? {
+    say(match uninstall::uninstall(pair).await? {
         Some(name) => format!(
             "Removed the slot {name}, its publications and its triggers from the source, and the \
              control schema from the target.\nThe tables and their replica identities are as they were."

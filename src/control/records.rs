@@ -54,7 +54,8 @@ impl Default for SetRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Timing {
     Continuous,
     Interval(Duration),
@@ -62,14 +63,6 @@ pub enum Timing {
 }
 
 impl Timing {
-    pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::Continuous => "continuous",
-            Self::Interval(_) => "interval",
-            Self::Event(_) => "event",
-        }
-    }
-
     pub fn interval(&self) -> Option<Duration> {
         if let Self::Interval(interval) = self { Some(*interval) } else { None }
     }
@@ -79,23 +72,23 @@ impl Timing {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum ApplyOrder {
     /// Only transactions that depend on each other keep the source's order.
     Dependency,
     /// All of the set's transactions do.
     Commit,
-}
-
-impl ApplyOrder {
-    pub const ALL: [Self; 2] = [Self::Dependency, Self::Commit];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Dependency => "dependency",
-            Self::Commit => "commit",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio_postgres::types::Json;
+use tokio_postgres::types::{Json, ToSql};
 use tokio_postgres::{Error, Row};
 
 use super::{
-    ApplyOrder, ControlError, Cursor, Instance, SetRecord, Stored, TableRecord, Timing, lease,
-    migrations,
+    ControlError, Cursor, Instance, SetRecord, Stored, TableRecord, Timing, lease, migrations,
 };
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Endpoint, Session};
@@ -40,7 +39,10 @@ pub async fn save_table<D: Serialize + Debug + Sync>(
     let sql = "UPDATE freshgate.sync_tables
         SET state = $2, target = $3::oid, definition = $4, copy_data = copy_data OR $2 = 'Active'
         WHERE id = $1";
-    session.execute(sql, &[&id.0, &state.as_str(), &target_oid, &Json(definition)]).await.map(drop)
+    session
+        .execute(sql, &[&id.0, &state.to_string(), &target_oid, &Json(definition)])
+        .await
+        .map(drop)
 }
 
 impl Store {
@@ -73,7 +75,7 @@ impl Store {
             acknowledged: row.get("acknowledged"),
         };
         let set = |row: &Row| {
-            let apply_order = named(ApplyOrder::ALL, ApplyOrder::as_str, row.get("apply_order"))?;
+            let apply_order = named(row.get("apply_order"))?;
             let timing = match (row.get::<_, Option<i64>>("interval_ms"), row.get("event")) {
                 (Some(ms), _) => Timing::Interval(Duration::from_millis(ms.unsigned_abs())),
                 (None, event) => Option::map_or(event, Timing::Continuous, Timing::Event),
@@ -87,7 +89,7 @@ impl Store {
         let table = |row: &Row| {
             let record = TableRecord {
                 set: row.get::<_, &str>("set_name").into(),
-                state: named(TableState::ALL, TableState::as_str, row.get("state"))?,
+                state: named(row.get("state"))?,
                 error: row.get("error"),
                 copy_data: row.get("copy_data"),
                 target_oid: row.get("target_oid"),
@@ -120,24 +122,11 @@ impl Store {
         let sql = "INSERT INTO freshgate.sync_sets VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (name) DO UPDATE
             SET (started, apply_order, local_only, interval_ms, event, released, cycled_at) = ($2, $3, $4, $5, $6, $7, $8)";
         let SetRecord { started, apply_order, local_only, timing, released, cycled_at } = set;
-        let (order, interval) =
-            (apply_order.as_str(), timing.interval().map(|interval| interval.as_millis() as i64));
-        self.session
-            .execute(
-                sql,
-                &[
-                    &name,
-                    started,
-                    &order,
-                    local_only,
-                    &interval,
-                    &timing.event(),
-                    released,
-                    cycled_at,
-                ],
-            )
-            .await
-            .map(drop)
+        let (order, event) = (apply_order.to_string(), timing.event());
+        let interval = timing.interval().map(|interval| interval.as_millis() as i64);
+        let values: [&(dyn ToSql + Sync); 8] =
+            [&name, started, &order, local_only, &interval, &event, released, cycled_at];
+        self.session.execute(sql, &values).await.map(drop)
     }
 
     pub async fn delete_set(&self, name: &str) -> Result<(), Error> {
@@ -157,7 +146,7 @@ impl Store {
                 VALUES ($1, $2, $3, $4, $5::oid, $6) RETURNING id)
             INSERT INTO freshgate.sync_positions (id) TABLE added RETURNING id";
         let TableRecord { set, state, error, copy_data, target_oid, definition, .. } = table;
-        let (set, state, definition) = (&**set, state.as_str(), Json(definition));
+        let (set, state, definition) = (&**set, state.to_string(), Json(definition));
         let row = self
             .session
             .query_one(sql, &[&set, &state, error, copy_data, target_oid, &definition])
@@ -180,7 +169,7 @@ impl Store {
             UPDATE freshgate.sync_tables SET state = $2, error = $3, copy_data = copy_data OR $4
             WHERE id IN (TABLE fenced)";
         let ids: Vec<i32> = ids.iter().map(|id| id.0).collect();
-        self.session.execute(sql, &[&ids, &state.as_str(), &error, &must_copy]).await.map(drop)
+        self.session.execute(sql, &[&ids, &state.to_string(), &error, &must_copy]).await.map(drop)
     }
 
     pub async fn delete_tables(&self, ids: &[TableId]) -> Result<(), Error> {
@@ -192,11 +181,6 @@ impl Store {
     }
 }
 
-fn named<T: Copy, const N: usize>(
-    values: [T; N],
-    name_of: fn(T) -> &'static str,
-    name: &str,
-) -> Result<T, ControlError> {
-    let found = values.into_iter().find(|value| name_of(*value) == name);
-    found.ok_or_else(|| ControlError::UnknownValue(name.to_owned()))
+fn named<T: std::str::FromStr>(name: &str) -> Result<T, ControlError> {
+    name.parse().map_err(|_| ControlError::UnknownValue(name.to_owned()))
 }

@@ -43,8 +43,7 @@ impl From<FeedError> for Diagnostic {
 
 impl FeedError {
     pub fn refused(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        let code = SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE;
-        Self::Refused(Box::new(Diagnostic::new(code, message).with_hint(hint)))
+        Self::Refused(Box::new(Diagnostic::unready(message, hint)))
     }
 }
 

@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use metrics::{Gauge, Histogram};
+use strum::VariantNames;
 
-#[derive(Clone, Copy)]
+/// The `outcome` label has these names.
+#[derive(Clone, Copy, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Fresh,
     Slept,
@@ -15,12 +18,8 @@ pub enum Outcome {
     Cancelled,
 }
 
-/// The `outcome` labels, in the order of [`Outcome`].
-const OUTCOMES: [&str; 7] =
-    ["fresh", "slept", "timeout", "not_running", "invalid_state", "deadlock", "cancelled"];
-
 pub struct WaitMetrics {
-    seconds: [Histogram; OUTCOMES.len()],
+    seconds: Vec<Histogram>,
     pub waiters: Gauge,
 }
 
@@ -31,11 +30,10 @@ impl WaitMetrics {
             "How long reads waited, by outcome."
         );
         metrics::describe_gauge!("freshgate_waiters", "Reads that are waiting for data now.");
-        Self {
-            seconds: OUTCOMES
-                .map(|o| metrics::histogram!("freshgate_wait_seconds", "outcome" => o)),
-            waiters: metrics::gauge!("freshgate_waiters"),
-        }
+        let histogram =
+            |name: &&'static str| metrics::histogram!("freshgate_wait_seconds", "outcome" => *name);
+        let seconds = Outcome::VARIANTS.iter().map(histogram).collect();
+        Self { seconds, waiters: metrics::gauge!("freshgate_waiters") }
     }
 
     pub fn record(&self, outcome: Outcome, waited: Duration) {

@@ -1,7 +1,6 @@
 //! What the gate knows of a synchronized table.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,18 @@ use crate::pg::{Lsn, TableName};
 )]
 pub struct TableId(pub i32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
 pub enum TableState {
     /// Being copied. Reads wait.
     Loading,
@@ -22,25 +32,6 @@ pub enum TableState {
     Disabled,
     /// Cannot be kept in step until it is reloaded. Reads fail.
     Error,
-}
-
-impl TableState {
-    pub const ALL: [Self; 4] = [Self::Loading, Self::Active, Self::Disabled, Self::Error];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Loading => "Loading",
-            Self::Active => "Active",
-            Self::Disabled => "Disabled",
-            Self::Error => "Error",
-        }
-    }
-}
-
-impl fmt::Display for TableState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 /// A table as the gate is told of it.

@@ -19,6 +19,11 @@ impl Diagnostic {
         Self { code, message: message.into(), detail: None, hint: None }
     }
 
+    /// Something has to be done first, which the hint names.
+    pub fn unready(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)
+    }
+
     #[must_use]
     pub fn with_detail(self, detail: impl Into<String>) -> Self {
         Self { detail: Some(detail.into()), ..self }

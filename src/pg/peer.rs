@@ -7,7 +7,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
 
 use super::frame::{self, Frame};
-use super::{LoginFailure, Stream};
+use super::{ConnectError, LoginFailure, Stream};
 
 /// PostgreSQL's own limit for a message of a login.
 const MAX_MESSAGE_BYTES: usize = 65_535;
@@ -50,6 +50,16 @@ impl Peer {
     pub async fn reply(&mut self) -> Result<Frame, LoginFailure> {
         let frame = self.next().await?;
         if frame.tag == b'E' { Err(LoginFailure::Refused(frame)) } else { Ok(frame) }
+    }
+
+    /// Like [`Self::reply`], after the login, when messages may be as long as `limit`. Safe to cancel.
+    pub async fn answer(&mut self, limit: usize) -> Result<Frame, ConnectError> {
+        self.flush().await?;
+        let frame = Frame::read(&mut self.stream, &mut self.input, limit).await?;
+        match frame.tag {
+            b'E' => Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
+            _ => Ok(frame),
+        }
     }
 
     /// The messages after AuthenticationOk, up to and with ReadyForQuery. A role that may not log in

@@ -10,11 +10,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::{ConnectError, Endpoint, ServerRun, Session, Stream, describe_error};
+use super::{ConnectError, Endpoint, Peer, ServerRun, Session, describe_error};
 
 /// A server counts as out of reach after this many connections in a row have landed elsewhere.
 const MAX_ATTEMPTS: usize = 32;
@@ -106,17 +105,14 @@ impl Endpoint {
 
     /// Logs in with more start-up `parameters`, on the server of the last session. Returns the stream
     /// and the bytes read past ReadyForQuery. The pin neither moves for this connection nor closes it.
-    pub async fn open_pinned(
-        &self,
-        parameters: &[(&str, &str)],
-    ) -> Result<(Stream, BytesMut), ConnectError> {
+    pub async fn open_pinned(&self, parameters: &[(&str, &str)]) -> Result<Peer, ConnectError> {
         for _ in 0..MAX_ATTEMPTS {
             let mut server = self.in_time(self.log_in(parameters)).await?.server;
-            let Some(pin) = &self.pin else { return Ok((server.stream, server.input)) };
+            let Some(pin) = &self.pin else { return Ok(server) };
             let run = self.in_time(ServerRun::ask(&mut server)).await?;
             let state = pin.state.lock();
             if state.has_chosen(run) {
-                return Ok((server.stream, server.input));
+                return Ok(server);
             } else if !state.is_connected() && !state.is_balanced {
                 break;
             }

@@ -9,7 +9,7 @@ mod engine;
 mod findings;
 mod lifecycle;
 mod model;
-mod ops;
+pub mod ops;
 mod pgoutput;
 mod schedule;
 mod shapes;
@@ -25,12 +25,8 @@ pub use crate::control::ApplyOrder;
 pub use engine::Engine;
 pub use findings::Watcher;
 pub use model::{
-    History, Outcome, Pair, Problem, ProblemKind, SetOptions, SetStatus, Settings, SourceTable,
-    Status, TableOptions, TableStatus, TimingKind,
+    History, Pair, Problem, ProblemKind, SetOptions, SetStatus, Settings, SourceTable, Status,
+    TableOptions, TableStatus, TimingKind,
 };
-pub use ops::check::{check, check_replica, trigger_script};
-pub use ops::gauges::export_metrics;
-pub use ops::uninstall::uninstall;
-pub use ops::verify::{Difference, Verification};
 pub use tables::Lease;
 pub use target::versions::ColumnVersion;

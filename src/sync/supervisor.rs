@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::model::{SyncError, backoff};
+use super::model::{Result, SyncError, backoff};
 use super::ops;
 use super::shared::Shared;
 use super::workers::capture::Capture;
@@ -33,7 +33,7 @@ const MAX_REFUSALS: u32 = 2;
 
 pub struct Supervisor {
     shared: Arc<Shared>,
-    tasks: JoinSet<Result<Infallible, SyncError>>,
+    tasks: JoinSet<Result<Infallible>>,
     /// Whether writers have run since the cursors were read.
     stale: bool,
     /// Whether `--tables` has been added.
@@ -85,7 +85,7 @@ impl Supervisor {
         self.shared.tables.close().await;
     }
 
-    async fn run_once(&mut self) -> Result<Infallible, SyncError> {
+    async fn run_once(&mut self) -> Result<Infallible> {
         let shared = Arc::clone(&self.shared);
         let target_lost = shared.tables.reopen(&shared.pair.target, self.stale).await?;
         self.stale = false;
@@ -98,11 +98,11 @@ impl Supervisor {
         }
     }
 
-    async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible, SyncError> {
+    async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible> {
         takeover::run(shared).await?;
         if !self.configured {
             // We are serving by now, and the other tables should not pay for a mistake in the list.
-            match ops::add::add_configured(shared).await {
+            match ops::add::configured(shared).await {
                 Err(SyncError::Refused(why)) => {
                     tracing::error!(cause = ?why.to_string(), "--tables was not added")
                 }

@@ -70,7 +70,7 @@ with dashboard("tables?state=Disabled") as page:
     expect(finish).to_be_enabled()
     assert finish.evaluate("it => it.matches(':hover')") and not held
 
-    expect(page.get_by_text("come with their parents: public.sales_2.")).to_be_visible()
+    expect(page.get_by_text("come along: public.sales_2.")).to_be_visible()
     expect(page.locator("dd")).to_have_text(["1", "5", "368 kB"])
     finish.click()
     expect(page.get_by_text("0 of 5 tables added")).to_be_visible()

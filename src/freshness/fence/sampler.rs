@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::frontend;
-use tokio::io::AsyncWriteExt;
 
 use super::fencer::{Ended, Sample};
-use crate::pg::frame::{self, Fields, Frame};
-use crate::pg::{ConnectError, Endpoint, NO_TRANSACTION_TIMEOUT, Stream};
+use crate::pg::frame::{self, Fields};
+use crate::pg::{ConnectError, Endpoint, NO_TRANSACTION_TIMEOUT, Peer};
 
 /// The snapshot is taken when the statement starts, so before the positions are read.
 const PROBE: &str =
@@ -21,8 +20,7 @@ const FACTS: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid,
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub struct Sampler {
-    stream: Stream,
-    buffer: BytesMut,
+    server: Peer,
     /// The requests, which never change.
     sample: Bytes,
     snapshot_only: Bytes,
@@ -41,9 +39,9 @@ impl Sampler {
             ("client_encoding", "UTF8"),
             ("options", &options),
         ];
-        let (stream, buffer) = source.open_pinned(&parameters).await?;
+        let server = source.open_pinned(&parameters).await?;
         let (sample, snapshot_only, snapshot, is_direct) = Default::default();
-        let mut sampler = Self { stream, buffer, sample, snapshot_only, snapshot, is_direct };
+        let mut sampler = Self { server, sample, snapshot_only, snapshot, is_direct };
 
         let mut out = BytesMut::new();
         frontend::query(&format!("{NO_TRANSACTION_TIMEOUT}; {FACTS}"), &mut out)?;
@@ -94,7 +92,7 @@ impl Sampler {
     /// Returns once the connection is gone. Safe to cancel.
     pub async fn closed(&mut self) -> ConnectError {
         loop {
-            if let Err(error) = self.next().await {
+            if let Err(error) = self.server.answer(MAX_MESSAGE_BYTES).await {
                 return error;
             }
         }
@@ -102,24 +100,15 @@ impl Sampler {
 
     /// Returns the body of the row or the function's result.
     async fn ask(&mut self, request: &[u8]) -> Result<Bytes, ConnectError> {
-        self.stream.write_all(request).await?;
-        self.stream.flush().await?;
+        self.server.output.extend_from_slice(request);
         let mut answer = Bytes::new();
         loop {
-            let frame = self.next().await?;
+            let frame = self.server.answer(MAX_MESSAGE_BYTES).await?;
             match frame.tag {
                 b'D' | b'V' => answer = frame.body,
                 b'Z' => return Ok(answer),
                 _ => {}
             }
-        }
-    }
-
-    async fn next(&mut self) -> Result<Frame, ConnectError> {
-        let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
-        match frame.tag {
-            b'E' => Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
-            _ => Ok(frame),
         }
     }
 }

@@ -10,9 +10,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use crate::pg::{Diagnostic, Session, TableName, as_typed};
-use crate::sync::model::{
-    CREATE_WHAT_IT_LACKS, Definition, Problem, ProblemKind, Shape, SyncError,
-};
+use crate::sync::model::{CREATE_WHAT_IT_LACKS, Definition, Problem, ProblemKind, Result, Shape};
 use crate::sync::shapes;
 use crate::sync::target::Ddl;
 use crate::sync::target::trial::{self, DomainCheck, Omission};
@@ -76,7 +74,7 @@ impl LeftOff {
         tables: &HashMap<u32, Arc<Definition>>,
         busy: &BTreeSet<u32>,
         deadline: Option<Instant>,
-    ) -> Result<bool, SyncError> {
+    ) -> Result<bool> {
         self.examined.retain(|oid, _| tables.contains_key(oid));
         self.read_versions(target).await?;
         let mut due = Vec::from_iter(tables.iter().filter(|(oid, definition)| {
@@ -119,7 +117,7 @@ impl LeftOff {
         Omissions { indexes: indexes.collect(), checks: self.checks.clone() }
     }
 
-    async fn read_versions(&mut self, target: &Session) -> Result<(), SyncError> {
+    async fn read_versions(&mut self, target: &Session) -> Result<()> {
         let versions = target.query_one(VERSIONS, &[]).await?;
         if versions.get::<_, &str>(0) != self.index_version {
             let rows = target.query(TABLE_VERSIONS, &[]).await?;
@@ -144,7 +142,7 @@ impl LeftOff {
         target: &Session,
         tables: &[(&u32, &Arc<Definition>)],
         deadline: Option<Instant>,
-    ) -> Result<bool, SyncError> {
+    ) -> Result<bool> {
         let oids = Vec::from_iter(tables.iter().map(|(oid, _)| **oid));
         let shapes = shapes::read_all(target, &oids, true).await?;
         for &(oid, definition) in tables {
@@ -171,7 +169,7 @@ impl LeftOff {
 
 impl Omissions {
     /// Tries out those checks of a table's domains that the target lacks.
-    pub async fn add_checks_of(&mut self, ddl: Ddl<'_>, shape: &Shape) -> Result<(), SyncError> {
+    pub async fn add_checks_of(&mut self, ddl: Ddl<'_>, shape: &Shape) -> Result<()> {
         let new = checks_of(shape).filter(|(check, _)| !self.checks.contains_key(check));
         for (check, table) in absent_checks(ddl.session, new.collect()).await? {
             let omission = check.try_out(ddl, table).await?;
@@ -240,7 +238,7 @@ fn checks_of(table: &Shape) -> impl Iterator<Item = (DomainCheck, &Shape)> {
 async fn absent_checks<'a>(
     target: &Session,
     checks: BTreeMap<DomainCheck, &'a Shape>,
-) -> Result<Vec<(DomainCheck, &'a Shape)>, SyncError> {
+) -> Result<Vec<(DomainCheck, &'a Shape)>> {
     if checks.is_empty() {
         return Ok(Vec::new());
     }

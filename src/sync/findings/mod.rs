@@ -11,7 +11,7 @@ mod server;
 mod settings;
 mod watcher;
 
-use super::model::{Pair, Problem, SyncError};
+use super::model::{Pair, Problem, Result};
 use server::Server;
 
 pub use self::left_off::{LeftOff, Omissions};
@@ -19,7 +19,7 @@ pub use self::row_security::Replicated;
 pub use self::watcher::Watcher;
 
 /// The differences between the servers that change answers.
-pub async fn differences(pair: &Pair, tables: Vec<Replicated>) -> Result<Vec<Problem>, SyncError> {
+pub async fn differences(pair: &Pair, tables: Vec<Replicated>) -> Result<Vec<Problem>> {
     let mut source = Server::connect("source", &pair.source).await?;
     let mut target = Server::connect("target", &pair.target).await?;
     let mut found = Vec::from_iter(locale::compare(&source, &target).await?);

@@ -8,7 +8,7 @@ use tokio_postgres::types::Json;
 use super::server::Server;
 use crate::freshness::Gate;
 use crate::pg::{TableName, quote_ident};
-use crate::sync::model::{Definition, Problem, ProblemKind, SyncError};
+use crate::sync::model::{Definition, Problem, ProblemKind, Result};
 
 const SECURED: &str = "SELECT nspname, relname
     FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relrowsecurity";
@@ -74,7 +74,7 @@ pub async fn compare(
     source: &Server,
     target: &Server,
     tables: impl FnOnce() -> Vec<Replicated>,
-) -> Result<Vec<Problem>, SyncError> {
+) -> Result<Vec<Problem>> {
     let secured = source.session.query(SECURED, &[]).await?;
     let secured: BTreeSet<TableName> = secured.iter().map(name_in).collect();
     if secured.is_empty() {
@@ -210,7 +210,7 @@ fn on_one_line(sql: &str) -> String {
 async fn read(
     server: &Server,
     tables: impl Iterator<Item = &TableName>,
-) -> Result<BTreeMap<TableName, Security>, SyncError> {
+) -> Result<BTreeMap<TableName, Security>> {
     let (schemas, names): (Vec<_>, Vec<_>) = tables.map(|it| (&it.schema, &it.name)).unzip();
     let rows = server.session.query(include_str!("row_security.sql"), &[&schemas, &names]).await?;
     let security = |row: &tokio_postgres::Row| {
@@ -226,7 +226,7 @@ async fn common_roles(
     source: &Server,
     target: &Server,
     tables: impl Iterator<Item = &Security>,
-) -> Result<Roles, SyncError> {
+) -> Result<Roles> {
     let named = tables.flat_map(|table| {
         table.policies.iter().flat_map(|policy| &policy.roles).chain([&table.owner])
     });

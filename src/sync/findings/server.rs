@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use crate::pg::{Endpoint, Session};
-use crate::sync::model::{SyncError, unreachable};
+use crate::sync::model::{Result, unreachable};
 
 /// Spelling out an expression locks its table for a moment. We do not wait long for that.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '1s'";
@@ -32,7 +32,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn connect(side: &'static str, endpoint: &Endpoint) -> Result<Self, SyncError> {
+    pub async fn connect(side: &'static str, endpoint: &Endpoint) -> Result<Self> {
         let connected = endpoint.connect_with_defaults("findings").await;
         let (session, setting_sources) = connected.map_err(unreachable(side, endpoint))?;
         session.batch_execute(LOCK_TIMEOUT).await?;
@@ -48,7 +48,7 @@ impl Server {
         })
     }
 
-    pub async fn reconnect(&mut self) -> Result<(), SyncError> {
+    pub async fn reconnect(&mut self) -> Result<()> {
         *self = Self::connect(self.side, &self.endpoint).await?;
         Ok(())
     }

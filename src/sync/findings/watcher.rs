@@ -16,7 +16,7 @@ use super::server::Server;
 use super::{LeftOff, Replicated, locale, row_security, settings};
 use crate::freshness::Gate;
 use crate::pg::Endpoint;
-use crate::sync::model::{Definition, Pair, Problem, SyncError};
+use crate::sync::model::{Definition, Pair, Problem, Result};
 use crate::sync::shared::Shared;
 
 const MIN_REST: Duration = Duration::from_secs(2);
@@ -111,7 +111,7 @@ impl Task {
     }
 
     /// One part's failure does not keep the others from being looked at.
-    async fn look(&mut self) -> Result<(), SyncError> {
+    async fn look(&mut self) -> Result<()> {
         let (found, mut outcome) = (&mut self.found, Ok(()));
         let target = connected(&mut self.target, "target", &self.pair.target).await?;
         if let Some(engine) = &self.engine {
@@ -136,7 +136,7 @@ async fn connected<'a>(
     slot: &'a mut Option<Server>,
     side: &'static str,
     endpoint: &Endpoint,
-) -> Result<&'a mut Server, SyncError> {
+) -> Result<&'a mut Server> {
     let server = match slot.take().filter(|server| !server.session.is_closed()) {
         Some(server) => server,
         None => Server::connect(side, endpoint).await?,

@@ -6,7 +6,7 @@ use super::plan::Tree;
 use super::{Request, Roots, record};
 use crate::freshness::TableId;
 use crate::pg::{Diagnostic, Session, TableName};
-use crate::sync::model::{Outcome, Registry, Shape, SyncError, Table, TableOptions};
+use crate::sync::model::{Registry, Result, Shape, SyncError, Table, TableOptions};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates;
 use crate::sync::tables::Postponed;
@@ -17,17 +17,17 @@ const MAX_TREES_AT_ONCE: usize = 200;
 
 pub struct Admission<'a> {
     request: Request<'a>,
-    pub outcome: Outcome,
+    pub warnings: Vec<String>,
     /// The tables that were passed over, each with whether the reason may soon be gone.
     skipped: Vec<(u32, (TableName, Diagnostic), bool)>,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(request: Request<'a>) -> Self {
-        Self { request, outcome: Outcome::default(), skipped: Vec::new() }
+        Self { request, warnings: Vec::new(), skipped: Vec::new() }
     }
 
-    pub async fn add(&mut self, roots: Roots) -> Result<Vec<TableId>, SyncError> {
+    pub async fn add(&mut self, roots: Roots) -> Result<Vec<TableId>> {
         let trees = self.plan(roots).await?;
         let is_hurried = trees.len() > MAX_TREES_AT_ONCE && self.request.options.copy_data;
         let (named, others): (Vec<_>, Vec<_>) =
@@ -35,11 +35,7 @@ impl<'a> Admission<'a> {
         let mut ids = Vec::new();
         for trees in named.chunks(MAX_TREES_AT_ONCE).chain(others.chunks(1)) {
             match record::run(self.request, trees, is_hurried).await {
-                Ok(added) => {
-                    let definitions = trees.iter().flat_map(|tree| &tree.definitions);
-                    self.outcome.tables.extend(definitions.map(|it| it.shape.name.clone()));
-                    ids.extend(added);
-                }
+                Ok(added) => ids.extend(added),
                 Err((_, error)) if error.needs_restart() => return Err(error),
                 Err((tree, refusal)) if !tree.named_outright => {
                     self.skip(tree.root.clone(), refusal)
@@ -57,7 +53,7 @@ impl<'a> Admission<'a> {
     }
 
     /// The tables that could be added.
-    pub(super) async fn plan(&mut self, roots: Roots) -> Result<Vec<Tree>, SyncError> {
+    pub(super) async fn plan(&mut self, roots: Roots) -> Result<Vec<Tree>> {
         let request = self.request;
         request.plan(roots, &mut |table, refusal| self.skip(table, refusal)).await
     }
@@ -81,7 +77,7 @@ impl<'a> Admission<'a> {
     fn skip(&mut self, (oid, name): (u32, TableName), refusal: SyncError) {
         let is_passing = refusal.is_passing();
         let why = candidates::unfit(&name, refusal.into());
-        self.outcome.warnings.push(SyncError::from(why.clone()).to_string());
+        self.warnings.push(SyncError::from(why.clone()).to_string());
         self.skipped.push((oid, (name, why), is_passing));
     }
 }
@@ -93,7 +89,7 @@ pub async fn adopt_children(
     source: &Session,
     parent: TableId,
     shape: &Shape,
-) -> Result<bool, SyncError> {
+) -> Result<bool> {
     let new_children = |registry: &Registry| {
         let new = shape.children.iter().filter(|child| registry.by_source(child.oid).is_none());
         Roots::from_iter(new.map(|child| (child.oid, false)))

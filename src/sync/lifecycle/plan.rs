@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use crate::pg::{Diagnostic, Session, TableName, as_typed};
-use crate::sync::model::{Definition, Kind, Shape, SyncError, TableOptions, target_name};
+use crate::sync::model::{Definition, Kind, Result, Shape, SyncError, TableOptions, target_name};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Candidate, Needs};
@@ -46,7 +46,7 @@ type Skip<'a> = &'a mut (dyn FnMut((u32, TableName), SyncError) + Send);
 type Database = (String, String);
 
 impl Request<'_> {
-    pub(super) async fn plan(&self, roots: Roots, skip: Skip<'_>) -> Result<Vec<Tree>, SyncError> {
+    pub(super) async fn plan(&self, roots: Roots, skip: Skip<'_>) -> Result<Vec<Tree>> {
         if roots.is_empty() {
             return Ok(Vec::new());
         }
@@ -90,11 +90,7 @@ impl Request<'_> {
     }
 
     /// The tables with their descendants. Those that a pattern matches are skipped while locked.
-    async fn read(
-        &self,
-        roots: &Roots,
-        skip: Skip<'_>,
-    ) -> Result<HashMap<u32, Candidate>, SyncError> {
+    async fn read(&self, roots: &Roots, skip: Skip<'_>) -> Result<HashMap<u32, Candidate>> {
         let (source, publication) = (self.source, self.shared.source_name());
         let read =
             |oids, whole| candidates::read_with_descendants(source, &publication, oids, whole);
@@ -126,7 +122,7 @@ impl Request<'_> {
         &self,
         members: &[&Candidate],
         database: &Database,
-    ) -> Result<Vec<Arc<Definition>>, SyncError> {
+    ) -> Result<Vec<Arc<Definition>>> {
         let mut definitions = Vec::new();
         for (place, candidate) in members.iter().enumerate() {
             let defined = self.define(candidate, place == 0, database).map_err(|why| match place {
@@ -204,10 +200,7 @@ pub fn awaited_key(shape: &Shape, options: &TableOptions) -> Option<Diagnostic> 
     let is_empty = shape.kind == Kind::Partitioned && shape.children.is_empty();
     let has_key = shape.indexes.iter().any(|index| index.unique);
     (needs_key && is_empty && shape.parents.is_empty() && !has_key).then(|| {
-        Diagnostic::new(
-            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-            "it has no primary key, and no partition that has one",
-        )
-        .with_hint("Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').")
+        Diagnostic::unready(
+            "it has no primary key, and no partition that has one", "Add one on the source, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b').")
     })
 }

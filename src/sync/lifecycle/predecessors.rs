@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::freshness::TableId;
-use crate::sync::model::{Definition, Registry, SyncError, Table};
+use crate::sync::model::{Definition, Registry, Result, Table};
 use crate::sync::shared::Shared;
 use crate::sync::target::dropping;
 
 /// The table `id` if it is dropped, with its dropped children. Empty if one of them has to stay.
-pub async fn find(shared: &Shared, id: TableId) -> Result<Vec<Table>, SyncError> {
+pub async fn find(shared: &Shared, id: TableId) -> Result<Vec<Table>> {
     let (family, can_go) = shared.tables.read(|view| {
         let family = dropped_family(view.registry, id);
         let can_go = family.iter().all(|Table { id, definition, .. }| {
@@ -27,7 +27,7 @@ pub async fn find(shared: &Shared, id: TableId) -> Result<Vec<Table>, SyncError>
 }
 
 /// Those that have the names of the `new` tables, on both servers.
-pub async fn of(shared: &Shared, new: &[&Arc<Definition>]) -> Result<Vec<Table>, SyncError> {
+pub async fn of(shared: &Shared, new: &[&Arc<Definition>]) -> Result<Vec<Table>> {
     let mut all = BTreeMap::new();
     for new in new {
         let namesake = shared.tables.read(|view| {

@@ -1,14 +1,14 @@
 //! Keeps our publication, and the replica identities that we set, in line with the tables.
 
 use crate::pg::Session;
-use crate::sync::model::{SyncError, Table};
+use crate::sync::model::{Result, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::source::identity::{self, Use};
 use crate::sync::source::{candidates, publication, statements};
 
 /// Takes out the tables that are not enabled, and has replica identities put back. What is locked stays
 /// until the next time. The caller has the lock on commands.
-pub async fn prune(shared: &Shared, source: &Session) -> Result<(), SyncError> {
+pub async fn prune(shared: &Shared, source: &Session) -> Result<()> {
     let (name, timeout) = (shared.source_name(), shared.settings.lock_timeout_milliseconds.get());
     let streamed = |oid| shared.tables.by_source(oid).filter(Table::is_streamed);
     publication::prune(source, &name, |oid| streamed(oid).is_some()).await?;
@@ -36,10 +36,7 @@ pub async fn prune_if_connected(shared: &Shared) {
 }
 
 /// Conflicts are found by comparing whole rows, so the source has to send them.
-pub async fn widen_identities(
-    shared: &Shared,
-    wanted: impl Fn(&Table) -> bool,
-) -> Result<(), SyncError> {
+pub async fn widen_identities(shared: &Shared, wanted: impl Fn(&Table) -> bool) -> Result<()> {
     let (source, name) = (shared.connect_source("command").await?, shared.source_name());
     let oids: Vec<u32> =
         shared.tables.select(|it| (wanted(it) && it.is_streamed()).then_some(it.shape().oid));

@@ -6,7 +6,7 @@ use super::plan::Tree;
 use super::{Request, predecessors};
 use crate::control::{Cursor, Store, TableRecord};
 use crate::freshness::{TableId, TableState};
-use crate::sync::model::{Definition, SyncError, Table, name_is_taken, spare_name};
+use crate::sync::model::{Definition, Result, SyncError, Table, name_is_taken, spare_name};
 use crate::sync::source;
 use crate::sync::tables::{Reshuffle, View};
 use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, structure};
@@ -66,7 +66,7 @@ fn check_names(
     definition: &Definition,
     predecessors: &[TableId],
     added: &[Table],
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let (name, history) = (&definition.target, definition.history.as_ref().filter(|it| it.mirror));
     request.shared.tables.read(|view| {
         // A dropped table that has not made way by now keeps its name.
@@ -87,7 +87,7 @@ async fn provide(
     ddl: Ddl<'_>,
     definition: &Arc<Definition>,
     is_hurried: bool,
-) -> Result<(TableRecord<Arc<Definition>>, bool), SyncError> {
+) -> Result<(TableRecord<Arc<Definition>>, bool)> {
     let mut copy_data = options.copy_data;
     // In two-way replication, a table is not copied back over its original.
     if is_unattended

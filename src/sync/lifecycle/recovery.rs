@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{removal, renaming};
-use crate::sync::model::{Kind, Remedy, Reset, SyncError, TableEpoch, backoff};
+use crate::sync::model::{Kind, Remedy, Reset, Result, SyncError, TableEpoch, backoff};
 use crate::sync::shared::Shared;
 
 /// How long a drop that had to wait for a lock pauses.
@@ -15,7 +15,7 @@ pub async fn recover(
     error: SyncError,
     blamed: &[TableEpoch],
     attempts: u32,
-) -> Result<Duration, SyncError> {
+) -> Result<Duration> {
     let cause = error.to_string();
     match error.remedy() {
         Remedy::Restart => return Err(error),
@@ -35,11 +35,7 @@ pub async fn recover(
 }
 
 /// Has tables loaded again that the stream cannot bring up to date, if that is allowed.
-pub async fn reload_or_fail(
-    shared: &Shared,
-    blamed: &[TableEpoch],
-    cause: &str,
-) -> Result<(), SyncError> {
+pub async fn reload_or_fail(shared: &Shared, blamed: &[TableEpoch], cause: &str) -> Result<()> {
     let tables = &shared.tables;
     if !shared.settings.auto_reload {
         let cause = format!("it needs a reload, and auto_reload is off: {cause}");
@@ -59,7 +55,7 @@ pub async fn reload_or_fail(
 }
 
 /// Has parents loaded again whose children have changed. A partitioned one has no rows to copy.
-pub async fn regroup(shared: &Shared, parents: &[TableEpoch]) -> Result<(), SyncError> {
+pub async fn regroup(shared: &Shared, parents: &[TableEpoch]) -> Result<()> {
     let (with_rows, without): (Vec<_>, Vec<_>) = parents.iter().partition(|(id, _)| {
         shared.tables.get(*id).is_some_and(|table| table.shape().kind == Kind::Table)
     });
@@ -68,7 +64,7 @@ pub async fn regroup(shared: &Shared, parents: &[TableEpoch]) -> Result<(), Sync
 }
 
 /// Drops partitions or inheritance children that the source has dropped.
-async fn forget_dropped(shared: &Shared, parts: &[TableEpoch]) -> Result<Duration, SyncError> {
+async fn forget_dropped(shared: &Shared, parts: &[TableEpoch]) -> Result<Duration> {
     let ids = shared.tables.registry(|it| it.with_descendants(parts.iter().map(|(id, _)| *id)));
     let tables = shared.tables.names(ids.iter().copied());
     match removal::delete(shared, &ids, true).await {

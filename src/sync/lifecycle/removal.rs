@@ -8,7 +8,7 @@ use super::publishing;
 use crate::control::Store;
 use crate::freshness::TableId;
 use crate::pg::Diagnostic;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::Shared;
 use crate::sync::target::{self, COMMAND_ATTEMPTS, dropping};
 
@@ -16,7 +16,7 @@ use crate::sync::target::{self, COMMAND_ATTEMPTS, dropping};
 const MAX_DROPS_AT_ONCE: usize = 100;
 
 /// For an operator: the tables stay out until the next start. The caller has the lock on commands.
-pub async fn remove(shared: &Shared, ids: &[TableId], drop_target: bool) -> Result<(), SyncError> {
+pub async fn remove(shared: &Shared, ids: &[TableId], drop_target: bool) -> Result<()> {
     let is_too_many = drop_target && ids.len() > MAX_DROPS_AT_ONCE;
     let lots = if is_too_many { lots(shared, ids).await? } else { vec![ids.to_vec()] };
     let mut removed = 0;
@@ -38,7 +38,7 @@ pub async fn remove(shared: &Shared, ids: &[TableId], drop_target: bool) -> Resu
 }
 
 /// In one transaction. After an error that needs no restart, nothing has changed.
-pub async fn delete(shared: &Shared, ids: &[TableId], drop_target: bool) -> Result<(), SyncError> {
+pub async fn delete(shared: &Shared, ids: &[TableId], drop_target: bool) -> Result<()> {
     let drop = async |store: &Store| {
         if !drop_target {
             return Ok(());
@@ -52,7 +52,7 @@ pub async fn delete(shared: &Shared, ids: &[TableId], drop_target: bool) -> Resu
 }
 
 /// Divides tables among transactions. Those that inheritance or a foreign key ties stay together.
-async fn lots(shared: &Shared, ids: &[TableId]) -> Result<Vec<Vec<TableId>>, SyncError> {
+async fn lots(shared: &Shared, ids: &[TableId]) -> Result<Vec<Vec<TableId>>> {
     let on_target = target::inspection::ties(&shared.connect_target("command").await?).await?;
     let tables = Vec::from_iter(ids.iter().filter_map(|id| shared.tables.get(*id)));
     let by_oid = HashMap::from_iter(tables.iter().map(|table| (table.target_oid, table.id)));

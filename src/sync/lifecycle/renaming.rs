@@ -8,7 +8,9 @@ use super::{predecessors, removal};
 use crate::control::{self, Store};
 use crate::freshness::TableId;
 use crate::pg::TableName;
-use crate::sync::model::{Definition, SyncError, Table, TableEpoch, name_is_taken, spare_name};
+use crate::sync::model::{
+    Definition, Result, SyncError, Table, TableEpoch, name_is_taken, spare_name,
+};
 use crate::sync::shared::Shared;
 use crate::sync::tables::{Redefinition, Reshuffle};
 use crate::sync::target::{COMMAND_ATTEMPTS, dropping, structure};
@@ -20,7 +22,7 @@ pub async fn make_way(
     table: TableEpoch,
     name: &TableName,
     owner: TableId,
-) -> Result<bool, SyncError> {
+) -> Result<bool> {
     shared.tables.await_name(table, name);
     let found = shared.tables.registry(|registry| {
         let (ours, theirs) = (registry.in_epoch(table)?, registry.tables.get(&owner)?);
@@ -48,12 +50,7 @@ pub async fn make_way(
 }
 
 /// Takes `name` from a dropped table.
-async fn displace(
-    shared: &Shared,
-    ours: &Table,
-    dropped: &Table,
-    name: &TableName,
-) -> Result<(), SyncError> {
+async fn displace(shared: &Shared, ours: &Table, dropped: &Table, name: &TableName) -> Result<()> {
     if !shared.pair.wants(&dropped.shape().name) && !shared.pair.wants(&dropped.definition.added_as)
     {
         return Err(name_is_taken(name));
@@ -78,7 +75,7 @@ async fn displace(
 }
 
 /// Forgets a renamed table, so that it counts as a new one under the name of the `dropped` one.
-async fn give_rows(shared: &Shared, ours: &Table, dropped: &Definition) -> Result<(), SyncError> {
+async fn give_rows(shared: &Shared, ours: &Table, dropped: &Definition) -> Result<()> {
     let (tables, definition) = (&shared.tables, &ours.definition);
     let stays = definition.history.is_some() || definition.keeps_rows || dropped.keeps_rows;
     if stays || !shared.settings.auto_reload || !definition.shape.parents.is_empty() {
@@ -86,7 +83,7 @@ async fn give_rows(shared: &Shared, ours: &Table, dropped: &Definition) -> Resul
     }
     // Or the table would seem to be in its place, and reads of the dropped one be refused.
     let Ok(_no_discovery) = shared.commands.try_lock() else {
-        return Err(SyncError::Later("a command is running".into()));
+        return Err(SyncError::later("a command is running"));
     };
     let family = tables.registry(|registry| registry.with_descendants([ours.id]));
     tables.arrivals(|arrivals| arrivals.vacate(&definition.target));
@@ -105,7 +102,7 @@ async fn rename(
     name: &TableName,
     predecessors: &[Table],
     replaced: &TableName,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let Table { id, target_oid, .. } = *table;
     let definition = Arc::new(Definition { target: name.clone(), ..(*table.definition).clone() });
     let write = async |store: &Store| {

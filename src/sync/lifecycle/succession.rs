@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::{Admission, Request, Roots, predecessors, recovery};
 use crate::pg::Session;
-use crate::sync::model::{Life, Shape, SyncError, Table, TableOptions, name_is_taken};
+use crate::sync::model::{Life, Result, Shape, Table, TableOptions, name_is_taken};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates;
 use crate::sync::tables::{Postponed, View};
@@ -19,7 +19,7 @@ pub async fn add_remade(
     source: &Session,
     roots: &mut Roots,
     shapes: &HashMap<u32, Shape>,
-) -> Result<Postponed, SyncError> {
+) -> Result<Postponed> {
     let by_name = HashMap::from_iter(roots.keys().map(|oid| (&shapes[oid].name, &shapes[oid])));
     let mut remade: Vec<_> =
         shared.tables.select(|it| Some((it.id, *by_name.get(&it.shape().name)?)));
@@ -59,7 +59,7 @@ async fn replace(
     source: &Session,
     Table { id, set, definition: old, .. }: &Table,
     shape: &Shape,
-) -> Result<Postponed, SyncError> {
+) -> Result<Postponed> {
     let options = &TableOptions {
         key: old.declared_key.clone(),
         target: old.target_is_chosen.then(|| old.target.clone()),

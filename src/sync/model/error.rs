@@ -16,6 +16,8 @@ pub const VALUES_FOLLOW: &str = ". The row: ";
 pub const DROPPED: &str = "it was dropped on the source; its rows on the target are kept";
 pub const UNPUBLISHED: &str = "changes may have been missed: it was taken out of our publication, or its entry there was altered";
 
+pub type Result<T, E = SyncError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum SyncError {
     /// `server` says which one, and where it is.
@@ -81,6 +83,14 @@ impl Failure {
 impl SyncError {
     pub fn refused(code: SqlState, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Diagnostic::new(code, message).with_hint(hint).into()
+    }
+
+    pub fn later(cause: impl ToString) -> Self {
+        Self::Later(cause.to_string())
+    }
+
+    pub fn needs_load(cause: impl ToString) -> Self {
+        Self::NeedsLoad(cause.to_string())
     }
 
     /// A failure that lasts, and has no hint.

@@ -1,7 +1,6 @@
 //! Which columns find a row, and the replica identity that makes the source send them.
 
 use serde::{Deserialize, Serialize};
-use tokio_postgres::error::SqlState;
 
 use super::{Index, Kind, Shape};
 use crate::pg::{Diagnostic, as_typed, quote_ident};
@@ -28,8 +27,8 @@ impl Identity {
     pub fn full(shape: &Shape) -> Result<Option<Self>, Diagnostic> {
         if shape.columns.iter().any(|column| column.is_virtual) {
             let why = "it needs REPLICA IDENTITY FULL, which PostgreSQL cannot publish with a virtual column";
-            return Err(unfit(
-                why.into(),
+            return Err(Diagnostic::unready(
+                why,
                 "Make the column STORED, or use an immediate key, no history and origin = 'any'.",
             ));
         }
@@ -74,7 +73,7 @@ impl Key {
         let is_carried = |name: &String| shape.carried().any(|column| column.name == *name);
         if let Some(name) = declared.into_iter().flatten().find(|name| !is_carried(name)) {
             let why = format!("it has no ordinary column {} for its key", as_typed(name));
-            return Err(unfit(why, "Name columns that exist and are not generated."));
+            return Err(Diagnostic::unready(why, "Name columns that exist and are not generated."));
         }
         let usable = |index: &&Index| {
             let columns = index.columns.as_deref().unwrap_or_default();
@@ -140,9 +139,5 @@ fn keyless(shape: &Shape) -> Diagnostic {
     let hint = format!(
         "{first_remedy}, or name the columns that are unique: ADD TABLE … WITH (key = 'a, b'). Or copy it whole in each cycle: WITH (refresh = 'full')."
     );
-    unfit(why, &hint)
-}
-
-fn unfit(why: String, hint: &str) -> Diagnostic {
-    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
+    Diagnostic::unready(why, hint)
 }

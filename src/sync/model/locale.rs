@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 use crate::pg::quote_literal;
 
 /// This is stored as JSON, so a new field needs a default.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Locale {
     /// `datlocprovider`: libc, ICU or builtin.
-    provider: char,
+    pub provider: char,
     /// Unless the provider is libc.
-    locale: Option<String>,
-    rules: Option<String>,
-    collate: String,
-    ctype: String,
-    encoding: String,
+    pub locale: Option<String>,
+    pub rules: Option<String>,
+    pub collate: String,
+    pub ctype: String,
+    pub encoding: String,
     /// Whether text search takes lower case from the provider, and not from `ctype`.
-    searches_by_provider: bool,
+    pub searches_by_provider: bool,
 }
 
 /// What a result can depend on, apart from the row. The queries in `target/portability/` name these.
@@ -142,11 +142,10 @@ mod tests {
         Locale {
             provider: if icu.is_some() { 'i' } else { 'c' },
             locale: icu,
-            rules: None,
             collate: libc.into(),
             ctype: libc.into(),
             encoding: "UTF8".into(),
-            searches_by_provider: false,
+            ..Locale::default()
         }
     }
 

@@ -23,7 +23,9 @@ mod widening;
 
 pub use aliases::alias_of;
 pub use definition::Definition;
-pub use error::{DROPPED, Failure, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable};
+pub use error::{
+    DROPPED, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable,
+};
 pub use fingerprint::Fingerprint;
 pub use foreign_keys::ForeignKeys;
 pub use history::{History, STAMP, before};
@@ -36,8 +38,8 @@ pub use options::{SetOptions, TableOptions, TimingKind};
 pub use registry::Registry;
 pub use remedy::{FailedBatch, Remedy};
 pub use report::{
-    CREATE_WHAT_IT_LACKS, LoadProgress, Outcome, Problem, ProblemKind, SetState, SetStatus,
-    SourceTable, Status, TableStatus, remedy_for_rejected,
+    CREATE_WHAT_IT_LACKS, LoadProgress, Problem, ProblemKind, SetState, SetStatus, SourceTable,
+    Status, TableStatus, remedy_for_rejected,
 };
 pub use settings::{Pair, Settings, bytes};
 pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};

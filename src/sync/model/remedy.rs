@@ -66,16 +66,16 @@ impl SyncError {
         match db.map(|db| (db.code().code(), db.constraint())) {
             _ if batch.was_stopped && matches!(self, Self::Superseded) => Self::Stopped,
             // Another table's lane may have altered a type whose old spelling these changes still use.
-            Some(("22P02", _)) if has_members() => Self::NeedsLoad(self.to_string()),
+            Some(("22P02", _)) if has_members() => Self::needs_load(self),
             // A load provides the object that a value names, or explains its absence.
             Some(("3F000" | "42P01" | "42704" | "42725" | "42883", _)) if has_aliases() => {
-                Self::NeedsLoad(self.to_string())
+                Self::needs_load(self)
             }
             // A partition has refused a row: unlike a CHECK, its bounds have no name.
             Some(("23514", None)) if batch.parent_is_loading => {
-                Self::Later("it has yet to be detached on the target".into())
+                Self::later("it has yet to be detached on the target")
             }
-            Some(("23514", None)) => Self::NeedsLoad(self.to_string()),
+            Some(("23514", None)) => Self::needs_load(self),
             _ if batch.was_careful && self.remedy() == Remedy::RetryCarefully => {
                 Self::lasting(self.to_string())
             }
@@ -89,7 +89,7 @@ impl SyncError {
             Remedy::Restart if !matches!(self, Self::Superseded) => self,
             _ if was_stopped => Self::Stopped,
             Remedy::Restart | Remedy::Nothing | Remedy::Retry | Remedy::Forget => self,
-            Remedy::Reload | Remedy::Regroup => Self::Later(self.to_string()),
+            Remedy::Reload | Remedy::Regroup => Self::later(self),
             Remedy::RetryCarefully | Remedy::GiveUp => {
                 Self::lasting(format!("the load failed: {self}"))
             }
@@ -99,7 +99,7 @@ impl SyncError {
     /// For a statement that names a table of the source, whose name was read a moment ago.
     pub fn unless_renamed(error: Error, renamed: &str) -> Self {
         match error.code().map(SqlState::code) {
-            Some("42P01" | "3F000" | "42710") => Self::Later(renamed.into()),
+            Some("42P01" | "3F000" | "42710") => Self::later(renamed),
             _ => error.into(),
         }
     }

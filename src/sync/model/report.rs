@@ -1,6 +1,5 @@
 //! What the engine tells an operator.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::control::{ApplyOrder, Timing};
@@ -25,18 +24,12 @@ pub struct Status {
     pub spool_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum SetState {
     /// Some of its tables are loading.
     Configuring,
     Active,
     Inactive,
-}
-
-impl fmt::Display for SetState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -116,8 +109,11 @@ impl Problem {
     }
 }
 
-/// From the most urgent to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// From the most urgent to the least. SHOW PROBLEMS and the metric have these names.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
 pub enum ProblemKind {
     Interruption,
     NoTriggers,
@@ -129,46 +125,6 @@ pub enum ProblemKind {
     MissingIndex,
     MissingCheck,
     OldTriggers,
-}
-
-impl ProblemKind {
-    pub const ALL: [Self; 10] = [
-        Self::Interruption,
-        Self::NoTriggers,
-        Self::TableError,
-        Self::RowSecurity,
-        Self::Locale,
-        Self::Setting,
-        Self::SkippedTable,
-        Self::MissingIndex,
-        Self::MissingCheck,
-        Self::OldTriggers,
-    ];
-
-    /// Its name in SHOW PROBLEMS and in the metric.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Interruption => "interruption",
-            Self::NoTriggers => "no_triggers",
-            Self::TableError => "table_error",
-            Self::RowSecurity => "row_security",
-            Self::Locale => "locale",
-            Self::Setting => "setting",
-            Self::SkippedTable => "skipped_table",
-            Self::MissingIndex => "missing_index",
-            Self::MissingCheck => "missing_check",
-            Self::OldTriggers => "old_triggers",
-        }
-    }
-}
-
-/// What a command did.
-#[derive(Clone, Debug, Default)]
-pub struct Outcome {
-    /// The tables that it changed, by their source names.
-    pub tables: Vec<TableName>,
-    /// What it skipped, and why.
-    pub warnings: Vec<String>,
 }
 
 /// Our sessions have only `pg_catalog` on their path, so such a function would fail every write.

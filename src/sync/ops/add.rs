@@ -7,7 +7,7 @@ use super::{sets, tables};
 use crate::control::DEFAULT_SET;
 use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::lifecycle::{Admission, Request, Roots};
-use crate::sync::model::{Outcome, SyncError, Table, TableOptions};
+use crate::sync::model::{Result, SyncError, Table, TableOptions};
 use crate::sync::shared::Shared;
 use crate::sync::source::{candidates, requirements};
 use crate::sync::workers::discovery;
@@ -21,7 +21,7 @@ enum Known {
 }
 
 /// Adds what `--tables` lists and no set has.
-pub async fn add_configured(shared: &Shared) -> Result<(), SyncError> {
+pub async fn configured(shared: &Shared) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     let source = &shared.connect_source("command").await?;
     requirements::require(source, &shared.source_name()).await?;
@@ -30,8 +30,8 @@ pub async fn add_configured(shared: &Shared) -> Result<(), SyncError> {
     let mut admission =
         Admission::new(Request { shared, source, set, options, is_unattended: false });
     let roots =
-        matching(shared, source, &shared.pair.tables, Known::Skip, &mut admission.outcome).await?;
-    admission.outcome.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
+        matching(shared, source, &shared.pair.tables, Known::Skip, &mut admission.warnings).await?;
+    admission.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
     admission.add(roots).await?;
     let postponed = admission.list_skipped().into_iter();
     let postponed = postponed.map(|(oid, why)| (oid, Vec::from_iter(why.map(|(name, _)| name))));
@@ -39,14 +39,15 @@ pub async fn add_configured(shared: &Shared) -> Result<(), SyncError> {
     Ok(())
 }
 
-pub async fn add_tables(
+/// Returns warnings.
+pub async fn tables(
     shared: &Shared,
     patterns: &[TablePattern],
     set: Option<&str>,
     options: &TableOptions,
     if_not_exists: bool,
-) -> Result<Outcome, SyncError> {
-    let (ids, outcome) = {
+) -> Result<Vec<String>> {
+    let (ids, warnings) = {
         let _one_at_a_time = shared.commands.lock().await;
         let set = set.unwrap_or(DEFAULT_SET);
         sets::find(shared, set)?;
@@ -54,22 +55,19 @@ pub async fn add_tables(
         let mut admission =
             Admission::new(Request { shared, source, set, options, is_unattended: false });
         let known = if if_not_exists { Known::Warn } else { Known::Refuse };
-        let roots = matching(shared, source, patterns, known, &mut admission.outcome).await?;
+        let roots = matching(shared, source, patterns, known, &mut admission.warnings).await?;
         if (options.target.is_some() || options.history.is_some()) && roots.len() > 1 {
             let message = format!(
                 "target and history each name one table, and {} are being added",
                 roots.len()
             );
-            return Err(SyncError::refused(
-                SqlState::INVALID_PARAMETER_VALUE,
-                message,
-                "Add them one at a time.",
-            ));
+            let hint = "Add them one at a time.";
+            return Err(SyncError::refused(SqlState::INVALID_PARAMETER_VALUE, message, hint));
         }
-        (admission.add(roots).await?, admission.outcome)
+        (admission.add(roots).await?, admission.warnings)
     };
     tables::until_streamed(shared, &ids).await;
-    Ok(outcome)
+    Ok(warnings)
 }
 
 /// The new tables that the patterns match.
@@ -78,8 +76,8 @@ async fn matching(
     source: &Session,
     patterns: &[TablePattern],
     known: Known,
-    outcome: &mut Outcome,
-) -> Result<Roots, SyncError> {
+    warnings: &mut Vec<String>,
+) -> Result<Roots> {
     let all = candidates::list_for(source, patterns).await?;
     let all = NameIndex::new(all.iter().map(|(oid, name)| (name, *oid)));
     let tables: Vec<Table> = shared.tables.select(|table| Some(table.clone()));
@@ -108,7 +106,7 @@ async fn matching(
                 let hint = "A table is in one set only. Add IF NOT EXISTS to pass over it, or REMOVE TABLE first.";
                 return Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint));
             }
-            (Some(message), Known::Warn) if roots.len() == before => outcome.warnings.push(message),
+            (Some(message), Known::Warn) if roots.len() == before => warnings.push(message),
             _ if found || known == Known::Skip && named.as_ref().is_some_and(was_added) => {}
             _ if named.is_some() => {
                 let hint = "Names are folded to lower case unless they are in double quotes. SHOW SOURCE TABLES lists what there is.";
@@ -118,7 +116,7 @@ async fn matching(
                     hint,
                 ));
             }
-            _ => outcome.warnings.push(format!("no table of the source matches {pattern}")),
+            _ => warnings.push(format!("no table of the source matches {pattern}")),
         }
     }
     Ok(roots)

@@ -7,15 +7,16 @@ use tokio_postgres::error::SqlState;
 
 use crate::control::SetRecord;
 use crate::pg::{Lsn, as_typed};
-use crate::sync::model::{Outcome, SyncError};
+use crate::sync::model::{Result, SyncError};
 use crate::sync::shared::Shared;
 use crate::sync::tables::View;
 
 /// How long the command waits for the source, and then for the cycles to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Has the sets that wait for `event` apply all that the source has committed by now.
-pub async fn post_event(shared: &Shared, event: &str) -> Result<Outcome, SyncError> {
+/// Has the sets that wait for `event` apply all that the source has committed by now. Returns
+/// warnings.
+pub async fn post(shared: &Shared, event: &str) -> Result<Vec<String>> {
     let sets: Vec<Arc<str>> = shared.tables.registry(|registry| {
         let waits_for_it =
             |set: &SetRecord| set.timing.event().is_some_and(|it| it.eq_ignore_ascii_case(event));
@@ -28,15 +29,12 @@ pub async fn post_event(shared: &Shared, event: &str) -> Result<Outcome, SyncErr
     });
     if sets.is_empty() {
         let message = format!("no replication set waits for the event {}", as_typed(event));
-        return Err(SyncError::refused(
-            SqlState::UNDEFINED_OBJECT,
-            message,
-            "SHOW SETS lists each set's event.",
-        ));
+        let hint = "SHOW SETS lists each set's event.";
+        return Err(SyncError::refused(SqlState::UNDEFINED_OBJECT, message, hint));
     }
     let Some(fence) = shared.feed.until_captured(PATIENCE).await else {
-        return Err(SyncError::Later(
-            "the event was not posted: the source's latest commits have not arrived".into(),
+        return Err(SyncError::later(
+            "the event was not posted: the source's latest commits have not arrived",
         ));
     };
     shared.tables.timed().post(&sets, fence);
@@ -61,7 +59,7 @@ pub async fn post_event(shared: &Shared, event: &str) -> Result<Outcome, SyncErr
         };
         sets.iter().filter(|name| !has_reached(view, name, fence)).map(warning).collect()
     });
-    Ok(Outcome { tables: Vec::new(), warnings })
+    Ok(warnings)
 }
 
 fn has_reached(view: View<'_>, name: &str, fence: Lsn) -> bool {

@@ -1,7 +1,9 @@
 //! The engine's metrics: what each means, and those that are read off its state for a scrape.
 
 use metrics::gauge;
+use strum::{VariantArray, VariantNames};
 
+use crate::control::Timing;
 use crate::freshness::TableState;
 use crate::sync::model::{Problem, ProblemKind, SetState, SetStatus, Status, TableStatus};
 
@@ -54,21 +56,21 @@ pub fn export_metrics(
     gauge!("freshgate_sync_connected").set(u8::from(status.interruption.is_none()));
     gauge!("freshgate_spool_bytes").set(status.spool_bytes as f64);
     gauge!("freshgate_retained_wal_bytes").set(status.retained_wal_bytes as f64);
-    for state in TableState::ALL {
+    for &state in TableState::VARIANTS {
         let count = tables.iter().filter(|table| table.state == state).count();
-        gauge!("freshgate_tables", "state" => state.as_str().to_lowercase()).set(count as f64);
+        gauge!("freshgate_tables", "state" => state.to_string().to_lowercase()).set(count as f64);
     }
-    for state in [SetState::Configuring, SetState::Active, SetState::Inactive] {
+    for &state in SetState::VARIANTS {
         let count = sets.iter().filter(|set| set.state == state).count();
         gauge!("freshgate_sets", "state" => state.to_string().to_lowercase()).set(count as f64);
     }
-    for kind in ProblemKind::ALL {
+    for &kind in ProblemKind::VARIANTS {
         let count = problems.iter().filter(|problem| problem.kind == kind).count();
-        gauge!("freshgate_problems", "kind" => kind.as_str()).set(count as f64);
+        gauge!("freshgate_problems", "kind" => kind.to_string()).set(count as f64);
     }
-    for timing in ["continuous", "interval", "event"] {
+    for &timing in Timing::VARIANTS {
         let started = sets.iter().filter(|set| set.started);
-        let lags = started.filter(|set| set.timing.as_str() == timing).map(|set| set.lag);
+        let lags = started.filter(|set| set.timing.to_string() == timing).map(|set| set.lag);
         gauge!("freshgate_set_lag_seconds", "timing" => timing).set(lags.max().unwrap_or_default());
     }
     let loads = || tables.iter().filter_map(|table| table.load);

@@ -4,7 +4,8 @@ pub mod add;
 pub mod check;
 pub mod events;
 pub mod gauges;
-pub mod problems;
+
+pub(super) mod problems;
 pub mod sequences;
 pub mod sets;
 pub mod source_tables;

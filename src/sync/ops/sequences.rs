@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 
 use crate::control;
 use crate::pg::{Session, TableName, quote_ident, quote_literal};
-use crate::sync::model::{Definition, Outcome, SyncError, target_name};
+use crate::sync::model::{Definition, Result, SyncError, target_name};
 use crate::sync::shared::Shared;
 use crate::sync::target::{COMMAND_ATTEMPTS, Ddl, provide_schema};
 
@@ -41,23 +41,17 @@ struct User {
 
 /// Moves each of the target's sequences to where the source's is, and never back. One that a
 /// synchronized table draws from and the target lacks is created, and becomes the column's default.
-pub async fn sync_sequences(shared: &Shared) -> Result<Outcome, SyncError> {
+pub async fn sync(shared: &Shared) -> Result<()> {
     let (source, target) =
         (shared.connect_source("command").await?, shared.connect_target("command").await?);
-    let (ddl, mut outcome) = (shared.ddl(&target, COMMAND_ATTEMPTS), Outcome::default());
+    let ddl = shared.ddl(&target, COMMAND_ATTEMPTS);
     for sequence in source.query(SEQUENCES, &[]).await? {
         let name = TableName::new(sequence.get::<_, String>(0), sequence.get::<_, String>(1));
         target.batch_execute("BEGIN").await?;
         control::mark(&target).await?;
         let users = users_of(shared, &sequence);
-        if let Some(twin) = provide(
-            ddl,
-            &target_name(&name, shared.pair.location())?,
-            sequence.get("options"),
-            &users,
-        )
-        .await?
-        {
+        let wanted = target_name(&name, shared.pair.location())?;
+        if let Some(twin) = provide(ddl, &wanted, sequence.get("options"), &users).await? {
             if !sequence.get::<_, bool>("may_read") {
                 let grant = format!(
                     "On the source, run: GRANT SELECT ON SEQUENCE {} TO {}",
@@ -71,11 +65,10 @@ pub async fn sync_sequences(shared: &Shared) -> Result<Outcome, SyncError> {
                 ));
             }
             catch_up(&source, &name.sql(), &target, &twin, sequence.get("rises")).await?;
-            outcome.tables.push(name);
         }
         target.batch_execute("COMMIT").await?;
     }
-    Ok(outcome)
+    Ok(())
 }
 
 fn users_of(shared: &Shared, sequence: &Row) -> Vec<User> {
@@ -94,7 +87,7 @@ async fn provide(
     name: &TableName,
     options: &str,
     users: &[User],
-) -> Result<Option<String>, SyncError> {
+) -> Result<Option<String>> {
     let facts = "SELECT pg_get_serial_sequence($1, $2), NOT atthasdef AND attidentity = ''
         FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $2";
     let (mut twin, mut bare) = (None, Vec::new());
@@ -132,7 +125,7 @@ async fn catch_up(
     target: &Session,
     twin: &str,
     rises: bool,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let state = source.query_one(&format!("SELECT last_value, is_called FROM {ours}"), &[]).await?;
     let is_behind = if rises {
         "(last_value, is_called) < ($2, $3)"

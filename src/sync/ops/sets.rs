@@ -2,58 +2,47 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::tables;
 use crate::control::{DEFAULT_SET, SetRecord};
 use crate::pg::as_typed;
 use crate::sync::lifecycle::{publishing, removal};
-use crate::sync::model::{Outcome, SetOptions, SyncError};
+use crate::sync::model::{Result, SetOptions, SyncError};
 use crate::sync::shared::Shared;
 
 /// Starts or stops a set, or with `None` the instance, whose sets keep their own switches.
-pub async fn set_started(
-    shared: &Shared,
-    set: Option<&str>,
-    started: bool,
-) -> Result<(), SyncError> {
+pub async fn set_started(shared: &Shared, set: Option<&str>, started: bool) -> Result<()> {
     if let Some(set) = set {
-        return alter_set(
-            shared,
-            set,
-            SetOptions { start: Some(started), ..SetOptions::default() },
-        )
-        .await;
+        let options = SetOptions { start: Some(started), ..SetOptions::default() };
+        return alter(shared, set, options).await;
     }
     shared.tables.save_instance(|instance| instance.started = started).await?;
     shared.tables.until(|view| !view.backlog.is_winding_down()).await;
     Ok(())
 }
 
-pub async fn create_set(
+/// Returns warnings.
+pub async fn create(
     shared: &Shared,
     name: &str,
     options: SetOptions,
     if_not_exists: bool,
-) -> Result<Outcome, SyncError> {
+) -> Result<Vec<String>> {
     let _one_at_a_time = shared.commands.lock().await;
     if find(shared, name).is_ok() {
         let message = format!("replication set {} already exists", as_typed(name));
         if if_not_exists {
-            return Ok(Outcome { tables: Vec::new(), warnings: vec![message] });
+            return Ok(vec![message]);
         }
-        return Err(SyncError::refused(
-            SqlState::DUPLICATE_OBJECT,
-            message,
-            "Choose another name, or add IF NOT EXISTS.",
-        ));
+        let hint = "Choose another name, or add IF NOT EXISTS.";
+        return Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint));
     }
     let mut set = SetRecord::default();
     let timing = options.timing(&set.timing)?;
     options.apply_to(&mut set, timing, shared.tables.read(|view| view.captured));
     shared.tables.create_set(name, set).await?;
-    Ok(Outcome::default())
+    Ok(Vec::new())
 }
 
-pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Result<(), SyncError> {
+pub async fn alter(shared: &Shared, name: &str, options: SetOptions) -> Result<()> {
     let one_at_a_time = shared.commands.lock().await;
     let timing = options.timing(&find(shared, name)?.timing)?;
     if options.local_only == Some(true) {
@@ -71,7 +60,7 @@ pub async fn alter_set(shared: &Shared, name: &str, options: SetOptions) -> Resu
 }
 
 /// Removes the set's tables too. Their rows stay on the target.
-pub async fn drop_set(shared: &Shared, name: &str) -> Result<Outcome, SyncError> {
+pub async fn delete(shared: &Shared, name: &str) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     find(shared, name)?;
     if name == DEFAULT_SET {
@@ -83,12 +72,11 @@ pub async fn drop_set(shared: &Shared, name: &str) -> Result<Outcome, SyncError>
         ));
     }
     let members: Vec<_> = shared.tables.select(|table| (*table.set == *name).then_some(table.id));
-    let outcome = tables::outcome(shared, &members);
     removal::remove(shared, &members, false).await?;
-    shared.tables.delete_set(name).await.map(|()| outcome)
+    shared.tables.delete_set(name).await
 }
 
-pub fn find(shared: &Shared, name: &str) -> Result<SetRecord, SyncError> {
+pub fn find(shared: &Shared, name: &str) -> Result<SetRecord> {
     shared.tables.registry(|it| it.sets.get(name).cloned()).ok_or_else(|| {
         let message = format!("there is no replication set {}", as_typed(name));
         SyncError::refused(

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::pg::TableName;
-use crate::sync::model::{SourceTable, SyncError};
+use crate::sync::model::{Result, SourceTable, SyncError};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Candidate, Needs};
 
 /// Each partition or inheritance child among the source's tables, with its parent.
-pub async fn parts(shared: &Shared) -> Result<Vec<(TableName, TableName)>, SyncError> {
+pub async fn parts(shared: &Shared) -> Result<Vec<(TableName, TableName)>> {
     let session = shared.connect_source("command").await?;
     let names = candidates::list(&session).await?;
     let names = BTreeMap::from_iter(names);
@@ -20,7 +20,7 @@ pub async fn parts(shared: &Shared) -> Result<Vec<(TableName, TableName)>, SyncE
 }
 
 /// `like` is looked for in `schema.table`, in any case. `%` and `_` are as in SQL.
-pub async fn search(shared: &Shared, like: Option<&str>) -> Result<Vec<SourceTable>, SyncError> {
+pub async fn search(shared: &Shared, like: Option<&str>) -> Result<Vec<SourceTable>> {
     let (session, publication) = (shared.connect_source("command").await?, shared.source_name());
     let (mut oids, names): (Vec<u32>, Vec<TableName>) =
         candidates::list(&session).await?.into_iter().unzip();

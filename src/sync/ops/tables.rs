@@ -7,50 +7,44 @@ use tokio_postgres::error::SqlState;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{NameIndex, TablePattern};
 use crate::sync::lifecycle::{publishing, removal};
-use crate::sync::model::{Outcome, Registry, Reset, SyncError, Table};
+use crate::sync::model::{Reset, Result, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::target::versions::{self, ColumnVersion};
 
-/// Loads Disabled tables, since the changes that they missed are gone.
-pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
-    let (ids, outcome) = {
+/// Loads Disabled tables, since the changes that they missed are gone. Returns warnings.
+pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<String>> {
+    let (ids, warnings) = {
         let _one_at_a_time = shared.commands.lock().await;
         let ids = select(shared, patterns, |state| state == TableState::Disabled)?;
         shared.tables.reset(&ids, Reset::Load { must_copy: false }).await?;
         let broken =
             shared.tables.names(select(shared, patterns, |state| state == TableState::Error)?);
         let warning = |name| format!("table {name} stays in Error until it is reloaded");
-        let warnings = broken.iter().map(warning).collect();
-        (ids.clone(), Outcome { warnings, ..outcome(shared, &ids) })
+        (ids, broken.iter().map(warning).collect())
     };
     until_streamed(shared, &ids).await;
-    Ok(outcome)
+    Ok(warnings)
 }
 
-pub async fn disable(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
+pub async fn disable(shared: &Shared, patterns: &[TablePattern]) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     let ids = select(shared, patterns, |state| state != TableState::Disabled)?;
     shared.tables.reset(&ids, Reset::Disable).await?;
     publishing::prune_if_connected(shared).await;
-    Ok(outcome(shared, &ids))
+    Ok(())
 }
 
 /// A pattern passes over Disabled tables; one that is named outright is enabled.
-pub async fn reload(shared: &Shared, patterns: &[TablePattern]) -> Result<Outcome, SyncError> {
+pub async fn reload(shared: &Shared, patterns: &[TablePattern]) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     let named: Vec<_> =
         patterns.iter().filter(|pattern| pattern.exact().is_some()).cloned().collect();
     let mut ids = select(shared, patterns, |state| state != TableState::Disabled)?;
     ids.extend(select(shared, &named, |state| state == TableState::Disabled)?);
-    shared.tables.reset(&ids, Reset::Load { must_copy: true }).await?;
-    Ok(outcome(shared, &ids))
+    shared.tables.reset(&ids, Reset::Load { must_copy: true }).await
 }
 
-pub async fn remove(
-    shared: &Shared,
-    patterns: &[TablePattern],
-    drop_target: bool,
-) -> Result<Outcome, SyncError> {
+pub async fn remove(shared: &Shared, patterns: &[TablePattern], drop_target: bool) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     let ids = select(shared, patterns, |_| true)?;
     shared.tables.registry(|registry| {
@@ -72,8 +66,7 @@ pub async fn remove(
         }
         Ok(())
     })?;
-    let outcome = outcome(shared, &ids);
-    removal::remove(shared, &ids, drop_target).await.map(|()| outcome)
+    removal::remove(shared, &ids, drop_target).await
 }
 
 /// Waits until those of the tables that keep the target's rows, or begin a history without a copy,
@@ -94,7 +87,7 @@ pub fn select(
     shared: &Shared,
     patterns: &[TablePattern],
     wanted: impl Fn(TableState) -> bool,
-) -> Result<Vec<TableId>, SyncError> {
+) -> Result<Vec<TableId>> {
     shared.tables.registry(|registry| {
         let tables = NameIndex::new(registry.all().map(|table| (&table.shape().name, table.id)));
         let mut matched = Vec::new();
@@ -103,11 +96,8 @@ pub fn select(
             matched.extend(tables.matching(pattern).map(|(_, id)| *id));
             if matched.len() == before {
                 let message = format!("no synchronized table matches {pattern}");
-                return Err(SyncError::refused(
-                    SqlState::UNDEFINED_TABLE,
-                    message,
-                    "SHOW TABLES lists them, by their names on the source.",
-                ));
+                let hint = "SHOW TABLES lists them, by their names on the source.";
+                return Err(SyncError::refused(SqlState::UNDEFINED_TABLE, message, hint));
             }
         }
         let mut ids = registry.with_descendants(matched);
@@ -116,17 +106,11 @@ pub fn select(
     })
 }
 
-pub fn outcome(shared: &Shared, ids: &[TableId]) -> Outcome {
-    let names =
-        |it: &Registry| it.each(ids.iter().copied()).map(|it| it.shape().name.clone()).collect();
-    Outcome { tables: shared.tables.registry(names), warnings: Vec::new() }
-}
-
 /// Each version of the tables that match, oldest first, with a row for each column.
 pub async fn schema_versions(
     shared: &Shared,
     pattern: &TablePattern,
-) -> Result<Vec<ColumnVersion>, SyncError> {
+) -> Result<Vec<ColumnVersion>> {
     let ids = select(shared, std::slice::from_ref(pattern), |_| true)?;
     let (session, mut rows) = (shared.connect_target("command").await?, Vec::new());
     for id in ids {

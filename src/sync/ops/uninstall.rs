@@ -9,7 +9,7 @@ use tokio_postgres::error::SqlState;
 use crate::control::{DROP_CONTROL_TABLES, Installation};
 use crate::pg::{Diagnostic, Session, describe_error};
 use crate::sync::model::{
-    Definition, Fingerprint, Pair, SyncError, backoff, name_for, unreachable,
+    Definition, Fingerprint, Pair, Result, SyncError, backoff, name_for, unreachable,
 };
 use crate::sync::shapes;
 use crate::sync::source::slot::{SLOT_ATTEMPTS, Slot};
@@ -25,7 +25,7 @@ pub async fn uninstall(pair: &Pair) -> Result<Option<String>, Diagnostic> {
     Ok(remove_all(pair).await?)
 }
 
-async fn remove_all(pair: &Pair) -> Result<Option<String>, SyncError> {
+async fn remove_all(pair: &Pair) -> Result<Option<String>> {
     let Pair { source, target, .. } = pair;
     // The lease ends other backends of the same name, so each run has its own.
     let purpose = format!("uninstall {:08x}", rand::random::<u32>());
@@ -67,17 +67,15 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>, SyncError> {
     Ok(Some(name))
 }
 
-async fn restore_identities(source: &Session, name: &str, known: &[u32]) -> Result<(), SyncError> {
+async fn restore_identities(source: &Session, name: &str, known: &[u32]) -> Result<()> {
     identity::adopt(source, name, known).await?;
     let mut failures = 0;
     loop {
         match identity::restore_all(source, name, IDENTITY_LOCK_MILLISECONDS).await {
             Err(SyncError::Later(cause)) if failures == IDENTITY_ATTEMPTS => {
-                return Err(SyncError::refused(
-                    SqlState::LOCK_NOT_AVAILABLE,
-                    format!("the slot is dropped, but {cause}"),
-                    "Uninstall again once the transactions that use it have ended.",
-                ));
+                let message = format!("the slot is dropped, but {cause}");
+                let hint = "Uninstall again once the transactions that use it have ended.";
+                return Err(SyncError::refused(SqlState::LOCK_NOT_AVAILABLE, message, hint));
             }
             Err(SyncError::Later(_)) => tokio::time::sleep(backoff(failures)).await,
             outcome => return outcome,
@@ -87,7 +85,7 @@ async fn restore_identities(source: &Session, name: &str, known: &[u32]) -> Resu
 }
 
 /// A slot that stays in use is left alone: this target may be a copy of one that is being fed.
-async fn drop_slot(source: &Session, name: &str) -> Result<(), SyncError> {
+async fn drop_slot(source: &Session, name: &str) -> Result<()> {
     for failures in 0..SLOT_ATTEMPTS {
         match Slot::drop(source, name).await {
             Err(error) if error.code() == Some(&SqlState::OBJECT_IN_USE) => {
@@ -96,9 +94,8 @@ async fn drop_slot(source: &Session, name: &str) -> Result<(), SyncError> {
             outcome => return Ok(outcome?),
         }
     }
-    Err(SyncError::refused(
-        SqlState::OBJECT_IN_USE,
-        format!("the replication slot {name} is in use"),
-        "Stop the Freshgate that reads it; pg_stat_replication on the source shows its address.",
-    ))
+    let message = format!("the replication slot {name} is in use");
+    let hint =
+        "Stop the Freshgate that reads it; pg_stat_replication on the source shows its address.";
+    Err(SyncError::refused(SqlState::OBJECT_IN_USE, message, hint))
 }

@@ -22,7 +22,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::tables;
 use crate::freshness::{Reader, Scope, TableId, TableState, Wait};
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
-use crate::sync::model::{Column, Definition, Kind, SyncError};
+use crate::sync::model::{Column, Definition, Kind, Result};
 use crate::sync::shared::Shared;
 
 /// How many suspects are read again together, and after how many findings a table's scan stops.
@@ -56,10 +56,7 @@ pub enum Difference {
 }
 
 /// Tables without rows of their own, the partitioned ones, are left out.
-pub async fn verify(
-    shared: &Shared,
-    patterns: &[TablePattern],
-) -> Result<Vec<Verification>, SyncError> {
+pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Verification>> {
     let ids = tables::select(shared, patterns, |_| true)?;
     let checkers = Sides::open(shared).await?;
     let backend_pid = checkers.target.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
@@ -92,7 +89,7 @@ struct Sides {
 }
 
 impl Sides {
-    async fn open(shared: &Shared) -> Result<Self, SyncError> {
+    async fn open(shared: &Shared) -> Result<Self> {
         let (source, target) =
             tokio::try_join!(shared.connect_source("verify"), shared.connect_target("verify"))?;
         for session in [&source, &target] {
@@ -136,7 +133,7 @@ struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// Has connections of its own, so that stopping early leaves no scan for the next table to wait out.
-    async fn scan(&self) -> Result<Verification, SyncError> {
+    async fn scan(&self) -> Result<Verification> {
         let sides = Sides::open(self.shared).await?;
         let Definition { shape, target, .. } = &*self.definition;
         self.until_fresh().await?;
@@ -178,7 +175,7 @@ impl Comparison<'_> {
         Ok(Verification { table: shape.name.clone(), rows: Some(rows), differences })
     }
 
-    async fn settle(&self, mut suspects: Suspects) -> Result<Vec<(String, Difference)>, SyncError> {
+    async fn settle(&self, mut suspects: Suspects) -> Result<Vec<(String, Difference)>> {
         let Definition { shape, target, .. } = &*self.definition;
         let mut differences = Vec::new();
         for _ in 0..ROUNDS {
@@ -204,7 +201,7 @@ impl Comparison<'_> {
         session: &Session,
         table: &TableName,
         suspects: &Suspects,
-    ) -> Result<BTreeMap<Vec<u8>, Sighting>, SyncError> {
+    ) -> Result<BTreeMap<Vec<u8>, Sighting>> {
         let keys: Vec<_> = suspects.keys().collect();
         let (mut filter, mut parts) = (format!("WHERE {} = ANY ($1)", self.key()), Vec::new());
         for (place, Column { name, type_name, .. }) in self.indexable().enumerate() {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use tokio_postgres::{Error, Row, Statement};
 
 use crate::pg::{Session, describe_error};
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 
 /// How often a single table may lose the race before the read is put off.
 const MAX_ATTEMPTS: u32 = 5;
@@ -18,7 +18,7 @@ pub async fn read<T>(
     statement: &Statement,
     oids: &[u32],
     decode: impl Fn(&Row) -> Result<T, Error>,
-) -> Result<HashMap<u32, T>, SyncError> {
+) -> Result<HashMap<u32, T>> {
     let (mut found, mut left) = (HashMap::default(), vec![(oids.to_vec(), 1)]);
     while let Some((oids, attempts)) = left.pop() {
         let mut lost = Vec::new();

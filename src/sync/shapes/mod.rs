@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use tokio_postgres::types::Json;
 
-use super::model::{Locale, Shape, SyncError};
+use super::model::{Locale, Result, Shape};
 use crate::pg::{Session, TableName};
 
 /// A query of `(oid, shape)` rows. `$1` is the tables; `$2` says whether to spell out expressions.
@@ -30,26 +30,22 @@ pub fn query(whole: bool) -> &'static str {
 
 /// The shapes of those of `oids` that exist. Without `whole`, they lack their expressions, and no
 /// table is locked.
-pub async fn read_all(
-    session: &Session,
-    oids: &[u32],
-    whole: bool,
-) -> Result<HashMap<u32, Shape>, SyncError> {
+pub async fn read_all(session: &Session, oids: &[u32], whole: bool) -> Result<HashMap<u32, Shape>> {
     let statement = session.prepare_once(query(whole)).await?;
     let decode = |row: &tokio_postgres::Row| Ok(row.try_get::<_, Json<Shape>>(1)?.0);
     catalog_rows::read(session, &statement, oids, decode).await
 }
 
-pub async fn read(session: &Session, oid: u32) -> Result<Option<Shape>, SyncError> {
+pub async fn read(session: &Session, oid: u32) -> Result<Option<Shape>> {
     Ok(read_all(session, &[oid], true).await?.remove(&oid))
 }
 
 /// As [`read`], without the table's expressions and without its lock.
-pub async fn read_unlocked(session: &Session, oid: u32) -> Result<Option<Shape>, SyncError> {
+pub async fn read_unlocked(session: &Session, oid: u32) -> Result<Option<Shape>> {
     Ok(read_all(session, &[oid], false).await?.remove(&oid))
 }
 
-pub async fn read_named(session: &Session, name: &TableName) -> Result<Option<Shape>, SyncError> {
+pub async fn read_named(session: &Session, name: &TableName) -> Result<Option<Shape>> {
     let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE nspname = $1 AND relname = $2";
     match session.query_opt(find, &[&name.schema, &name.name]).await? {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
-use super::model::{Pair, Settings, SyncError, bytes, name_for, unreachable};
+use super::model::{Pair, Result, Settings, SyncError, bytes, name_for, unreachable};
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
@@ -25,19 +25,19 @@ pub use watchlist::{Watchlist, Work};
 const MAX_CLOSINGS: usize = 8;
 
 pub struct Shared {
-    pub settings: Settings,
-    pub pair: Pair,
-    pub feed: Feed,
-    pub spool: Arc<Spool>,
-    pub tables: Tables,
-    pub watchlist: Watchlist,
+    pub(super) settings: Settings,
+    pub(super) pair: Pair,
+    pub(super) feed: Feed,
+    pub(super) spool: Arc<Spool>,
+    pub(super) tables: Tables,
+    pub(super) watchlist: Watchlist,
     /// Held while the set of tables, or what is published on the source, is being changed.
-    pub commands: tokio::sync::Mutex<()>,
+    pub(super) commands: tokio::sync::Mutex<()>,
     /// A place for each loaded table that keeps a connection while it waits for a lock.
-    pub closings: Semaphore,
+    pub(super) closings: Semaphore,
     /// Ours on the source, once that is known.
-    pub triggers: Mutex<Option<Triggers>>,
-    pub retained_wal_bytes: AtomicU64,
+    pub(super) triggers: Mutex<Option<Triggers>>,
+    pub(super) retained_wal_bytes: AtomicU64,
 }
 
 impl Shared {
@@ -47,7 +47,7 @@ impl Shared {
         settings: Settings,
         pair: Pair,
         feed: Feed,
-    ) -> Result<Arc<Self>, SyncError> {
+    ) -> Result<Arc<Self>> {
         metrics::gauge!("freshgate_spool_limit_bytes")
             .set(bytes(settings.max_spool_megabytes) as f64);
         let spool = Spool::new(pair.state_dir.clone(), bytes(settings.queue_megabytes));
@@ -83,28 +83,28 @@ impl Shared {
     }
 
     /// Call before a change to the target that other nodes' reads must know of first.
-    pub async fn tell_other_nodes(&self) -> Result<(), SyncError> {
-        let failed = || SyncError::Later("other nodes could not be told of it".into());
+    pub async fn tell_other_nodes(&self) -> Result<()> {
+        let failed = || SyncError::later("other nodes could not be told of it");
         self.feed.gate().until_broadcast().await.then_some(()).ok_or_else(failed)
     }
 
-    pub async fn connect_source(&self, purpose: &str) -> Result<Session, SyncError> {
+    pub async fn connect_source(&self, purpose: &str) -> Result<Session> {
         let session = self.pair.source.connect(&self.signed(purpose)).await;
         session.map_err(unreachable("source", &self.pair.source))
     }
 
-    pub async fn connect_target(&self, purpose: &str) -> Result<Session, SyncError> {
+    pub async fn connect_target(&self, purpose: &str) -> Result<Session> {
         let session = self.pair.target.connect(&self.signed(purpose)).await;
         self.beside_lease(session.map_err(unreachable("target", &self.pair.target))?)
     }
 
     /// Fails unless `session` is with the server that we have the lease on.
-    fn beside_lease(&self, session: Session) -> Result<Session, SyncError> {
+    fn beside_lease(&self, session: Session) -> Result<Session> {
         self.feed.require_server(session).map_err(unreachable("target", &self.pair.target))
     }
 
     /// A session that may write synchronized tables, and its backend's PID.
-    pub async fn open_writer(&self, purpose: &str) -> Result<(Session, i32), SyncError> {
+    pub async fn open_writer(&self, purpose: &str) -> Result<(Session, i32)> {
         let target = &self.pair.target;
         let session = control::open_writer(target, purpose).await.map_err(|error| match error {
             ControlError::Query(error)

@@ -14,7 +14,7 @@ use super::publication::{self, Membership};
 use super::statements::SourceStatement;
 use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
-use crate::sync::model::{Definition, History, Identity, Key, Kind, Shape, SyncError};
+use crate::sync::model::{Definition, History, Identity, Key, Kind, Result, Shape, SyncError};
 use crate::sync::shapes::{self, catalog_rows};
 
 /// Ours, and those of other instances, are no user's tables.
@@ -108,7 +108,7 @@ pub async fn read(
     publication: &str,
     oids: &[u32],
     whole: bool,
-) -> Result<HashMap<u32, Candidate>, SyncError> {
+) -> Result<HashMap<u32, Candidate>> {
     static QUERIES: LazyLock<[String; 2]> = LazyLock::new(|| {
         [false, true].map(|whole| format!(
         "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
@@ -147,7 +147,7 @@ pub async fn read_with_descendants(
     publication: &str,
     mut oids: Vec<u32>,
     whole: bool,
-) -> Result<HashMap<u32, Candidate>, SyncError> {
+) -> Result<HashMap<u32, Candidate>> {
     let mut found = HashMap::default();
     while !oids.is_empty() {
         let more = read(source, publication, &oids, whole).await?;
@@ -189,9 +189,6 @@ impl Candidate {
     /// The error's message completes "The table cannot be synchronized: …".
     pub fn plan(&self, publication: &str, needs: Needs<'_>) -> Result<Plan, Diagnostic> {
         let Self { shape, role, .. } = self;
-        let unfit = |why: &str, hint: String| {
-            Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(hint)
-        };
         let denied = |why: &str, statements: String| {
             Diagnostic::new(SqlState::INSUFFICIENT_PRIVILEGE, why)
                 .with_hint(format!("On the source, have a DBA run: {statements}"))
@@ -199,16 +196,16 @@ impl Candidate {
         let table = shape.name.sql();
         match shape.kind {
             Kind::Other => {
-                return Err(unfit(
+                return Err(Diagnostic::unready(
                     "it is not an ordinary table",
-                    "Detach it, or add the other partitions by themselves.".into(),
+                    "Detach it, or add the other partitions by themselves.",
                 ));
             }
             Kind::Partitioned => return Ok(Plan { key: Key::default(), statements: Vec::new() }),
             Kind::Table => {}
         }
         if !shape.logged && !needs.full_refresh {
-            return Err(unfit(
+            return Err(Diagnostic::unready(
                 "it is unlogged, so its changes are not in the WAL",
                 format!("On the source, run: ALTER TABLE {table} SET LOGGED"),
             ));
@@ -220,7 +217,7 @@ impl Candidate {
         if needs.strict_key && !key.strict {
             let why =
                 "a condensed history needs a primary key or unique index that is not deferrable";
-            return Err(unfit(why, "Add one on the source, or leave condensed out.".into()));
+            return Err(Diagnostic::unready(why, "Add one on the source, or leave condensed out."));
         }
         if needs.whole_rows && !needs.full_refresh {
             identity = Identity::full(shape)?;
@@ -276,7 +273,7 @@ pub fn unfit(table: &TableName, why: Diagnostic) -> Diagnostic {
 }
 
 /// Checks a declared key that no index vouches for. This reads the whole table.
-pub async fn check_unique(session: &Session, definition: &Definition) -> Result<(), SyncError> {
+pub async fn check_unique(session: &Session, definition: &Definition) -> Result<()> {
     let Definition { shape, key, .. } = definition;
     let columns = key.columns.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ");
     let twins = format!(
@@ -287,11 +284,8 @@ pub async fn check_unique(session: &Session, definition: &Definition) -> Result<
         return Ok(());
     }
     let message = format!("the key ({columns}) is not unique in {}", shape.name);
-    Err(SyncError::refused(
-        SqlState::UNIQUE_VIOLATION,
-        message,
-        "Name columns whose values together are unique.",
-    ))
+    let hint = "Name columns whose values together are unique.";
+    Err(SyncError::refused(SqlState::UNIQUE_VIOLATION, message, hint))
 }
 
 /// A table and its descendants, each after its parent.

@@ -2,7 +2,7 @@
 
 use super::publication;
 use crate::pg::Session;
-use crate::sync::model::{Key, Kind, SyncError, Table, TableEpoch};
+use crate::sync::model::{Key, Kind, Result, Table, TableEpoch};
 use crate::sync::shapes;
 
 /// Changes with any DDL that a shape or the publication shows. Far cheaper than reading them.
@@ -23,11 +23,7 @@ pub struct Departures {
     pub altered: Vec<TableEpoch>,
 }
 
-pub async fn compare(
-    session: &Session,
-    publication: &str,
-    tables: &[Table],
-) -> Result<Departures, SyncError> {
+pub async fn compare(session: &Session, publication: &str, tables: &[Table]) -> Result<Departures> {
     let oids = Vec::from_iter(tables.iter().map(|table| table.shape().oid));
     let members = publication::members(session, publication, None).await?;
     let (shapes, mut found) =

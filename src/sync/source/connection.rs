@@ -5,10 +5,10 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 use crate::pg::frame::{Fields, Frame};
-use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Stream};
+use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Peer};
 use crate::sync::pgoutput::malformed;
 
 /// The `application_name` of the stream.
@@ -21,8 +21,7 @@ const READ_BYTES: usize = 128 * 1024;
 const TRICKLE_BYTES: usize = 8 * 1024;
 
 pub struct ReplicationConnection {
-    stream: Stream,
-    buffer: BytesMut,
+    server: Peer,
     /// Whether the last read left nothing in the socket.
     is_drained: bool,
 }
@@ -51,8 +50,8 @@ impl ReplicationConnection {
             ("application_name", application_name),
             ("options", &options),
         ];
-        let (stream, buffer) = source.open_pinned(&parameters).await?;
-        let mut connection = Self { stream, buffer, is_drained: false };
+        let server = source.open_pinned(&parameters).await?;
+        let mut connection = Self { server, is_drained: false };
         let setup =
             "SELECT set_config('client_encoding', current_setting('server_encoding'), false)";
         connection.command(&format!("{setup}; {NO_TRANSACTION_TIMEOUT}")).await?;
@@ -62,19 +61,31 @@ impl ReplicationConnection {
     /// Runs SQL or a replication command, and returns the values of its rows. NULL is empty.
     /// After START_REPLICATION, it returns when the stream begins.
     pub async fn command(&mut self, text: &str) -> Result<Vec<String>, ConnectError> {
-        let mut out = BytesMut::new();
-        frontend::query(text, &mut out)?;
-        self.send(&out).await?;
-        self.reply().await
+        frontend::query(text, &mut self.server.output)?;
+        let mut values = Vec::new();
+        loop {
+            let frame = self.server.answer(MAX_MESSAGE_BYTES).await?;
+            match frame.tag {
+                b'D' => {
+                    for value in Fields(&frame.body).values().ok_or_else(malformed)? {
+                        values
+                            .push(String::from_utf8_lossy(value.unwrap_or_default()).into_owned());
+                    }
+                }
+                b'Z' | b'W' => return Ok(values),
+                _ => {}
+            }
+        }
     }
 
     /// Waits for more of the stream, and reads what has come, up to a limit. Safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
-        if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 4 {
-            self.buffer.reserve(READ_BYTES);
+        let Peer { stream, input: buffer, .. } = &mut self.server;
+        if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
+            buffer.reserve(READ_BYTES);
         }
-        let before = self.buffer.len();
-        if self.stream.read_buf(&mut self.buffer).await? == 0 {
+        let before = buffer.len();
+        if stream.read_buf(buffer).await? == 0 {
             return Err(io::Error::new(
                 io::ErrorKind::UnexpectedEof,
                 "the source closed the stream",
@@ -83,9 +94,9 @@ impl ReplicationConnection {
         // TLS hands over a little at a time. An end or a failure shows again at the next call, after
         // the source's last words have been read.
         self.is_drained = false;
-        while self.buffer.len() < self.buffer.capacity() {
-            let more = self.stream.read_buf(&mut self.buffer).now_or_never();
-            self.is_drained = more.is_none() && self.buffer.len() - before < TRICKLE_BYTES;
+        while buffer.len() < buffer.capacity() {
+            let more = stream.read_buf(buffer).now_or_never();
+            self.is_drained = more.is_none() && buffer.len() - before < TRICKLE_BYTES;
             if !matches!(more, Some(Ok(1..))) {
                 break;
             }
@@ -99,15 +110,15 @@ impl ReplicationConnection {
 
     /// Lets the stream pile up until `end`. If this is cancelled, drop the connection.
     pub async fn pause(&mut self, end: impl Future) -> io::Result<()> {
-        self.stream.ignore_during(end).await
+        self.server.stream.ignore_during(end).await
     }
 
     /// The next event that has been read whole.
     pub fn next_event(&mut self) -> Result<Option<Event>, ConnectError> {
-        while let Some(frame) = Frame::split_from(&mut self.buffer, MAX_MESSAGE_BYTES)? {
+        while let Some(frame) = Frame::split_from(&mut self.server.input, MAX_MESSAGE_BYTES)? {
             if frame.body.len() > 8 * READ_BYTES {
                 // Let go of the buffer that grew for one large row.
-                self.buffer = BytesMut::from(&self.buffer[..]);
+                self.server.input = BytesMut::from(&self.server.input[..]);
             }
             // At a DELETE, whose tag follows the 25 bytes of XLogData's header.
             fail::fail_point!(
@@ -147,32 +158,8 @@ impl ReplicationConnection {
         body.put_u64(release.unwrap_or_default().0);
         body.put_i64(0);
         body.put_u8(ask.into());
-        let mut out = BytesMut::new();
-        frontend::CopyData::new(&body[..])?.write(&mut out);
-        self.send(&out).await
-    }
-
-    async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await?;
-        self.stream.flush().await
-    }
-
-    async fn reply(&mut self) -> Result<Vec<String>, ConnectError> {
-        let mut values = Vec::new();
-        loop {
-            let frame = Frame::read(&mut self.stream, &mut self.buffer, MAX_MESSAGE_BYTES).await?;
-            match frame.tag {
-                b'D' => {
-                    for value in Fields(&frame.body).values().ok_or_else(malformed)? {
-                        values
-                            .push(String::from_utf8_lossy(value.unwrap_or_default()).into_owned());
-                    }
-                }
-                b'E' => return Err(ConnectError::Refused(Box::new(frame.diagnostic()))),
-                b'Z' | b'W' => return Ok(values),
-                _ => {}
-            }
-        }
+        frontend::CopyData::new(&body[..])?.write(&mut self.server.output);
+        self.server.flush().await
     }
 }
 

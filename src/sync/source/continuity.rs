@@ -6,7 +6,7 @@ use super::slot::Slot;
 use super::{ReplicationConnection, publication, triggers};
 use crate::freshness::Precondition;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::{Fingerprint, Registry, SyncError};
+use crate::sync::model::{Fingerprint, Registry, Result};
 use crate::sync::pgoutput::malformed;
 use crate::sync::shapes::DATABASE;
 
@@ -20,11 +20,7 @@ pub struct Found {
 }
 
 /// `name` is that of our slot, and `target` the target's database.
-pub async fn read(
-    stream: &mut ReplicationConnection,
-    name: &str,
-    target: String,
-) -> Result<Found, SyncError> {
+pub async fn read(stream: &mut ReplicationConnection, name: &str, target: String) -> Result<Found> {
     let (publication, triggers) = (publication::stamp(name), triggers::stamp(name));
     // The start time tells the stream's server from any other that the address may lead to.
     let expression = format!(

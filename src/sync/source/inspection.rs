@@ -8,33 +8,6 @@ use crate::pg::Session;
 use crate::sync::model::{ForeignKeys, Table, name_for};
 use crate::sync::shapes::DATABASE;
 
-/// Each key's two sides. A partitioned table's partitions stand for it.
-const KEYS: &str = "
-    WITH RECURSIVE keys AS (
-        SELECT DISTINCT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
-    ), tree (root, oid) AS (
-        SELECT side, side FROM keys, unnest(ARRAY[conrelid, confrelid]) side
-        UNION SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
-        JOIN pg_class c ON c.oid = inhrelid AND relispartition
-    ), sides AS (SELECT root, array_agg(oid) AS tables FROM tree GROUP BY root)
-    SELECT referencing.tables, referenced.tables FROM keys
-    JOIN sides referencing ON referencing.root = conrelid JOIN sides referenced ON referenced.root = confrelid";
-
-/// What tells a table from one that was looked at and passed over: its name and its unique indexes.
-const LOOKS: &str = "SELECT oid, concat(oid::regclass, relpersistence,
-        (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid))
-    FROM pg_class c WHERE oid = ANY ($1)";
-
-/// A table is itself through renames. Only if it is gone does its name stand for it.
-const FIND: &str = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND (c.oid = $1 AND $2 = {database} OR (nspname, relname) = ($3, $4))
-    ORDER BY c.oid = $1 AND $2 = {database} DESC LIMIT 1";
-
-/// The comment on the control schema of a Freshgate that feeds our source. Any role may read it.
-const FEEDER: &str = "SELECT substring(comment FROM 'Instance ([0-9a-f]{12})'), decode(substring(comment FROM '[0-9a-f]{64}'), 'hex')
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, obj_description(c.oid, 'pg_class') comment
-    WHERE nspname = 'freshgate' AND relname = 'sync_instance'";
-
 /// The Freshgate that feeds our source, if one does.
 #[derive(Default)]
 pub struct Feeder {
@@ -44,30 +17,52 @@ pub struct Feeder {
     pub hash: Option<Vec<u8>>,
 }
 
+/// The comment on the control schema of a Freshgate that feeds our source. Any role may read it.
 pub async fn feeder(source: &Session) -> Result<Feeder, Error> {
+    let sql = "SELECT substring(comment FROM 'Instance ([0-9a-f]{12})'), decode(substring(comment FROM '[0-9a-f]{64}'), 'hex')
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, obj_description(c.oid, 'pg_class') comment
+        WHERE nspname = 'freshgate' AND relname = 'sync_instance'";
     let feeder = |row: Row| Feeder {
         publication: row.get::<_, Option<_>>(0).map(name_for),
         hash: row.get(1),
     };
-    Ok(source.query_opt(FEEDER, &[]).await?.map(feeder).unwrap_or_default())
+    Ok(source.query_opt(sql, &[]).await?.map(feeder).unwrap_or_default())
 }
 
+/// Each key's two sides. A partitioned table's partitions stand for it.
 pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys, Error> {
+    let sql = "
+        WITH RECURSIVE keys AS (
+            SELECT DISTINCT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
+        ), tree (root, oid) AS (
+            SELECT side, side FROM keys, unnest(ARRAY[conrelid, confrelid]) side
+            UNION SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+            JOIN pg_class c ON c.oid = inhrelid AND relispartition
+        ), sides AS (SELECT root, array_agg(oid) AS tables FROM tree GROUP BY root)
+        SELECT referencing.tables, referenced.tables FROM keys
+        JOIN sides referencing ON referencing.root = conrelid JOIN sides referenced ON referenced.root = confrelid";
     let mut keys = ForeignKeys::default();
-    for row in source.query(&source.prepare_once(KEYS).await?, &[]).await? {
+    for row in source.query(&source.prepare_once(sql).await?, &[]).await? {
         keys.add(row.get::<_, Vec<u32>>(0).into(), row.get::<_, Vec<u32>>(1).into());
     }
     Ok(keys)
 }
 
-/// See [`LOOKS`].
+/// What tells a table from one that was looked at and passed over: its name and its unique indexes.
 pub async fn looks(source: &Session, tables: Vec<u32>) -> Result<BTreeMap<u32, String>, Error> {
-    Ok(source.query(LOOKS, &[&tables]).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
+    let sql = "SELECT oid, concat(oid::regclass, relpersistence,
+            (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid))
+        FROM pg_class c WHERE oid = ANY ($1)";
+    Ok(source.query(sql, &[&tables]).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 
 /// The source table that `table` stands for now.
+/// A table is itself through renames. Only if it is gone does its name stand for it.
 pub async fn find(source: &Session, table: &Table) -> Result<Option<u32>, Error> {
-    let (sql, name) = (FIND.replace("{database}", DATABASE), &table.shape().name);
+    let sql = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p') AND (c.oid = $1 AND $2 = {database} OR (nspname, relname) = ($3, $4))
+        ORDER BY c.oid = $1 AND $2 = {database} DESC LIMIT 1";
+    let (sql, name) = (sql.replace("{database}", DATABASE), &table.shape().name);
     let database = &table.definition.database;
     let row =
         source.query_opt(&sql, &[&table.source_oid, database, &name.schema, &name.name]).await?;

@@ -7,7 +7,7 @@ use tokio_postgres::Error;
 use super::identity;
 use super::statements::{self, SourceStatement};
 use crate::pg::{Session, quote_literal};
-use crate::sync::model::{Identity, Shape, SyncError};
+use crate::sync::model::{Identity, Result, Shape, SyncError};
 
 /// A table's entry in the publication.
 #[derive(Clone, Copy, Debug)]
@@ -110,11 +110,7 @@ pub fn statements(
 }
 
 /// Takes out the tables that are not `wanted`. One that is locked stays until the next time.
-pub async fn prune(
-    session: &Session,
-    name: &str,
-    wanted: impl Fn(u32) -> bool,
-) -> Result<(), SyncError> {
+pub async fn prune(session: &Session, name: &str, wanted: impl Fn(u32) -> bool) -> Result<()> {
     let listed = "SELECT prrelid, prrelid::regclass::text FROM pg_publication p
         JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
         WHERE pubname = $1::text AND pg_has_role(relowner, 'USAGE')";

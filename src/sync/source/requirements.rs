@@ -4,7 +4,7 @@ use tokio_postgres::error::SqlState;
 
 use super::STREAM_NAME;
 use crate::pg::{Diagnostic, Session, quote_ident};
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 use crate::sync::shapes::DATABASE;
 
 const FACTS: &str = "
@@ -22,7 +22,7 @@ const FACTS: &str = "
         current_user::text AS role, current_database()::text AS database";
 
 /// Fails with the first thing that the source lacks.
-pub async fn require(session: &Session, name: &str) -> Result<(), SyncError> {
+pub async fn require(session: &Session, name: &str) -> Result<()> {
     unmet(session, name).await?.into_iter().next().map_or(Ok(()), |lack| Err(lack.into()))
 }
 
@@ -77,22 +77,20 @@ pub async fn unmet(
     let lacks = checks
         .into_iter()
         .filter(|(unmet, ..)| *unmet)
-        .map(|(_, message, hint)| lack(message, hint));
+        .map(|(_, message, hint)| Diagnostic::unready(message, hint));
     Ok(lacks.chain(synchronous_standby(facts.get("standby_names"))).collect())
 }
 
 /// Fails if the source is the target.
-pub async fn distinct(source: &Session, target: &Session) -> Result<(), SyncError> {
+pub async fn distinct(source: &Session, target: &Session) -> Result<()> {
     // A cluster restored from the source's backup has its identifier, but not its start time.
     let identity = format!("SELECT concat({DATABASE}, pg_postmaster_start_time())");
     let (ours, theirs) =
         tokio::try_join!(target.query_one(&identity, &[]), source.query_one(&identity, &[]))?;
     if ours.get::<_, &str>(0) == theirs.get::<_, &str>(0) {
-        return Err(SyncError::refused(
-            SqlState::INVALID_PARAMETER_VALUE,
-            "--source and --target are the same database",
-            "Give --target another one.",
-        ));
+        let message = "--source and --target are the same database";
+        let hint = "Give --target another one.";
+        return Err(SyncError::refused(SqlState::INVALID_PARAMETER_VALUE, message, hint));
     }
     Ok(())
 }
@@ -101,21 +99,18 @@ pub async fn distinct(source: &Session, target: &Session) -> Result<(), SyncErro
 pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>, tokio_postgres::Error> {
     let encoding: String = target.query_one("SHOW server_encoding", &[]).await?.get(0);
     let hint = "Create the target database with ENCODING 'UTF8' TEMPLATE template0.";
-    Ok((encoding != "UTF8")
-        .then(|| lack(format!("the target's encoding is {encoding}, not UTF8"), hint.into())))
+    Ok((encoding != "UTF8").then(|| {
+        Diagnostic::unready(format!("the target's encoding is {encoding}, not UTF8"), hint)
+    }))
 }
 
 /// As a synchronous standby, we would make the source's commits wait for a blocked lane.
 pub fn synchronous_standby(standby_names: &str) -> Option<Diagnostic> {
     let mut names = standby_names.split(|c: char| c.is_whitespace() || "(),\"".contains(c));
     names.any(|name| name == "*" || name.eq_ignore_ascii_case(STREAM_NAME)).then(|| {
-        lack(
-            "the source's synchronous_standby_names matches Freshgate, so its commits would wait for us".into(),
+        Diagnostic::unready(
+            "the source's synchronous_standby_names matches Freshgate, so its commits would wait for us",
             format!("List the real standbys by name, without * or {STREAM_NAME}."),
         )
     })
-}
-
-fn lack(message: String, hint: String) -> Diagnostic {
-    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)
 }

@@ -4,7 +4,7 @@ use tokio_postgres::Error;
 
 use super::ReplicationConnection;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::pgoutput::malformed;
 
 /// What tables wait for while a slot is being made.
@@ -25,7 +25,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub async fn read(session: &Session, name: &str) -> Result<Option<Self>, SyncError> {
+    pub async fn read(session: &Session, name: &str) -> Result<Option<Self>> {
         let sql = "SELECT coalesce(confirmed_flush_lsn, '0/0'),
                 wal_status = 'lost' OR restart_lsn IS NULL OR confirmed_flush_lsn IS NULL
                 OR plugin IS DISTINCT FROM 'pgoutput' OR two_phase
@@ -35,13 +35,13 @@ impl Slot {
         Ok(row.map(|row| Self { confirmed: row.get(0), invalidated: row.get(1) }))
     }
 
-    pub async fn is_in_use(session: &Session, name: &str) -> Result<bool, SyncError> {
+    pub async fn is_in_use(session: &Session, name: &str) -> Result<bool> {
         Ok(session.execute(&format!("SELECT {SENDERS}"), &[&name]).await? > 0)
     }
 
     /// We have the target's lease, so a sender that has one of our slots serves a dead connection.
     /// One that waits for an open transaction does not notice that by itself.
-    pub async fn take_over(session: &Session, name: &str) -> Result<Option<Self>, SyncError> {
+    pub async fn take_over(session: &Session, name: &str) -> Result<Option<Self>> {
         let end = format!("SELECT pg_terminate_backend(active_pid, 5000) {SENDERS}");
         session.execute(&end, &[&name]).await?;
         Self::read(session, name).await
@@ -70,7 +70,7 @@ impl Slot {
         stream: &mut ReplicationConnection,
         name: &str,
         exists: bool,
-    ) -> Result<Lsn, SyncError> {
+    ) -> Result<Lsn> {
         if exists {
             stream.command(&format!("DROP_REPLICATION_SLOT {name}")).await?;
         }

@@ -4,7 +4,7 @@ use tokio_postgres::{Error, SimpleQueryMessage};
 
 use super::ReplicationConnection;
 use crate::pg::{Endpoint, Lsn, Session, quote_literal};
-use crate::sync::model::{SyncError, Visibility, unreachable};
+use crate::sync::model::{Result, SyncError, Visibility, unreachable};
 use crate::sync::pgoutput::malformed;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -21,7 +21,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// The source as it is now. Both sessions are with it.
-    pub async fn take(holder: Session, session: &Session) -> Result<Self, SyncError> {
+    pub async fn take(holder: Session, session: &Session) -> Result<Self> {
         holder.batch_execute(BEGIN).await?;
         let row = holder
             .query_one("SELECT pg_export_snapshot(), pg_current_snapshot()::text", &[])
@@ -33,11 +33,7 @@ impl Snapshot {
 
     /// A snapshot with exactly the commits below a position, in every table. It comes from a
     /// temporary slot, which waits for every transaction that is open in the source's cluster.
-    pub async fn take_exact(
-        holder: Session,
-        source: &Endpoint,
-        our_slot: &str,
-    ) -> Result<Self, SyncError> {
+    pub async fn take_exact(holder: Session, source: &Endpoint, our_slot: &str) -> Result<Self> {
         let mut maker = ReplicationConnection::open(source, "freshgate snapshot")
             .await
             .map_err(unreachable("source", source))?;
@@ -56,7 +52,7 @@ impl Snapshot {
     }
 
     /// Begins a transaction that sees the snapshot.
-    pub async fn show_to(&self, session: &Session) -> Result<(), SyncError> {
+    pub async fn show_to(&self, session: &Session) -> Result<()> {
         let entered = enter(session, &self.name).await;
         entered.map_err(|error| SyncError::Later(SyncError::from(error).to_string()))
     }
@@ -64,7 +60,7 @@ impl Snapshot {
 
 /// A position above every commit so far. The WAL is flushed up to it, so no crash of the source
 /// takes back what was visible before this call, asynchronous commits included.
-pub async fn flushed_position(session: &Session) -> Result<Lsn, SyncError> {
+pub async fn flushed_position(session: &Session) -> Result<Lsn> {
     let mark = "SET LOCAL synchronous_commit = local;
         SELECT pg_logical_emit_message(true, 'freshgate', '')";
     let position = |reply: &SimpleQueryMessage| match reply {

@@ -2,7 +2,7 @@
 //! waits for no reader. So a load counts only if its types have stayed as they are in the snapshot.
 
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 
 /// By `xmin`, which also shows a label that was renamed and got its name back.
 const VERSIONS: &str = "SELECT ARRAY(
@@ -19,7 +19,7 @@ pub struct Spelling {
 
 impl Spelling {
     /// `source` sees the snapshot.
-    pub async fn read(source: &Session, types: Vec<u32>) -> Result<Self, SyncError> {
+    pub async fn read(source: &Session, types: Vec<u32>) -> Result<Self> {
         let versions = match types.is_empty() {
             true => Vec::new(),
             false => source.query_one(VERSIONS, &[&types]).await?.get(0),
@@ -28,7 +28,7 @@ impl Spelling {
     }
 
     /// A label that has been added since is in no row of the snapshot.
-    pub async fn check(&self, present: &Session) -> Result<(), SyncError> {
+    pub async fn check(&self, present: &Session) -> Result<()> {
         if self.versions.is_empty() {
             return Ok(());
         }
@@ -37,6 +37,6 @@ impl Spelling {
         if self.versions.iter().all(|version| now.contains(version)) {
             return Ok(());
         }
-        Err(SyncError::Later("one of its types was altered on the source during its load".into()))
+        Err(SyncError::later("one of its types was altered on the source during its load"))
     }
 }

@@ -10,7 +10,7 @@ use super::slot::SLOT_ATTEMPTS;
 use super::{ReplicationConnection, STREAM_NAME, minor};
 use crate::freshness::{Precondition, ProbeError};
 use crate::pg::{ConnectError, Endpoint, Lsn, Session};
-use crate::sync::model::{SyncError, backoff, unreachable};
+use crate::sync::model::{Result, backoff, unreachable};
 use crate::sync::schedule::Transaction;
 
 pub struct Stream {
@@ -30,7 +30,7 @@ impl Stream {
         precondition: Precondition,
         position: Lsn,
         respelled_at: Lsn,
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         // The stream tells again what lies above `position`, which may hide an earlier one here.
         let types_altered =
             minor::keeps_stale_catalog(session).await?.then_some(respelled_at.min(position));
@@ -50,7 +50,7 @@ impl Stream {
     }
 
     /// Goes on from `position` with a new sender.
-    pub async fn renew(&mut self, source: &Endpoint, position: Lsn) -> Result<(), SyncError> {
+    pub async fn renew(&mut self, source: &Endpoint, position: Lsn) -> Result<()> {
         let mut failures = 0;
         let is_unmoved = format!(
             "SELECT {}, confirmed_flush_lsn <= '{position}' FROM pg_replication_slots WHERE slot_name = '{}'",

@@ -21,10 +21,16 @@ pub struct Spool {
     pub(super) resident: Meter,
     pub(super) loose: Meter,
     on_disk: Meter,
-    /// The chunks that are over the budget and still in memory, and why if a write has failed.
-    overflow: Mutex<(Vec<Weak<Mutex<Place>>>, Option<String>)>,
+    overflow: Mutex<Overflow>,
     /// The file that is being filled.
     file: Mutex<Weak<SpoolFile>>,
+}
+
+/// The chunks that are over the budget and still in memory.
+#[derive(Default)]
+struct Overflow {
+    chunks: Vec<Weak<Mutex<Place>>>,
+    fault: Option<String>,
 }
 
 struct SpoolFile {
@@ -60,7 +66,7 @@ impl Spool {
 
     /// Why nothing more should be queued: memory is used up and the disk takes nothing.
     pub fn fault(&self) -> Option<String> {
-        let (chunks, fault) = &*self.overflow.lock();
+        let Overflow { chunks, fault } = &*self.overflow.lock();
         let is_short = || self.resident.get() >= self.budget_bytes / 2;
         fault.clone().filter(|_| is_short() && chunks.iter().any(|chunk| chunk.strong_count() > 0))
     }
@@ -73,14 +79,14 @@ impl Spool {
     /// Moves the chunks that are over the budget to disk. A failure loses nothing: they stay in
     /// memory until the next call, and [`Self::fault`] says so.
     pub async fn spill(self: &Arc<Self>) -> io::Result<()> {
-        let (spool, chunks) = (Arc::clone(self), self.overflow.lock().0.clone());
+        let (spool, chunks) = (Arc::clone(self), self.overflow.lock().chunks.clone());
         if chunks.is_empty() {
             return Ok(());
         }
         let write_all = move || {
             let mut live = chunks.iter().filter_map(Weak::upgrade);
             let failed = live.try_for_each(|chunk| spool.write(&chunk)).err();
-            let (left, fault) = &mut *spool.overflow.lock();
+            let Overflow { chunks: left, fault } = &mut *spool.overflow.lock();
             let is_resident = |chunk: Arc<Mutex<_>>| matches!(*chunk.lock(), Place::Resident(_));
             left.retain(|chunk| chunk.upgrade().is_some_and(is_resident));
             *fault =
@@ -101,7 +107,7 @@ impl Spool {
         let place = Place::Resident(Bytes::from_owner(Charged(bytes.into(), charge)));
         let chunk = Arc::new(Mutex::new(place));
         if may_spill && self.resident.get() > self.budget_bytes {
-            self.overflow.lock().0.push(Arc::downgrade(&chunk));
+            self.overflow.lock().chunks.push(Arc::downgrade(&chunk));
         }
         Chunk(chunk)
     }

@@ -21,7 +21,8 @@ use crate::control::{Instance, SetRecord, Store, Term};
 use crate::freshness::{Feed, TableId, Trust};
 use crate::pg::{Endpoint, Lsn, TableName};
 use crate::sync::model::{
-    Fingerprint, Pair, Registry, Reset, Settings, SyncError, Table, TableEpoch, VALUES_FOLLOW,
+    Fingerprint, Pair, Registry, Reset, Result, Settings, SyncError, Table, TableEpoch,
+    VALUES_FOLLOW,
 };
 use crate::sync::spool::Spool;
 
@@ -158,7 +159,7 @@ impl Tables {
         feed: Feed,
         spool: Arc<Spool>,
         (pair, settings): (&Pair, &Settings),
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         let registry = Registry::new(store.read_back().await?);
         let state = State::new(feed.clone(), spool, registry, &pair.tables, settings.early_cycles);
         term.send_replace(Term { epoch: store.epoch, is_informed: true });
@@ -172,7 +173,7 @@ impl Tables {
         &self,
         target: &Endpoint,
         stale: bool,
-    ) -> Result<impl Future<Output = ()> + use<>, SyncError> {
+    ) -> Result<impl Future<Output = ()> + use<>> {
         let mut slot = self.store.lock().await;
         let (store, stale) = match slot.take().filter(|store| !store.session().is_closed()) {
             Some(store) => (store, stale),
@@ -201,14 +202,14 @@ impl Tables {
 
     /// Claims the loads that are due, at a moment when every state that memory shows has been stored.
     /// Also tells when the next of the others is due.
-    pub async fn claim_loads(&self) -> Result<(Vec<Claim>, Option<Instant>), SyncError> {
+    pub async fn claim_loads(&self) -> Result<(Vec<Claim>, Option<Instant>)> {
         self.with_store(async |_| Ok(self.loads().claim_due())).await
     }
 
     pub async fn save_instance(
         &self,
         change: impl FnOnce(&mut Instance<Fingerprint>),
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         self.with_store(async |store| {
             let mut instance = self.instance();
             change(&mut instance);
@@ -225,7 +226,7 @@ impl Tables {
 
     /// Stores the position below which no table needs the stream again, and returns it if it has moved.
     /// Tell the source only afterwards: the other way round, a crash would look like a gap.
-    pub async fn acknowledge(&self) -> Result<Option<Lsn>, SyncError> {
+    pub async fn acknowledge(&self) -> Result<Option<Lsn>> {
         self.with_store(async |store| {
             let (before, acknowledged) =
                 self.read(|View { registry, backlog, captured, .. }| {
@@ -246,7 +247,7 @@ impl Tables {
     }
 
     /// After a gap, the positions of cycles may be those of another source.
-    pub async fn restart_cycles(&self, start: Lsn) -> Result<(), SyncError> {
+    pub async fn restart_cycles(&self, start: Lsn) -> Result<()> {
         for set in self.registry(|registry| Vec::from_iter(registry.sets.keys().cloned())) {
             self.state.lock().cycles.forget(&set);
             self.update_set(&set, |set| set.released = set.released.min(start)).await?;
@@ -254,21 +255,17 @@ impl Tables {
         Ok(())
     }
 
-    pub async fn create_set(&self, name: &str, set: SetRecord) -> Result<(), SyncError> {
+    pub async fn create_set(&self, name: &str, set: SetRecord) -> Result<()> {
         self.save_set(name, |_| Some(set)).await
     }
 
     /// Stores a change to a set, if it still exists.
-    pub async fn update_set(
-        &self,
-        name: &str,
-        change: impl FnOnce(&mut SetRecord),
-    ) -> Result<(), SyncError> {
+    pub async fn update_set(&self, name: &str, change: impl FnOnce(&mut SetRecord)) -> Result<()> {
         self.save_set(name, |mut set| set.as_mut().map(change).and(set)).await
     }
 
     /// The set must have no tables.
-    pub async fn delete_set(&self, name: &str) -> Result<(), SyncError> {
+    pub async fn delete_set(&self, name: &str) -> Result<()> {
         self.with_store(async |store| {
             store.delete_set(name).await?;
             let state = &mut *self.state.lock();
@@ -280,16 +277,12 @@ impl Tables {
     }
 
     /// Has tables start over.
-    pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<(), SyncError> {
+    pub async fn reset(&self, ids: &[TableId], reset: Reset) -> Result<()> {
         self.reset_chosen(|_| ids.to_vec(), reset).await
     }
 
     /// The same, but for those that have started over since their epochs.
-    pub async fn reset_current(
-        &self,
-        tables: &[TableEpoch],
-        reset: Reset,
-    ) -> Result<(), SyncError> {
+    pub async fn reset_current(&self, tables: &[TableEpoch], reset: Reset) -> Result<()> {
         let current = |registry: &Registry| {
             tables.iter().filter_map(|table| Some(registry.in_epoch(*table)?.id)).collect()
         };
@@ -297,7 +290,7 @@ impl Tables {
     }
 
     /// Puts tables in Error, unless they have started over since the work that failed began.
-    pub async fn fail(&self, tables: &[TableEpoch], cause: &str) -> Result<(), SyncError> {
+    pub async fn fail(&self, tables: &[TableEpoch], cause: &str) -> Result<()> {
         self.reset_current(tables, Reset::Error(cause.to_owned())).await
     }
 
@@ -305,8 +298,8 @@ impl Tables {
     /// stay, in one transaction. After an error that needs no restart, nothing has changed.
     pub async fn reshuffle(
         &self,
-        write: impl AsyncFnOnce(&Store) -> Result<Reshuffle, SyncError>,
-    ) -> Result<(), SyncError> {
+        write: impl AsyncFnOnce(&Store) -> Result<Reshuffle>,
+    ) -> Result<()> {
         self.in_transaction(write, |_| {}).await
     }
 
@@ -314,8 +307,8 @@ impl Tables {
     pub async fn remove(
         &self,
         ids: &[TableId],
-        drop: impl AsyncFnOnce(&Store) -> Result<(), SyncError>,
-    ) -> Result<(), SyncError> {
+        drop: impl AsyncFnOnce(&Store) -> Result<()>,
+    ) -> Result<()> {
         let write = async |store: &Store| {
             drop(store).await.map(|()| Reshuffle { deleted: ids.to_vec(), ..Reshuffle::default() })
         };
@@ -325,9 +318,9 @@ impl Tables {
 
     async fn in_transaction(
         &self,
-        write: impl AsyncFnOnce(&Store) -> Result<Reshuffle, SyncError>,
+        write: impl AsyncFnOnce(&Store) -> Result<Reshuffle>,
         before_deleting: impl FnOnce(&mut State),
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let transaction = async |store: &Store| {
             store.session().batch_execute("BEGIN").await?;
             let Reshuffle { added, renamed, deleted } = match write(store).await {
@@ -365,7 +358,7 @@ impl Tables {
         &self,
         choose: impl FnOnce(&Registry) -> Vec<TableId>,
         reset: Reset,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         self.with_store(async |store| {
             let (ids, (state, error, must_copy)) = (self.registry(choose), reset.stored());
             if ids.is_empty() {
@@ -385,7 +378,7 @@ impl Tables {
         &self,
         name: &str,
         change: impl FnOnce(Option<SetRecord>) -> Option<SetRecord>,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         self.with_store(async |store| {
             let Some(set) = change(self.registry(|it| it.sets.get(name).cloned())) else {
                 return Ok(());
@@ -400,10 +393,7 @@ impl Tables {
     }
 
     /// Runs `write` under the store's lock. If it fails or is cancelled, the store is dropped.
-    async fn with_store<T>(
-        &self,
-        write: impl AsyncFnOnce(&Store) -> Result<T, SyncError>,
-    ) -> Result<T, SyncError> {
+    async fn with_store<T>(&self, write: impl AsyncFnOnce(&Store) -> Result<T>) -> Result<T> {
         let mut slot = self.store.lock().await;
         let store = slot.take().ok_or(SyncError::NoTarget)?;
         let result = write(&store).await;

@@ -5,7 +5,7 @@ use tokio_postgres::error::SqlState;
 
 use crate::control::{ControlError, Store, Term};
 use crate::pg::{Diagnostic, Endpoint, ServerRun};
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 
 /// An engine starts with this, and takes it again by itself after a lost connection.
 pub struct Lease {
@@ -40,7 +40,7 @@ impl Lease {
     }
 }
 
-pub async fn open_store(target: &Endpoint, node: &str) -> Result<Store, SyncError> {
+pub async fn open_store(target: &Endpoint, node: &str) -> Result<Store> {
     Store::open(target, node).await.map_err(|error| match error {
         ControlError::Query(error)
             if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) =>

@@ -11,7 +11,7 @@ use crate::control::Cursor;
 use crate::freshness::{Feed, Gate, Pending, TableId};
 use crate::pg::{Lsn, TableName, TablePattern};
 use crate::sync::model::{
-    Definition, Life, Registry, Reset, Stage, SyncError, Table, name_is_taken,
+    Definition, Life, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
 };
 use crate::sync::schedule::{Backlog, Cycles, Router};
 use crate::sync::spool::Spool;
@@ -247,7 +247,7 @@ impl<'a> View<'a> {
         name: &TableName,
         has_source_name: bool,
         except: &[TableId],
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let Some(owner) = self.named(name).filter(|owner| !except.contains(&owner.id)) else {
             let is_ours = name.schema == "freshgate" && name.name.starts_with("sync_");
             return if is_ours { Err(name_is_taken(name)) } else { Ok(()) };

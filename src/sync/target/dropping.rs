@@ -4,7 +4,7 @@ use tokio_postgres::{Error, Row};
 
 use super::{Ddl, name_dependents, structure};
 use crate::pg::{Session, TableName};
-use crate::sync::model::{Definition, SyncError, Table};
+use crate::sync::model::{Definition, Result, Table};
 
 /// Whether the target tables `$1`, which we gave `$2` columns and `$3` indexes, have nothing else.
 const ARE_ALL_OURS: &str = "SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[], $3::int8[]) t (oid, columns, indexes)
@@ -48,7 +48,7 @@ pub async fn are_all_ours(target: &Session, tables: &[Table]) -> Result<bool, Er
 }
 
 /// Drops tables that others take the place of, and returns their grants. Other children stay.
-pub async fn drop_replaced(ddl: Ddl<'_>, tables: &[Table]) -> Result<Vec<Grant>, SyncError> {
+pub async fn drop_replaced(ddl: Ddl<'_>, tables: &[Table]) -> Result<Vec<Grant>> {
     if tables.is_empty() {
         return Ok(Vec::new());
     }
@@ -69,7 +69,7 @@ pub async fn drop_replaced(ddl: Ddl<'_>, tables: &[Table]) -> Result<Vec<Grant>,
 }
 
 /// Drops those of the tables that exist, with their history tables.
-pub async fn drop_tables(ddl: Ddl<'_>, tables: &[Table]) -> Result<(), SyncError> {
+pub async fn drop_tables(ddl: Ddl<'_>, tables: &[Table]) -> Result<()> {
     let histories =
         tables.iter().filter_map(|table| Some(table.definition.history.as_ref()?.name.sql()));
     let histories = Vec::from_iter(histories);

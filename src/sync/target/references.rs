@@ -5,7 +5,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Ddl, provide_schema};
 use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Shape, SyncError, alias_of};
+use crate::sync::model::{Result, Shape, SyncError, alias_of};
 
 /// How many names of one column are looked up. COPY reports any other that is missing.
 const MAX_NAMES: usize = 10_000;
@@ -21,7 +21,7 @@ pub async fn provide(
     source: &Session,
     shape: &Shape,
     is_patient: bool,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     for column in shape.carried() {
         let Some((alias, is_array)) = alias_of(shape, column) else { continue };
         let name = quote_ident(&column.name);
@@ -68,7 +68,7 @@ pub async fn provide(
 }
 
 /// A view that cannot be read. It has no columns, so CREATE OR REPLACE VIEW can make it the real one.
-async fn create_stand_in(ddl: Ddl<'_>, name: &TableName) -> Result<(), SyncError> {
+async fn create_stand_in(ddl: Ddl<'_>, name: &TableName) -> Result<()> {
     provide_schema(ddl, &name.schema).await?;
     let why = quote_literal(&format!(
         "Freshgate does not copy {name}, and has made this view only for regclass values that name it"

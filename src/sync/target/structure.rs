@@ -8,7 +8,7 @@ use super::{
     Ddl, Moment, columns, history, indexes, name_dependents, portability, provide_schema, types,
 };
 use crate::pg::TableName;
-use crate::sync::model::{Column, Definition, Kind, Shape, SyncError};
+use crate::sync::model::{Column, Definition, Kind, Result, Shape, SyncError};
 use crate::sync::shapes;
 
 /// What is left of a change of structure after its quick part.
@@ -38,7 +38,7 @@ pub async fn provide_types(
     old: &Definition,
     new: &Definition,
     moment: Moment<'_>,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     types::provide(ddl, &old.target_shape(), &new.target_shape(), moment).await?;
     let formulas = |shape: &Shape| Vec::from_iter(shape.columns.iter().filter_map(|c| c.formula));
     if matches!(moment, Moment::Change { .. })
@@ -54,7 +54,7 @@ pub async fn provide(
     ddl: Ddl<'_>,
     definition: &Definition,
     may_have_rows: bool,
-) -> Result<(u32, bool), SyncError> {
+) -> Result<(u32, bool)> {
     if let Some(history) = &definition.history {
         let oid = history::table::provide(ddl, definition, history, may_have_rows).await?;
         if !history.mirror {
@@ -68,7 +68,7 @@ async fn provide_mirror(
     ddl: Ddl<'_>,
     definition: &Definition,
     may_have_rows: bool,
-) -> Result<(u32, bool), SyncError> {
+) -> Result<(u32, bool)> {
     let (shape, target) = (&definition.target_shape(), &definition.target);
     portability::check_partitioning(ddl, shape).await?;
     let Some(actual) = shapes::read_named(ddl.session, target).await? else {
@@ -129,7 +129,7 @@ pub async fn reshape(
     (old, new): (&Definition, &Definition),
     rebuilds: bool,
     fill: impl Fn(&Column) -> Option<String>,
-) -> Result<Reshaped, SyncError> {
+) -> Result<Reshaped> {
     let Some(history) = &new.history else {
         return reshape_mirror(ddl, oid, (old, new), rebuilds, fill).await;
     };
@@ -147,7 +147,7 @@ async fn reshape_mirror(
     (old, new): (&Definition, &Definition),
     rebuilds: bool,
     fill: impl Fn(&Column) -> Option<String>,
-) -> Result<Reshaped, SyncError> {
+) -> Result<Reshaped> {
     let Some(actual) = shapes::read(ddl.session, oid).await? else {
         return Ok(Reshaped {
             oid: provide_mirror(ddl, new, false).await?.0,
@@ -170,8 +170,8 @@ async fn reshape_mirror(
     let mut changes =
         columns::changes(&old.target_shape(), &new.target_shape(), &actual, keeps_order, fill);
     if changes.is_out_of_order {
-        return Err(SyncError::NeedsLoad(
-            "its inherited columns are in another order than the source's".into(),
+        return Err(SyncError::needs_load(
+            "its inherited columns are in another order than the source's",
         ));
     }
     if has_inheritance_children(&new.shape) {
@@ -207,14 +207,14 @@ fn has_inheritance_children(shape: &Shape) -> bool {
 }
 
 /// Gives the table `oid` another name, if it exists.
-pub async fn rename(ddl: Ddl<'_>, oid: u32, name: &TableName) -> Result<(), SyncError> {
+pub async fn rename(ddl: Ddl<'_>, oid: u32, name: &TableName) -> Result<()> {
     let Some(actual) = shapes::read(ddl.session, oid).await? else { return Ok(()) };
     provide_schema(ddl, &name.schema).await?;
     Ok(ddl.run_all(&renaming("TABLE", &actual.name, name)).await?)
 }
 
 /// Gives a table that has the source's rows the constraints that it lacks.
-pub async fn constrain(ddl: Ddl<'_>, oid: u32, definition: &Definition) -> Result<(), SyncError> {
+pub async fn constrain(ddl: Ddl<'_>, oid: u32, definition: &Definition) -> Result<()> {
     let actual = shapes::read(ddl.session, oid).await?;
     let Some(actual) = actual.filter(|_| definition.has_mirror()) else { return Ok(()) };
     let shape = definition.target_shape();
@@ -231,7 +231,7 @@ pub async fn provide_indexes(
     oid: u32,
     definition: &Definition,
     quietly: bool,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let Some(actual) = shapes::read(ddl.session, oid).await? else {
         return Ok(());
     };
@@ -269,7 +269,7 @@ pub(super) async fn yield_name(
     ddl: Ddl<'_>,
     index: &mut indexes::Missing,
     table: &TableName,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     if let Some(name) = &index.name {
         let name = TableName::new(&table.schema, name).sql();
         if ddl.session.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.get(0) {
@@ -286,7 +286,7 @@ pub async fn sort_children(
     oid: u32,
     wanted: &[(u32, TableName, Option<String>)],
     is_ours: impl Fn(u32) -> bool,
-) -> Result<Vec<String>, SyncError> {
+) -> Result<Vec<String>> {
     let Some(actual) = shapes::read(ddl.session, oid).await? else {
         return Ok(Vec::new());
     };

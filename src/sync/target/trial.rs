@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Ddl, indexes, portability, structure};
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
-use crate::sync::model::{Definition, Kind, Locale, Shape, SyncError};
+use crate::sync::model::{Definition, Kind, Locale, Result, Shape, SyncError};
 
 /// Something that the source has and the target does not.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl DomainCheck {
     }
 
     /// `table` is one that uses the domain.
-    pub async fn try_out(&self, ddl: Ddl<'_>, table: &Shape) -> Result<Omission, SyncError> {
+    pub async fn try_out(&self, ddl: Ddl<'_>, table: &Shape) -> Result<Omission> {
         let Self { domain, name, base, body } = self;
         let stand_in = stand_in_for(domain).sql();
         let obstacle =
@@ -74,7 +74,7 @@ async fn doubt_about(
     ddl: Ddl<'_>,
     domain: &str,
     source: Option<&Locale>,
-) -> Result<Option<Diagnostic>, SyncError> {
+) -> Result<Option<Diagnostic>> {
     let tree = ddl.session.query_one(CHECK_TREE, &[&domain]).await?;
     let hint = "Do not add it: it could reject the source's rows. On the source, make it a CHECK of \
         the tables instead. If the locale is the cause, a target with the source's also ends this.";
@@ -94,7 +94,7 @@ pub async fn missing_indexes(
     ddl: Ddl<'_>,
     definition: &Definition,
     actual: &Shape,
-) -> Result<Vec<Omission>, SyncError> {
+) -> Result<Vec<Omission>> {
     if !lacks_indexes(definition, actual) {
         return Ok(Vec::new());
     }
@@ -145,12 +145,12 @@ fn stand_in_for(name: &TableName) -> TableName {
     TableName::new(&name.schema, format!("freshgate_trial_{:x}", rand::random::<u64>()))
 }
 
-async fn obstacle_to(ddl: Ddl<'_>, statement: &str) -> Result<Option<Diagnostic>, SyncError> {
+async fn obstacle_to(ddl: Ddl<'_>, statement: &str) -> Result<Option<Diagnostic>> {
     obstacle_in(ddl.run(statement).await.map_err(SyncError::from))
 }
 
 /// A failure that may pass is no obstacle, and stays an error.
-fn obstacle_in(outcome: Result<(), SyncError>) -> Result<Option<Diagnostic>, SyncError> {
+fn obstacle_in(outcome: Result<()>) -> Result<Option<Diagnostic>> {
     match outcome {
         Ok(()) => Ok(None),
         Err(SyncError::Refused(why)) => Ok(Some(*why)),
@@ -162,8 +162,8 @@ fn obstacle_in(outcome: Result<(), SyncError>) -> Result<Option<Diagnostic>, Syn
 /// Runs `trial` in a transaction that is rolled back, and that gives way to any other at once.
 pub async fn rolled_back<T>(
     session: &Session,
-    trial: impl AsyncFnOnce(Ddl<'_>) -> Result<T, SyncError>,
-) -> Result<T, SyncError> {
+    trial: impl AsyncFnOnce(Ddl<'_>) -> Result<T>,
+) -> Result<T> {
     session.batch_execute("BEGIN; SET LOCAL statement_timeout = '30s'").await?;
     let lock_timeout_milliseconds = NonZeroU32::MIN;
     let outcome = trial(Ddl { session, lock_timeout_milliseconds, attempts: Some(20) }).await;

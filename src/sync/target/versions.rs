@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::control;
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, TableName};
-use crate::sync::model::{Definition, SyncError};
+use crate::sync::model::{Definition, Result};
 
 /// One column in one version of a table.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub async fn record(
     definition: &Definition,
     position: Lsn,
     at: Option<&str>,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let columns = definition.shape.columns.iter().map(|column| {
         let (name, type_name) = (column.name.clone(), column.type_name.clone());
         let in_key = definition.key.columns.contains(&name);
@@ -62,7 +62,7 @@ pub async fn record(
 }
 
 /// Each version of a table, oldest first, with a row for each column.
-pub async fn read(session: &Session, id: TableId) -> Result<Vec<ColumnVersion>, SyncError> {
+pub async fn read(session: &Session, id: TableId) -> Result<Vec<ColumnVersion>> {
     Ok(unfold(control::versions(session, id).await?))
 }
 

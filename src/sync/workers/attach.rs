@@ -5,7 +5,7 @@ use crate::control::Instance;
 use crate::freshness::Precondition;
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::recovery;
-use crate::sync::model::{Fingerprint, SyncError, TableEpoch, unreachable};
+use crate::sync::model::{Fingerprint, Result, SyncError, TableEpoch, unreachable};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::continuity::{self, Found};
@@ -30,7 +30,7 @@ pub struct Link {
 
 /// Opens the stream, once all that happened to the source meanwhile is accounted for. If changes may
 /// have been missed, the Active tables go to Error, and the slot is made anew.
-pub async fn run(shared: &Shared) -> Result<Link, SyncError> {
+pub async fn run(shared: &Shared) -> Result<Link> {
     let (source, tables, name) = (&shared.pair.source, &shared.tables, shared.source_name());
     let session = shared.connect_source("upkeep").await?;
     requirements::require(&session, &name).await?;
@@ -79,14 +79,14 @@ pub async fn run(shared: &Shared) -> Result<Link, SyncError> {
         Stream::start(connections, name.clone(), precondition.clone(), start, respelled_at).await?;
     // Until the stream had the slot, someone else could have moved it.
     if Slot::read(&session, &name).await?.is_none_or(|slot| slot.confirmed > start) {
-        return Err(SyncError::Later("the replication slot was moved by someone else".into()));
+        return Err(SyncError::later("the replication slot was moved by someone else"));
     }
     Ok(Link { stream, start, precondition, notices, encoding, session })
 }
 
 /// Drops a slot whose stream cannot get past some change, and has the tables loaded again. That can
 /// happen to one that was created while a transaction was creating a table.
-pub async fn abandon_slot(shared: &Shared, cause: &str) -> Result<(), SyncError> {
+pub async fn abandon_slot(shared: &Shared, cause: &str) -> Result<()> {
     let (session, name) = (shared.connect_source("upkeep").await?, shared.source_name());
     let cause = format!("the source cannot decode its changes: {cause}");
     recovery::reload_or_fail(shared, &loaded(shared), &cause).await?;
@@ -95,7 +95,7 @@ pub async fn abandon_slot(shared: &Shared, cause: &str) -> Result<(), SyncError>
 }
 
 /// Provides the publications, the records of replica identities, and the event triggers.
-async fn provide(shared: &Shared, source: &Session, has_slot: bool) -> Result<(), SyncError> {
+async fn provide(shared: &Shared, source: &Session, has_slot: bool) -> Result<()> {
     let name = &shared.source_name();
     let lacks_notices = publication::provide(source, name).await?;
     hand_over(&shared.tables, source, name).await?;
@@ -119,7 +119,7 @@ async fn provide(shared: &Shared, source: &Session, has_slot: bool) -> Result<()
 ///
 /// That changes their stamp, as if someone had altered them. So the new stamp is stored before the
 /// source commits, and takes the place of the old one once the source shows it.
-async fn hand_over(tables: &Tables, source: &Session, name: &str) -> Result<(), SyncError> {
+async fn hand_over(tables: &Tables, source: &Session, name: &str) -> Result<()> {
     excuse_new_owner(tables, source, name).await?;
     let Some(owner) = dumps::new_owner(source, name).await? else { return Ok(()) };
     let handed_over = async {
@@ -142,7 +142,7 @@ async fn hand_over(tables: &Tables, source: &Session, name: &str) -> Result<(), 
     }
 }
 
-async fn excuse_new_owner(tables: &Tables, source: &Session, name: &str) -> Result<(), SyncError> {
+async fn excuse_new_owner(tables: &Tables, source: &Session, name: &str) -> Result<()> {
     let Some(stored) = tables.instance().fingerprint else { return Ok(()) };
     let mut excused = stored.clone();
     continuity::excuse_new_owner(source, name, &mut excused).await?;

@@ -12,7 +12,7 @@ use super::load::Refresh;
 use crate::control::{SetRecord, Timing};
 use crate::freshness::TableId;
 use crate::pg::Lsn;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::schedule::Cut;
 use crate::sync::shared::Shared;
 use crate::sync::tables::Tables;
@@ -21,7 +21,7 @@ use crate::sync::tables::Tables;
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Starts cycles as they fall due, until something calls for a restart.
-pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let (mut running, mut busy) = (JoinSet::new(), BTreeSet::new());
     loop {
         let (mut next, now) = (None::<Instant>, Instant::now());
@@ -43,11 +43,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     }
 }
 
-async fn cycle(
-    shared: Arc<Shared>,
-    set: Arc<str>,
-    refreshed: Vec<TableId>,
-) -> Result<Arc<str>, SyncError> {
+async fn cycle(shared: Arc<Shared>, set: Arc<str>, refreshed: Vec<TableId>) -> Result<Arc<str>> {
     let (tables, timed) = (&shared.tables, shared.tables.timed());
     if refreshed.is_empty() {
         // Capture may be far behind, as after an outage. Whoever asks has waited for it already.
@@ -71,7 +67,7 @@ async fn cycle(
     Ok(set)
 }
 
-async fn release(tables: &Tables, set: &str, position: Lsn) -> Result<(), SyncError> {
+async fn release(tables: &Tables, set: &str, position: Lsn) -> Result<()> {
     if tables.set(set).timing == Timing::Continuous {
         return Ok(());
     }

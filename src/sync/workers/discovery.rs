@@ -10,9 +10,7 @@ use foldhash::HashMap;
 use crate::control::DEFAULT_SET;
 use crate::pg::{Diagnostic, Session, TableName};
 use crate::sync::lifecycle::{Admission, Request, Roots, adopt_children, recovery, succession};
-use crate::sync::model::{
-    DROPPED, Definition, Life, Shape, SyncError, Table, TableOptions, backoff,
-};
+use crate::sync::model::{DROPPED, Definition, Life, Result, Shape, Table, TableOptions, backoff};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::{self, candidates};
@@ -24,7 +22,7 @@ const OVERDUE_RETRY: Duration = Duration::from_secs(5);
 /// Looks at the tables that match and are not synchronized, which stands in for the event triggers.
 /// Those that are new or altered since the last look are announced. At the `first` look, which
 /// comes before `--tables` is added, only those are that adding it passes over.
-pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<(), SyncError> {
+pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> {
     let mut tables = BTreeMap::from_iter(candidates::list(source).await?);
     let (mut names, mut lacked, mut vanished) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     shared.tables.registry(|registry| {
@@ -58,7 +56,7 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<(), 
 }
 
 /// Deals with the announced tables, until something calls for a restart.
-pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let announced = &shared.tables.signals.announced;
     let (mut attempts, mut retried) = (0, Instant::now());
     loop {
@@ -89,7 +87,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
     }
 }
 
-async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed, SyncError> {
+async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     // Other nodes must know the names before the tables exist on the target.
     shared.tell_other_nodes().await?;
     let source = shared.connect_source("command").await?;
@@ -151,7 +149,7 @@ async fn with_new_ancestors(
     shared: &Shared,
     source: &Session,
     oids: &[u32],
-) -> Result<HashMap<u32, Shape>, SyncError> {
+) -> Result<HashMap<u32, Shape>> {
     let (mut shapes, mut oids) = (HashMap::default(), oids.to_vec());
     while !oids.is_empty() {
         let more = shapes::read_all(source, &oids, false).await?;
@@ -163,11 +161,7 @@ async fn with_new_ancestors(
 }
 
 /// Tries again those of the tables that a parent has had to do without.
-async fn complete_parents(
-    shared: &Shared,
-    source: &Session,
-    oids: &[u32],
-) -> Result<Postponed, SyncError> {
+async fn complete_parents(shared: &Shared, source: &Session, oids: &[u32]) -> Result<Postponed> {
     let mut postponed = Postponed::new();
     let is_asked = |child: &&u32| oids.contains(child);
     let parents: Vec<Table> = shared.tables.select(|it| {

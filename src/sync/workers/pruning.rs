@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sync::model::{History, SyncError};
+use crate::sync::model::{History, Result};
 use crate::sync::shared::Shared;
 use crate::sync::target::history;
 
@@ -12,7 +12,7 @@ use crate::sync::target::history;
 const MIN_REST: Duration = Duration::from_secs(1);
 const MAX_REST: Duration = Duration::from_secs(3600);
 
-pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let seconds = shared.settings.history_retention_seconds;
     if seconds == 0 {
         return std::future::pending().await;

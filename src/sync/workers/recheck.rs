@@ -1,13 +1,13 @@
 //! Checks the tables that the first release added, which did not look at the source's locale.
 
 use crate::pg::Session;
-use crate::sync::model::{SyncError, Table};
+use crate::sync::model::{Result, SyncError, Table};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::target::{COMMAND_ATTEMPTS, portability};
 
 /// Puts those in Error whose values the target computes differently. Call before any read passes.
-pub async fn run(shared: &Shared, source: &Session) -> Result<(), SyncError> {
+pub async fn run(shared: &Shared, source: &Session) -> Result<()> {
     let unchecked: Vec<Table> = shared.tables.select(|it| {
         (it.is_loaded() && it.shape().locale.is_none() && portability::computes(it.shape()))
             .then(|| it.clone())

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::sync::model::{SyncError, bytes};
+use crate::sync::model::{Result, bytes};
 use crate::sync::shared::Shared;
 use crate::sync::source::slot::Slot;
 
@@ -22,7 +22,7 @@ pub async fn watch(shared: &Shared) -> Infallible {
     }
 }
 
-async fn measure(shared: &Shared) -> Result<Infallible, SyncError> {
+async fn measure(shared: &Shared) -> Result<Infallible> {
     let own_limit = bytes(shared.settings.max_retained_wal_megabytes);
     let session = shared.connect_source("retention").await?;
     loop {

@@ -7,7 +7,7 @@
 //! Writers go with [`crate::control::Store::read_back`], and senders with `Slot::take_over`.
 
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::slot::Slot;
@@ -20,7 +20,7 @@ const END: &str = "SELECT pg_terminate_backend(pid)
       AND application_name LIKE 'freshgate % ' || $1 || '/%' AND application_name NOT LIKE '%/' || $2";
 
 /// Call with the lease, before anything that may wait for an earlier leader's locks.
-pub async fn run(shared: &Shared) -> Result<(), SyncError> {
+pub async fn run(shared: &Shared) -> Result<()> {
     let target = shared.connect_target("takeover").await?;
     end_others(shared, &target, "target").await?;
     let ((database, _), source) =
@@ -33,16 +33,12 @@ pub async fn run(shared: &Shared) -> Result<(), SyncError> {
 }
 
 /// Whether the `target` database is a copy of one that is being fed from our slot.
-pub async fn is_copy_in_use(
-    shared: &Shared,
-    source: &Session,
-    target: &str,
-) -> Result<bool, SyncError> {
+pub async fn is_copy_in_use(shared: &Shared, source: &Session, target: &str) -> Result<bool> {
     let is_copy = shared.tables.instance().fingerprint.is_some_and(|it| it.target != target);
     Ok(is_copy && Slot::is_in_use(source, &shared.source_name()).await?)
 }
 
-async fn end_others(shared: &Shared, session: &Session, server: &str) -> Result<(), SyncError> {
+async fn end_others(shared: &Shared, session: &Session, server: &str) -> Result<()> {
     let sessions =
         session.execute(END, &[&shared.tables.instance().id, &shared.tables.node]).await?;
     if sessions > 0 {

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use crate::freshness::TableId;
 use crate::pg::Session;
 use crate::sync::lifecycle::publishing;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::Shared;
 use crate::sync::{source, target};
 
 /// Notes the tables that go both ways, so that lanes check them for conflicts.
-pub async fn look(shared: &Shared, source: &Session, target: &Session) -> Result<(), SyncError> {
+pub async fn look(shared: &Shared, source: &Session, target: &Session) -> Result<()> {
     let read_back = match source::inspection::feeder(source).await?.publication {
         Some(publication) => target::inspection::read_back(target, &publication).await?,
         None => Vec::new(),

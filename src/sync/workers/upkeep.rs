@@ -12,7 +12,7 @@ use super::two_way::{self, Widener};
 use crate::freshness::{Precondition, ProbeError};
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::{publishing, recovery};
-use crate::sync::model::{DROPPED, SyncError, Table, TableEpoch, UNPUBLISHED, bytes};
+use crate::sync::model::{DROPPED, Result, Table, TableEpoch, UNPUBLISHED, bytes};
 use crate::sync::shared::Shared;
 use crate::sync::source::triggers::{self, Triggers};
 use crate::sync::source::{self, comparison, requirements};
@@ -42,7 +42,7 @@ impl Upkeep {
         source: Session,
         precondition: Precondition,
         acknowledged: watch::Sender<Lsn>,
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         let target = shared.connect_target("upkeep").await?;
         let upkeep = Self { shared, source, target, precondition, acknowledged };
         upkeep.inspect_target().await?;
@@ -50,14 +50,14 @@ impl Upkeep {
         Ok(upkeep)
     }
 
-    pub async fn run(self) -> Result<Infallible, SyncError> {
+    pub async fn run(self) -> Result<Infallible> {
         tokio::select! {
             result = self.release_wal() => result,
             result = self.keep_inspecting() => result,
         }
     }
 
-    async fn keep_inspecting(&self) -> Result<Infallible, SyncError> {
+    async fn keep_inspecting(&self) -> Result<Infallible> {
         let (mut rest, mut compared) = (INTERVAL, String::new());
         let mut widener = Widener::default();
         loop {
@@ -86,7 +86,7 @@ impl Upkeep {
     }
 
     /// Stands in for the event triggers, unless the catalog is still the one that was `compared`.
-    async fn compare_catalogs(&self, compared: &mut String) -> Result<(), SyncError> {
+    async fn compare_catalogs(&self, compared: &mut String) -> Result<()> {
         // A table that has just been loaded may be of an older catalog than the last compared.
         let version: String = self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
         let version = format!("{version} {}", self.shared.tables.read(|it| it.loads_done));
@@ -99,13 +99,13 @@ impl Upkeep {
         Ok(())
     }
 
-    async fn inspect_source(&self) -> Result<(), SyncError> {
+    async fn inspect_source(&self) -> Result<()> {
         let keys = source::inspection::foreign_keys(&self.source).await?;
         self.shared.tables.batches().set_foreign_keys(keys);
         discovery::look(&self.shared, &self.source, false).await
     }
 
-    async fn release_wal(&self) -> Result<Infallible, SyncError> {
+    async fn release_wal(&self) -> Result<Infallible> {
         let facts = format!(
             "SELECT pg_current_wal_lsn(), current_setting('synchronous_standby_names'), {}",
             self.precondition.expression
@@ -130,7 +130,7 @@ impl Upkeep {
         }
     }
 
-    async fn enforce_wal_limit(&self, written: Lsn) -> Result<(), SyncError> {
+    async fn enforce_wal_limit(&self, written: Lsn) -> Result<()> {
         let limit = self.shared.settings.max_retained_wal_megabytes;
         // WAL that capture has yet to read is no table's fault, unless capture cannot go on.
         let is_stuck = self.shared.spool.fault().is_some();
@@ -157,7 +157,7 @@ impl Upkeep {
     }
 
     /// Finds target tables that were dropped or are read back, and the foreign keys between tables.
-    async fn inspect_target(&self) -> Result<(), SyncError> {
+    async fn inspect_target(&self) -> Result<()> {
         two_way::look(&self.shared, &self.source, &self.target).await?;
         let tables = &self.shared.tables;
         let by_oid: HashMap<u32, TableEpoch> =
@@ -175,7 +175,7 @@ impl Upkeep {
 }
 
 /// Reloads the Active tables that differ from their definitions, and fails those that are gone.
-pub async fn compare_tables(shared: &Shared, source: &Session) -> Result<(), SyncError> {
+pub async fn compare_tables(shared: &Shared, source: &Session) -> Result<()> {
     let active: Vec<Table> =
         shared.tables.select(|it| (it.is_loaded() && it.is_streamed()).then(|| it.clone()));
     let found = comparison::compare(source, &shared.source_name(), &active).await?;
@@ -186,7 +186,7 @@ pub async fn compare_tables(shared: &Shared, source: &Session) -> Result<(), Syn
 }
 
 /// An inspection that fails over a working connection, as in a race with DDL, is simply repeated.
-fn tolerate(outcome: Result<(), SyncError>) -> Result<(), SyncError> {
+fn tolerate(outcome: Result<()>) -> Result<()> {
     match outcome {
         Err(error) if !error.needs_restart() => {
             tracing::warn!(cause = ?error.to_string(), "an inspection failed; it is repeated");

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use crate::freshness::Stall;
 use crate::pg::Lsn;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::{Shared, Work};
 use crate::sync::tables::View;
 use crate::sync::target;
@@ -27,7 +27,7 @@ const YIELD_PAUSE: Duration = Duration::from_millis(500);
 /// the wait on to the application there.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 
-pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let session = shared.connect_target("watchdog").await?;
     let (list, batches) = (&shared.watchlist, shared.tables.batches());
     let mut blocked_for = HashMap::<i32, Duration>::default();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::list::SETTINGS;
 use crate::pg::{as_typed, quote_ident};
 use crate::sync::findings::server::Server;
-use crate::sync::model::{Problem, ProblemKind, SyncError};
+use crate::sync::model::{Problem, ProblemKind, Result};
 
 const AT_LOGIN: &str = "SELECT name, reset_val FROM pg_settings WHERE name = ANY ($1)";
 
@@ -36,7 +36,7 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    pub async fn read(server: &mut Server) -> Result<Self, SyncError> {
+    pub async fn read(server: &mut Server) -> Result<Self> {
         let names = Vec::from_iter(SETTINGS.iter().map(|setting| setting.name));
         let facts = server.session.query_one(FACTS, &[]).await?;
         let (is_standby, may_read_files): (bool, bool) = (facts.get(0), facts.get(1));

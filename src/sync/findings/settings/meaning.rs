@@ -2,12 +2,12 @@
 
 use super::list::Setting;
 use crate::sync::findings::server::{Meaning, Server};
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 
 /// Past this many values, all are forgotten.
 const MAX_REMEMBERED: usize = 1000;
 
-pub async fn of(server: &mut Server, setting: &Setting, value: &str) -> Result<Meaning, SyncError> {
+pub async fn of(server: &mut Server, setting: &Setting, value: &str) -> Result<Meaning> {
     let (known, key) = (&mut server.meanings, (setting.name, value.to_owned()));
     if let Some(meaning) = known.get(&key) {
         return Ok(meaning.clone());

@@ -9,12 +9,12 @@ use std::collections::BTreeSet;
 
 use super::server::Server;
 use crate::pg::{as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Problem, ProblemKind, SyncError};
+use crate::sync::model::{Problem, ProblemKind, Result};
 use defaults::Defaults;
 use list::{SETTINGS, Setting};
 
 /// Compares what roles without settings of their own get, and then what each of the others does.
-pub async fn compare(source: &mut Server, target: &mut Server) -> Result<Vec<Problem>, SyncError> {
+pub async fn compare(source: &mut Server, target: &mut Server) -> Result<Vec<Problem>> {
     let (on_source, on_target) = (Defaults::read(source).await?, Defaults::read(target).await?);
     let mut found = Vec::new();
     for setting @ Setting { name, .. } in SETTINGS {
@@ -44,7 +44,7 @@ async fn correction(
     role: Option<&str>,
     (source, wanted): (&mut Server, &str),
     (target, actual): (&mut Server, &str),
-) -> Result<Option<String>, SyncError> {
+) -> Result<Option<String>> {
     if setting.name == search_path::NAME {
         let differs = search_path::differs(role, (source, wanted), (target, actual)).await?;
         return Ok(differs.then(|| search_path::as_sql(wanted)));
@@ -85,7 +85,7 @@ fn difference(
 async fn may_log_in<'a>(
     server: &Server,
     mut roles: BTreeSet<&'a str>,
-) -> Result<BTreeSet<&'a str>, SyncError> {
+) -> Result<BTreeSet<&'a str>> {
     if !roles.is_empty() {
         let sql = "SELECT rolname FROM pg_roles WHERE rolcanlogin AND rolname = ANY ($1)";
         let rows = server.session.query(sql, &[&Vec::from_iter(&roles)]).await?;

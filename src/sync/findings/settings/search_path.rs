@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::pg::quote_literal;
 use crate::sync::findings::server::Server;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 
 pub const NAME: &str = "search_path";
 
@@ -20,7 +20,7 @@ pub async fn differs(
     role: Option<&str>,
     (source, wanted): (&Server, &str),
     (target, actual): (&Server, &str),
-) -> Result<bool, SyncError> {
+) -> Result<bool> {
     let paths = [wanted, actual].map(|path| {
         let resolve = |name: String| role.filter(|_| name == USER).map_or(name, str::to_owned);
         Vec::from_iter(parse(path).into_iter().map(resolve))

@@ -9,10 +9,10 @@ use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, Session, quote_ident};
 use crate::sync::findings::{self, Replicated};
 use crate::sync::model::{
-    Definition, Fingerprint, Pair, Settings, SyncError, name_for, unreachable,
+    Definition, Fingerprint, Pair, Result, Settings, SyncError, name_for, unreachable,
 };
 use crate::sync::source::{requirements, triggers};
-use report::{Report, lack};
+use report::Report;
 use tables::TableCheck;
 
 const TARGET_FACTS: &str = "
@@ -63,7 +63,7 @@ pub async fn trigger_script(pair: &Pair) -> Result<String, Diagnostic> {
     let found =
         Installation::<Fingerprint, Definition>::find(&target).await.map_err(SyncError::from)?;
     let found = found.filter(|found| found.fingerprint.is_some()).ok_or_else(|| {
-        lack(
+        Diagnostic::unready(
             "Freshgate has not run on this target yet",
             "Start `freshgate serve` once: the triggers are named after the instance.",
         )
@@ -76,11 +76,11 @@ impl Report {
         self.note(server.connect("check").await.map_err(unreachable(side, server)))
     }
 
-    async fn check_source(&mut self, source: &Session, name: &str) -> Result<(), SyncError> {
+    async fn check_source(&mut self, source: &Session, name: &str) -> Result<()> {
         self.problems.extend(requirements::unmet(source, name).await?);
         let limit: String = source.query_one("SHOW max_slot_wal_keep_size", &[]).await?.get(0);
         if limit == "-1" {
-            self.warnings.push(lack(
+            self.warnings.push(Diagnostic::unready(
                 "the source keeps WAL without limit while Freshgate is not running",
                 "On the source, give it a limit that its disk can hold: \
                  ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf()",
@@ -90,7 +90,7 @@ impl Report {
             WHERE slot_name LIKE 'freshgate\_%' AND slot_name <> $1::text AND NOT active";
         for row in source.query(idle, &[&name]).await? {
             let slot: &str = row.get(0);
-            self.warnings.push(lack(
+            self.warnings.push(Diagnostic::unready(
                 format!("the idle slot {slot}, of a Freshgate with another target, holds WAL"),
                 format!("If that target is gone, run on the source: SELECT pg_drop_replication_slot('{slot}')"),
             ));
@@ -99,18 +99,14 @@ impl Report {
     }
 
     /// Before the first start there is no `name`, and what counts is whether we could install them.
-    async fn check_triggers(
-        &mut self,
-        source: &Session,
-        name: Option<&String>,
-    ) -> Result<(), SyncError> {
+    async fn check_triggers(&mut self, source: &Session, name: Option<&String>) -> Result<()> {
         let obstacle = triggers::obstacle(source).await?;
         let missing = match name {
             Some(name) => triggers::working(source, name).await?.is_none(),
             None => obstacle.is_some(),
         };
         if missing {
-            let warning = lack(triggers::WEAKER, triggers::REMEDY);
+            let warning = Diagnostic::unready(triggers::WEAKER, triggers::REMEDY);
             self.warnings.push(Diagnostic {
                 detail: obstacle
                     .map(|why| format!("Freshgate does not install them, since {why}.")),
@@ -120,7 +116,7 @@ impl Report {
         if let Some(name) = name
             && triggers::are_outdated(source, name).await?
         {
-            self.warnings.push(lack(triggers::OUTDATED, triggers::REMEDY));
+            self.warnings.push(Diagnostic::unready(triggers::OUTDATED, triggers::REMEDY));
         }
         Ok(())
     }
@@ -129,27 +125,31 @@ impl Report {
         &mut self,
         target: &Session,
         server: &Endpoint,
-    ) -> Result<Option<Installation<Fingerprint, Definition>>, SyncError> {
+    ) -> Result<Option<Installation<Fingerprint, Definition>>> {
         let version = "SELECT current_setting('server_version_num')::int >= 150000";
         if !target.query_one(version, &[]).await?.get::<_, bool>(0) {
-            return Err(lack("the target is older than PostgreSQL 15", "Upgrade it.").into());
+            return Err(Diagnostic::unready(
+                "the target is older than PostgreSQL 15",
+                "Upgrade it.",
+            )
+            .into());
         }
         let facts = target.query_one(TARGET_FACTS, &[]).await?;
         let (role, database) = (quote_ident(server.user()), quote_ident(server.dbname()));
         if facts.get("is_standby") {
-            self.problems.push(lack(
+            self.problems.push(Diagnostic::unready(
                 "the target is a standby",
                 "Point --target at a server that takes writes.",
             ));
         }
         if !facts.get::<_, bool>("may_create") {
-            self.problems.push(lack(
+            self.problems.push(Diagnostic::unready(
                 "the target's role may not create the control schema freshgate",
                 format!("On the target, run: GRANT CREATE ON DATABASE {database} TO {role}"),
             ));
         }
         if !facts.get::<_, bool>("may_replay") {
-            self.problems.push(lack(
+            self.problems.push(Diagnostic::unready(
                 "the target's role may not set session_replication_role",
                 format!(
                     "On the target, run: GRANT SET ON PARAMETER session_replication_role TO {role}"

@@ -1,9 +1,7 @@
 //! What `freshgate check` has found so far.
 
-use tokio_postgres::error::SqlState;
-
 use crate::pg::Diagnostic;
-use crate::sync::model::{Problem, SyncError};
+use crate::sync::model::{Problem, Result, SyncError};
 
 /// What the check found, each with its fix as the hint.
 #[derive(Debug, Default)]
@@ -21,7 +19,7 @@ pub struct Report {
 
 impl Report {
     /// A failure is a problem like any other, and the check goes on.
-    pub(super) fn note<T>(&mut self, outcome: Result<T, SyncError>) -> Option<T> {
+    pub(super) fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.problems.push(error.into())).ok()
     }
 
@@ -33,17 +31,13 @@ impl Report {
         self.warnings.extend(problems.into_iter().map(
             |Problem { table, cause, remedy, .. }| {
                 let table = table.map(|table| format!("table {table}: ")).unwrap_or_default();
-                lack(format!("{table}{cause}"), remedy)
+                Diagnostic::unready(format!("{table}{cause}"), remedy)
             },
         ));
     }
 
     pub(super) fn warn_of_failure(&mut self, what: &str, error: SyncError) {
         let hint = "Run the check again once that has passed.";
-        self.warnings.push(lack(format!("{what}: {error}"), hint));
+        self.warnings.push(Diagnostic::unready(format!("{what}: {error}"), hint));
     }
-}
-
-pub fn lack(message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
-    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::report::{Report, lack};
+use super::report::Report;
 use super::trial;
 use crate::control::Installation;
 use crate::pg::{Diagnostic, Endpoint, Session, TableName, quote_ident};
 use crate::sync::findings::{LeftOff, Omissions, Replicated};
 use crate::sync::lifecycle::awaited_key;
 use crate::sync::model::{
-    Definition, Fingerprint, Pair, Settings, Shape, SyncError, TableOptions, name_is_taken,
+    Definition, Fingerprint, Pair, Result, Settings, Shape, TableOptions, name_is_taken,
     target_name,
 };
 use crate::sync::shapes;
@@ -44,13 +44,14 @@ type Verdicts = HashMap<u32, Result<Arc<Definition>, Diagnostic>>;
 impl TableCheck<'_> {
     /// As at a start, a table that is named outright must be fit, and a pattern passes over others.
     /// Returns the tables that are synchronized, or can be.
-    pub async fn check(&self, report: &mut Report) -> Result<Vec<Replicated>, SyncError> {
+    pub async fn check(&self, report: &mut Report) -> Result<Vec<Replicated>> {
         let known: BTreeSet<&TableName> = self.known().map(|table| &table.shape.name).collect();
         let mut tables = candidates::list_for(self.source, &self.pair.tables).await?;
         for pattern in &self.pair.tables {
             if !tables.iter().any(|(_, name)| pattern.matches(name)) {
                 let hint = "Names are folded to lower case unless they are in double quotes.";
-                let why = lack(format!("no table of the source matches {pattern}"), hint);
+                let why =
+                    Diagnostic::unready(format!("no table of the source matches {pattern}"), hint);
                 report.add(pattern.exact().is_some_and(|name| !known.contains(&name)), why);
             }
         }
@@ -115,11 +116,7 @@ impl TableCheck<'_> {
     }
 
     /// Decides from the source alone.
-    async fn plan(
-        &self,
-        new: BTreeMap<u32, &Candidate>,
-        report: &mut Report,
-    ) -> Result<Verdicts, SyncError> {
+    async fn plan(&self, new: BTreeMap<u32, &Candidate>, report: &mut Report) -> Result<Verdicts> {
         let encoding: String = self.source.query_one("SHOW server_encoding", &[]).await?.get(0);
         self.source.batch_execute(LOCK_TIMEOUT).await?;
         let whole = shapes::read_all(self.source, &Vec::from_iter(new.keys().copied()), true).await;
@@ -154,7 +151,7 @@ impl TableCheck<'_> {
         verdicts: &mut Verdicts,
         omissions: &mut Omissions,
         report: &mut Report,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let Some(target) = self.target else { return Ok(()) };
         target.batch_execute(LOCK_TIMEOUT).await?;
         let is_standby: bool = target.query_one("SELECT pg_is_in_recovery()", &[]).await?.get(0);
@@ -182,7 +179,7 @@ async fn unfit_target(
     target: &Session,
     server: &Endpoint,
     name: &TableName,
-) -> Result<Option<Diagnostic>, SyncError> {
+) -> Result<Option<Diagnostic>> {
     let facts = target
         .query_one(&target.prepare_once(TARGET_TABLE).await?, &[&name.schema, &name.name])
         .await?;
@@ -196,7 +193,7 @@ async fn unfit_target(
             let any_row =
                 target.query_opt(&format!("SELECT FROM ONLY {table} LIMIT 1"), &[]).await?;
             return Ok(any_row.map(|_| {
-                lack(
+                Diagnostic::unready(
                     "the target has rows in it that Freshgate did not put there",
                     "Empty it, or use ADD TABLE … WITH (overwrite = true) in the console.",
                 )
@@ -210,7 +207,7 @@ async fn unfit_target(
             format!("GRANT CREATE ON DATABASE {} TO {role}", quote_ident(server.dbname()))
         }
     };
-    Ok(Some(lack(
+    Ok(Some(Diagnostic::unready(
         "the target's role may not create or own it",
         format!("On the target, run: {grant}"),
     )))

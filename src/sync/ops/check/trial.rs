@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pg::{Diagnostic, Session};
 use crate::sync::findings::Omissions;
-use crate::sync::model::{Definition, Shape, SyncError, remedy_for_rejected};
+use crate::sync::model::{Definition, Result, Shape, SyncError, remedy_for_rejected};
 use crate::sync::shapes;
 use crate::sync::target::{self, Ddl, Moment, structure};
 
@@ -20,7 +20,7 @@ pub async fn run(
     session: &Session,
     definition: &Arc<Definition>,
     omissions: &mut Omissions,
-) -> Result<Option<Diagnostic>, SyncError> {
+) -> Result<Option<Diagnostic>> {
     let name = &definition.target;
     let name_in_use = session.prepare_once(NAME_IN_USE).await?;
     if is_plain(&definition.shape)
@@ -40,11 +40,7 @@ pub async fn run(
     }
 }
 
-async fn add(
-    ddl: Ddl<'_>,
-    definition: &Arc<Definition>,
-    omissions: &mut Omissions,
-) -> Result<(), SyncError> {
+async fn add(ddl: Ddl<'_>, definition: &Arc<Definition>, omissions: &mut Omissions) -> Result<()> {
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (oid, _) = structure::provide(ddl, definition, false).await?;
     if let Some(actual) = shapes::read(ddl.session, oid).await? {

@@ -13,7 +13,7 @@ use tokio_postgres::{Error, Row};
 
 use super::statements::{self, SourceStatement};
 use crate::pg::{Diagnostic, Session};
-use crate::sync::model::{Identity, Shape, SyncError};
+use crate::sync::model::{Identity, Result, Shape, SyncError};
 
 pub const PUBLISHERS: &str = include_str!("publishers.sql");
 /// A block of PL/pgSQL.
@@ -181,7 +181,8 @@ pub fn refusal(objection: &str) -> Diagnostic {
     let why = format!(
         "it needs REPLICA IDENTITY FULL, under which the source would refuse its UPDATEs and DELETEs, since {objection}"
     );
-    Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why).with_hint(
+    Diagnostic::unready(
+        why,
         "Have that publication send whole rows: without a column list, and from PostgreSQL 18 on with \
          publish_generated_columns = stored. Or use an immediate key as the table's replica identity, \
          no history of both images, and origin = 'any'.",
@@ -226,7 +227,7 @@ pub async fn corrections(
 
 impl Correction {
     /// One that the source refuses is found again by the next call of [`corrections`].
-    pub async fn make(&self, session: &Session, timeout: u32) -> Result<(), SyncError> {
+    pub async fn make(&self, session: &Session, timeout: u32) -> Result<()> {
         match statements::run(session, &self.statements, timeout).await.map_err(SyncError::from) {
             Err(error) if !error.needs_restart() => {
                 tracing::debug!(table = ?self.table_name, cause = ?error.to_string(), "its replica identity stays for now");
@@ -238,7 +239,7 @@ impl Correction {
 }
 
 /// Puts back every identity that no other publication needs.
-pub async fn restore_all(session: &Session, name: &str, timeout: u32) -> Result<(), SyncError> {
+pub async fn restore_all(session: &Session, name: &str, timeout: u32) -> Result<()> {
     for record in Record::read_all(session, name).await? {
         if record.next_step(Use::Removed) == Some(Step::Restore) {
             statements::run(session, &record.statements(name, Step::Restore), timeout)

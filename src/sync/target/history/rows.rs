@@ -3,10 +3,9 @@
 use std::pin::pin;
 
 use futures_util::SinkExt;
-use tokio_postgres::error::SqlState;
 
-use crate::pg::{Lsn, Session, quote_ident};
-use crate::sync::model::{History, STAMP, Shape, SyncError};
+use crate::pg::{Diagnostic, Lsn, Session, quote_ident};
+use crate::sync::model::{History, Result, STAMP, Shape};
 
 /// One transaction deletes at most this many rows.
 const BATCH_ROWS: u64 = 50_000;
@@ -19,7 +18,7 @@ pub async fn record_load(
     shape: &Shape,
     history: &History,
     position: Lsn,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     // Below the first commit that the snapshot lacks, and above all that it has.
     let (table, position) = (history.name.sql(), Lsn(position.0 - 1));
     let latest = format!("SELECT _commit_lsn FROM {table} ORDER BY 1 DESC LIMIT 1");
@@ -30,7 +29,7 @@ pub async fn record_load(
             history.name
         );
         let hint = "Rename or empty it, have its readers start from 0/0, and RELOAD TABLE.";
-        return Err(SyncError::refused(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint));
+        return Err(Diagnostic::unready(message, hint).into());
     }
     let follows_gap = history.is_begun || latest.is_some();
     let now: String = source.query_one("SELECT now()::text", &[]).await?.get(0);
@@ -64,7 +63,7 @@ pub async fn record_load(
 }
 
 /// Deletes the rows that are older than `seconds`.
-pub async fn prune(session: &Session, history: &History, seconds: u32) -> Result<(), SyncError> {
+pub async fn prune(session: &Session, history: &History, seconds: u32) -> Result<()> {
     // However old, the latest row of a key that exists is what makes such a table complete.
     let only = if history.condensed && history.complete { "AND _op IN ('D', 'T')" } else { "" };
     let delete = format!(

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use tokio_postgres::error::SqlState;
 
 use crate::pg::{MAX_NAME_BYTES, as_typed, quote_ident};
-use crate::sync::model::{Column, Definition, History, Kind, STAMP, Shape, SyncError, before};
+use crate::sync::model::{
+    Column, Definition, History, Kind, Result, STAMP, Shape, SyncError, before,
+};
 use crate::sync::shapes;
 use crate::sync::target::ddl::{Ddl, provide_schema};
 
@@ -26,7 +28,7 @@ pub async fn provide(
     definition: &Definition,
     history: &History,
     may_have_rows: bool,
-) -> Result<u32, SyncError> {
+) -> Result<u32> {
     let name = &history.name;
     let has_rows = format!("SELECT FROM {} LIMIT 1", name.sql());
     if shapes::read_named(ddl.session, name).await?.is_some()
@@ -49,7 +51,7 @@ pub async fn reshape(
     old: &Definition,
     new: &Definition,
     history: &History,
-) -> Result<(u32, Vec<String>), SyncError> {
+) -> Result<(u32, Vec<String>)> {
     check(new, history)?;
     let actual = find_or_create(ddl, history).await?;
     let types: Vec<&str> =
@@ -117,7 +119,7 @@ fn rank(type_name: &str) -> Option<usize> {
     WIDENING.iter().position(|known| *known == type_name)
 }
 
-fn check(definition: &Definition, history: &History) -> Result<(), SyncError> {
+fn check(definition: &Definition, history: &History) -> Result<()> {
     let refuse =
         |why: String, hint| Err(SyncError::refused(SqlState::FEATURE_NOT_SUPPORTED, why, hint));
     let shape = &definition.shape;
@@ -145,7 +147,7 @@ fn check(definition: &Definition, history: &History) -> Result<(), SyncError> {
     }
 }
 
-async fn find_or_create(ddl: Ddl<'_>, history: &History) -> Result<Shape, SyncError> {
+async fn find_or_create(ddl: Ddl<'_>, history: &History) -> Result<Shape> {
     let name = &history.name;
     if shapes::read_named(ddl.session, name).await?.is_none() {
         provide_schema(ddl, &name.schema).await?;

@@ -11,7 +11,7 @@ use tokio_postgres::types::Json;
 use super::Ddl;
 use super::ddl::trial_name;
 use crate::pg::as_typed;
-use crate::sync::model::{Aspect, Column, Definition, Index, Locale, Shape, SyncError};
+use crate::sync::model::{Aspect, Column, Definition, Index, Locale, Result, Shape, SyncError};
 use crate::sync::shapes;
 
 // Each of these gives rows of a name, an expression, and what more there is to depend on.
@@ -85,7 +85,7 @@ fn is_text_range(body: &str) -> bool {
 }
 
 /// Refuses a table whose values the target would compute or read differently. Its types must exist.
-pub async fn check_values(ddl: Ddl<'_>, definition: &Definition) -> Result<(), SyncError> {
+pub async fn check_values(ddl: Ddl<'_>, definition: &Definition) -> Result<()> {
     let shape = &definition.target_shape();
     if let Some(range) = shape.types.iter().find(|used| is_text_range(&used.body))
         && let Some(doubt) = Doubt::among(ddl, &[Aspect::Order], shape.locale.as_ref()).await?
@@ -114,7 +114,7 @@ pub async fn check_values(ddl: Ddl<'_>, definition: &Definition) -> Result<(), S
 }
 
 /// Refuses a table whose rows would belong in other partitions on the target.
-pub async fn check_partitioning(ddl: Ddl<'_>, shape: &Shape) -> Result<(), SyncError> {
+pub async fn check_partitioning(ddl: Ddl<'_>, shape: &Shape) -> Result<()> {
     let Some(by) = &shape.partition_by else { return Ok(()) };
     match examine(ddl, shape, |_| format!("PARTITION BY {by}"), PARTITIONING).await? {
         Some((_, doubt)) => Err(doubt
@@ -124,7 +124,7 @@ pub async fn check_partitioning(ddl: Ddl<'_>, shape: &Shape) -> Result<(), SyncE
 }
 
 /// Refuses an index that could reject rows which the source has accepted.
-pub async fn check_index(ddl: Ddl<'_>, shape: &Shape, index: &Index) -> Result<(), SyncError> {
+pub async fn check_index(ddl: Ddl<'_>, shape: &Shape, index: &Index) -> Result<()> {
     let is_plain = index.columns.is_some() && shape.extensions.is_empty();
     if is_plain || !index.unique && index.constraint.is_none() {
         return Ok(());
@@ -159,7 +159,7 @@ async fn examine(
     shape: &Shape,
     rest: impl FnOnce(&str) -> String,
     query: &str,
-) -> Result<Option<(String, Doubt)>, SyncError> {
+) -> Result<Option<(String, Doubt)>> {
     let columns = shape.columns.iter().map(Column::definition).collect::<Vec<_>>().join(", ");
     let table = trial_name();
     let create = format!("CREATE TABLE {table} ({columns}) {}", rest(&table));

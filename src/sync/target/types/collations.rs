@@ -4,7 +4,7 @@ use tokio_postgres::error::SqlState;
 
 use super::Moment;
 use crate::pg::TableName;
-use crate::sync::model::{Collation, REPLACED, SyncError};
+use crate::sync::model::{Collation, REPLACED, Result, SyncError};
 use crate::sync::target::ddl::{Ddl, is_true, provide_schema, renaming, trial_name};
 
 const EXISTS: &str = "to_regcollation($1) IS NOT NULL";
@@ -23,7 +23,7 @@ pub async fn provide(
     old: &[Collation],
     Collation { oid, name, options }: &Collation,
     moment: Moment<'_>,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let before = old.iter().find(|before| oid.is_some() && before.oid == *oid);
     if let Some(before) = before.filter(|before| before.name != *name) {
         rename(ddl, &before.name, name).await?;
@@ -51,7 +51,7 @@ pub async fn provide(
 
 /// A column that a generated column or a partition key uses cannot be given another collation. Other
 /// tables are not told of the new name, so the old one stays, for a copy.
-async fn rename(ddl: Ddl<'_>, from: &TableName, to: &TableName) -> Result<(), SyncError> {
+async fn rename(ddl: Ddl<'_>, from: &TableName, to: &TableName) -> Result<()> {
     if is_true(ddl, IS_OURS, &from.sql()).await? && !is_true(ddl, EXISTS, &to.sql()).await? {
         provide_schema(ddl, &to.schema).await?;
         ddl.run_all(&renaming("COLLATION", from, to)).await?;

@@ -20,7 +20,7 @@ use tokio_postgres::error::SqlState;
 use super::ddl::{CREATION_LOCK, is_true, renaming};
 use super::{Ddl, name_dependents, provide_schema};
 use crate::pg::{Lsn, TableName, describe_error, quote_ident};
-use crate::sync::model::{Shape, SyncError, UserType};
+use crate::sync::model::{Result, Shape, SyncError, UserType};
 use present::{MARK, Present, commenting};
 use record::{Parts, Record};
 
@@ -28,12 +28,7 @@ pub use moment::Moment;
 
 /// Creates what `new` needs and the target lacks, and carries over what changed since `old`.
 /// A new enum label can be used only once the transaction has committed.
-pub async fn provide(
-    ddl: Ddl<'_>,
-    old: &Shape,
-    new: &Shape,
-    moment: Moment<'_>,
-) -> Result<(), SyncError> {
+pub async fn provide(ddl: Ddl<'_>, old: &Shape, new: &Shape, moment: Moment<'_>) -> Result<()> {
     let is_as_before = (&old.extensions, &old.collations, &old.types)
         == (&new.extensions, &new.collations, &new.types);
     if new.extensions.is_empty() && new.collations.is_empty() && new.types.is_empty()
@@ -58,7 +53,7 @@ pub async fn provide(
     Ok(())
 }
 
-async fn provide_extension(ddl: Ddl<'_>, extension: &TableName) -> Result<(), SyncError> {
+async fn provide_extension(ddl: Ddl<'_>, extension: &TableName) -> Result<()> {
     let TableName { schema, name } = extension;
     if is_true(ddl, "EXISTS (SELECT FROM pg_extension WHERE extname = $1::text)", name).await? {
         return Ok(());
@@ -89,7 +84,7 @@ struct Provision<'a> {
 }
 
 impl Provision<'_> {
-    async fn run(&self) -> Result<(), SyncError> {
+    async fn run(&self) -> Result<()> {
         let Self { ddl, moment, before, wanted, .. } = *self;
         provide_schema(ddl, &wanted.name.schema).await?;
         self.rename().await?;
@@ -224,7 +219,7 @@ impl Provision<'_> {
     }
 
     /// False if the type does not fit afterwards.
-    async fn alter(&self, present: &Present) -> Result<bool, SyncError> {
+    async fn alter(&self, present: &Present) -> Result<bool> {
         let Self { ddl, moment, before, wanted, .. } = *self;
         let known = self.known_parts(present);
         if let (Moment::Change { .. }, Some(before)) = (moment, before) {
@@ -285,7 +280,7 @@ impl Provision<'_> {
             .await
     }
 
-    async fn create(&self) -> Result<(), SyncError> {
+    async fn create(&self) -> Result<()> {
         let Self { ddl, wanted, transaction, .. } = *self;
         let record =
             Record::first(wanted.oid, wanted.own_parts(), self.moment.position(), transaction);

@@ -8,7 +8,7 @@ use tokio_postgres::{CopyInSink, Statement};
 
 use super::merge::{Cells, cells};
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 use crate::sync::pgoutput::{Cell, malformed};
 
 /// A COPY waits for the statements before it, and for a round trip. Fewer rows do not repay that.
@@ -27,7 +27,7 @@ pub struct Bulk {
 }
 
 impl Bulk {
-    pub fn new(statement: &Statement, rows: &[Cells]) -> Result<Self, SyncError> {
+    pub fn new(statement: &Statement, rows: &[Cells]) -> Result<Self> {
         let mut text = Vec::with_capacity(rows.iter().map(Vec::len).sum());
         rows.iter().try_for_each(|row| encode(row, &mut text))?;
         Ok(Self { statement: statement.clone(), text: text.into(), rows: rows.len() as u64 })
@@ -38,7 +38,7 @@ impl Bulk {
     }
 
     /// Call only when all earlier statements have been answered.
-    pub async fn start(self, session: &Session) -> Result<Copying, SyncError> {
+    pub async fn start(self, session: &Session) -> Result<Copying> {
         let mut sink = Box::pin(session.copy_in(&self.statement).await?);
         sink.send(self.text).await?;
         Ok(Copying { sink, rows: self.rows })
@@ -46,7 +46,7 @@ impl Bulk {
 }
 
 impl Copying {
-    pub async fn finish(mut self) -> Result<(), SyncError> {
+    pub async fn finish(mut self) -> Result<()> {
         let stored = self.sink.as_mut().finish().await?;
         if stored == self.rows { Ok(()) } else { Err(SyncError::RowMissing("inserted")) }
     }

@@ -3,7 +3,7 @@
 use tokio_postgres::error::SqlState;
 
 use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 
 /// Each column with its type, less any modifier or domain: an explicit cast to `varchar(n)` would cut
 /// a value silently, where the assignment raises an error. Then the rest of [`TargetColumn`].
@@ -50,7 +50,7 @@ impl<'a> TargetTable<'a> {
         session: &Session,
         table: &TableName,
         encoding: Option<&'a str>,
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         let rows = session.query(TARGET_COLUMNS, &[&table.sql()]).await?;
         let column = |row: &tokio_postgres::Row| TargetColumn {
             name: row.get(0),
@@ -63,10 +63,7 @@ impl<'a> TargetTable<'a> {
         Ok(Self { name: table.sql(), columns: rows.iter().map(column).collect(), encoding })
     }
 
-    pub fn find(
-        &self,
-        names: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Result<Vec<&TargetColumn>, SyncError> {
+    pub fn find(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<&TargetColumn>> {
         let find = |name: &str| {
             self.columns.iter().find(|column| column.name == name).ok_or_else(|| {
                 let message =

@@ -4,7 +4,7 @@ use tokio_postgres::Statement;
 
 use super::columns::{TargetTable, all};
 use crate::pg::{Session, quote_ident};
-use crate::sync::model::{Definition, History, STAMP, SyncError, before};
+use crate::sync::model::{Definition, History, Result, STAMP, before};
 
 pub struct HistoryStatements {
     /// Takes the rows of a journal. The last array has the time, a space, and a mask of the unchanged.
@@ -20,7 +20,7 @@ impl HistoryStatements {
         definition: &Definition,
         history: &History,
         encoding: Option<&str>,
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         let table = TargetTable::read(session, &history.name, encoding).await?;
         let key = table.find(&definition.key.columns)?;
         let delete_keys = format!(
@@ -52,7 +52,7 @@ fn insert(
     mirror: Option<&TargetTable<'_>>,
     definition: &Definition,
     history: &History,
-) -> Result<String, SyncError> {
+) -> Result<String> {
     let shape = &definition.target_shape();
     let [op, commit, seq, (time, _)] = STAMP;
     let mut names = vec![op.0.to_owned(), commit.0.to_owned(), seq.0.to_owned()];

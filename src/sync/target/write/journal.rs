@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::merge::{Cells, Layout, Merge, ROW_OVERHEAD_BYTES, pick};
 use crate::pg::Lsn;
-use crate::sync::model::{Definition, History, SyncError};
+use crate::sync::model::{Definition, History, Result, SyncError};
 use crate::sync::pgoutput::{Cell, RowOp, Tuples};
 
 /// Where in the stream a change stands.
@@ -39,13 +39,13 @@ impl Journal {
         stamp: &mut Stamp,
         op: RowOp,
         Tuples { old, new }: &Tuples<'_>,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         if history.needs_whole_rows()
             && op != RowOp::Insert
             && (!layout.has_whole_rows || old.is_empty())
         {
-            return Err(SyncError::NeedsLoad(
-                "its history needs REPLICA IDENTITY FULL, which it no longer has".into(),
+            return Err(SyncError::needs_load(
+                "its history needs REPLICA IDENTITY FULL, which it no longer has",
             ));
         }
         let key_changed = op == RowOp::Update

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::journal::{Journal, Stamp};
 use super::merge::{Layout, Merge, Net};
 use crate::freshness::TableId;
-use crate::sync::model::{Definition, SyncError};
+use crate::sync::model::{Definition, Result, SyncError};
 use crate::sync::pgoutput::malformed;
 use crate::sync::spool::{Entries, Entry, Heading, QueuedNotice};
 
@@ -69,7 +69,7 @@ impl Pieces {
         }
     }
 
-    pub async fn next(&mut self) -> Result<Piece, SyncError> {
+    pub async fn next(&mut self) -> Result<Piece> {
         let definition = &*self.definition;
         let (mut merge, mut journal, mut truncated) = (Merge::default(), Journal::default(), false);
         let (mut layout, mut by_key) = (None, definition.key.strict);
@@ -83,9 +83,8 @@ impl Pieces {
                 && commit != definition.respelled_at
                 && matches!(entry, Entry::Row(..) | Entry::Notice(_))
             {
-                return Err(SyncError::NeedsLoad(
-                    "one of its types was altered while a transaction that wrote it was open"
-                        .into(),
+                return Err(SyncError::needs_load(
+                    "one of its types was altered while a transaction that wrote it was open",
                 ));
             }
             if commit != self.stamp.commit {
@@ -117,8 +116,8 @@ impl Pieces {
                     let tuples = layout.read(op, &body)?;
                     if let Some(history) = &definition.history {
                         if history.condensed && !definition.key.strict {
-                            return Err(SyncError::NeedsLoad(
-                                "its condensed history needs a key that is always unique".into(),
+                            return Err(SyncError::needs_load(
+                                "its condensed history needs a key that is always unique",
                             ));
                         }
                         journal.add(history, (layout, &merge), &mut self.stamp, op, &tuples)?;

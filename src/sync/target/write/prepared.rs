@@ -13,7 +13,7 @@ use super::statements::{Method, Statements};
 use super::{Pieces, Pipeline};
 use crate::freshness::TableId;
 use crate::pg::Session;
-use crate::sync::model::{Definition, Failure, SyncError};
+use crate::sync::model::{Definition, Failure, Result};
 use crate::sync::spool::QueuedNotice;
 
 /// A lane keeps prepared statements for this many tables.
@@ -108,7 +108,7 @@ impl ForTable {
         encoding: Option<&str>,
         method: Method,
         in_bulk: bool,
-    ) -> Result<(Vec<Request>, Option<Bulk>), SyncError> {
+    ) -> Result<(Vec<Request>, Option<Bulk>)> {
         let (mut requests, mut bulk) = (Vec::new(), None);
         // The history goes first, since it may take values from the rows that the mirror still has.
         if let Some(history) =

@@ -10,7 +10,7 @@ use super::merge::Cells;
 use super::pieces::Piece;
 use super::statements::Statements;
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::{Result, SyncError};
 use crate::sync::pgoutput::malformed;
 
 pub struct Request {
@@ -26,7 +26,7 @@ impl Request {
         piece: &Piece,
         inserts: &[Cells],
         statements: &Statements,
-    ) -> Result<Vec<Self>, SyncError> {
+    ) -> Result<Vec<Self>> {
         let (net, mut requests) = (&piece.net, Vec::new());
         // TRUNCATE would lock readers out, and show older snapshots an empty table.
         requests.extend(piece.truncated.then(|| Self::new(&statements.delete_all, None)));
@@ -60,10 +60,7 @@ impl Request {
         Ok(requests)
     }
 
-    pub fn for_history(
-        journal: &Journal,
-        statements: &HistoryStatements,
-    ) -> Result<Vec<Self>, SyncError> {
+    pub fn for_history(journal: &Journal, statements: &HistoryStatements) -> Result<Vec<Self>> {
         let mut requests =
             Vec::from_iter(journal.emptied.then(|| Self::new(&statements.delete_all, None)));
         if !journal.keys.is_empty() {
@@ -85,7 +82,7 @@ impl Request {
     }
 
     /// With `names_conflicts`, a row that is missing or in the way is reported with its key.
-    pub async fn run(self, session: &Session, names_conflicts: bool) -> Result<(), SyncError> {
+    pub async fn run(self, session: &Session, names_conflicts: bool) -> Result<()> {
         let Self { statement, arrays, must_find } = self;
         let (affected, key) = if statement.columns().is_empty() {
             match session.execute_raw(&statement, arrays.columns).await {
@@ -123,7 +120,7 @@ impl Request {
         }
     }
 
-    fn push_whole(&mut self, cells: &[u8]) -> Result<(), SyncError> {
+    fn push_whole(&mut self, cells: &[u8]) -> Result<()> {
         self.arrays.push_cells(cells)?.map_or(Ok(()), |_unchanged| Err(malformed().into()))
     }
 }

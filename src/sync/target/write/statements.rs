@@ -8,7 +8,7 @@ use tokio_postgres::Statement;
 
 use super::columns::{TargetColumn, TargetTable, all};
 use crate::pg::{Session, as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Definition, SyncError};
+use crate::sync::model::{Definition, Result};
 
 pub struct Statements {
     pub method: Method,
@@ -49,7 +49,7 @@ impl Statements {
         definition: &Definition,
         encoding: Option<&str>,
         method: Method,
-    ) -> Result<Self, SyncError> {
+    ) -> Result<Self> {
         let table = &TargetTable::read(session, &definition.target, encoding).await?;
         let builder = Builder {
             table,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::control::{self, Cursor};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::{Definition, Life, SyncError, Table};
+use crate::sync::model::{Definition, Life, Result, Table};
 use crate::sync::spool::Entries;
 use crate::sync::tables::Redefinition;
 use crate::sync::target::write::Pieces;
@@ -37,11 +37,7 @@ impl Assignment {
     }
 
     /// Stores a new definition in the batch's transaction.
-    pub async fn redefine(
-        &mut self,
-        session: &Session,
-        definition: Definition,
-    ) -> Result<(), SyncError> {
+    pub async fn redefine(&mut self, session: &Session, definition: Definition) -> Result<()> {
         let (id, state) = (self.pieces.table, TableState::Active);
         control::save_table(session, id, state, self.target_oid, &definition).await?;
         (self.pieces.definition, self.is_redefined) = (Arc::new(definition), true);

@@ -10,7 +10,7 @@ use super::schema_change::{self, SchemaChange};
 use crate::control::Advance;
 use crate::freshness::TableId;
 use crate::pg::Session;
-use crate::sync::model::{Failure, Notice, SyncError};
+use crate::sync::model::{Failure, Notice, Result, SyncError};
 use crate::sync::shared::Shared;
 use crate::sync::spool::QueuedNotice;
 use crate::sync::target::write::{Pipeline, Prepared};
@@ -28,7 +28,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub async fn open(shared: &Shared, encoding: Option<String>) -> Result<Self, SyncError> {
+    pub async fn open(shared: &Shared, encoding: Option<String>) -> Result<Self> {
         let (session, pid) = shared.open_writer("apply").await?;
         session.batch_execute(PLANNER_SETTINGS).await?;
         let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);

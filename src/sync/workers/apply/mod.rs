@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::sync::lifecycle::recovery;
-use crate::sync::model::{FailedBatch, Failure, SyncError};
+use crate::sync::model::{FailedBatch, Failure, Result, SyncError};
 use crate::sync::shared::{Shared, Work};
 use crate::sync::tables::Started;
 use assignment::Assignment;
@@ -39,7 +39,7 @@ struct Meters {
 
 /// Hands ready batches to lanes until something calls for a restart. `encoding` is the source's,
 /// unless that is UTF-8.
-pub async fn run(shared: Arc<Shared>, encoding: Option<String>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>, encoding: Option<String>) -> Result<Infallible> {
     let meters = Meters {
         rows: metrics::counter!("freshgate_applied_rows_total"),
         seconds: metrics::histogram!("freshgate_apply_seconds"),
@@ -76,7 +76,7 @@ enum Ended {
 }
 
 impl Job {
-    async fn run(mut self, lane: Option<Lane>) -> Result<Ended, SyncError> {
+    async fn run(mut self, lane: Option<Lane>) -> Result<Ended> {
         let (stop, began) = (self.batch.stop.clone(), Instant::now());
         // Only the writing can be stopped. Once COMMIT is sent, its outcome has to be known.
         let pause = match stop.run_until_cancelled(self.write(lane)).await {
@@ -107,7 +107,7 @@ impl Job {
             Some(lane) => lane,
             None => {
                 let opened = Lane::open(&self.shared, self.encoding.take()).await;
-                opened.map_err(|error| SyncError::Later(error.to_string()))?
+                opened.map_err(SyncError::later)?
             }
         };
         let _watched = self.shared.watchlist.watch(lane.pid, Work::Batch(self.batch.id));
@@ -116,7 +116,7 @@ impl Job {
     }
 
     /// Acts on a failure, and returns how long the batch, or what is left of it, should pause.
-    async fn recover(&self, Failure { table, error }: Failure) -> Result<Duration, SyncError> {
+    async fn recover(&self, Failure { table, error }: Failure) -> Result<Duration> {
         let (tables, Started { parts, stop, attempts, .. }) = (&self.shared.tables, &self.batch);
         let blamed = || parts.iter().filter(|part| table.is_none_or(|id| id == part.pieces.table));
         let parent_is_loading = tables.registry(|registry| {

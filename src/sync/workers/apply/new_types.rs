@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::assignment::Assignment;
 use crate::pg::Session;
-use crate::sync::model::{Definition, SyncError};
+use crate::sync::model::{Definition, Result, SyncError};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::writers;
@@ -17,11 +17,7 @@ use crate::sync::source::writers;
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Call at the end of a batch, in its transaction.
-pub async fn check(
-    shared: &Shared,
-    target: &Session,
-    table: &mut Assignment,
-) -> Result<(), SyncError> {
+pub async fn check(shared: &Shared, target: &Session, table: &mut Assignment) -> Result<()> {
     let (id, definition) = (table.pieces.table, &table.pieces.definition);
     if !definition.has_unchecked_types {
         return Ok(());
@@ -37,13 +33,11 @@ pub async fn check(
         return table.redefine(target, checked).await;
     }
     if shared.feed.until_captured(CAPTURE_PATIENCE).await.is_none() {
-        return Err(SyncError::Later("later changes to its types have yet to arrive".into()));
+        return Err(SyncError::later("later changes to its types have yet to arrive"));
     }
     // If later DDL is pending, the check is made after that.
     match shared.tables.read(|view| view.backlog.ddl_batches(id).nth(1).map(drop)) {
         Some(_) => Ok(()),
-        None => {
-            Err(SyncError::NeedsLoad("a type was altered while it came to use that type".into()))
-        }
+        None => Err(SyncError::needs_load("a type was altered while it came to use that type")),
     }
 }

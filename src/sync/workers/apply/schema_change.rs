@@ -8,8 +8,8 @@ use super::assignment::Assignment;
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::model::{
-    Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Shape, SyncError, UNPUBLISHED,
-    spare_name,
+    Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError,
+    UNPUBLISHED, spare_name,
 };
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
@@ -33,11 +33,7 @@ pub struct SchemaChange<'a> {
 }
 
 impl SchemaChange<'_> {
-    pub async fn apply(
-        &self,
-        table: &mut Assignment,
-        Notice { at, change }: Notice,
-    ) -> Result<(), SyncError> {
+    pub async fn apply(&self, table: &mut Assignment, Notice { at, change }: Notice) -> Result<()> {
         let old = Arc::clone(&table.pieces.definition);
         let (shape, fill) = match change {
             DdlChange::Altered { membership, .. } if membership != old.membership => {
@@ -66,8 +62,8 @@ impl SchemaChange<'_> {
             DdlChange::Dropped { .. } => return Err(SyncError::lasting(DROPPED)),
             DdlChange::Unpublished => return Err(SyncError::lasting(UNPUBLISHED)),
             DdlChange::Unknown | DdlChange::Arrival { .. } => {
-                return Err(SyncError::NeedsLoad(
-                    "it was altered on the source in a way that was not described".into(),
+                return Err(SyncError::needs_load(
+                    "it was altered on the source in a way that was not described",
                 ));
             }
         };
@@ -85,20 +81,18 @@ impl SchemaChange<'_> {
             return Err(rewritten());
         }
         if !history::table::keeps_keys(&old, &new) {
-            return Err(SyncError::NeedsLoad(
-                "the key of its condensed history has changed".into(),
-            ));
+            return Err(SyncError::needs_load("the key of its condensed history has changed"));
         }
         if let Some(history) = &new.history
             && shapes::read_named(self.session, &history.name).await?.is_none()
         {
-            return Err(SyncError::NeedsLoad("its history table is gone".into()));
+            return Err(SyncError::needs_load("its history table is gone"));
         }
         let mut worded = None;
         if new.shape.rewords(&old.shape) {
             if !new.has_mirror() {
-                return Err(SyncError::NeedsLoad(
-                    "a type that its expressions may name was altered".into(),
+                return Err(SyncError::needs_load(
+                    "a type that its expressions may name was altered",
                 ));
             }
             worded = shapes::read(self.session, table.target_oid).await?;
@@ -108,7 +102,7 @@ impl SchemaChange<'_> {
         } else {
             // A relative that is at another position may be in the way. If not, the load fails alike.
             self.reshape(table, &old, &new, &fill, was_cast).await.map_err(|error| {
-                if error.is_rejection() { SyncError::NeedsLoad(error.to_string()) } else { error }
+                if error.is_rejection() { SyncError::needs_load(error) } else { error }
             })?;
         }
         if let Some(before) = worded
@@ -120,12 +114,7 @@ impl SchemaChange<'_> {
         table.redefine(self.session, new).await
     }
 
-    fn redefine(
-        &self,
-        id: TableId,
-        old: &Definition,
-        shape: Shape,
-    ) -> Result<Definition, SyncError> {
+    fn redefine(&self, id: TableId, old: &Definition, shape: Shape) -> Result<Definition> {
         let declared_key = old.declared_key_in(&shape);
         // The trigger has given a table that lost its key REPLICA IDENTITY FULL.
         let key = Key::choose(&shape, declared_key.as_deref())
@@ -164,7 +153,7 @@ impl SchemaChange<'_> {
         new: &Definition,
         fill: &BTreeMap<String, String>,
         was_cast: bool,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let ddl = self.shared.ddl(self.session, None);
         structure::provide_types(ddl, old, new, Moment::Change { commit: self.position }).await?;
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
@@ -180,7 +169,7 @@ impl SchemaChange<'_> {
         if reshaped.needs_rows {
             let cause =
                 "its columns on the target are not those that the source had before a change";
-            return Err(SyncError::NeedsLoad(cause.into()));
+            return Err(SyncError::needs_load(cause));
         }
         if !reshaped.converting.is_empty() {
             self.convert(ddl, table.pieces.table, &reshaped).await?;
@@ -192,12 +181,7 @@ impl SchemaChange<'_> {
         Ok(())
     }
 
-    async fn reshape_history(
-        &self,
-        id: TableId,
-        old: &Definition,
-        new: &Definition,
-    ) -> Result<(), SyncError> {
+    async fn reshape_history(&self, id: TableId, old: &Definition, new: &Definition) -> Result<()> {
         let Some(history) = &new.history else { return Ok(()) };
         let ddl = self.shared.ddl(self.session, None);
         let (_, converting) = history::table::reshape(ddl, old, new, history).await?;
@@ -209,12 +193,7 @@ impl SchemaChange<'_> {
 
     /// After a rewrite, an older snapshot sees no rows. So those of waiting readers are made to fail
     /// their next read, and any that could be past that check, or never has one, is waited out.
-    async fn convert(
-        &self,
-        ddl: Ddl<'_>,
-        id: TableId,
-        reshaped: &Reshaped,
-    ) -> Result<(), SyncError> {
+    async fn convert(&self, ddl: Ddl<'_>, id: TableId, reshaped: &Reshaped) -> Result<()> {
         let family = self.shared.tables.registry(|it| it.with_descendants([id]));
         let (older, began, mut holders) = (
             self.shared.feed.outdate_snapshots(family, Lsn(self.position.0 + 1)),
@@ -243,7 +222,7 @@ impl SchemaChange<'_> {
     }
 
     /// Columns that a family shares change in all of it at once, so all of it has to be here.
-    fn check_family(&self, id: TableId, old: &Shape, new: &Shape) -> Result<(), SyncError> {
+    fn check_family(&self, id: TableId, old: &Shape, new: &Shape) -> Result<()> {
         if old.children != new.children {
             let gained = new.children.iter().find(|child| !old.has_child(child.oid));
             return Err(gained.map_or(SyncError::Regrouped, |child| self.gained(child.oid, false)));
@@ -267,20 +246,14 @@ impl SchemaChange<'_> {
                 && before.iter().zip(&after).all(|(a, b)| a.is_like(b))
         };
         if !alike && shares_columns && !own_column_only() && self.shared.tables.registry(is_split) {
-            return Err(SyncError::NeedsLoad(
-                "its columns changed while a part of it was loading".into(),
+            return Err(SyncError::needs_load(
+                "its columns changed while a part of it was loading",
             ));
         }
         Ok(())
     }
 
-    fn check_child(
-        &self,
-        shape: &Shape,
-        child: u32,
-        is_child: bool,
-        created: bool,
-    ) -> Result<(), SyncError> {
+    fn check_child(&self, shape: &Shape, child: u32, is_child: bool, created: bool) -> Result<()> {
         match (shape.has_child(child), is_child) {
             (false, true) => Err(self.gained(child, created)),
             (true, false) => Err(SyncError::Regrouped),
@@ -292,15 +265,15 @@ impl SchemaChange<'_> {
         if created || self.is_echo || self.shared.tables.by_source(child).is_some() {
             SyncError::Regrouped
         } else {
-            SyncError::NeedsLoad(
-                "a table was attached to it on the source, whose rows have to be copied".into(),
+            SyncError::needs_load(
+                "a table was attached to it on the source, whose rows have to be copied",
             )
         }
     }
 }
 
 /// Without any column to look a row up by, each change would read the whole table.
-pub fn check_key(definition: &Definition) -> Result<(), SyncError> {
+pub fn check_key(definition: &Definition) -> Result<()> {
     if definition.key.columns.is_empty() {
         Key::choose(&definition.shape, None)?;
     }
@@ -308,7 +281,7 @@ pub fn check_key(definition: &Definition) -> Result<(), SyncError> {
 }
 
 fn rewritten() -> SyncError {
-    SyncError::NeedsLoad(
-        "its rows were rewritten on the source, with values that the stream does not carry".into(),
+    SyncError::needs_load(
+        "its rows were rewritten on the source, with values that the stream does not carry",
     )
 }

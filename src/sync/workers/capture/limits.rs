@@ -1,11 +1,11 @@
 //! Keeps memory and spool within their limits.
 
-use crate::sync::model::{Reset, SyncError, Table, bytes};
+use crate::sync::model::{Reset, Result, Table, bytes};
 use crate::sync::schedule::Assembler;
 use crate::sync::shared::Shared;
 
 /// True if capture has to pause, because the disk takes nothing.
-pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool, SyncError> {
+pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool> {
     let (spool, limit) = (&shared.spool, shared.settings.max_spool_megabytes);
     if spool.is_crowded() {
         assembler.seal_all();

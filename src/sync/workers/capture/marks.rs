@@ -8,7 +8,7 @@
 use ring::digest::{SHA256, digest};
 
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::schedule::Provenance;
 use crate::sync::shared::Shared;
 use crate::sync::source;
@@ -22,11 +22,7 @@ pub struct MarkChecker {
 
 impl MarkChecker {
     /// `mark` is the writer's secret, a space, and the database that it replicates from.
-    pub async fn judge(
-        &mut self,
-        shared: &Shared,
-        mark: &str,
-    ) -> Result<Option<Provenance>, SyncError> {
+    pub async fn judge(&mut self, shared: &Shared, mark: &str) -> Result<Option<Provenance>> {
         let (secret, from) = mark.split_once(' ').unwrap_or((mark, ""));
         let hash = digest(&SHA256, secret.as_bytes());
         if self.hash != hash.as_ref() {

@@ -18,7 +18,7 @@ use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use crate::freshness::Feed;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::schedule::Assembler;
 use crate::sync::shared::Shared;
 use crate::sync::source::{self, Event, Stream};
@@ -72,10 +72,7 @@ impl Capture {
     }
 
     /// `acknowledged` carries the position that is safely stored on the target.
-    pub async fn run(
-        mut self,
-        mut acknowledged: watch::Receiver<Lsn>,
-    ) -> Result<Infallible, SyncError> {
+    pub async fn run(mut self, mut acknowledged: watch::Receiver<Lsn>) -> Result<Infallible> {
         let feed = self.shared.feed.clone();
         let mut ticks = tokio::time::interval(REPORT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -120,7 +117,7 @@ impl Capture {
     }
 
     /// Queues the transactions that have been read whole, then moves the capture position.
-    async fn digest(&mut self) -> Result<(), SyncError> {
+    async fn digest(&mut self) -> Result<()> {
         let (mut committed, mut must_reply, before) =
             (Vec::new(), false, (self.position, self.lag));
         let mut is_spoiled = false;
@@ -176,7 +173,7 @@ impl Capture {
     }
 
     /// Call after DDL, before the transactions that follow it are queued.
-    async fn read_foreign_keys(&mut self) -> Result<(), SyncError> {
+    async fn read_foreign_keys(&mut self) -> Result<()> {
         let session = match &mut self.catalog {
             Some(session) if !session.is_closed() => session,
             other => other.insert(self.shared.connect_source("foreign keys").await?),

@@ -12,7 +12,7 @@ use tokio_postgres::types::{Kind, Type};
 
 use super::sessions;
 use crate::pg::Session;
-use crate::sync::model::{Column, Definition, Shape, SyncError};
+use crate::sync::model::{Column, Definition, Result, Shape, SyncError};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::snapshot::Snapshot;
@@ -38,7 +38,7 @@ pub struct TableCopy<'a> {
 }
 
 impl TableCopy<'_> {
-    pub async fn run(&self) -> Result<(), SyncError> {
+    pub async fn run(&self) -> Result<()> {
         let Definition { shape, target, .. } = self.definition;
         let actual = shapes::read_named(self.target, target).await?;
         let same_type = |column: &Column| {
@@ -80,13 +80,7 @@ impl TableCopy<'_> {
     }
 
     /// Sends slice `n` of `of` in chunks of whole rows.
-    async fn read(
-        &self,
-        n: u64,
-        of: u64,
-        binary: bool,
-        chunks: mpsc::Sender<Bytes>,
-    ) -> Result<(), SyncError> {
+    async fn read(&self, n: u64, of: u64, binary: bool, chunks: mpsc::Sender<Bytes>) -> Result<()> {
         let shape = &self.definition.shape;
         let (table, columns) = (shape.name.sql(), shape.carried_list());
         let from = format!("ctid >= '({},0)'", self.pages * n / of);

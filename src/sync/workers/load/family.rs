@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pg::Lsn;
 use crate::sync::lifecycle::recovery;
-use crate::sync::model::{Failure, SyncError, Table};
+use crate::sync::model::{Failure, Result, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::tables::Claim;
 
@@ -31,7 +31,7 @@ impl Family {
     }
 
     /// Acts on a failure. Tables that are not put in Error are loaded again after a pause.
-    pub async fn give_up(self, Failure { table, error }: Failure) -> Result<(), SyncError> {
+    pub async fn give_up(self, Failure { table, error }: Failure) -> Result<()> {
         let tables = self.claim.members.iter().map(|member| &member.table);
         let blamed = Vec::from_iter(
             tables.filter(|it| table.is_none_or(|id| id == it.id)).map(Table::epoch),
@@ -50,9 +50,9 @@ impl Family {
     }
 
     /// Puts loads off after a failure that is none of theirs.
-    pub async fn give_up_all(families: Vec<Self>, error: &SyncError) -> Result<(), SyncError> {
+    pub async fn give_up_all(families: Vec<Self>, error: &SyncError) -> Result<()> {
         for family in families {
-            family.give_up(SyncError::Later(error.to_string()).into()).await?;
+            family.give_up(SyncError::later(error).into()).await?;
         }
         Ok(())
     }

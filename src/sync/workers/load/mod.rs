@@ -29,7 +29,7 @@ use std::time::Instant;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::Shared;
 use open_writers::OpenWriters;
 use sessions::Sessions;
@@ -37,7 +37,7 @@ use sessions::Sessions;
 pub use refresh::Refresh;
 
 /// Loads tables as they enter the Loading state, until something calls for a restart.
-pub async fn run(shared: Arc<Shared>) -> Result<Infallible, SyncError> {
+pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let permits = Arc::new(Semaphore::new(shared.settings.max_loads.get()));
     let (mut jobs, mut waiting) = (JoinSet::new(), OpenWriters::new(&shared));
     loop {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::family::Family;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::{SyncError, Visibility};
+use crate::sync::model::{Result, Visibility};
 use crate::sync::pgoutput::malformed;
 use crate::sync::shared::Shared;
 use crate::sync::source::snapshot::{self, Snapshot};
@@ -37,11 +37,7 @@ impl OpenWriters {
     }
 
     /// Takes in families whose tables are published. `session` is a connection to the source.
-    pub async fn enter(
-        &mut self,
-        families: Vec<Family>,
-        session: Session,
-    ) -> Result<(), SyncError> {
+    pub async fn enter(&mut self, families: Vec<Family>, session: Session) -> Result<()> {
         let (position, found) = match writers_of(&families, &session).await {
             Ok(found) => found,
             Err(error) => return Family::give_up_all(families, &error).await,
@@ -64,7 +60,7 @@ impl OpenWriters {
     }
 
     /// The families whose writers have ended, if there are any, and a snapshot for them.
-    pub async fn release(&mut self) -> Result<Option<(Vec<Family>, Snapshot)>, SyncError> {
+    pub async fn release(&mut self) -> Result<Option<(Vec<Family>, Snapshot)>> {
         self.waiting.retain(|waiting| !waiting.family.claim.stop.is_cancelled());
         let Some(session) = self.session.take().filter(|_| !self.waiting.is_empty()) else {
             return Ok(None);
@@ -83,7 +79,7 @@ impl OpenWriters {
         }
     }
 
-    async fn take_snapshot(&mut self, session: &Session) -> Result<Option<Snapshot>, SyncError> {
+    async fn take_snapshot(&mut self, session: &Session) -> Result<Option<Snapshot>> {
         let now = session.query_one("SELECT pg_current_snapshot()::text", &[]).await?;
         let now = Visibility::parse(now.get(0), Lsn::MAX).ok_or_else(malformed)?;
         for Waiting { family, writers, .. } in &mut self.waiting {
@@ -100,10 +96,7 @@ impl OpenWriters {
 
 /// A position, then the tables' writers. A transaction keeps its locks until it is visible, so one
 /// that committed below the position is visible by now, or among these.
-async fn writers_of(
-    families: &[Family],
-    session: &Session,
-) -> Result<(Lsn, Vec<Writer>), SyncError> {
+async fn writers_of(families: &[Family], session: &Session) -> Result<(Lsn, Vec<Writer>)> {
     let members = || families.iter().flat_map(|family| &family.claim.members);
     let tables: Vec<u32> = members().map(|member| member.table.source_oid).collect();
     let types =

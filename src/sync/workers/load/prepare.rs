@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 use super::family::Family;
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::adopt_children;
-use crate::sync::model::{DROPPED, Failure, Life, Shape, SyncError, Table};
+use crate::sync::model::{DROPPED, Failure, Life, Result, Shape, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Candidate, Needs};
 use crate::sync::source::{self, statements};
@@ -17,7 +17,7 @@ use crate::sync::tables::{Claim, Member};
 pub async fn publish_all(
     shared: &Arc<Shared>,
     claims: Vec<Claim>,
-) -> Result<Option<(Vec<Family>, Session)>, SyncError> {
+) -> Result<Option<(Vec<Family>, Session)>> {
     if claims.is_empty() {
         return Ok(None);
     }
@@ -49,18 +49,14 @@ async fn publish_family(
     // Only now, since a partition that was dropped and made anew has just found its old entry.
     for (id, shape) in &shapes {
         if adopt_children(shared, source, *id, shape).await.map_err(Failure::of(*id))? {
-            return Err(SyncError::Later("its new partitions are being added".into()).into());
+            return Err(SyncError::later("its new partitions are being added").into());
         }
     }
     Ok(())
 }
 
 /// Routes the table's changes to its queue, and publishes it.
-async fn publish(
-    shared: &Shared,
-    member: &mut Member,
-    source: &Session,
-) -> Result<Shape, SyncError> {
+async fn publish(shared: &Shared, member: &mut Member, source: &Session) -> Result<Shape> {
     let (name, table) = (shared.source_name(), &member.table);
     let found = source::inspection::find(source, table).await?;
     let Some(oid) = found.filter(|oid| !is_left_to_discovery(shared, table, *oid)) else {
@@ -72,17 +68,14 @@ async fn publish(
         });
     };
     let candidate = candidates::read(source, &name, &[oid], false).await?.remove(&oid);
-    let candidate = candidate.ok_or_else(|| SyncError::Later("it is being dropped".into()))?;
+    let candidate = candidate.ok_or_else(|| SyncError::later("it is being dropped"))?;
     let key = table.definition.declared_key_in(&candidate.shape);
     let plan = candidate.plan(&name, Needs::of(&table.definition, key.as_deref(), &member.set))?;
     let Candidate { shape, estimated_rows, .. } = candidate;
     if !shared.tables.loads().route(member, oid, estimated_rows) {
         let message = format!("the source's {} is synchronized under another entry", shape.name);
-        return Err(SyncError::refused(
-            SqlState::DUPLICATE_OBJECT,
-            message,
-            "Remove one of the two.",
-        ));
+        let hint = "Remove one of the two.";
+        return Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint));
     }
     let timeout = shared.settings.lock_timeout_milliseconds.get();
     statements::run(source, &plan.statements, timeout).await.map_err(|error| {

@@ -7,7 +7,7 @@ use super::sessions::Sessions;
 use super::{job, prepare};
 use crate::freshness::TableId;
 use crate::pg::Lsn;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::Shared;
 use crate::sync::source::snapshot::Snapshot;
 
@@ -22,7 +22,7 @@ pub struct Refresh {
 impl Refresh {
     /// Takes the snapshot. `None` if that has to be tried again. It is a slot's, since an ordinary one
     /// takes a commit of ours, after which the next waiting read would need another refresh.
-    pub async fn begin(shared: &Arc<Shared>, ids: &[TableId]) -> Result<Option<Self>, SyncError> {
+    pub async fn begin(shared: &Arc<Shared>, ids: &[TableId]) -> Result<Option<Self>> {
         let claims = shared.tables.loads().claim_refresh(ids);
         let Some((mut families, _)) = prepare::publish_all(shared, claims).await? else {
             return Ok(None);
@@ -46,7 +46,7 @@ impl Refresh {
         self.sessions.snapshot.until
     }
 
-    pub async fn run(self) -> Result<(), SyncError> {
+    pub async fn run(self) -> Result<()> {
         for family in self.families {
             job::run(family, Arc::clone(&self.sessions), None).await?;
         }

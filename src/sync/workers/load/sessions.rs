@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::control::Advance;
 use crate::pg::Session;
-use crate::sync::model::SyncError;
+use crate::sync::model::Result;
 use crate::sync::shared::Shared;
 use crate::sync::source::snapshot::Snapshot;
 
@@ -40,7 +40,7 @@ impl Sessions {
         Arc::new(Self { snapshot, writers: Mutex::default(), readers: Mutex::default() })
     }
 
-    pub async fn writer(&self, shared: &Shared) -> Result<LoadWriter, SyncError> {
+    pub async fn writer(&self, shared: &Shared) -> Result<LoadWriter> {
         let spare = self.writers.lock().pop();
         if let Some(writer) = spare.filter(|writer| !writer.session.is_closed()) {
             return Ok(writer);
@@ -49,7 +49,7 @@ impl Sessions {
         Ok(LoadWriter { advance: Advance::prepare(&session).await?, session, pid })
     }
 
-    pub async fn readers(&self, shared: &Shared) -> Result<Readers, SyncError> {
+    pub async fn readers(&self, shared: &Shared) -> Result<Readers> {
         let spare = self.readers.lock().pop();
         if let Some(readers) = spare.filter(|r| !r.source.is_closed() && !r.present.is_closed()) {
             return Ok(readers);
@@ -69,7 +69,7 @@ impl Sessions {
 }
 
 /// A session on the source that fails rather than wait long for a lock, or let row security hide rows.
-pub async fn open_reader(shared: &Shared, purpose: &str) -> Result<Session, SyncError> {
+pub async fn open_reader(shared: &Shared, purpose: &str) -> Result<Session> {
     let session = shared.connect_source(purpose).await?;
     let timeout = shared.settings.lock_timeout_milliseconds;
     session.batch_execute(&format!("SET row_security = off; SET lock_timeout = {timeout}")).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::family::Family;
 use super::sessions::Readers;
 use crate::pg::Session;
-use crate::sync::model::{Definition, Failure, Kind, SyncError, Table};
+use crate::sync::model::{Definition, Failure, Kind, Result, SyncError, Table};
 use crate::sync::shapes::{self, DATABASE};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Needs};
@@ -53,9 +53,9 @@ async fn survey_one<'a>(
     snapshot: &Snapshot,
     source: &Session,
     present: &Session,
-) -> Result<Step<'a>, SyncError> {
+) -> Result<Step<'a>> {
     const CHANGED: &str = "it was altered on the source as its load began";
-    let changed = || SyncError::Later(CHANGED.into());
+    let changed = || SyncError::later(CHANGED);
     let (name, oid, old) =
         (shared.source_name(), member.table.source_oid, &*member.table.definition);
     let known = shapes::read_unlocked(present, oid).await?.ok_or_else(changed)?;

@@ -9,7 +9,7 @@ use std::io;
 
 use foldhash::HashMap;
 
-use crate::sync::model::{Definition, SyncError};
+use crate::sync::model::{Definition, Result, SyncError};
 use crate::sync::pgoutput::{Cell, RowOp, Tuples, malformed, relation_columns};
 
 /// Counted for each row on top of its values.
@@ -30,7 +30,7 @@ pub struct Layout {
 
 impl Layout {
     /// Fails if the stream describes another table than the definition does.
-    pub fn new(relation: &[u8], definition: &Definition) -> Result<Self, SyncError> {
+    pub fn new(relation: &[u8], definition: &Definition) -> Result<Self> {
         let Definition { shape, key, .. } = definition;
         let (is_full, streamed) = relation_columns(relation)?;
         // PostgreSQL 18 sends stored generated columns too.
@@ -48,7 +48,7 @@ impl Layout {
                 same_name && (sent.type_oid, sent.typmod) == (column.type_oid, column.typmod)
             });
         if !alike {
-            return Err(SyncError::NeedsLoad("its columns have changed on the source".into()));
+            return Err(SyncError::needs_load("its columns have changed on the source"));
         }
         let place = |name: &String| expected.iter().position(|column| column.name == *name);
         let carried: Vec<usize> =
@@ -115,11 +115,11 @@ impl Merge {
         op: RowOp,
         Tuples { old, new }: Tuples<'_>,
         bytes: usize,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let finds_row =
             if strict { layout.has_key } else { layout.has_whole_rows && !old.is_empty() };
         if op != RowOp::Insert && !finds_row {
-            return Err(SyncError::NeedsLoad("its key has changed on the source".into()));
+            return Err(SyncError::needs_load("its key has changed on the source"));
         }
         self.bytes += bytes + ROW_OVERHEAD_BYTES;
         if strict {
@@ -172,7 +172,7 @@ impl Merge {
         op: RowOp,
         old: &[Cell<'_>],
         new: Vec<Cell<'_>>,
-    ) -> Result<(), SyncError> {
+    ) -> Result<()> {
         let (mut target_key, mut earlier, mut place) = (None, None, None);
         if op != RowOp::Insert {
             let key = pick(if old.is_empty() { &new } else { old }, &layout.key);
@@ -196,9 +196,7 @@ impl Merge {
         });
         self.rows[place] = Some(Row { target_key, cells: pick(&new, &layout.carried) });
         match self.by_key.insert(pick(&new, &layout.key), place) {
-            Some(_) => {
-                Err(SyncError::NeedsLoad("its key is no longer unique on the source".into()))
-            }
+            Some(_) => Err(SyncError::needs_load("its key is no longer unique on the source")),
             None => Ok(()),
         }
     }

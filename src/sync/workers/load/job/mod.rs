@@ -16,7 +16,7 @@ use super::survey::{self, Step};
 use crate::control::{self, Advance};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::{Failure, SyncError};
+use crate::sync::model::{Failure, Result, SyncError};
 use crate::sync::shared::{Shared, Work};
 use crate::sync::source::Spelling;
 use crate::sync::source::snapshot::Snapshot;
@@ -40,7 +40,7 @@ pub async fn run(
     family: Family,
     sessions: Arc<Sessions>,
     permit: Option<OwnedSemaphorePermit>,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let span = tracing::info_span!("load", table = ?family.first().shape().name.to_string());
     load_and_close(family, sessions, permit).instrument(span).await
 }
@@ -49,7 +49,7 @@ async fn load_and_close(
     family: Family,
     sessions: Arc<Sessions>,
     permit: Option<OwnedSemaphorePermit>,
-) -> Result<(), SyncError> {
+) -> Result<()> {
     let (shared, began) = (Arc::clone(&family.shared), Instant::now());
     let writer = match sessions.writer(&shared).await {
         Ok(opened) => opened,
@@ -164,7 +164,7 @@ impl Job<'_> {
         &self,
         steps: &[Step<'_>],
         loaded_at: Option<Lsn>,
-    ) -> Result<Vec<Redefinition>, SyncError> {
+    ) -> Result<Vec<Redefinition>> {
         let (session, mut redefined) = (self.ddl.session, Vec::new());
         let tables = steps.iter().map(|step| step.table);
         let moves = tables.map(|it| (it.id, it.cursor, loaded_at.unwrap_or(it.cursor.position)));
@@ -185,7 +185,7 @@ impl Job<'_> {
 
 /// Adds the constraints whose locks readers would have waited behind. The tables are Active by now,
 /// so each attempt counts only if no DDL of the source has come between.
-async fn close(family: &Family, ddl: Ddl<'_>) -> Result<(), SyncError> {
+async fn close(family: &Family, ddl: Ddl<'_>) -> Result<()> {
     for id in family.claim.ids() {
         let is_quiet = |view: View<'_>| !view.registry.may_apply(id) || !view.backlog.has_ddl(id);
         let settled = |view: View<'_>| {

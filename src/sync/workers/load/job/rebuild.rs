@@ -7,7 +7,7 @@
 use super::Job;
 use crate::pg::{Diagnostic, quote_ident};
 use crate::sync::lifecycle::recovery;
-use crate::sync::model::{Failure, Kind, SyncError};
+use crate::sync::model::{Failure, Kind, Result, SyncError};
 use crate::sync::shapes;
 use crate::sync::workers::load::survey::Step;
 
@@ -21,7 +21,7 @@ impl Job<'_> {
         let (members, attempts) = (&self.family.claim.members, self.family.first().load.attempts);
         let relatives = self.relatives();
         let is_rejection = error.is_rejection() || matches!(error, SyncError::NeedsLoad(_));
-        let later = Failure { table, error: SyncError::Later(error.to_string()) };
+        let later = Failure { table, error: SyncError::later(&error) };
         if !is_rejection || relatives.is_empty() && members.len() == 1 && !self.is_attached().await
         {
             Failure { table, error }
@@ -47,7 +47,7 @@ impl Job<'_> {
     }
 
     /// Lets a parent take NULLs where one of its inheritance children does, or that could not inherit.
-    pub(super) async fn relax(&self, step: &Step<'_>) -> Result<(), SyncError> {
+    pub(super) async fn relax(&self, step: &Step<'_>) -> Result<()> {
         let (shape, mut statements) = (&step.definition.shape, Vec::new());
         if shape.kind != Kind::Table || shape.children.is_empty() {
             return Ok(());

@@ -8,7 +8,7 @@ use super::rebuild::FAMILY_ATTEMPTS;
 use crate::freshness::TableId;
 use crate::pg::TableName;
 use crate::sync::lifecycle::recovery;
-use crate::sync::model::{Definition, Failure, SyncError, Table, TableEpoch};
+use crate::sync::model::{Definition, Failure, Result, SyncError, Table, TableEpoch};
 use crate::sync::target::{Moment, references, structure};
 use crate::sync::workers::load::survey::Step;
 
@@ -27,7 +27,7 @@ impl Job<'_> {
 
     /// Whether a table takes another name, or stands for another table of the source. Its old rows
     /// must then not be seen in its new shape.
-    pub(super) async fn changes_identity(&self, steps: &[Step<'_>]) -> Result<bool, SyncError> {
+    pub(super) async fn changes_identity(&self, steps: &[Step<'_>]) -> Result<bool> {
         let renamed = "SELECT FROM unnest($1::oid[], $2::text[], $3::text[]) t (oid, schema, name)
             JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
             WHERE (nspname, relname) <> (schema, name) LIMIT 1";
@@ -92,7 +92,7 @@ impl Job<'_> {
         let (mut active, left) = (self.active_relatives(), self.left(steps));
         active.retain(|(id, _)| !left.contains(id));
         if active.is_empty() && steps.iter().any(|step| self.awaits_parent(step)) {
-            return Err(SyncError::Later("its parent has to be loaded first".into()).into());
+            return Err(SyncError::later("its parent has to be loaded first").into());
         }
         if concerns_family && !active.is_empty() {
             self.ddl.session.batch_execute("ROLLBACK").await?;
@@ -102,17 +102,16 @@ impl Job<'_> {
                 "its columns have changed along with those of a table that is loading",
             )
             .await?;
-            return Err(SyncError::Later(
-                "a change to its columns has its whole family loaded".into(),
-            )
-            .into());
+            return Err(
+                SyncError::later("a change to its columns has its whole family loaded").into()
+            );
         }
         Ok(())
     }
 
     /// Detaches a table from former parents that are dropped, in Error or Disabled, and so will not
     /// do it themselves. A rebuild waits for none.
-    async fn leave_parents(&self, step: &Step<'_>) -> Result<(), SyncError> {
+    async fn leave_parents(&self, step: &Step<'_>) -> Result<()> {
         let (oid, stays) = (step.table.target_oid, &step.definition.shape.parents);
         let parents = "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1";
         for row in self.ddl.session.query(parents, &[&oid]).await? {
@@ -127,7 +126,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn provide_references(&self, step: &Step<'_>) -> Result<(), SyncError> {
+    async fn provide_references(&self, step: &Step<'_>) -> Result<()> {
         let (shape, is_patient) =
             (&step.definition.shape, step.table.load.attempts < FAMILY_ATTEMPTS);
         if step.table.copy_data && shape.partition_by.is_none() {
@@ -177,7 +176,7 @@ impl Job<'_> {
         &self,
         step: &Step<'_>,
         steps: &[Step<'_>],
-    ) -> Result<Vec<String>, SyncError> {
+    ) -> Result<Vec<String>> {
         let (Definition { shape, skipped_children, .. }, mut wanted) =
             (&*step.definition, Vec::new());
         let loading = HashMap::from_iter(
@@ -188,7 +187,7 @@ impl Job<'_> {
             let (oid, name) = match (loading.get(&child.oid), &known) {
                 (Some(step), _) => (step.reshaped.oid, &step.definition.target),
                 (_, Some(table)) => (table.target_oid, &table.definition.target),
-                _ => return Err(SyncError::Later("it has a new partition".into())),
+                _ => return Err(SyncError::later("it has a new partition")),
             };
             wanted.push((oid, name.clone(), child.bound.clone()));
         }

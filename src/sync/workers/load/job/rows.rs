@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Job;
-use crate::sync::model::{Failure, SyncError};
+use crate::sync::model::{Failure, Result};
 use crate::sync::target::{history, name_dependents, structure};
 use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, TableCopy};
 use crate::sync::workers::load::survey::Step;
@@ -56,7 +56,7 @@ impl Job<'_> {
         Ok(self.source.batch_execute("ROLLBACK").await?)
     }
 
-    async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<(), SyncError> {
+    async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<()> {
         let (definition, target) = (&*step.definition, self.ddl.session);
         if !truncated {
             target.batch_execute(&format!("DELETE FROM ONLY {}", definition.target.sql())).await?;
@@ -98,7 +98,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn index(&self, step: &Step<'_>) -> Result<(), SyncError> {
+    async fn index(&self, step: &Step<'_>) -> Result<()> {
         let (definition, shape) = (&*step.definition, &step.definition.shape);
         // To be attached, a child needs its parent's constraints, so these cannot wait.
         let is_related = !shape.parents.is_empty() || !shape.children.is_empty();
