@@ -26,7 +26,7 @@ pub const TERM: Duration = Duration::from_secs(3);
 const OVERDUE: Duration = Duration::from_millis(3300);
 const VACANCY_POLL: Duration = Duration::from_millis(50);
 
-/// A node's hold on the lease.
+/// A node's time as the leader.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Term {
     pub epoch: i64,

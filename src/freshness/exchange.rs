@@ -102,7 +102,7 @@ impl Importer {
             list.tables.iter().map(|(id, .., position)| (*id, *position)).collect();
         // A name must count as arriving until its table is registered, so the old list stays as long.
         let (arrival, old) =
-            feed.update(|it| (it.pending().1, it.arriving().unwrap_or_default().to_vec()));
+            feed.gate().read(|it| (it.pending().1, it.arriving().unwrap_or_default().to_vec()));
         if let Some(names) = list.arriving.as_ref().filter(|names| **names != old) {
             feed.expect_tables(arrival, [&old[..], names].concat());
         }

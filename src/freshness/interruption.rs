@@ -31,6 +31,8 @@ pub enum FeedError {
     Refused(Box<Diagnostic>),
 }
 
+pub type FeedResult<T> = Result<T, FeedError>;
+
 impl From<FeedError> for Diagnostic {
     fn from(error: FeedError) -> Self {
         match error {

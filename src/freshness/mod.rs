@@ -43,7 +43,7 @@ pub use exchange::{Importer, TableList, export};
 pub use feed::Feed;
 pub use fence::{Fences, Precondition, ProbeError, Prober};
 pub use gate::{Gate, Trust, WaiterStatus};
-pub use interruption::{FeedError, Setbacks, connect};
+pub use interruption::{FeedError, FeedResult, Setbacks, connect};
 pub use refusal::INVALID_TABLE_STATE;
 pub use snapshot::Snapshot;
 pub use table::{Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState};

@@ -111,6 +111,12 @@ impl Table {
         if loading { Some(Lsn::ZERO) } else { self.pending.map(|oldest| oldest.position) }
     }
 
+    /// Whether it has all that its set has released, and so goes no further by itself.
+    pub fn is_at_limit(&self) -> bool {
+        let cap = self.cap().filter(|cap| *cap > Lsn::ZERO);
+        matches!(self.entry.pace, Pace::Until(limit) if cap >= Some(limit))
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.entry.state != TableState::Disabled
     }
@@ -388,10 +394,8 @@ impl Watermarks {
             Goal::Snapshot => {
                 let may_be_replaced = expects_tables && !self.dropped.is_empty();
                 let any = running && (self.enabled > self.stuck.len() || may_be_replaced);
-                let can_advance = |(cap, id): &&(Lsn, TableId)| match self.pace(*id) {
-                    Pace::Until(limit) => *cap < limit || *cap == Lsn::ZERO,
-                    Pace::Continuous | Pace::OnDemand => true,
-                };
+                let can_advance =
+                    |(_, id): &&_| !self.tables.get(id).is_some_and(Table::is_at_limit);
                 (any, false, self.behind.iter().find(can_advance).copied())
             }
             Goal::Arrivals => {

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use super::Servers;
 use crate::control::{BoardReader, Broadcast, require_format};
 use crate::freshness::{
-    Feed, FeedError, Importer, Precondition, Prober, Setbacks, TableList, connect,
+    Feed, FeedError, FeedResult, Importer, Precondition, Prober, Setbacks, TableList, connect,
 };
 use crate::pg::Endpoint;
 
@@ -49,7 +49,7 @@ struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    async fn connect(feed: &'a Feed, servers: &'a Servers) -> Result<Self, FeedError> {
+    async fn connect(feed: &'a Feed, servers: &'a Servers) -> FeedResult<Self> {
         let session = connect(&servers.primary, "node").await?;
         require_format(&session).await.map_err(|error| FeedError::Control(error.to_string()))?;
         let standby = match &servers.standby {
@@ -85,7 +85,7 @@ impl<'a> Follower<'a> {
         })
     }
 
-    async fn run(mut self) -> Result<Infallible, FeedError> {
+    async fn run(mut self) -> FeedResult<Infallible> {
         let (feed, mut reminded, mut news) = (self.feed, None::<Instant>, Instant::now());
         loop {
             let demand = feed.demand();
@@ -124,7 +124,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    async fn fetch(&mut self, reminder: Option<&str>) -> Result<(), FeedError> {
+    async fn fetch(&mut self, reminder: Option<&str>) -> FeedResult<()> {
         let round = self.feed.revalidations().begin();
         let Some(Broadcast { revision, tables, positions }) =
             self.primary.read(self.known, reminder).await?
@@ -154,11 +154,8 @@ impl<'a> Follower<'a> {
                 .map(|copy| copy.positions),
         };
         if let Some(positions) = positions {
-            self.importer.positions(
-                self.feed,
-                serde_json::from_str(&positions)?,
-                self.standby.is_none(),
-            );
+            let positions = serde_json::from_str(&positions)?;
+            self.importer.positions(self.feed, positions, self.standby.is_none());
         }
         self.feed.revalidations().end(round);
         Ok(())

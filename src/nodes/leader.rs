@@ -7,7 +7,9 @@ use tokio::sync::watch;
 use tokio::time::sleep_until;
 
 use crate::control::{BoardWriter, Broadcast, Term, lease};
-use crate::freshness::{Demand, Feed, FeedError, Revision, Setbacks, Trust, connect, export};
+use crate::freshness::{
+    Demand, Feed, FeedError, FeedResult, Revision, Setbacks, Trust, connect, export,
+};
 use crate::pg::{Endpoint, Session};
 
 /// The board is kept up for this long after a follower was last heard of. With none, it costs nothing.
@@ -28,12 +30,8 @@ pub async fn run(feed: &Feed, target: &Endpoint, term: watch::Receiver<Term>) ->
     let broadcasting = async {
         let mut setbacks = Setbacks::default();
         loop {
-            setbacks
-                .pause_after(
-                    "broadcasting to other nodes",
-                    broadcast(feed, target, term.clone()).await,
-                )
-                .await;
+            let ended = broadcast(feed, target, term.clone()).await;
+            setbacks.pause_after("broadcasting to other nodes", ended).await;
         }
     };
     tokio::select! {
@@ -46,7 +44,7 @@ async fn beat(
     feed: &Feed,
     target: &Endpoint,
     mut term: watch::Receiver<Term>,
-) -> Result<Infallible, FeedError> {
+) -> FeedResult<Infallible> {
     let session = connect_watched(feed, target, "lease").await?;
     session.batch_execute("SET synchronous_commit = off").await?;
     loop {
@@ -72,7 +70,7 @@ async fn broadcast(
     feed: &Feed,
     target: &Endpoint,
     mut term: watch::Receiver<Term>,
-) -> Result<Infallible, FeedError> {
+) -> FeedResult<Infallible> {
     let board = BoardWriter::open(connect_watched(feed, target, "board").await?).await?;
     // After a lost connection, the row may be one that was written and has not been kept up.
     let (mut heard, mut demanded) = (Instant::now() - FOLLOWER_MEMORY, None::<Instant>);
@@ -97,16 +95,8 @@ async fn broadcast(
                 tables.map(|tables| serde_json::to_string(&tables)).transpose()?,
                 serde_json::to_string(&positions)?,
             );
-            board
-                .write(
-                    epoch,
-                    Some(Broadcast {
-                        revision: (epoch, revision.tables as i64),
-                        tables,
-                        positions,
-                    }),
-                )
-                .await?;
+            let state = Broadcast { revision: (epoch, revision.tables as i64), tables, positions };
+            board.write(epoch, Some(state)).await?;
             written = Some((epoch, revision));
         }
         feed.broadcasts().end(round);
@@ -132,11 +122,7 @@ async fn broadcast(
 }
 
 /// Connects to the target, which must still be the server that the watermarks are for.
-async fn connect_watched(
-    feed: &Feed,
-    target: &Endpoint,
-    purpose: &str,
-) -> Result<Session, FeedError> {
+async fn connect_watched(feed: &Feed, target: &Endpoint, purpose: &str) -> FeedResult<Session> {
     let session = feed.require_server(connect(target, purpose).await?);
     session.map_err(|cause| FeedError::Unreachable(target.to_string(), cause))
 }

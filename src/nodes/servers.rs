@@ -1,6 +1,6 @@
 //! Which servers a node works with.
 
-use crate::freshness::{FeedError, connect};
+use crate::freshness::{FeedError, FeedResult, connect};
 use crate::pg::{Endpoint, Preference};
 
 /// If an address leads to several: the primary that a leader has renewed its lease on most often, so
@@ -27,7 +27,7 @@ impl Servers {
         source: &Endpoint,
         target: &Endpoint,
         primary: Option<&Endpoint>,
-    ) -> Result<Self, FeedError> {
+    ) -> FeedResult<Self> {
         let facts = "SELECT pg_is_in_recovery(), to_regclass('freshgate.sync_format') IS NOT NULL, sender_host, sender_port
             FROM (SELECT) one LEFT JOIN pg_stat_wal_receiver ON true";
         let facts = connect(target, "node").await?.query_one(facts, &[]).await?;
@@ -45,15 +45,11 @@ impl Servers {
         let sender = facts
             .get::<_, Option<&str>>(2)
             .zip(facts.get::<_, Option<i32>>(3).and_then(|port| port.try_into().ok()));
-        let primary = primary
-            .cloned()
-            .or_else(|| sender.map(|(host, port)| target.at(host, port)))
-            .ok_or_else(|| {
-                FeedError::refused(
-                    "the target is a standby whose primary cannot be told",
-                    "Name the primary with --primary URL.",
-                )
-            })?;
+        let primary = primary.cloned().or_else(|| sender.map(|(host, port)| target.at(host, port)));
+        let primary = primary.ok_or_else(|| {
+            let message = "the target is a standby whose primary cannot be told";
+            FeedError::refused(message, "Name the primary with --primary URL.")
+        })?;
         let primary = primary.pinned(FED_TARGET);
         Ok(Self { source, primary, standby: Some(target.clone()) })
     }

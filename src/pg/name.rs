@@ -46,6 +46,11 @@ pub fn quote_ident(name: &str) -> String {
     postgres_protocol::escape::escape_identifier(name)
 }
 
+/// Identifiers as SQL, with commas between them.
+pub fn quote_list(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    Vec::from_iter(names.into_iter().map(|name| quote_ident(name.as_ref()))).join(", ")
+}
+
 /// Quotes `text` so that it reads the same whatever `standard_conforming_strings` is.
 pub fn quote_literal(text: &str) -> String {
     postgres_protocol::escape::escape_literal(text)

@@ -11,8 +11,8 @@ use super::{ConnectError, LoginFailure, Stream};
 
 /// PostgreSQL's own limit for a message of a login.
 const MAX_MESSAGE_BYTES: usize = 65_535;
-/// No greeting comes near this many messages.
-const MAX_GREETING_MESSAGES: usize = 1024;
+/// A greeting is short, but a login trigger can add any number of notices to it.
+const MAX_GREETING_MESSAGES: usize = 65_536;
 
 pub struct Peer {
     pub stream: Stream,

@@ -103,8 +103,8 @@ impl Endpoint {
         pin.move_to_best(tried).await
     }
 
-    /// Logs in with more start-up `parameters`, on the server of the last session. Returns the stream
-    /// and the bytes read past ReadyForQuery. The pin neither moves for this connection nor closes it.
+    /// Logs in with more start-up `parameters`, on the server of the last session. The pin neither
+    /// moves for this connection nor closes it.
     pub async fn open_pinned(&self, parameters: &[(&str, &str)]) -> Result<Peer, ConnectError> {
         for _ in 0..MAX_ATTEMPTS {
             let mut server = self.in_time(self.log_in(parameters)).await?.server;

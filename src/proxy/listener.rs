@@ -150,7 +150,7 @@ impl Proxy {
         match &error {
             LoginError::Client(_) => return None,
             LoginError::Target(frame) => client.put(frame),
-            LoginError::Refused(why) => wire::put_diagnostic(&mut client.output, "FATAL", why),
+            LoginError::Refused(why) => wire::put_error(&mut client.output, "FATAL", why),
         }
         tracing::info!(cause = ?error.to_string(), "login refused");
         metrics::counter!(REFUSED_LOGINS).increment(1);

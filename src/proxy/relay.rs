@@ -25,7 +25,7 @@ use super::socket::Socket;
 use super::{Proxy, wire};
 use crate::freshness::Reader;
 use crate::pg::frame::{self, Fields};
-use crate::pg::{Diagnostic, Peer};
+use crate::pg::{Diagnostic, Peer, ServerRun};
 
 /// How long a client gets to take the error that ends its connection.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -90,7 +90,7 @@ impl<'a> Relay<'a> {
         register.waitfordata = backend.waitfordata.unwrap_or(register.waitfordata);
         let mut session = Session::new(
             Client::new(register, &proxy.settings),
-            Backend::new(backend.server.unwrap_or_default(), key),
+            Backend::new(backend.server.unwrap_or(ServerRun::UNKNOWN), key),
         );
         session.up.room().expect("it is empty").extend_from_slice(&client.input);
         session.down.inject().extend_from_slice(&client.output);
@@ -269,7 +269,7 @@ impl<'a> Relay<'a> {
 
     pub async fn close(&mut self, end: End) -> io::Result<()> {
         if let End::Fatal(error) = end {
-            wire::put_diagnostic(self.session.down.inject(), "FATAL", &error);
+            wire::put_error(self.session.down.inject(), "FATAL", &error);
             if self.session.cancel() {
                 self.cancel_backend().await;
             } else {

@@ -170,7 +170,7 @@ impl Round<'_, '_> {
         self.wait_for_snapshot().await?;
         if verdict == Verdict::NoTable && self.read.may_sleep {
             let notice = sleep_notice(self.read.period);
-            wire::put_diagnostic(self.relay.session.down.inject(), "NOTICE", &notice);
+            wire::put_notice(self.relay.session.down.inject(), &notice);
             during(self.relay, self.read, self.progress.wait.sleep().map(Ok)).await?;
         }
         Ok(true)

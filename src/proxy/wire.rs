@@ -12,15 +12,20 @@ use crate::pg::frame::{self, Fields};
 pub const OVERRIDE_ROLE_DEFAULTS: &str =
     "SET LOCAL statement_timeout = 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-/// An ErrorResponse, or for a NOTICE a NoticeResponse.
-pub fn put_diagnostic(out: &mut BytesMut, severity: &str, diagnostic: &Diagnostic) {
+/// An ErrorResponse of the `severity` ERROR or FATAL.
+pub fn put_error(out: &mut BytesMut, severity: &str, diagnostic: &Diagnostic) {
+    put(out, ErrorResponse::from(fields(severity, diagnostic)));
+}
+
+pub fn put_notice(out: &mut BytesMut, diagnostic: &Diagnostic) {
+    put(out, NoticeResponse::from(fields("NOTICE", diagnostic)));
+}
+
+fn fields(severity: &str, diagnostic: &Diagnostic) -> ErrorInfo {
     let Diagnostic { code, message, detail, hint } = diagnostic.clone();
     let mut info = ErrorInfo::new(severity.to_owned(), code.code().to_owned(), message);
     (info.severity_nonlocalized, info.detail, info.hint) = (Some(severity.into()), detail, hint);
-    match severity {
-        "NOTICE" => put(out, NoticeResponse::from(info)),
-        _ => put(out, ErrorResponse::from(info)),
-    }
+    info
 }
 
 pub fn put(out: &mut BytesMut, message: impl Message) {

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Statement;
 
-use crate::freshness::{Feed, FeedError, TableEntry, TableId, TableState};
+use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState};
 use crate::pg::{Lsn, Session, TableName};
 
 /// Stands for all of the standby's tables.
@@ -34,7 +34,7 @@ pub struct Standby {
 }
 
 impl Standby {
-    pub async fn open(feed: &Feed, source: &Session, target: &Session) -> Result<Self, FeedError> {
+    pub async fn open(feed: &Feed, source: &Session, target: &Session) -> FeedResult<Self> {
         let (primary, standby) =
             tokio::try_join!(source.query_one(PRIMARY, &[]), target.query_one(IDENTITY, &[]))?;
         let is_ours = (primary.get::<_, i64>(0), primary.get::<_, u32>(2))
@@ -48,7 +48,7 @@ impl Standby {
         })
     }
 
-    pub fn require_recovery(&self) -> Result<(), FeedError> {
+    pub fn require_recovery(&self) -> FeedResult<()> {
         match self.condition {
             Some(Condition::Promoted) => Err(FeedError::refused(
                 "the target is not a standby",
@@ -62,7 +62,7 @@ impl Standby {
         }
     }
 
-    pub async fn poll(&mut self, feed: &Feed, target: &Session) -> Result<Lsn, FeedError> {
+    pub async fn poll(&mut self, feed: &Feed, target: &Session) -> FeedResult<Lsn> {
         let row = target.query_one(&self.replay, &[]).await?;
         let timeline: i32 = row.get(2);
         let condition = match row.get::<_, Option<bool>>(0) {

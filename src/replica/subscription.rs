@@ -11,7 +11,7 @@ use std::convert::Infallible;
 
 use tokio_postgres::{Row, Statement};
 
-use crate::freshness::{Feed, FeedError, TableEntry, TableId, TableState, connect};
+use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState, connect};
 use crate::pg::{Endpoint, Lsn, Session, TableName, as_typed};
 
 /// `tables` changes with the subscription's list of tables, their states, and any table's partitions.
@@ -61,7 +61,7 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub async fn open(source: &Session, target: &Session) -> Result<Self, FeedError> {
+    pub async fn open(source: &Session, target: &Session) -> FeedResult<Self> {
         let may_see = source
             .query_one("SELECT pg_has_role('pg_read_all_stats', 'USAGE'), current_user::text", &[])
             .await?;
@@ -80,7 +80,7 @@ impl Subscriptions {
         Ok(Self { workers, senders, reported: None, progress: BTreeMap::new() })
     }
 
-    pub fn require_one(&self) -> Result<(), FeedError> {
+    pub fn require_one(&self) -> FeedResult<()> {
         let mut all = self.reported.iter().flat_map(BTreeMap::values);
         match all.any(|subscription| subscription.condition != Condition::WithoutSlot) {
             true => Ok(()),
@@ -96,7 +96,7 @@ impl Subscriptions {
         feed: &Feed,
         source: &Session,
         target: &Session,
-    ) -> Result<Lsn, FeedError> {
+    ) -> FeedResult<Lsn> {
         // The target first: once a worker has received something, its forerunner's sender is gone.
         let workers = target.query(&self.workers, &[]).await?;
         let slots: Vec<&str> = workers.iter().map(|worker| worker.get(3)).collect();
@@ -151,7 +151,7 @@ impl Subscriptions {
 
 /// Lists the tables from the target alone, while no position is known. Reads of other tables go on, and
 /// those of a table that has been subscribed meanwhile wait.
-pub async fn revalidate(feed: &Feed, target: &Endpoint) -> Result<Infallible, FeedError> {
+pub async fn revalidate(feed: &Feed, target: &Endpoint) -> FeedResult<Infallible> {
     let target = connect(target, "follow").await?;
     loop {
         let round = feed.revalidations().begin();

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::standby::Standby;
 use super::subscription::{self, Subscriptions};
-use crate::freshness::{Feed, FeedError, Precondition, Prober, Setbacks, Trust, connect};
+use crate::freshness::{
+    Feed, FeedError, FeedResult, Precondition, Prober, Setbacks, Trust, connect,
+};
 use crate::pg::{Endpoint, Lsn, Preference, Session};
 
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -61,7 +63,7 @@ impl Watch {
         feed: &Feed,
         source: &Endpoint,
         target: &Endpoint,
-    ) -> Result<Self, FeedError> {
+    ) -> FeedResult<Self> {
         // The target first, so that the gate knows its server even while the source is away.
         let on_target = connect(target, "follow").await?;
         feed.set_server(on_target.server);
@@ -89,7 +91,7 @@ impl Watch {
     }
 
     /// Fails if the target has nothing to follow, which later only makes reads fail.
-    pub fn require_replica(&self) -> Result<(), FeedError> {
+    pub fn require_replica(&self) -> FeedResult<()> {
         match &self.replica {
             Replica::Subscription(subscriptions) => subscriptions.require_one(),
             Replica::Standby(standby) => standby.require_recovery(),
@@ -127,7 +129,7 @@ impl Watch {
         }
     }
 
-    async fn poll(self) -> Result<Infallible, FeedError> {
+    async fn poll(self) -> FeedResult<Infallible> {
         let Self { feed, source, target, prober, mut replica } = self;
         let polling = async {
             let (mut samples, mut wanted_since) =
@@ -149,11 +151,9 @@ impl Watch {
                 );
                 feed.revalidations().end(round);
 
-                wanted_since = feed.wanted_capture().map(|fence| {
-                    wanted_since
-                        .filter(|(known, _)| *known == fence)
-                        .unwrap_or((fence, Instant::now()))
-                });
+                let known = |fence| wanted_since.filter(|(known, _)| *known == fence);
+                wanted_since =
+                    feed.wanted_capture().map(|at| known(at).unwrap_or((at, Instant::now())));
                 let pause = match wanted_since.map(|(_, since)| since.elapsed()) {
                     Some(waited) if waited < EAGER => continue,
                     Some(waited) => (waited / 8).min(MAX_WAITING_POLL),
@@ -176,12 +176,7 @@ impl Watch {
 
 impl Replica {
     /// Tells the gate the tables' states, and returns the position below which the replica has all commits.
-    async fn poll(
-        &mut self,
-        feed: &Feed,
-        source: &Session,
-        target: &Session,
-    ) -> Result<Lsn, FeedError> {
+    async fn poll(&mut self, feed: &Feed, source: &Session, target: &Session) -> FeedResult<Lsn> {
         match self {
             Self::Subscription(subscriptions) => subscriptions.poll(feed, source, target).await,
             Self::Standby(standby) => standby.poll(feed, target).await,

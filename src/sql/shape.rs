@@ -50,7 +50,7 @@ impl Shape {
     }
 
     /// Whether the statement may have names that its shape lacks. The body of a DO is a literal,
-    /// and so is what `query_to_xml` and its kin read.
+    /// and so is what `query_to_xml` and the like read.
     pub fn hides_names(&self) -> bool {
         let Ok(text) = self.text() else { return true };
         let has_at = |at: usize, part: &[u8]| {

@@ -118,7 +118,9 @@ impl Waiters {
                     Spot::Capture(Lsn::ZERO)..=Spot::Capture(self.watermarks.captured())
                 }
                 Event::Advanced(id) => {
-                    let cap = self.watermarks.tables().get(&id).and_then(Table::cap);
+                    // A wait for every table that can advance is done with one at its limit.
+                    let table = self.watermarks.tables().get(&id).filter(|it| !it.is_at_limit());
+                    let cap = table.and_then(Table::cap);
                     Spot::Table(id, Lsn::ZERO)..=Spot::Table(id, cap.unwrap_or(Lsn::MAX))
                 }
                 Event::TablesChanged | Event::Withdrawn => EVERY_SPOT,

@@ -7,11 +7,10 @@ use super::*;
 use crate::freshness::{Pending, Stall, TableEntry, TableState};
 use crate::pg::TableName;
 
-fn enter(waiters: &mut Waiters, pid: i32, scope: Scope) -> oneshot::Receiver<Verdict> {
+fn enter(waiters: &mut Waiters, pid: i32, goal: Goal) -> oneshot::Receiver<Verdict> {
     let (verdict, delivered) = oneshot::channel();
     let reader = Arc::new(Reader { backend_pid: pid, role: String::new(), client: String::new() });
-    let (goal, ticket) = (Goal::Read(scope), waiters.fences.ticket());
-    let (since, period) = (Instant::now(), Duration::ZERO);
+    let (ticket, since, period) = (waiters.fences.ticket(), Instant::now(), Duration::ZERO);
     waiters.enter(Waiter {
         goal,
         ticket,
@@ -75,7 +74,12 @@ fn a_read_is_let_go_in_the_very_step_that_makes_its_tables_current() {
                     let ids = Vec::from_iter((1..5).filter(|_| rng.random_bool(0.5)));
                     let listed = Scope::Tables(ids.iter().copied().map(TableId).collect());
                     let scope = if ids.len() == 4 { Scope::All } else { listed };
-                    reads.push((ids, waiters.fences.ticket(), None, enter(waiters, 0, scope)));
+                    reads.push((
+                        ids,
+                        waiters.fences.ticket(),
+                        None,
+                        enter(waiters, 0, Goal::Read(scope)),
+                    ));
                 }
                 8..16 => match in_flight.take() {
                     None => in_flight = Some((waiters.fences.count_probe(), now)),
@@ -123,6 +127,22 @@ fn a_read_is_let_go_in_the_very_step_that_makes_its_tables_current() {
     assert!(passed > 1000 && refused > 1000, "{passed} {refused}");
 }
 
+#[test]
+fn a_wait_for_a_snapshot_ends_when_a_table_has_all_that_its_set_released() {
+    let waiters = &mut Waiters::new(Arc::default());
+    let mut entry = TableEntry::new(TableName::new("s", "t"), 0, TableState::Active);
+    entry.pace = Pace::Until(Lsn(3));
+    let pending = |at| Some(Pending { position: Lsn(at), since: Instant::now() });
+    waiters.update(|it| it.set_entry(TableId(1), Some(entry), 0));
+    waiters.update(|it| it.set_pending(TableId(1), pending(1)));
+    waiters.update(|it| it.set_captured(Lsn(9), Duration::ZERO));
+    let mut delivered = enter(waiters, 0, Goal::Snapshot);
+    waiters.take_fence(Fence { probe: 1, position: Lsn(5) });
+    assert!(delivered.try_recv().is_err());
+    waiters.update(|it| it.set_pending(TableId(1), pending(4)));
+    assert!(matches!(delivered.try_recv(), Ok(Ok(_))));
+}
+
 /// Reader `n` waits for table `n`, whose changes wait for the locks of other readers.
 #[test]
 fn the_youngest_read_of_each_deadlock_fails_and_no_other() {
@@ -133,7 +153,10 @@ fn the_youngest_read_of_each_deadlock_fails_and_no_other() {
         let mut edges = [[false; 7]; 7];
         for n in 1..7 {
             set(waiters, n, TableState::Active, Some(1));
-            reads.push((n as usize, enter(waiters, n, Scope::Tables([TableId(n)].into()))));
+            reads.push((
+                n as usize,
+                enter(waiters, n, Goal::Read(Scope::Tables([TableId(n)].into()))),
+            ));
             // A lock that delays only commits above the fence is in no read's way.
             let at = if rng.random_bool(0.8) { 1 } else { 5 };
             let blockers = Vec::from_iter((1..7).filter(|_| rng.random_bool(0.2)));

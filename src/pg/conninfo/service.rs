@@ -41,9 +41,6 @@ fn section(text: &str, name: &str) -> Result<Option<Pairs>, String> {
     }
     let pair = |(line, number): (&str, usize)| match line.split_once('=') {
         _ if line.starts_with("ldap") => Err(format!("line {number} asks for a look-up in LDAP")),
-        _ if line.contains(char::REPLACEMENT_CHARACTER) => {
-            Err(format!("line {number} is not UTF-8"))
-        }
         Some(("service", _)) => Err(format!("line {number} names another service")),
         Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
         None => Err(format!("line {number} has no =")),

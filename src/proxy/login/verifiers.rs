@@ -36,7 +36,10 @@ impl Verifiers {
                 Err(e) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => return Ok(None),
                 Err(error) if is_retry => return Err(unreachable_target(describe_error(&error))),
                 // The kept session may have been lost since the last login.
-                Err(_) => (is_retry, *self.session.lock().await) = (true, None),
+                Err(_) => {
+                    self.session.lock().await.take();
+                    is_retry = true;
+                }
             }
         };
         let stored = rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));

@@ -113,7 +113,7 @@ impl Replies<'_> {
                 }
                 self.client.assign(owed.set);
                 let error = legible(owed.refusal.as_deref()?, self.client.syntax().encoding);
-                wire::put_diagnostic(down.inject(), "ERROR", &error);
+                wire::put_error(down.inject(), "ERROR", &error);
             }
             (b'C', Reply::Statement { quiet: true, .. }, _) => {}
             (b'C', ..) if owed.command().is_some_and(|command| command.traits.is_reset) => {

@@ -143,7 +143,7 @@ impl<'a> Guess<'a> {
         }
     }
 
-    /// Notes whether the SQL for an EXECUTE, or for `query_to_xml` and its kin, is more than constants.
+    /// Notes whether the SQL for an EXECUTE, or for `query_to_xml` and the like, is more than constants.
     fn watch_command(&mut self, token: &Token, rest: &mut Cursor) {
         let word = part(token).unwrap_or_default();
         let is_call = rest.peek().is_some_and(|next| next.is_mark(b'('));

@@ -73,11 +73,8 @@ impl Request<'_> {
                     taken.extend(members.iter().map(|member| member.shape.oid));
                     let named_outright =
                         members.iter().any(|member| roots.get(&member.shape.oid) == Some(&true));
-                    planned.push(Tree {
-                        root: (root.oid, root.name.clone()),
-                        named_outright,
-                        definitions,
-                    });
+                    let root = (root.oid, root.name.clone());
+                    planned.push(Tree { root, named_outright, definitions });
                 }
                 Err(error) if error.needs_restart() => return Err(error),
                 Err(error) if roots[&root.oid] => {
@@ -169,12 +166,8 @@ impl Request<'_> {
             };
         }
         let TableOptions { key, history, full_refresh, .. } = self.options;
-        let needs = Needs::new(
-            key.as_deref(),
-            history.as_ref(),
-            *full_refresh,
-            &self.shared.tables.set(self.set),
-        );
+        let set = self.shared.tables.set(self.set);
+        let needs = Needs::new(key.as_deref(), history.as_ref(), *full_refresh, &set);
         let plan = candidate.plan(&self.shared.source_name(), needs)?;
         let alone =
             history.as_ref().filter(|history| !history.mirror).map(|history| history.name.clone());

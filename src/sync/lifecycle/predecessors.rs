@@ -30,11 +30,8 @@ pub async fn find(shared: &Shared, id: TableId) -> Result<Vec<Table>> {
 pub async fn of(shared: &Shared, new: &[&Arc<Definition>]) -> Result<Vec<Table>> {
     let mut all = BTreeMap::new();
     for new in new {
-        let namesake = shared.tables.read(|view| {
-            view.named(&new.target)
-                .filter(|old| old.shape().name == new.shape.name)
-                .map(|old| old.id)
-        });
+        let is_namesake = |old: &&Table| old.shape().name == new.shape.name;
+        let namesake = shared.tables.read(|it| Some(it.named(&new.target).filter(is_namesake)?.id));
         if let Some(id) = namesake.filter(|id| !all.contains_key(id)) {
             all.extend(find(shared, id).await?.into_iter().map(|table| (table.id, table)));
         }

@@ -37,9 +37,6 @@ pub fn name_for(instance_id: &str) -> String {
 
 pub fn name_is_taken(name: &TableName) -> SyncError {
     let message = format!("the target table {name} is taken by another synchronized table");
-    SyncError::refused(
-        SqlState::DUPLICATE_TABLE,
-        message,
-        "Choose another: ADD TABLE … WITH (target = 's.t').",
-    )
+    let hint = "Choose another: ADD TABLE … WITH (target = 's.t').";
+    SyncError::refused(SqlState::DUPLICATE_TABLE, message, hint)
 }

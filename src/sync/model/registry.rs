@@ -126,12 +126,9 @@ impl Registry {
     pub fn with_ancestors(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
         self.closure(ids, |table| {
             let shape = table.shape();
-            let is_parent = |oid: &u32| {
-                table.is_loading()
-                    || self
-                        .by_source(*oid)
-                        .is_some_and(|parent| parent.shape().has_child(shape.oid))
-            };
+            let lists_it = |parent: &Table| parent.shape().has_child(shape.oid);
+            let is_parent =
+                |oid: &u32| table.is_loading() || self.by_source(*oid).is_some_and(lists_it);
             shape.parents.iter().copied().filter(is_parent).collect()
         })
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Locale};
-use crate::pg::{TableName, quote_ident};
+use crate::pg::{TableName, quote_list};
 
 /// Begins the name of a type or collation that we have set aside on the target for another.
 pub const REPLACED: &str = "freshgate_replaced_";
@@ -178,6 +178,6 @@ impl Shape {
 
     /// The carried columns' names as SQL.
     pub fn carried_list(&self) -> String {
-        self.carried().map(|column| quote_ident(&column.name)).collect::<Vec<_>>().join(", ")
+        quote_list(self.carried().map(|column| &column.name))
     }
 }

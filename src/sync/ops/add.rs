@@ -110,11 +110,8 @@ async fn matching(
             _ if found || known == Known::Skip && named.as_ref().is_some_and(was_added) => {}
             _ if named.is_some() => {
                 let hint = "Names are folded to lower case unless they are in double quotes. SHOW SOURCE TABLES lists what there is.";
-                return Err(SyncError::refused(
-                    SqlState::UNDEFINED_TABLE,
-                    format!("the source has no table {pattern}"),
-                    hint,
-                ));
+                let message = format!("the source has no table {pattern}");
+                return Err(SyncError::refused(SqlState::UNDEFINED_TABLE, message, hint));
             }
             _ => warnings.push(format!("no table of the source matches {pattern}")),
         }

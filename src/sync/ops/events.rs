@@ -20,12 +20,8 @@ pub async fn post(shared: &Shared, event: &str) -> Result<Vec<String>> {
     let sets: Vec<Arc<str>> = shared.tables.registry(|registry| {
         let waits_for_it =
             |set: &SetRecord| set.timing.event().is_some_and(|it| it.eq_ignore_ascii_case(event));
-        registry
-            .sets
-            .iter()
-            .filter(|(_, set)| waits_for_it(set))
-            .map(|(name, _)| Arc::clone(name))
-            .collect()
+        let sets = registry.sets.iter().filter(|(_, set)| waits_for_it(set));
+        sets.map(|(name, _)| Arc::clone(name)).collect()
     });
     if sets.is_empty() {
         let message = format!("no replication set waits for the event {}", as_typed(event));

@@ -53,16 +53,10 @@ pub async fn sync(shared: &Shared) -> Result<()> {
         let wanted = target_name(&name, shared.pair.location())?;
         if let Some(twin) = provide(ddl, &wanted, sequence.get("options"), &users).await? {
             if !sequence.get::<_, bool>("may_read") {
-                let grant = format!(
-                    "On the source, run: GRANT SELECT ON SEQUENCE {} TO {}",
-                    name.sql(),
-                    quote_ident(sequence.get("role"))
-                );
-                return Err(SyncError::refused(
-                    SqlState::INSUFFICIENT_PRIVILEGE,
-                    format!("our role may not read the sequence {name}"),
-                    grant,
-                ));
+                let (sql, role) = (name.sql(), quote_ident(sequence.get("role")));
+                let grant = format!("On the source, run: GRANT SELECT ON SEQUENCE {sql} TO {role}");
+                let message = format!("our role may not read the sequence {name}");
+                return Err(SyncError::refused(SqlState::INSUFFICIENT_PRIVILEGE, message, grant));
             }
             catch_up(&source, &name.sql(), &target, &twin, sequence.get("rises")).await?;
         }

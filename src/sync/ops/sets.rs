@@ -48,12 +48,8 @@ pub async fn alter(shared: &Shared, name: &str, options: SetOptions) -> Result<(
     if options.local_only == Some(true) {
         publishing::widen_identities(shared, |table| *table.set == *name).await?;
     }
-    shared
-        .tables
-        .update_set(name, |set| {
-            options.apply_to(set, timing, shared.tables.read(|view| view.captured))
-        })
-        .await?;
+    let captured = || shared.tables.read(|view| view.captured);
+    shared.tables.update_set(name, |set| options.apply_to(set, timing, captured())).await?;
     drop(one_at_a_time);
     shared.tables.until(|view| !view.backlog.is_winding_down()).await;
     Ok(())
@@ -65,11 +61,8 @@ pub async fn delete(shared: &Shared, name: &str) -> Result<()> {
     find(shared, name)?;
     if name == DEFAULT_SET {
         let hint = "Take its tables out with REMOVE TABLE, or stop it with STOP SYNC default.";
-        return Err(SyncError::refused(
-            SqlState::OBJECT_IN_USE,
-            "the set default cannot be dropped",
-            hint,
-        ));
+        let message = "the set default cannot be dropped";
+        return Err(SyncError::refused(SqlState::OBJECT_IN_USE, message, hint));
     }
     let members: Vec<_> = shared.tables.select(|table| (*table.set == *name).then_some(table.id));
     removal::remove(shared, &members, false).await?;
@@ -79,10 +72,7 @@ pub async fn delete(shared: &Shared, name: &str) -> Result<()> {
 pub fn find(shared: &Shared, name: &str) -> Result<SetRecord> {
     shared.tables.registry(|it| it.sets.get(name).cloned()).ok_or_else(|| {
         let message = format!("there is no replication set {}", as_typed(name));
-        SyncError::refused(
-            SqlState::UNDEFINED_OBJECT,
-            message,
-            "SHOW SETS lists them; CREATE REPLICATION SET makes one.",
-        )
+        let hint = "SHOW SETS lists them; CREATE REPLICATION SET makes one.";
+        SyncError::refused(SqlState::UNDEFINED_OBJECT, message, hint)
     })
 }

@@ -37,13 +37,11 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>> {
     let source = source.connect(&purpose).await.map_err(unreachable("source", source))?;
     let (database, _) = shapes::database(&source).await?;
     if installation.fingerprint.as_ref().is_some_and(|it| it.database != database) {
-        return Err(SyncError::refused(
-            SqlState::INVALID_PARAMETER_VALUE,
-            format!("--source is not the database that has this target's slot {name}"),
-            format!(
-                "Name that one. If it is gone for good, run on the target: {DROP_CONTROL_TABLES}"
-            ),
-        ));
+        let message = format!("--source is not the database that has this target's slot {name}");
+        let hint = format!(
+            "Name that one. If it is gone for good, run on the target: {DROP_CONTROL_TABLES}"
+        );
+        return Err(SyncError::refused(SqlState::INVALID_PARAMETER_VALUE, message, hint));
     }
     drop_slot(&source, &name).await?;
     let known: Vec<u32> = installation.definitions.iter().map(|known| known.shape.oid).collect();

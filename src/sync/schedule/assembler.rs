@@ -87,13 +87,8 @@ impl Open {
 
 impl Assembler {
     pub fn new(spool: Arc<Spool>, notices: Option<u32>) -> Self {
-        Self {
-            spool,
-            notices: (notices, 0),
-            relations: HashMap::default(),
-            current: None,
-            streamed: HashMap::default(),
-        }
+        let (relations, current, streamed) = Default::default();
+        Self { spool, notices: (notices, 0), relations, current, streamed }
     }
 
     /// Takes the message for the WAL record at `position`, and returns the transaction that it commits.

@@ -54,7 +54,7 @@ pub async fn read_named(session: &Session, name: &TableName) -> Result<Option<Sh
     }
 }
 
-pub async fn locale(session: &Session) -> Result<Locale, tokio_postgres::Error> {
+pub async fn locale(session: &Session) -> Result<Locale> {
     let row = session.query_one(include_str!("locale.sql"), &[]).await?;
     Ok(row.try_get::<_, Json<Locale>>(0)?.0)
 }
@@ -64,7 +64,8 @@ pub const DATABASE: &str = "(SELECT concat(system_identifier, '/', d.oid)
     FROM pg_control_system(), pg_database d WHERE datname = current_database())";
 
 /// The session's [`DATABASE`], and its encoding.
-pub async fn database(session: &Session) -> Result<(String, String), tokio_postgres::Error> {
+pub async fn database(session: &Session) -> Result<(String, String)> {
     let facts = format!("SELECT {DATABASE}, current_setting('server_encoding')");
-    session.query_one(&facts, &[]).await.map(|row| (row.get(0), row.get(1)))
+    let row = session.query_one(&facts, &[]).await?;
+    Ok((row.get(0), row.get(1)))
 }

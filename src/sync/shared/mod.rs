@@ -10,13 +10,14 @@ use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
 use super::model::{Pair, Result, Settings, SyncError, bytes, name_for, unreachable};
+use super::source::requirements;
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
 use super::target::Ddl;
 use crate::control::{self, ControlError};
 use crate::freshness::Feed;
-use crate::pg::{Session, quote_ident};
+use crate::pg::Session;
 
 pub use watchlist::{Watchlist, Work};
 
@@ -110,14 +111,7 @@ impl Shared {
             ControlError::Query(error)
                 if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) =>
             {
-                SyncError::refused(
-                    SqlState::INSUFFICIENT_PRIVILEGE,
-                    "the target's role may not set session_replication_role",
-                    format!(
-                        "On the target, run: GRANT SET ON PARAMETER session_replication_role TO {}",
-                        quote_ident(target.user())
-                    ),
-                )
+                requirements::replication_role(target).into()
             }
             error => SyncError::on_target(target, error),
         })?;
@@ -132,10 +126,7 @@ impl Shared {
     }
 
     pub fn ddl<'a>(&self, session: &'a Session, attempts: Option<u32>) -> Ddl<'a> {
-        Ddl {
-            session,
-            lock_timeout_milliseconds: self.settings.lock_timeout_milliseconds,
-            attempts,
-        }
+        let Settings { lock_timeout_milliseconds, .. } = self.settings;
+        Ddl { session, lock_timeout_milliseconds, attempts }
     }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
+use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Json;
-use tokio_postgres::{Error, Row};
 
 use super::identity;
 use super::minor::KEEPS_STALE_CATALOG;
 use super::publication::{self, Membership};
 use super::statements::SourceStatement;
 use crate::control::SetRecord;
-use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
+use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident, quote_list};
 use crate::sync::model::{Definition, History, Identity, Key, Kind, Result, Shape, SyncError};
 use crate::sync::shapes::{self, catalog_rows};
 
@@ -85,7 +85,7 @@ pub struct Plan {
 }
 
 /// The OID and name of every table of users, by name. An extension's own tables are left to it.
-pub async fn list(session: &Session) -> Result<Vec<(u32, TableName)>, Error> {
+pub async fn list(session: &Session) -> Result<Vec<(u32, TableName)>> {
     list_for(session, &[]).await
 }
 
@@ -93,7 +93,7 @@ pub async fn list(session: &Session) -> Result<Vec<(u32, TableName)>, Error> {
 pub async fn list_for(
     session: &Session,
     patterns: &[TablePattern],
-) -> Result<Vec<(u32, TableName)>, Error> {
+) -> Result<Vec<(u32, TableName)>> {
     let named: BTreeSet<TableName> = patterns.iter().filter_map(TablePattern::exact).collect();
     let table = |row: &Row| {
         let name = TableName::new(row.get::<_, String>(1), row.get::<_, String>(2));
@@ -275,7 +275,7 @@ pub fn unfit(table: &TableName, why: Diagnostic) -> Diagnostic {
 /// Checks a declared key that no index vouches for. This reads the whole table.
 pub async fn check_unique(session: &Session, definition: &Definition) -> Result<()> {
     let Definition { shape, key, .. } = definition;
-    let columns = key.columns.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ");
+    let columns = quote_list(&key.columns);
     let twins = format!(
         "SELECT FROM ONLY {} GROUP BY {columns} HAVING count(*) > 1 LIMIT 1",
         shape.name.sql()

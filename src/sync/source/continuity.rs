@@ -1,7 +1,5 @@
 //! Whether the stream goes on where it stopped, or changes may have been missed.
 
-use tokio_postgres::Error;
-
 use super::slot::Slot;
 use super::{ReplicationConnection, publication, triggers};
 use crate::freshness::Precondition;
@@ -59,7 +57,7 @@ pub async fn excuse_new_owner(
     session: &Session,
     name: &str,
     stored: &mut Fingerprint,
-) -> Result<(), Error> {
+) -> Result<()> {
     let stamps = [publication::stamp(name), triggers::stamp(name), triggers::witness(name)];
     let row = session.query_one(&format!("SELECT {}", stamps.join(", ")), &[]).await?;
     let (stamp, triggers, witness): (&str, &str, &str) = (row.get(0), row.get(1), row.get(2));

@@ -11,6 +11,7 @@ use tokio_postgres::Error;
 
 use super::publication;
 use crate::pg::{Session, describe_error};
+use crate::sync::model::Result;
 
 /// The role that owns all tables, or else the database, unless it has our publication `$1` already.
 /// It must be no superuser, we must keep its rights, and it must be one that could have made them.
@@ -35,7 +36,7 @@ const OWNER_WITHOUT_VIEW: &str = "SELECT pubowner::regrole::text FROM pg_publica
         WHERE (nspname, relname, relowner) = ('unpublish_' || $1, 'on_restore', pubowner) AND relispopulated)";
 
 /// The role that our publications should go to, if they have another owner.
-pub async fn new_owner(session: &Session, name: &str) -> Result<Option<String>, Error> {
+pub async fn new_owner(session: &Session, name: &str) -> Result<Option<String>> {
     Ok(session.query_opt(NEW_OWNER, &[&name]).await?.map(|row| row.get(0)))
 }
 
@@ -59,7 +60,7 @@ pub async fn begin_hand_over(
 }
 
 /// Creates the materialized view if it is missing. The slot has to exist by then.
-pub async fn provide(session: &Session, name: &str) -> Result<(), Error> {
+pub async fn provide(session: &Session, name: &str) -> Result<()> {
     let Some(owner) = session.query_opt(OWNER_WITHOUT_VIEW, &[&name]).await? else { return Ok(()) };
     let script = include_str!("dumps.sql").replace("{name}", name).replace("{owner}", owner.get(0));
     if let Err(error) =

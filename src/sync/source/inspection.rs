@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::{Error, Row};
+use tokio_postgres::Row;
 
 use crate::pg::Session;
-use crate::sync::model::{ForeignKeys, Table, name_for};
+use crate::sync::model::{ForeignKeys, Result, Table, name_for};
 use crate::sync::shapes::DATABASE;
 
 /// The Freshgate that feeds our source, if one does.
@@ -18,7 +18,7 @@ pub struct Feeder {
 }
 
 /// The comment on the control schema of a Freshgate that feeds our source. Any role may read it.
-pub async fn feeder(source: &Session) -> Result<Feeder, Error> {
+pub async fn feeder(source: &Session) -> Result<Feeder> {
     let sql = "SELECT substring(comment FROM 'Instance ([0-9a-f]{12})'), decode(substring(comment FROM '[0-9a-f]{64}'), 'hex')
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, obj_description(c.oid, 'pg_class') comment
         WHERE nspname = 'freshgate' AND relname = 'sync_instance'";
@@ -30,7 +30,7 @@ pub async fn feeder(source: &Session) -> Result<Feeder, Error> {
 }
 
 /// Each key's two sides. A partitioned table's partitions stand for it.
-pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys, Error> {
+pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys> {
     let sql = "
         WITH RECURSIVE keys AS (
             SELECT DISTINCT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
@@ -49,7 +49,7 @@ pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys, Error> {
 }
 
 /// What tells a table from one that was looked at and passed over: its name and its unique indexes.
-pub async fn looks(source: &Session, tables: Vec<u32>) -> Result<BTreeMap<u32, String>, Error> {
+pub async fn looks(source: &Session, tables: Vec<u32>) -> Result<BTreeMap<u32, String>> {
     let sql = "SELECT oid, concat(oid::regclass, relpersistence,
             (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid))
         FROM pg_class c WHERE oid = ANY ($1)";
@@ -58,7 +58,7 @@ pub async fn looks(source: &Session, tables: Vec<u32>) -> Result<BTreeMap<u32, S
 
 /// The source table that `table` stands for now.
 /// A table is itself through renames. Only if it is gone does its name stand for it.
-pub async fn find(source: &Session, table: &Table) -> Result<Option<u32>, Error> {
+pub async fn find(source: &Session, table: &Table) -> Result<Option<u32>> {
     let sql = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relkind IN ('r', 'p') AND (c.oid = $1 AND $2 = {database} OR (nspname, relname) = ($3, $4))
         ORDER BY c.oid = $1 AND $2 = {database} DESC LIMIT 1";
@@ -70,7 +70,7 @@ pub async fn find(source: &Session, table: &Table) -> Result<Option<u32>, Error>
 }
 
 /// A table's size by the statistics, which need no lock.
-pub async fn estimated_bytes(source: &Session, table: u32) -> Result<i64, Error> {
+pub async fn estimated_bytes(source: &Session, table: u32) -> Result<i64> {
     let size = "SELECT greatest(relpages::int8 * current_setting('block_size')::int8, 100 * pg_stat_get_live_tuples(oid))
         FROM pg_class WHERE oid = $1";
     Ok(source.query_one(size, &[&table]).await?.get(0))

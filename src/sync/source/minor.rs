@@ -5,10 +5,11 @@
 //! that was published meanwhile, or spells values by a type's old labels, in later transactions too.
 
 use crate::pg::Session;
+use crate::sync::model::Result;
 
 pub const KEEPS_STALE_CATALOG: &str = "current_setting('server_version_num')::int
     <@ '{[,150013), [160000,160009), [170000,170005)}'::int4multirange";
 
-pub async fn keeps_stale_catalog(source: &Session) -> Result<bool, tokio_postgres::Error> {
+pub async fn keeps_stale_catalog(source: &Session) -> Result<bool> {
     Ok(source.query_one(&format!("SELECT {KEEPS_STALE_CATALOG}"), &[]).await?.get(0))
 }

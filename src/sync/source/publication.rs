@@ -2,7 +2,6 @@
 //! parent, a truncated partition would send nothing, and a new one be published without a key.
 
 use foldhash::HashMap;
-use tokio_postgres::Error;
 
 use super::identity;
 use super::statements::{self, SourceStatement};
@@ -20,13 +19,13 @@ pub struct Membership {
 /// Creates the two publications, anew if they were altered. The second is for the notices of
 /// our event triggers. It has to be older than the slot, also if the triggers come later.
 /// True if that one is new.
-pub async fn provide(session: &Session, name: &str) -> Result<bool, Error> {
+pub async fn provide(session: &Session, name: &str) -> Result<bool> {
     provide_one(session, name, "insert, update, delete, truncate").await?;
     provide_one(session, &format!("{name}_notices"), "insert").await
 }
 
 /// True if it is new.
-async fn provide_one(session: &Session, name: &str, changes: &str) -> Result<bool, Error> {
+async fn provide_one(session: &Session, name: &str, changes: &str) -> Result<bool> {
     let is_18: bool = session
         .query_one("SELECT current_setting('server_version_num')::int >= 180000", &[])
         .await?
@@ -48,7 +47,8 @@ async fn provide_one(session: &Session, name: &str, changes: &str) -> Result<boo
         "DROP PUBLICATION IF EXISTS {name}; CREATE PUBLICATION {name} WITH (publish = '{changes}'{generated});
         COMMENT ON PUBLICATION {name} IS {comment}"
     );
-    session.batch_execute(&create).await.map(|()| true)
+    session.batch_execute(&create).await?;
+    Ok(true)
 }
 
 /// A SQL expression whose value changes when a publication is altered, dropped or made anew.
@@ -69,18 +69,14 @@ pub async fn members(
     session: &Session,
     name: &str,
     only: Option<&[u32]>,
-) -> Result<HashMap<u32, Membership>, Error> {
+) -> Result<HashMap<u32, Membership>> {
     let sql = "SELECT prrelid, m.oid, prqual IS NOT NULL OR prattrs IS NOT NULL
         FROM pg_publication p JOIN pg_publication_rel m ON prpubid = p.oid
         WHERE pubname = $1::text AND ($2::oid[] IS NULL OR prrelid = ANY ($2))";
     let member =
         |row: &tokio_postgres::Row| Membership { oid: row.get(1), is_filtered: row.get(2) };
-    Ok(session
-        .query(sql, &[&name, &only])
-        .await?
-        .iter()
-        .map(|row| (row.get(0), member(row)))
-        .collect())
+    let rows = session.query(sql, &[&name, &only]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), member(row))).collect())
 }
 
 /// The statements that publish a table, with its identity first.
@@ -90,11 +86,9 @@ pub fn statements(
     identity: Option<&Identity>,
     member: Option<Membership>,
 ) -> Vec<SourceStatement> {
-    let change = |verb: &str| {
-        SourceStatement::Publishing(format!(
-            "ALTER PUBLICATION {name} {verb} TABLE ONLY {}",
-            shape.name.sql()
-        ))
+    let table = shape.name.sql();
+    let change = |verb| {
+        SourceStatement::Publishing(format!("ALTER PUBLICATION {name} {verb} TABLE ONLY {table}"))
     };
     let mut statements: Vec<_> =
         identity.iter().flat_map(|identity| identity::statements(name, shape, identity)).collect();

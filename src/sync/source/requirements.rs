@@ -1,9 +1,9 @@
-//! What the source must offer before we touch it.
+//! What the servers must offer before we touch them.
 
 use tokio_postgres::error::SqlState;
 
 use super::STREAM_NAME;
-use crate::pg::{Diagnostic, Session, quote_ident};
+use crate::pg::{Diagnostic, Endpoint, Session, quote_ident};
 use crate::sync::model::{Result, SyncError};
 use crate::sync::shapes::DATABASE;
 
@@ -27,10 +27,7 @@ pub async fn require(session: &Session, name: &str) -> Result<()> {
 }
 
 /// All that the source lacks, each with its fix. `name` is that of our slot and publication.
-pub async fn unmet(
-    session: &Session,
-    name: &str,
-) -> Result<Vec<Diagnostic>, tokio_postgres::Error> {
+pub async fn unmet(session: &Session, name: &str) -> Result<Vec<Diagnostic>> {
     let facts = session.query_one(FACTS, &[&name]).await?;
     let (role, database) = (quote_ident(facts.get("role")), quote_ident(facts.get("database")));
     let wal_level: &str = facts.get("wal_level");
@@ -96,12 +93,21 @@ pub async fn distinct(source: &Session, target: &Session) -> Result<()> {
 }
 
 /// What is wrong with the target's encoding, if anything. Only UTF-8 takes every source's text.
-pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>, tokio_postgres::Error> {
+pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>> {
     let encoding: String = target.query_one("SHOW server_encoding", &[]).await?.get(0);
     let hint = "Create the target database with ENCODING 'UTF8' TEMPLATE template0.";
     Ok((encoding != "UTF8").then(|| {
         Diagnostic::unready(format!("the target's encoding is {encoding}, not UTF8"), hint)
     }))
+}
+
+/// For a target that refuses to let us write as native replication does.
+pub fn replication_role(target: &Endpoint) -> Diagnostic {
+    let (message, role) =
+        ("the target's role may not set session_replication_role", quote_ident(target.user()));
+    let hint =
+        format!("On the target, run: GRANT SET ON PARAMETER session_replication_role TO {role}");
+    Diagnostic::new(SqlState::INSUFFICIENT_PRIVILEGE, message).with_hint(hint)
 }
 
 /// As a synchronous standby, we would make the source's commits wait for a blocked lane.

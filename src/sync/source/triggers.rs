@@ -2,10 +2,10 @@
 //! [`script`] puts their SQL together.
 
 use ring::digest::{SHA256, digest};
-use tokio_postgres::Error;
 
 use super::identity;
 use crate::pg::{Session, describe_error};
+use crate::sync::model::Result;
 use crate::sync::shapes::SHAPES;
 
 /// Marks the script's schema. Change it with the notices' format: older triggers then count as none.
@@ -106,7 +106,7 @@ pub enum Triggers {
 }
 
 /// The OID of the table of notices, if the triggers are all in place.
-pub async fn working(session: &Session, name: &str) -> Result<Option<u32>, Error> {
+pub async fn working(session: &Session, name: &str) -> Result<Option<u32>> {
     Ok(session.query_opt(&working_query(name), &[]).await?.map(|row| row.get(0)))
 }
 
@@ -123,7 +123,7 @@ fn working_query(name: &str) -> String {
 }
 
 /// Whether the triggers work, but are not this release's.
-pub async fn are_outdated(session: &Session, name: &str) -> Result<bool, Error> {
+pub async fn are_outdated(session: &Session, name: &str) -> Result<bool> {
     let sql = format!(
         "SELECT EXISTS ({}) AND NOT EXISTS (SELECT FROM pg_event_trigger
             WHERE evtname = '{name}_before' AND evtenabled = 'A' AND obj_description(oid, 'pg_event_trigger') = $1)",
@@ -133,7 +133,7 @@ pub async fn are_outdated(session: &Session, name: &str) -> Result<bool, Error> 
 }
 
 /// Why we would not install the triggers by ourselves, if there is a reason.
-pub async fn obstacle(session: &Session) -> Result<Option<&'static str>, Error> {
+pub async fn obstacle(session: &Session) -> Result<Option<&'static str>> {
     let facts = "SELECT current_setting('is_superuser')::bool, EXISTS (SELECT FROM pg_publication WHERE puballtables)";
     let facts = session.query_one(facts, &[]).await?;
     Ok(match (facts.get(0), facts.get(1)) {
@@ -146,7 +146,7 @@ pub async fn obstacle(session: &Session) -> Result<Option<&'static str>, Error> 
 }
 
 /// Installs the triggers if they are missing and we may. Doing without them is no error.
-pub async fn offer(session: &Session, name: &str) -> Result<(), Error> {
+pub async fn offer(session: &Session, name: &str) -> Result<()> {
     if working(session, name).await?.is_some() {
         return Ok(());
     }
@@ -165,7 +165,7 @@ pub async fn offer(session: &Session, name: &str) -> Result<(), Error> {
 }
 
 /// Replaces the triggers of an earlier release, if we may. If not, they go on working.
-pub async fn update(session: &Session, name: &str) -> Result<(), Error> {
+pub async fn update(session: &Session, name: &str) -> Result<()> {
     if are_outdated(session, name).await? {
         match install(session, name).await {
             Ok(()) => tracing::info!("our event triggers on the source were brought up to date"),
@@ -178,7 +178,7 @@ pub async fn update(session: &Session, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-async fn install(session: &Session, name: &str) -> Result<(), Error> {
+async fn install(session: &Session, name: &str) -> Result<(), tokio_postgres::Error> {
     session.batch_execute(&format!("SET LOCAL lock_timeout = '5s'; {}", script(name))).await
 }
 

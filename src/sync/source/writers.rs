@@ -1,6 +1,7 @@
 //! The transactions on the source that are changing a table, and are not visible yet.
 
 use crate::pg::Session;
+use crate::sync::model::Result;
 
 /// For each table in `$1`, the transactions that may have written or altered it, with their PIDs.
 /// Writing through a partitioned table locks it, and changes only its partitions. Altering a type
@@ -33,11 +34,7 @@ pub struct Writer {
 }
 
 /// The writers of `tables`, and of the types in `types`, each of which follows a table that uses it.
-pub async fn of(
-    source: &Session,
-    tables: &[u32],
-    types: &[(u32, u32)],
-) -> Result<Vec<Writer>, tokio_postgres::Error> {
+pub async fn of(source: &Session, tables: &[u32], types: &[(u32, u32)]) -> Result<Vec<Writer>> {
     let (owners, types): (Vec<u32>, Vec<u32>) = types.iter().copied().unzip();
     let rows = source.query(WRITERS, &[&tables, &owners, &types]).await?;
     let writer = |row: &tokio_postgres::Row| Writer {

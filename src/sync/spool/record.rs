@@ -28,18 +28,13 @@ impl Aborted {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        self.0
-            .iter()
-            .flat_map(|range| [*range.start(), *range.end()])
-            .flat_map(u32::to_be_bytes)
-            .collect()
+        let bounds = self.0.iter().flat_map(|range| [*range.start(), *range.end()]);
+        bounds.flat_map(u32::to_be_bytes).collect()
     }
 
     pub(super) fn decode(mut bytes: &[u8]) -> Self {
-        Self(
-            std::iter::from_fn(|| Some(bytes.try_get_u32().ok()?..=bytes.try_get_u32().ok()?))
-                .collect(),
-        )
+        let range = || Some(bytes.try_get_u32().ok()?..=bytes.try_get_u32().ok()?);
+        Self(std::iter::from_fn(range).collect())
     }
 }
 

@@ -84,14 +84,8 @@ impl Arrivals {
                 Some(table) if table.life.error().is_some() => is_dropped,
                 // It takes over a name, from a table that has been dropped perhaps.
                 Some(table) => name.as_ref().is_some_and(|name| {
-                    *name != table.shape().name
-                        && self
-                            .feed
-                            .gate()
-                            .names
-                            .tables_named(&name.name)
-                            .iter()
-                            .any(|(_, other)| *other != table.id)
+                    let namesakes = || self.feed.gate().names.tables_named(&name.name);
+                    *name != table.shape().name && namesakes().iter().any(|(_, id)| *id != table.id)
                 }),
             };
             if matters {

@@ -49,18 +49,15 @@ fn entry(registry: &Registry, id: TableId, early_cycles: bool) -> Option<TableEn
             Some(format!("its set {name} moves only on its event: POST EVENT {}", as_typed(event))),
         ),
     };
+    let schedule = schedule.filter(|_| table.state() == TableState::Active);
+    let cause = table.life.error().map(str::to_owned).or_else(|| table.waiting_for()).or(schedule);
     Some(TableEntry {
         pace,
         history: definition.history.as_ref().map(|history| history.name.clone()),
         source: definition.shape.name.clone(),
         is_dropped: table.is_dropped(),
         stopped_set: (!registry.sets[set].started).then(|| set.to_string()),
-        cause: table
-            .life
-            .error()
-            .map(str::to_owned)
-            .or_else(|| table.waiting_for())
-            .or(schedule.filter(|_| table.state() == TableState::Active)),
+        cause,
         ..TableEntry::new(definition.target.clone(), table.target_oid, table.state())
     })
 }

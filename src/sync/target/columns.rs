@@ -19,7 +19,7 @@ pub struct ColumnChanges {
     /// The same for a table that keeps its rows.
     pub converting: Vec<String>,
     pub has_doubtful_cast: bool,
-    /// These hold only once the rows are the source's.
+    /// These can run only once the rows are the source's.
     pub closing: Vec<String>,
     /// Whether a parent's columns have to change first.
     pub needs_parent: bool,
@@ -80,7 +80,7 @@ impl Column {
     }
 
     /// Whether this column takes every value of `other` unchanged.
-    fn holds(&self, other: &Self) -> bool {
+    fn takes(&self, other: &Self) -> bool {
         let rank = |column: &Self| {
             ["smallint", "integer", "bigint"].iter().position(|name| *name == base(column))
         };
@@ -107,7 +107,7 @@ fn base(column: &Column) -> &str {
 pub fn check_fit(source: &Shape, actual: &Shape) -> Result<(), Diagnostic> {
     let misfit = source.columns.iter().find_map(|wanted| {
         let found = actual.column(&wanted.name)?;
-        let fits = found.holds(wanted) && found.generated.is_some() == wanted.generated.is_some();
+        let fits = found.takes(wanted) && found.generated.is_some() == wanted.generated.is_some();
         (!fits).then_some((wanted, found))
     });
     let Some((wanted, found)) = misfit else { return Ok(()) };
@@ -245,7 +245,7 @@ impl ColumnChanges {
         let name = quote_ident(&wanted.name);
         let unchanged = before.is_none_or(|before| before.has_type_of(wanted));
         let type_fits = found.full_type() == wanted.full_type()
-            || unchanged && found.holds(wanted) && !found.has_replaced_collation();
+            || unchanged && found.takes(wanted) && !found.has_replaced_collation();
         let recomputed = before.is_some_and(|before| before.formula != wanted.formula);
         self.needs_rows |= unchanged && !type_fits;
         self.has_doubtful_cast |=

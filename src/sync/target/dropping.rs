@@ -55,11 +55,8 @@ pub async fn drop_replaced(ddl: Ddl<'_>, tables: &[Table]) -> Result<Vec<Grant>>
     let oids = oids(tables);
     let grant = |row: &Row| {
         let table = tables.iter().find(|table| table.target_oid == row.get::<_, u32>(0))?;
-        Some(Grant {
-            table: table.definition.target.clone(),
-            privilege: row.get(1),
-            role: row.get(2),
-        })
+        let table = table.definition.target.clone();
+        Some(Grant { table, privilege: row.get(1), role: row.get(2) })
     };
     let grants = ddl.session.query(GRANTS, &[&oids]).await?.iter().filter_map(grant).collect();
     for oid in &oids {

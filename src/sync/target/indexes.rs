@@ -83,11 +83,8 @@ pub fn constraints_to_attach(source: &Shape, actual: &Shape) -> Vec<String> {
         let found = alike.next().filter(|found| found.constraint.is_none() && found.unique)?;
         let primary = index.primary && !actual.indexes.iter().any(|found| found.primary);
         let kind = if primary { "PRIMARY KEY" } else { "UNIQUE" };
-        Some(format!(
-            "ALTER TABLE {} ADD {kind} USING INDEX {}",
-            actual.name.sql(),
-            quote_ident(&found.name)
-        ))
+        let (table, index) = (actual.name.sql(), quote_ident(&found.name));
+        Some(format!("ALTER TABLE {table} ADD {kind} USING INDEX {index}"))
     };
     source.indexes.iter().filter(|index| index.constraint.is_some()).filter_map(attach).collect()
 }

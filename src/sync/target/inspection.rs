@@ -1,14 +1,13 @@
 //! Small questions about the target's catalog and its backends.
 
-use tokio_postgres::Error;
-
 use crate::pg::{Session, TableName};
+use crate::sync::model::Result;
 
 /// Pairs of tables, by their OIDs.
 pub type Pairs = Vec<(u32, u32)>;
 
 /// The pairs of target tables of which one cannot be dropped before the other, both ways round.
-pub async fn ties(target: &Session) -> Result<Pairs, Error> {
+pub async fn ties(target: &Session) -> Result<Pairs> {
     let sql = "WITH tie (a, b) AS (
             SELECT inhrelid, inhparent FROM pg_inherits
             UNION SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f')
@@ -17,10 +16,7 @@ pub async fn ties(target: &Session) -> Result<Pairs, Error> {
 }
 
 /// Those of `tables` that are gone, and all tables that a foreign key ties.
-pub async fn dropped_and_linked(
-    target: &Session,
-    tables: Vec<u32>,
-) -> Result<(Vec<u32>, Pairs), Error> {
+pub async fn dropped_and_linked(target: &Session, tables: Vec<u32>) -> Result<(Vec<u32>, Pairs)> {
     let sql = "SELECT
         ARRAY(SELECT unnest($1::oid[]) EXCEPT SELECT oid FROM pg_class WHERE oid = ANY ($1)),
         coalesce(array_agg(conrelid), '{}'), coalesce(array_agg(confrelid), '{}')
@@ -31,27 +27,20 @@ pub async fn dropped_and_linked(
 
 /// The tables that the Freshgate which has `publication` here replicates back to our source.
 /// By the identity that the other gives them: a table leaves its publication with its first conflict.
-pub async fn read_back(target: &Session, publication: &str) -> Result<Vec<u32>, Error> {
+pub async fn read_back(target: &Session, publication: &str) -> Result<Vec<u32>> {
     let sql = "SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relreplident = 'f'
         AND EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text))";
     Ok(target.query_one(sql, &[&publication]).await?.get(0))
 }
 
-pub async fn is_published(
-    target: &Session,
-    publication: &str,
-    table: &TableName,
-) -> Result<bool, Error> {
+pub async fn is_published(target: &Session, publication: &str, table: &TableName) -> Result<bool> {
     let listed = "SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
         WHERE pubname = $1::text AND prrelid = to_regclass($2)";
     Ok(target.query_opt(listed, &[&publication, &table.sql()]).await?.is_some())
 }
 
 /// The transactions of others that have a snapshot: all, or those among `$1`.
-pub async fn snapshot_holders(
-    target: &Session,
-    among: Option<Vec<String>>,
-) -> Result<Vec<String>, Error> {
+pub async fn snapshot_holders(target: &Session, among: Option<Vec<String>>) -> Result<Vec<String>> {
     let sql = "SELECT ARRAY(
         SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
         WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND datname = current_database()
@@ -62,7 +51,7 @@ pub async fn snapshot_holders(
 }
 
 /// Those of the `backends` that wait for a lock, each with all that are in its way.
-pub async fn blockers(target: &Session, backends: Vec<i32>) -> Result<Vec<(i32, Vec<i32>)>, Error> {
+pub async fn blockers(target: &Session, backends: Vec<i32>) -> Result<Vec<(i32, Vec<i32>)>> {
     let sql = "
         WITH RECURSIVE blocked (writer, pid) AS (
             SELECT writer, unnest(pg_blocking_pids(writer)) FROM unnest($1::int[]) writer

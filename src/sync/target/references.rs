@@ -32,12 +32,9 @@ pub async fn provide(
             WHERE v::text !~ '^(-|[0-9]+)$' LIMIT {MAX_NAMES}",
             shape.name.sql()
         );
-        let (names, oids): (Vec<String>, Vec<u32>) = source
-            .query(&used, &[])
-            .await?
-            .iter()
-            .map(|row| (row.get::<_, String>(0), row.get::<_, u32>(1)))
-            .unzip();
+        let rows = source.query(&used, &[]).await?;
+        let (names, oids): (Vec<String>, Vec<u32>) =
+            rows.iter().map(|row| (row.get::<_, String>(0), row.get::<_, u32>(1))).unzip();
         let missing = format!(
             "SELECT name, oid FROM unnest($1::text[], $2::oid[]) used (name, oid) WHERE to_{alias}(name) IS NULL"
         );

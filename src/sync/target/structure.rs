@@ -78,12 +78,8 @@ async fn provide_mirror(
         };
         let columns = shape.columns.iter().map(column).collect::<Vec<_>>().join(", ");
         let partitioning = shape.partition_by.as_ref().map(|by| format!("PARTITION BY {by}"));
-        ddl.run(&format!(
-            "CREATE TABLE {} ({columns}) {}",
-            target.sql(),
-            partitioning.unwrap_or_default()
-        ))
-        .await?;
+        let (table, partitioning) = (target.sql(), partitioning.unwrap_or_default());
+        ddl.run(&format!("CREATE TABLE {table} ({columns}) {partitioning}")).await?;
         let oid = ddl.session.query_one("SELECT $1::text::regclass::oid", &[&target.sql()]).await?;
         return Ok((oid.get(0), true));
     };
@@ -91,11 +87,8 @@ async fn provide_mirror(
     if (actual.kind, &actual.partition_by, actual.logged) != (shape.kind, &shape.partition_by, true)
     {
         let message = format!("the target has a {target} that is not a table of the same kind");
-        return Err(SyncError::refused(
-            SqlState::WRONG_OBJECT_TYPE,
-            message,
-            format!("Drop it, {elsewhere}."),
-        ));
+        let hint = format!("Drop it, {elsewhere}.");
+        return Err(SyncError::refused(SqlState::WRONG_OBJECT_TYPE, message, hint));
     }
     columns::check_fit(shape, &actual)?;
     if !may_have_rows {
@@ -157,11 +150,8 @@ async fn reshape_mirror(
     let is_remade = old.shape.oid != new.shape.oid;
     if actual.kind != new.shape.kind || is_remade && actual.partition_by != new.shape.partition_by {
         let hint = "Run REMOVE TABLE … WITH (drop_target = true), then ADD TABLE.";
-        return Err(SyncError::refused(
-            SqlState::WRONG_OBJECT_TYPE,
-            "it is now another kind of table, or partitioned in another way",
-            hint,
-        ));
+        let message = "it is now another kind of table, or partitioned in another way";
+        return Err(SyncError::refused(SqlState::WRONG_OBJECT_TYPE, message, hint));
     }
     let numbers = |shape: &Shape| Vec::from_iter(shape.columns.iter().map(|column| column.number));
     let has_new_columns = is_remade || numbers(&old.shape) != numbers(&new.shape);
@@ -293,11 +283,9 @@ pub async fn sort_children(
     let parent = actual.name.sql();
     for child in actual.children.iter().filter(|child| is_ours(child.oid)) {
         if !wanted.iter().any(|(oid, _, bound)| (*oid, bound) == (child.oid, &child.bound)) {
-            let name: String = ddl
-                .session
-                .query_one("SELECT $1::oid::regclass::text", &[&child.oid])
-                .await?
-                .get(0);
+            let name =
+                ddl.session.query_one("SELECT $1::oid::regclass::text", &[&child.oid]).await?;
+            let name: &str = name.get(0);
             ddl.run(&match child.bound {
                 Some(_) => format!("ALTER TABLE {parent} DETACH PARTITION {name}"),
                 None => format!("ALTER TABLE {name} NO INHERIT {parent}"),

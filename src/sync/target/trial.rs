@@ -100,12 +100,8 @@ pub async fn missing_indexes(
     }
     let (table, stand_in) = (&actual.name, stand_in_for(&actual.name));
     let partitioning = actual.partition_by.as_ref().map(|by| format!("PARTITION BY {by}"));
-    let create = format!(
-        "CREATE TABLE {} (LIKE {} INCLUDING GENERATED) {}",
-        stand_in.sql(),
-        table.sql(),
-        partitioning.unwrap_or_default()
-    );
+    let (name, like, by) = (stand_in.sql(), table.sql(), partitioning.unwrap_or_default());
+    let create = format!("CREATE TABLE {name} (LIKE {like} INCLUDING GENERATED) {by}");
     let (obstacle_to_all, mut omissions) = (obstacle_to(ddl, &create).await?, Vec::new());
     for mut missing in indexes::missing(definition, actual) {
         structure::yield_name(ddl, &mut missing, table).await?;
@@ -120,11 +116,8 @@ pub async fn missing_indexes(
             _ => missing.create(table),
         };
         missing.name = None;
-        let doubt = doubt.map(|why| {
-            why.with_hint(format!(
-                "On the target, for an index that rejects nothing, run: {statement}"
-            ))
-        });
+        let hint = format!("On the target, for an index that rejects nothing, run: {statement}");
+        let doubt = doubt.map(|why| why.with_hint(hint));
         let obstacle = match doubt.or_else(|| obstacle_to_all.clone()) {
             Some(obstacle) => Some(obstacle),
             None => obstacle_to(ddl, &missing.create(&stand_in)).await?,

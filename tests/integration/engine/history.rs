@@ -225,12 +225,12 @@ async fn what_cannot_have_a_history_is_refused_with_the_reason() {
 }
 
 #[tokio::test]
-async fn the_tutorial_runs_twice() {
+async fn the_example_runs_twice() {
     let script = |name: &str| format!("{}/config/{name}.sql", env!("CARGO_MANIFEST_DIR"));
-    let rig = Rig::empty(&std::fs::read_to_string(script("tutorial-source")).unwrap()).await;
+    let rig = Rig::empty(&std::fs::read_to_string(script("history-source")).unwrap()).await;
     for _ in 0..2 {
         let mut psql = psql(&rig.freshgate.url_for("postgres", "freshgate"));
-        run_command(psql.args(["-v", "ON_ERROR_STOP=1", "-f", &script("tutorial")]), "")
+        run_command(psql.args(["-v", "ON_ERROR_STOP=1", "-f", &script("history")]), "")
             .await
             .success();
     }

@@ -104,8 +104,8 @@ async fn a_partitioned_table_arrives_whole() {
         CREATE TABLE p_south_1 PARTITION OF p_south FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         CREATE TABLE p_rest PARTITION OF p DEFAULT;
         INSERT INTO p SELECT n, (ARRAY['north', 'south', 'east'])[n % 3 + 1], 'v' FROM generate_series(1, 90) n;
-        CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE heir (extra text, PRIMARY KEY (id)) INHERITS (base);
-        INSERT INTO base VALUES (1); INSERT INTO heir VALUES (2, 'x')").await;
+        CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE child (extra text, PRIMARY KEY (id)) INHERITS (base);
+        INSERT INTO base VALUES (1); INSERT INTO child VALUES (2, 'x')").await;
     for change in [
         "SELECT",
         "UPDATE p SET region = 'south' WHERE id < 30; UPDATE base SET id = id + 10",

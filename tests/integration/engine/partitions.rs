@@ -1,4 +1,4 @@
-//! Partitions and heirs that come and go.
+//! Partitions and inheritance children that come and go.
 
 use super::rig::Rig;
 use crate::support::Sql;
@@ -88,7 +88,7 @@ async fn a_new_partition_is_not_published_before_it_has_an_identity() {
 }
 
 #[tokio::test]
-async fn heirs_are_followed() {
+async fn inheritance_children_are_kept_in_step() {
     let rig = Rig::on(
         crate::support::Pair::start().await,
         "CREATE TABLE base (id int PRIMARY KEY)",
@@ -96,14 +96,14 @@ async fn heirs_are_followed() {
     )
     .await;
     for change in [
-        "CREATE TABLE heir (own text, PRIMARY KEY (id)) INHERITS (base); INSERT INTO heir VALUES (1, 'x')",
-        "ALTER TABLE base ADD shared int DEFAULT 3; ALTER TABLE heir ADD more int DEFAULT 4",
-        "ALTER TABLE heir NO INHERIT base",
-        "ALTER TABLE heir INHERIT base",
+        "CREATE TABLE child (own text, PRIMARY KEY (id)) INHERITS (base); INSERT INTO child VALUES (1, 'x')",
+        "ALTER TABLE base ADD shared int DEFAULT 3; ALTER TABLE child ADD more int DEFAULT 4",
+        "ALTER TABLE child NO INHERIT base",
+        "ALTER TABLE child INHERIT base",
     ] {
         rig.source.run(change).await;
         rig.assert_same("base").await;
-        rig.assert_same("heir").await;
+        rig.assert_same("child").await;
     }
 }
 

@@ -16,7 +16,8 @@ struct Case {
 
 const PLAIN: &str =
     "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 10), (2, 20)";
-const HEIR: &str = "CREATE TABLE base (id int PRIMARY KEY, v int); INSERT INTO base VALUES (1, 10);
+const CHILD: &str =
+    "CREATE TABLE base (id int PRIMARY KEY, v int); INSERT INTO base VALUES (1, 10);
     CREATE TABLE t (PRIMARY KEY (id)) INHERITS (base); INSERT INTO t VALUES (2, 20)";
 const ENUM: &str = "CREATE TYPE e AS ENUM ('a', 'b'); CREATE TABLE t (id int PRIMARY KEY, v e);
     INSERT INTO t VALUES (1, 'a'), (2, 'b')";
@@ -40,14 +41,14 @@ const COLUMNS: &[Case] = &[
         query: BY_ID,
     },
     Case {
-        name: "merged_with_a_column_of_an_heir",
-        setup: HEIR,
+        name: "merged_with_a_column_of_a_child",
+        setup: CHILD,
         steps: &["ALTER TABLE t ADD w int DEFAULT 4", "ALTER TABLE base ADD w int"],
         query: "SELECT * FROM base ORDER BY id",
     },
     Case {
         name: "dropped_from_only_the_parent",
-        setup: HEIR,
+        setup: CHILD,
         steps: &["ALTER TABLE base ADD w int; UPDATE t SET w = 7", "ALTER TABLE ONLY base DROP w"],
         query: BY_ID,
     },
@@ -95,7 +96,7 @@ const COLUMNS_ON_18: &[Case] = &[
     },
     Case {
         name: "named_not_null",
-        setup: HEIR,
+        setup: CHILD,
         steps: &[
             "INSERT INTO t VALUES (3, NULL); ALTER TABLE base ADD CONSTRAINT has_v NOT NULL v NOT VALID",
             "DELETE FROM t WHERE id = 3; ALTER TABLE base VALIDATE CONSTRAINT has_v",

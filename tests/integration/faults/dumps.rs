@@ -96,7 +96,9 @@ async fn that_holds_without_triggers_when_our_role_is_no_superuser() {
 async fn the_publications_follow_their_owner_without_a_reload_but_no_alteration_passes_for_that() {
     let rig = Rig::start(SHOP).await;
     let (name, loaded) = (rig.status("slot").await, rig.loaded_rows().await);
-    rig.source.run("CREATE ROLE heir; REASSIGN OWNED BY shop TO heir; DROP ROLE shop").await;
+    rig.source
+        .run("CREATE ROLE successor; REASSIGN OWNED BY shop TO successor; DROP ROLE shop")
+        .await;
     rig.assert_follows("a").await;
     assert_eq!(rig.loaded_rows().await, loaded);
 
@@ -104,7 +106,7 @@ async fn the_publications_follow_their_owner_without_a_reload_but_no_alteration_
     let (narrow, whole) = (publish("insert"), publish("insert, update, delete, truncate"));
     rig.source
         .run(&format!(
-            "{narrow}; DELETE FROM a; {whole}; CREATE ROLE next; REASSIGN OWNED BY heir TO next"
+            "{narrow}; DELETE FROM a; {whole}; CREATE ROLE next; REASSIGN OWNED BY successor TO next"
         ))
         .await;
     rig.assert_refused("a", "55W02").await;

@@ -231,3 +231,16 @@ async fn the_lines_of_a_connection_name_its_client_role_and_backend() {
     try_connect(&freshgate.url_for("a%0Ab%1B", "app")).await.unwrap_err();
     assert_says(&line("login refused").await, &["client{address=", r#" role="a\nb\u{1b}"}"#]);
 }
+
+#[tokio::test]
+async fn the_lines_of_a_load_and_of_a_batch_name_them() {
+    let pair = pair_with_table().await;
+    let freshgate = pair.freshgate().tables("t").flag("--log-level", "debug").start().await;
+    freshgate.wait_until_active().await;
+    pair.source.psql("INSERT INTO t VALUES (1), (2)").await.success();
+    freshgate.wait_for_log("applied rows=2").await;
+    let log = freshgate.log();
+    let line = |text| log.lines().find(|line| line.contains(text)).unwrap();
+    assert_says(line("loaded tables"), &[r#"load{table="public.t"}"#]);
+    assert_says(line("applied rows=2"), &["batch{id=", " tables=1}"]);
+}

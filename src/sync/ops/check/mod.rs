@@ -63,10 +63,8 @@ pub async fn trigger_script(pair: &Pair) -> Result<String, Diagnostic> {
     let found =
         Installation::<Fingerprint, Definition>::find(&target).await.map_err(SyncError::from)?;
     let found = found.filter(|found| found.fingerprint.is_some()).ok_or_else(|| {
-        Diagnostic::unready(
-            "Freshgate has not run on this target yet",
-            "Start `freshgate serve` once: the triggers are named after the instance.",
-        )
+        let hint = "Start `freshgate serve` once: the triggers are named after the instance.";
+        Diagnostic::unready("Freshgate has not run on this target yet", hint)
     })?;
     Ok(format!("BEGIN;\n{}COMMIT;", triggers::script(&name_for(&found.id))))
 }
@@ -107,11 +105,9 @@ impl Report {
         };
         if missing {
             let warning = Diagnostic::unready(triggers::WEAKER, triggers::REMEDY);
-            self.warnings.push(Diagnostic {
-                detail: obstacle
-                    .map(|why| format!("Freshgate does not install them, since {why}.")),
-                ..warning
-            });
+            let detail =
+                obstacle.map(|why| format!("Freshgate does not install them, since {why}."));
+            self.warnings.push(Diagnostic { detail, ..warning });
         }
         if let Some(name) = name
             && triggers::are_outdated(source, name).await?
@@ -128,11 +124,8 @@ impl Report {
     ) -> Result<Option<Installation<Fingerprint, Definition>>> {
         let version = "SELECT current_setting('server_version_num')::int >= 150000";
         if !target.query_one(version, &[]).await?.get::<_, bool>(0) {
-            return Err(Diagnostic::unready(
-                "the target is older than PostgreSQL 15",
-                "Upgrade it.",
-            )
-            .into());
+            let message = "the target is older than PostgreSQL 15";
+            return Err(Diagnostic::unready(message, "Upgrade it.").into());
         }
         let facts = target.query_one(TARGET_FACTS, &[]).await?;
         let (role, database) = (quote_ident(server.user()), quote_ident(server.dbname()));
@@ -149,12 +142,7 @@ impl Report {
             ));
         }
         if !facts.get::<_, bool>("may_replay") {
-            self.problems.push(Diagnostic::unready(
-                "the target's role may not set session_replication_role",
-                format!(
-                    "On the target, run: GRANT SET ON PARAMETER session_replication_role TO {role}"
-                ),
-            ));
+            self.problems.push(requirements::replication_role(server));
         }
         self.problems.extend(requirements::unicode(target).await?);
         Ok(Installation::find(target).await?)

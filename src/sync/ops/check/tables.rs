@@ -192,12 +192,9 @@ async fn unfit_target(
         (true, true, _) => {
             let any_row =
                 target.query_opt(&format!("SELECT FROM ONLY {table} LIMIT 1"), &[]).await?;
-            return Ok(any_row.map(|_| {
-                Diagnostic::unready(
-                    "the target has rows in it that Freshgate did not put there",
-                    "Empty it, or use ADD TABLE … WITH (overwrite = true) in the console.",
-                )
-            }));
+            let message = "the target has rows in it that Freshgate did not put there";
+            let hint = "Empty it, or use ADD TABLE … WITH (overwrite = true) in the console.";
+            return Ok(any_row.map(|_| Diagnostic::unready(message, hint)));
         }
         (false, true, _) => format!("ALTER TABLE {table} OWNER TO {role}"),
         (false, false, true) => {

@@ -135,11 +135,8 @@ impl Backlog {
         }
         self.generation += u64::from(has_notices);
         let (first, generation) = (heading.position, self.generation);
-        let batch = self.batches.entry(id).or_insert_with(|| Batch {
-            first,
-            generation,
-            ..Batch::default()
-        });
+        let new_batch = || Batch { first, generation, ..Batch::default() };
+        let batch = self.batches.entry(id).or_insert_with(new_batch);
         batch.has_notices |= has_notices;
         let mut is_moved = false;
         for other in awaited.into_iter().filter(|other| *other != id) {

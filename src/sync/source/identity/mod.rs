@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Error, Row};
 
 use super::statements::{self, SourceStatement};
 use crate::pg::{Diagnostic, Session};
@@ -56,7 +56,7 @@ enum Step {
 }
 
 impl Record {
-    async fn read_all(session: &Session, name: &str) -> Result<Vec<Self>, Error> {
+    async fn read_all(session: &Session, name: &str) -> Result<Vec<Self>> {
         let record = |row: &Row| Self {
             relation: row.get("relation"),
             table_name: row.get::<_, Option<_>>("table_name").unwrap_or_default(),
@@ -101,10 +101,8 @@ impl Record {
 
     fn statements(&self, name: &str, step: Step) -> Vec<SourceStatement> {
         let Self { relation, table_name, former, .. } = self;
-        let set = |identity: &str| {
-            SourceStatement::Blocking(format!(
-                "ALTER TABLE {table_name} REPLICA IDENTITY {identity}"
-            ))
+        let set = |to: &str| {
+            SourceStatement::Blocking(format!("ALTER TABLE {table_name} REPLICA IDENTITY {to}"))
         };
         match step {
             Step::Forget => vec![remember(name, *relation, None)],
@@ -156,14 +154,14 @@ fn remember(name: &str, table: u32, given: Option<char>) -> SourceStatement {
 }
 
 /// Begins the records, with what the first release did to the `known` tables.
-pub async fn adopt(session: &Session, name: &str, known: &[u32]) -> Result<(), Error> {
+pub async fn adopt(session: &Session, name: &str, known: &[u32]) -> Result<()> {
     let known = known.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let sql = include_str!("adopt.sql").replace("{known}", &known).replace("{name}", name);
-    session.batch_execute(&sql).await
+    Ok(session.batch_execute(&sql).await?)
 }
 
 /// For each of the tables whose UPDATEs would fail under REPLICA IDENTITY FULL, the reason.
-pub async fn objections(session: &Session, tables: &[u32]) -> Result<HashMap<u32, String>, Error> {
+pub async fn objections(session: &Session, tables: &[u32]) -> Result<HashMap<u32, String>> {
     static QUERY: LazyLock<String> = LazyLock::new(|| {
         format!(
             "SELECT asked, min(format('the publication %I %s', publication, against_full))
@@ -205,7 +203,7 @@ pub async fn corrections(
     name: &str,
     timeout: u32,
     usage: impl Fn(u32) -> Use,
-) -> Result<Vec<Correction>, Error> {
+) -> Result<Vec<Correction>> {
     let due = |record: Record| record.next_step(usage(record.relation)).map(|step| (record, step));
     let mut steps =
         Vec::from_iter(Record::read_all(session, name).await?.into_iter().filter_map(due));
@@ -257,13 +255,9 @@ pub async fn restore_all(session: &Session, name: &str, timeout: u32) -> Result<
 }
 
 /// The tables on which a transaction keeps its lock for longer than we would wait. To queue behind
-/// that one every second would hold up the application each time, and gain nothing.
-async fn long_locked(
-    session: &Session,
-    tables: &[u32],
-    milliseconds: u32,
-) -> Result<HashSet<u32>, Error> {
-    let holders = async || -> Result<HashSet<(u32, String)>, Error> {
+/// that one every second would delay the application each time, and gain nothing.
+async fn long_locked(session: &Session, tables: &[u32], milliseconds: u32) -> Result<HashSet<u32>> {
+    let holders = async || -> Result<HashSet<(u32, String)>> {
         let rows = session.query(LOCK_HOLDERS, &[&tables]).await?;
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     };

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::SinkExt;
 
-use crate::pg::{Diagnostic, Lsn, Session, quote_ident};
+use crate::pg::{Diagnostic, Lsn, Session, quote_list};
 use crate::sync::model::{History, Result, STAMP, Shape};
 
 /// One transaction deletes at most this many rows.
@@ -37,19 +37,12 @@ pub async fn record_load(
     if follows_gap {
         let forget =
             if history.condensed { format!("DELETE FROM {table};") } else { String::new() };
-        target
-            .batch_execute(&format!(
-                "{forget} INSERT INTO {table} ({stamp}) VALUES ('T', '{position}', 0, '{now}')"
-            ))
-            .await?;
+        let truncate =
+            format!("INSERT INTO {table} ({stamp}) VALUES ('T', '{position}', 0, '{now}')");
+        target.batch_execute(&format!("{forget} {truncate}")).await?;
     }
     if follows_gap || history.complete {
-        let columns = shape
-            .columns
-            .iter()
-            .map(|column| quote_ident(&column.name))
-            .collect::<Vec<_>>()
-            .join(", ");
+        let columns = quote_list(shape.columns.iter().map(|column| &column.name));
         let rows = format!(
             "COPY (SELECT 'I', '{position}', row_number() OVER (), '{now}', {columns} FROM ONLY {}) TO STDOUT",
             shape.name.sql()

@@ -57,22 +57,13 @@ pub async fn reshape(
     let types: Vec<&str> =
         new.shape.columns.iter().map(|column| column.type_name.as_str()).collect();
     let types: Vec<String> = ddl.session.query_one(PLAIN_TYPES, &[&types]).await?.get(0);
-    let mut plan = Plan {
-        present: actual
-            .columns
-            .iter()
-            .map(|column| (column.name.clone(), column.type_name.clone()))
-            .collect(),
-        ..Plan::default()
-    };
+    let present = actual.columns.iter().map(|it| (it.name.clone(), it.type_name.clone()));
+    let mut plan = Plan { present: present.collect(), ..Plan::default() };
     let images: &[fn(&str) -> String] =
         if history.both_images { &[str::to_owned, before] } else { &[str::to_owned] };
     for image in images {
-        let renamed = old
-            .shape
-            .columns
-            .iter()
-            .filter_map(|column| Some((column, new.shape.successor(&old.shape, column)?)));
+        let successor = |column| Some((column, new.shape.successor(&old.shape, column)?));
+        let renamed = old.shape.columns.iter().filter_map(successor);
         plan.rename(
             renamed.map(|(column, later)| (image(&column.name), image(&later.name))).collect(),
         );
@@ -80,11 +71,9 @@ pub async fn reshape(
             plan.provide(&image(&column.name), type_name);
         }
     }
-    let alter = |actions: Vec<String>| -> Vec<String> {
-        actions
-            .iter()
-            .map(|action| format!("ALTER TABLE {} {action}", history.name.sql()))
-            .collect()
+    let table = history.name.sql();
+    let alter = |actions: Vec<String>| {
+        Vec::from_iter(actions.iter().map(|it| format!("ALTER TABLE {table} {it}")))
     };
     let mut quick = alter(plan.quick);
     let has_index =

@@ -4,7 +4,6 @@
 //! Each is declared on an empty table that is rolled back at once. The target's parser has then
 //! settled which functions it calls, and under which collation.
 
-use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Json;
 
@@ -39,7 +38,7 @@ impl Doubt {
         ddl: Ddl<'_>,
         aspects: &[Aspect],
         source: Option<&Locale>,
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Option<Self>> {
         if aspects.is_empty() {
             return Ok(None);
         }
@@ -147,7 +146,7 @@ pub async fn doubt_check(
     ddl: Ddl<'_>,
     tree: &str,
     source: Option<&Locale>,
-) -> Result<Option<String>, Error> {
+) -> Result<Option<String>> {
     let doubt = Doubt::among(ddl, &aspects_of(ddl, tree).await?, source).await?;
     Ok(doubt.map(|doubt| doubt.cause()))
 }
@@ -175,7 +174,7 @@ async fn examine(
     Ok(None)
 }
 
-async fn aspects_of(ddl: Ddl<'_>, tree: &str) -> Result<Vec<Aspect>, Error> {
+async fn aspects_of(ddl: Ddl<'_>, tree: &str) -> Result<Vec<Aspect>> {
     let statement = ddl.session.prepare_once(include_str!("expression.sql")).await?;
     let row = ddl.session.query_one(&statement, &[&tree]).await?;
     Ok(row.try_get::<_, Json<_>>(0)?.0)

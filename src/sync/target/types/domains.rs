@@ -1,11 +1,9 @@
 //! A domain's constraints. The source enforces them anyway, so the target may have fewer than the
 //! source, and must never have more.
 
-use tokio_postgres::Error;
-
 use super::present::Present;
 use crate::pg::{describe_error, quote_ident};
-use crate::sync::model::{Locale, UserType, outline};
+use crate::sync::model::{Locale, Result, UserType, outline};
 use crate::sync::target::ddl::Ddl;
 use crate::sync::target::portability;
 
@@ -31,7 +29,7 @@ pub async fn relax(
     present: &Present,
     (before, wanted): (Option<&UserType>, &UserType),
     source: Option<&Locale>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut actions = Vec::new();
     let is_not_null = |domain: &UserType| domain.body.ends_with(" NOT NULL");
     if present.not_null
@@ -68,7 +66,7 @@ pub async fn relax(
         }
     }
     let alter = |action: &String| format!("ALTER DOMAIN {} {action}", wanted.name.sql());
-    ddl.run_all(&actions.iter().map(alter).collect::<Vec<_>>()).await
+    Ok(ddl.run_all(&actions.iter().map(alter).collect::<Vec<_>>()).await?)
 }
 
 fn warn_left_off(domain: &UserType, cause: &str) {

@@ -272,7 +272,7 @@ impl Provision<'_> {
         present.is_ours() && (is_replaced || !present.is_used)
     }
 
-    async fn relax(&self, present: &Present) -> Result<(), Error> {
+    async fn relax(&self, present: &Present) -> Result<()> {
         if self.wanted.kind != 'd' || present.kind != "d" {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use crate::sync::target::ddl::{Ddl, renaming};
 
 /// Begins the comment on a type that we made. No other is ever set aside.
 pub const MARK: &str = "Kept in step with the source by Freshgate";
-/// Begins the last line of a comment, which holds the [`Record`] as JSON.
+/// Begins the last line of a comment, which has the [`Record`] as JSON.
 const RECORD: &str = "\nFreshgate's record: ";
 
 pub struct Present {
@@ -57,7 +57,7 @@ impl Present {
         self.comment == MARK
     }
 
-    /// Whether it holds and sorts values as `wanted` does. It may have spare labels.
+    /// Whether it stores and sorts values as `wanted` does. It may have spare labels.
     pub fn fits(&self, wanted: &UserType) -> bool {
         let (base, names) = (&self.base, || wanted.parts().iter().map(|member| &member.name));
         self.kind.starts_with(wanted.kind)
@@ -82,7 +82,7 @@ impl Present {
             }
     }
 
-    /// Whether a type or collation in it was set aside, and so no longer follows the source.
+    /// Whether a type or collation in it was set aside, and so is no longer kept in step with the source.
     pub fn has_replaced_part(&self) -> bool {
         self.attributes.iter().chain([&self.base]).any(|part| part.contains(REPLACED))
     }

@@ -123,7 +123,7 @@ mod tests {
         UserType { oid: 1, name: TableName::new("s", "e"), kind: 'e', body: String::new(), members }
     }
 
-    /// Whether a table that has yet to follow the first change needs a load after all of them.
+    /// Whether a table that has yet to apply the first change needs a load after all of them.
     fn misreads(versions: &[&str]) -> bool {
         let versions: Vec<_> = versions.iter().map(|labels| version(labels)).collect();
         let first = Record::first(1, versions[0].own_parts(), Lsn(0), "");

@@ -3,7 +3,7 @@
 use tokio_postgres::Statement;
 
 use super::columns::{TargetTable, all};
-use crate::pg::{Session, quote_ident};
+use crate::pg::{Session, quote_ident, quote_list};
 use crate::sync::model::{Definition, History, Result, STAMP, before};
 
 pub struct HistoryStatements {
@@ -101,7 +101,7 @@ fn insert(
     Ok(format!(
         "INSERT INTO {} ({}, {time}) SELECT {}, timestamptz '2000-01-01 00:00+00' + split_part(u.extra, ' ', 1)::int8 * interval '1 microsecond' FROM {}",
         table.name,
-        names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", "),
+        quote_list(&names),
         values.join(", "),
         table.unnest(arrays, true),
     ))

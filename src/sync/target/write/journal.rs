@@ -21,7 +21,7 @@ pub struct Stamp {
 pub struct Journal {
     /// `_op`, `_commit_lsn`, `_seq`, the carried columns after the change, and with both images,
     /// before it; then the commit's time. In place of a before image, a table with a mirror has the
-    /// key under which that holds the unchanged values. A condensed history leaves gaps.
+    /// key under which that has the unchanged values. In a condensed history, a replaced row is `None`.
     pub rows: Vec<Option<(Cells, i64)>>,
     /// Condensed only: the keys whose rows are replaced, with the places of their new rows.
     pub keys: HashMap<Cells, usize>,

@@ -78,11 +78,8 @@ impl Prepared {
             let (requests, bulk) = requests.map_err(Failure::of(table))?;
             for request in requests {
                 let bytes = request.bytes();
-                pipeline
-                    .send(bytes, async move {
-                        request.run(session, names_conflicts).await.map_err(Failure::of(table))
-                    })
-                    .await?;
+                let reply = request.run(session, names_conflicts).map_err(Failure::of(table));
+                pipeline.send(bytes, reply).await?;
             }
             if let Some(bulk) = bulk {
                 pipeline.settle().await?;

@@ -113,11 +113,8 @@ impl Request {
     }
 
     fn new(statement: &Statement, must_find: Option<(u64, &'static str)>) -> Self {
-        Self {
-            statement: statement.clone(),
-            arrays: Arrays::new(statement.params().len()),
-            must_find,
-        }
+        let arrays = Arrays::new(statement.params().len());
+        Self { statement: statement.clone(), arrays, must_find }
     }
 
     fn push_whole(&mut self, cells: &[u8]) -> Result<()> {

@@ -47,10 +47,7 @@ impl Assignment {
     pub fn redefinition(&self) -> Option<Redefinition> {
         let (id, definition) = (self.pieces.table, &self.pieces.definition);
         let target_oid = self.target_oid;
-        self.is_redefined.then(|| Redefinition {
-            id,
-            target_oid,
-            definition: Arc::clone(definition),
-        })
+        let definition = self.is_redefined.then(|| Arc::clone(definition))?;
+        Some(Redefinition { id, target_oid, definition })
     }
 }

@@ -8,7 +8,7 @@ use super::assignment::Assignment;
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::model::{
-    Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError,
+    Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError, Table,
     UNPUBLISHED, spare_name,
 };
 use crate::sync::shapes;
@@ -195,11 +195,8 @@ impl SchemaChange<'_> {
     /// their next read, and any that could be past that check, or never has one, is waited out.
     async fn convert(&self, ddl: Ddl<'_>, id: TableId, reshaped: &Reshaped) -> Result<()> {
         let family = self.shared.tables.registry(|it| it.with_descendants([id]));
-        let (older, began, mut holders) = (
-            self.shared.feed.outdate_snapshots(family, Lsn(self.position.0 + 1)),
-            Instant::now(),
-            None::<Vec<String>>,
-        );
+        let older = self.shared.feed.outdate_snapshots(family, Lsn(self.position.0 + 1));
+        let (began, mut holders) = (Instant::now(), None);
         self.shared.tell_other_nodes().await?;
         loop {
             let left = target::inspection::snapshot_holders(self.session, holders).await?;
@@ -229,11 +226,8 @@ impl SchemaChange<'_> {
         }
         let alike = old.columns.len() == new.columns.len()
             && old.columns.iter().zip(&new.columns).all(|(a, b)| a.is_like(b));
-        let is_split = |registry: &Registry| {
-            registry
-                .each(registry.family(id))
-                .any(|it| !self.batch.contains(&it.id) && it.is_enabled())
-        };
+        let is_elsewhere = |other: &Table| !self.batch.contains(&other.id) && other.is_enabled();
+        let is_split = |registry: &Registry| registry.each(registry.family(id)).any(is_elsewhere);
         let shares_columns = !new.children.is_empty()
             || old.columns.iter().chain(&new.columns).any(|column| column.inherited);
         let own_column_only = || {

@@ -41,21 +41,13 @@ impl TableCopy<'_> {
     pub async fn run(&self) -> Result<()> {
         let Definition { shape, target, .. } = self.definition;
         let actual = shapes::read_named(self.target, target).await?;
-        let same_type = |column: &Column| {
-            actual
-                .as_ref()
-                .and_then(|actual| actual.column(&column.name))
-                .is_some_and(|found| found.type_oid == column.type_oid)
-        };
+        let on_target = |column: &Column| Some(actual.as_ref()?.column(&column.name)?.type_oid);
+        let same_type = |column: &Column| on_target(column) == Some(column.type_oid);
         let binary =
             shape.carried().all(|column| is_portable(column.type_oid) && same_type(column));
         let format = if binary { "binary" } else { "text" };
-        let into = format!(
-            "COPY {} {} FROM STDIN (FORMAT {format}, FREEZE {})",
-            target.sql(),
-            column_list(shape),
-            self.truncated
-        );
+        let (table, columns, freeze) = (target.sql(), column_list(shape), self.truncated);
+        let into = format!("COPY {table} {columns} FROM STDIN (FORMAT {format}, FREEZE {freeze})");
         let mut sink = pin!(self.target.copy_in::<_, Bytes>(&into).await?);
 
         let (sender, mut chunks) = mpsc::channel(4);

@@ -22,6 +22,10 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
+    pub fn blame<E: Into<SyncError>>(&self) -> impl Fn(E) -> Failure + use<E> {
+        Failure::of(self.table.id)
+    }
+
     pub fn copies(&self) -> bool {
         self.table.copy_data
             && self.definition.has_mirror()
@@ -37,11 +41,8 @@ pub async fn survey<'a>(
 ) -> Result<Vec<Step<'a>>, Failure> {
     let (shared, mut steps) = (&*family.shared, Vec::new());
     for member in &family.claim.members {
-        steps.push(
-            survey_one(shared, member, snapshot, source, present)
-                .await
-                .map_err(Failure::of(member.table.id))?,
-        );
+        let step = survey_one(shared, member, snapshot, source, present).await;
+        steps.push(step.map_err(Failure::of(member.table.id))?);
     }
     Ok(steps)
 }

@@ -3,7 +3,7 @@
 //! With a strict key, each row is traced from the key that it had on the target through all its
 //! updates. Otherwise the table is a bag: the source sends whole old rows, and what counts is how
 //! many of each row come or go. Either way, deletes, then updates, then inserts lead to a state that
-//! the source's table was in, so its unique indexes hold there.
+//! the source's table was in, so its unique indexes accept it.
 
 use std::io;
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::OwnedSemaphorePermit;
-use tracing::Instrument;
 
 use super::family::Family;
 use super::sessions::{LoadWriter, Sessions};
@@ -36,16 +35,8 @@ struct Job<'a> {
     rebuilds: bool,
 }
 
+#[tracing::instrument(name = "load", skip_all, fields(table = ?family.first().shape().name.to_string()))]
 pub async fn run(
-    family: Family,
-    sessions: Arc<Sessions>,
-    permit: Option<OwnedSemaphorePermit>,
-) -> Result<()> {
-    let span = tracing::info_span!("load", table = ?family.first().shape().name.to_string());
-    load_and_close(family, sessions, permit).instrument(span).await
-}
-
-async fn load_and_close(
     family: Family,
     sessions: Arc<Sessions>,
     permit: Option<OwnedSemaphorePermit>,

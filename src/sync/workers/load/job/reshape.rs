@@ -53,8 +53,8 @@ impl Job<'_> {
                 }
                 false => self.sort_children(step, steps).await,
             };
-            sorted.map_err(Failure::of(step.table.id))?;
-            self.leave_parents(step).await.map_err(Failure::of(step.table.id))?;
+            sorted.map_err(step.blame())?;
+            self.leave_parents(step).await.map_err(step.blame())?;
         }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
@@ -63,21 +63,13 @@ impl Job<'_> {
                 self.shared.tables.read(|it| {
                     it.check_name(&new.target, !new.target_is_chosen, &[step.table.id])
                 })?;
-                let reshaped = structure::reshape(
-                    self.ddl,
-                    step.table.target_oid,
-                    (old, new),
-                    self.rebuilds,
-                    |_| None,
-                )
-                .await?;
+                let (oid, rebuilds) = (step.table.target_oid, self.rebuilds);
+                let reshaped =
+                    structure::reshape(self.ddl, oid, (old, new), rebuilds, |_| None).await?;
                 if !step.table.copy_data && !reshaped.rewriting.is_empty() {
                     let hint = "Alter the target table, or RELOAD TABLE to replace its rows.";
-                    return Err(SyncError::refused(
-                        SqlState::DATATYPE_MISMATCH,
-                        "its columns differ from the source's",
-                        hint,
-                    ));
+                    let message = "its columns differ from the source's";
+                    return Err(SyncError::refused(SqlState::DATATYPE_MISMATCH, message, hint));
                 }
                 if !reshaped.converting_history.is_empty() {
                     self.shared.feed.outdate_snapshots([step.table.id], self.snapshot.until);
@@ -86,7 +78,7 @@ impl Job<'_> {
                 }
                 Ok(reshaped)
             };
-            step.reshaped = reshape.await.map_err(Failure::of(step.table.id))?;
+            step.reshaped = reshape.await.map_err(step.blame())?;
             concerns_family |= step.reshaped.touches_family || step.reshaped.needs_parent;
         }
         let (mut active, left) = (self.active_relatives(), self.left(steps));
@@ -96,12 +88,8 @@ impl Job<'_> {
         }
         if concerns_family && !active.is_empty() {
             self.ddl.session.batch_execute("ROLLBACK").await?;
-            recovery::reload_or_fail(
-                self.shared,
-                &active,
-                "its columns have changed along with those of a table that is loading",
-            )
-            .await?;
+            let cause = "its columns have changed along with those of a table that is loading";
+            recovery::reload_or_fail(self.shared, &active, cause).await?;
             return Err(
                 SyncError::later("a change to its columns has its whole family loaded").into()
             );

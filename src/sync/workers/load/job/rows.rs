@@ -23,34 +23,28 @@ impl Job<'_> {
             self.shared.tell_other_nodes().await?;
             for step in steps.iter().filter(|step| step.copies()) {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
-                self.ddl.run(&truncate).await.map_err(Failure::of(step.table.id))?;
+                self.ddl.run(&truncate).await.map_err(step.blame())?;
             }
             for step in steps {
                 let rewritten = self.ddl.run_all(&step.reshaped.rewriting).await;
-                rewritten.map_err(name_dependents).map_err(Failure::of(step.table.id))?;
+                rewritten.map_err(name_dependents).map_err(step.blame())?;
             }
         }
         let mut attachments = Vec::new();
         for step in steps {
-            attachments
-                .push(self.sort_children(step, steps).await.map_err(Failure::of(step.table.id))?);
+            attachments.push(self.sort_children(step, steps).await.map_err(step.blame())?);
         }
         Ok((rewrites, attachments))
     }
 
     pub(super) async fn fill(&self, steps: &[Step<'_>], truncated: bool) -> Result<(), Failure> {
         for step in steps.iter().filter(|step| step.copies()) {
-            self.copy(step, truncated).await.map_err(Failure::of(step.table.id))?;
+            self.copy(step, truncated).await.map_err(step.blame())?;
         }
         for Step { definition, table, .. } in steps {
             let Some(history) = &definition.history else { continue };
-            let recorded = history::rows::record_load(
-                self.source,
-                self.ddl.session,
-                &definition.shape,
-                history,
-                self.family.position,
-            );
+            let (target, shape, at) = (self.ddl.session, &definition.shape, self.family.position);
+            let recorded = history::rows::record_load(self.source, target, shape, history, at);
             recorded.await.map_err(Failure::of(table.id))?;
         }
         Ok(self.source.batch_execute("ROLLBACK").await?)
@@ -87,12 +81,12 @@ impl Job<'_> {
         attachments: &[Vec<String>],
     ) -> Result<(), Failure> {
         for step in steps.iter().rev() {
-            self.index(step).await.map_err(Failure::of(step.table.id))?;
+            self.index(step).await.map_err(step.blame())?;
         }
         for (step, statements) in steps.iter().zip(attachments).rev() {
             if !statements.is_empty() {
-                self.relax(step).await.map_err(Failure::of(step.table.id))?;
-                self.ddl.run_all(statements).await.map_err(Failure::of(step.table.id))?;
+                self.relax(step).await.map_err(step.blame())?;
+                self.ddl.run_all(statements).await.map_err(step.blame())?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
--- The source's side of tutorial.sql.
+-- The source's side of history.sql.
 
 CREATE TABLE IF NOT EXISTS product (
     product_id integer PRIMARY KEY,

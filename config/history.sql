@@ -1,9 +1,9 @@
 -- Keeps PRODUCT and INVENTORY in step, each with a history table for an ETL job to read.
 -- It can be run again:
 --
---     psql -h 127.0.0.1 -p 6543 freshgate -v ON_ERROR_STOP=1 -f config/tutorial.sql
+--     psql -h 127.0.0.1 -p 6543 freshgate -v ON_ERROR_STOP=1 -f config/history.sql
 --
--- The source needs the two tables. To try it out, run config/tutorial-source.sql there first.
+-- The source needs the two tables. To try it out, run config/history-source.sql there first.
 
 CREATE REPLICATION SET IF NOT EXISTS ST00 WITH (timing = 'continuous');
 
