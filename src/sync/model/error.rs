@@ -93,6 +93,11 @@ impl SyncError {
         Self::NeedsLoad(cause.to_string())
     }
 
+    /// The same failure where it leaves open what has been committed.
+    pub fn in_doubt(self) -> Self {
+        if self.needs_restart() { self } else { io::Error::other(self).into() }
+    }
+
     /// A failure that lasts, and has no hint.
     pub fn lasting(cause: impl Into<String>) -> Self {
         Diagnostic::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, cause).into()

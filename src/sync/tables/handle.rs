@@ -351,7 +351,7 @@ impl Tables {
             state.tell_gate(ids.into_iter().chain(deleted));
             Ok(Ok(()))
         };
-        self.with_store(transaction).await?
+        self.with_store(transaction).await.map_err(SyncError::in_doubt)?
     }
 
     async fn reset_chosen(

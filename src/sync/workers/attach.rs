@@ -130,15 +130,15 @@ async fn hand_over(tables: &Tables, source: &Session, name: &str) -> Result<()> 
             }
         };
         tables.save_instance(expect).await?;
-        source.batch_execute("COMMIT").await?;
-        excuse_new_owner(tables, source, name).await
+        Ok(source.batch_execute("COMMIT").await?)
     };
     match handed_over.await {
         Err(error @ SyncError::Query(_)) if !error.needs_restart() => {
             tracing::warn!(?owner, cause = ?error.to_string(), "our publications keep their owner, so restoring a dump may need --no-owner");
             Ok(source.batch_execute("ROLLBACK").await?)
         }
-        outcome => outcome,
+        Err(error) => Err(error),
+        Ok(()) => excuse_new_owner(tables, source, name).await,
     }
 }
 

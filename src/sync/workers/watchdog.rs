@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -30,7 +30,7 @@ const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let session = shared.connect_target("watchdog").await?;
     let (list, batches) = (&shared.watchlist, shared.tables.batches());
-    let mut blocked_for = HashMap::<i32, Duration>::default();
+    let mut blocked_for = HashMap::<(i32, Instant), Duration>::default();
     loop {
         if list.writers().is_empty() {
             batches.set_blocked(BTreeMap::new());
@@ -50,7 +50,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
             let lanes = writers.values().filter(|(_, work)| matches!(work, Work::Batch(_))).count();
             let lanes_are_short = lanes >= shared.settings.max_lanes.get()
                 && backlog.has_ready(|id, commit| registry.may_apply_at(id, commit));
-            blocked_for.retain(|pid, _| writers.contains_key(pid));
+            blocked_for.retain(|(pid, since), _| writers.get(pid).is_some_and(|it| it.0 == *since));
             for (pid, blockers) in blocked {
                 // It may have got its lock and moved on since.
                 let tables = match writers.get(&pid).filter(|(since, _)| *since == slow[&pid].0) {
@@ -60,7 +60,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
                         backlog.delayed_by(*batch)
                     }
                     Some((_, Work::Load(tables, stop))) => {
-                        let blocked = blocked_for.entry(pid).or_default();
+                        let blocked = blocked_for.entry((pid, slow[&pid].0)).or_default();
                         *blocked += INTERVAL;
                         stop.iter().filter(|_| *blocked > LOAD_PATIENCE).for_each(|it| it.cancel());
                         tables.iter().map(|id| (*id, Lsn::ZERO)).collect()

@@ -56,3 +56,19 @@ async fn a_copy_of_the_target_does_not_take_the_slot_from_the_original() {
     rig.start_again().await;
     rig.assert_follows("a").await;
 }
+
+#[tokio::test]
+async fn a_commit_that_fails_is_no_refusal_of_the_table_that_it_was_adding() {
+    let rig = Rig::start(TWO_TABLES).await;
+    let fail_once = "CREATE SEQUENCE commits;
+        CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('public.commits') = 1 THEN RAISE 'not this time'; END IF; RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER fail_once AFTER INSERT ON freshgate.sync_tables
+            INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail_once();
+        ALTER TABLE freshgate.sync_tables ENABLE ALWAYS TRIGGER fail_once";
+    rig.target.run(fail_once).await;
+    rig.source.run("CREATE TABLE c (id int PRIMARY KEY); INSERT INTO c VALUES (1)").await;
+    rig.freshgate.wait_for_state("public.c", "Active").await;
+    rig.assert_same("c").await;
+    assert_eq!(rig.target.value("SELECT last_value FROM commits").await, "2");
+}
