@@ -184,7 +184,7 @@ async fn a_change_goes_on_when_its_client_hangs_up() {
     let request = "POST /api/v1/tables/add HTTP/1.1\r\nAuthorization: Basic cG9zdGdyZXM6\r\n\
         Content-Length: 14\r\n\r\n{\"tables\":\"t\"}";
     socket.write_all(request.as_bytes()).await.unwrap();
-    let blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+    let blocked = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND NOT granted";
     eventually("the command waits for the lock", async || source.value(blocked).await == "1").await;
     socket.shutdown().await.unwrap();
     assert_eq!(socket.read(&mut [0]).await.unwrap(), 0, "the server should drop the request");

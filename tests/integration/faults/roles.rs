@@ -24,7 +24,10 @@ async fn start_on(pair: Pair, setup: &str) -> Rig {
     pair.target.psql(TARGET_GRANTS).await.success();
     let (source, target) = (pair.source.url_for("sync", "app"), pair.target.url_for("sync", "app"));
     let setup = format!("SET ROLE shop; {setup}; RESET ROLE");
-    Rig::on(pair, &setup, |freshgate| freshgate.source(&source).target(&target)).await
+    let rig = Rig::on(pair, &setup, |freshgate| freshgate.source(&source).target(&target)).await;
+    // The statements for a DBA name our publication, which is made before the slot.
+    until_value(&rig.source, "SELECT EXISTS (SELECT FROM pg_replication_slots)", "t").await;
+    rig
 }
 
 #[tokio::test]
@@ -87,7 +90,9 @@ async fn on_an_old_minor_release_the_dbas_statements_wait_for_the_tables_writers
     let (dba, open) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
     open.run("BEGIN; INSERT INTO theirs VALUES (500)").await;
     tokio::join!(dba.run(hint.split("; or else").next().unwrap()), async {
-        let waiting = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareLock' AND NOT granted";
+        // The slot's creation may wait for the writer too, on another lock.
+        let waiting =
+            "SELECT count(*) FROM pg_locks WHERE relation = 'theirs'::regclass AND NOT granted";
         until_value(&rig.source, waiting, "1").await;
         open.run("COMMIT").await;
     });
