@@ -74,9 +74,9 @@ pub enum ConfigError {
     )]
     Missing { key: &'static str, why: &'static str },
     #[error(
-        "--tables has no meaning with --follow, where the replica decides\nHINT: Leave out one of them."
+        "{0} has no meaning with --follow, where the replica decides\nHINT: Leave out one of them."
     )]
-    TablesWithFollow,
+    WithFollow(&'static str),
 }
 
 impl Config {
@@ -101,10 +101,15 @@ impl Config {
             (None, None) => None,
         };
         let Addresses { listen, http } = flags.addresses;
+        let schema = setting("schema", flags.schema, file.schema, schema)?.unwrap_or_default();
         let pair = sync::Pair {
             source: source.ok_or(missing("source", ""))?,
             target: target.ok_or(missing("target", ""))?,
             tables: setting("tables", flags.tables, file.tables, patterns)?.unwrap_or_default(),
+            exclude: setting("exclude", flags.exclude, file.exclude, patterns)?.unwrap_or_default(),
+            schema,
+            writes: setting("writes", flags.writes, file.writes, writes)?
+                .unwrap_or(schema.default_writes()),
             location: setting("location", flags.location, file.location, location)?,
             state_dir: setting("state_dir", flags.state_dir, file.state_dir, path)?
                 .unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
@@ -113,8 +118,8 @@ impl Config {
             follow: setting("follow", flags.follow, file.follow, replica)?,
             primary: setting("primary", flags.primary, file.primary, endpoint)?,
         };
-        if topology.follow.is_some() && !pair.tables.is_empty() {
-            return Err(ConfigError::TablesWithFollow);
+        if let Some(flag) = engine_flag(&pair).filter(|_| topology.follow.is_some()) {
+            return Err(ConfigError::WithFollow(flag));
         }
         let register = proxy::RegisterSettings::default();
         let tuning = Tuning {
@@ -138,6 +143,17 @@ impl Config {
             tuning,
         })
     }
+}
+
+/// A flag that is given, and that only the sync engine can carry out.
+fn engine_flag(pair: &sync::Pair) -> Option<&'static str> {
+    let given = [
+        ("--tables", !pair.tables.is_empty()),
+        ("--exclude", !pair.exclude.is_empty()),
+        ("--schema full", pair.schema == sync::SchemaScope::Full),
+        ("--writes refuse", pair.writes == sync::Writes::Refuse),
+    ];
+    given.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
 }
 
 /// The first of flag, variable and file that gives `key` a value. An empty variable gives none.
@@ -212,6 +228,22 @@ fn replica(text: &str) -> Result<Kind, String> {
         "subscription" => Ok(Kind::Subscription),
         "standby" => Ok(Kind::Standby),
         _ => Err("use subscription or standby".into()),
+    }
+}
+
+fn schema(text: &str) -> Result<sync::SchemaScope, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "tables" => Ok(sync::SchemaScope::Tables),
+        "full" => Ok(sync::SchemaScope::Full),
+        _ => Err("use tables or full; to choose the source's schemas, use --tables".into()),
+    }
+}
+
+fn writes(text: &str) -> Result<sync::Writes, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "allow" => Ok(sync::Writes::Allow),
+        "refuse" => Ok(sync::Writes::Refuse),
+        _ => Err("use allow or refuse".into()),
     }
 }
 

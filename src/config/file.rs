@@ -21,6 +21,10 @@ pub struct File {
     pub target: Option<String>,
     #[serde(deserialize_with = "text_or_list")]
     pub tables: Option<String>,
+    #[serde(deserialize_with = "text_or_list")]
+    pub exclude: Option<String>,
+    pub schema: Option<String>,
+    pub writes: Option<String>,
     #[serde(deserialize_with = "text_or_port")]
     pub listen: Option<String>,
     #[serde(deserialize_with = "text_or_port")]

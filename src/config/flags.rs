@@ -17,6 +17,15 @@ pub struct Flags {
     /// Tables to add to the set "default", like 'public.*,sales.orders'
     #[arg(long, value_name = "PATTERNS")]
     pub tables: Option<String>,
+    /// Tables that --tables leaves out, like 'audit.*,*.tmp_*'
+    #[arg(long, value_name = "PATTERNS")]
+    pub exclude: Option<String>,
+    /// With "full", the target also gets views, functions, roles and access rules [default: tables]
+    #[arg(long, value_name = "tables|full")]
+    pub schema: Option<String>,
+    /// Users' writes to synchronized tables [default: refuse with --schema full, else allow]
+    #[arg(long, value_name = "allow|refuse")]
+    pub writes: Option<String>,
     #[command(flatten)]
     pub addresses: Addresses,
     /// Names the source in target schemas: SYSABC becomes DG_<NAME>_SYSABC [default: its database]

@@ -16,7 +16,7 @@ use super::signals::StopSignals;
 use super::{Failure, logging, say};
 use crate::config::{self, Addresses, Tuning};
 use crate::proxy::CONSOLE_DATABASE;
-use crate::sync::Pair;
+use crate::sync::{Pair, SchemaScope, Writes};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -115,6 +115,9 @@ impl Stage {
             source: endpoint(&self.source),
             target: endpoint(&self.target),
             tables: vec!["public.*".parse().expect("our own pattern is valid")],
+            exclude: Vec::new(),
+            schema: SchemaScope::Full,
+            writes: Writes::Refuse,
             location: None,
             state_dir: self.state.path().to_owned(),
         }

@@ -41,7 +41,7 @@ pub use report::{
     CREATE_WHAT_IT_LACKS, LoadProgress, Problem, ProblemKind, SetState, SetStatus, SourceTable,
     Status, TableStatus, remedy_for_rejected,
 };
-pub use settings::{Pair, Settings, bytes};
+pub use settings::{Pair, SchemaScope, Settings, Writes, bytes};
 pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};
 pub use table::{BatchId, Life, Reset, Stage, Table, TableEpoch};
 pub use visibility::Visibility;

@@ -14,16 +14,51 @@ pub struct Pair {
     pub target: Endpoint,
     /// Tables that belong in the set `default`.
     pub tables: Vec<TablePattern>,
+    /// What `tables` leaves out.
+    pub exclude: Vec<TablePattern>,
+    pub schema: SchemaScope,
+    pub writes: Writes,
     /// Goes into the target names of `SYS…` schemas. By default, the source database's name.
     pub location: Option<String>,
     /// Where the spool goes. Nothing in it outlives the process.
     pub state_dir: PathBuf,
 }
 
+/// How much of the source's schema the target gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SchemaScope {
+    /// Tables, with their types and indexes.
+    #[default]
+    Tables,
+    /// Also views, functions, access rules and settings.
+    Full,
+}
+
+/// What happens to a user's write to a synchronized table on the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    /// It runs, with a warning.
+    Allow,
+    Refuse,
+}
+
+impl SchemaScope {
+    pub fn default_writes(self) -> Writes {
+        match self {
+            Self::Tables => Writes::Allow,
+            Self::Full => Writes::Refuse,
+        }
+    }
+}
+
 impl Pair {
     /// Whether a source table belongs in the set `default`.
     pub fn wants(&self, table: &TableName) -> bool {
-        self.tables.iter().any(|pattern| pattern.matches(table))
+        self.tables.iter().any(|pattern| pattern.matches(table)) && !self.excludes(table)
+    }
+
+    pub fn excludes(&self, relation: &TableName) -> bool {
+        self.exclude.iter().any(|pattern| pattern.matches(relation))
     }
 
     pub fn location(&self) -> &str {
