@@ -25,6 +25,10 @@ pub enum TokenKind {
     Operators,
     /// `::`
     Cast,
+    /// `:=`
+    Assign,
+    /// `..`, between the bounds of a loop in PL/pgSQL.
+    Range,
     /// Any other single byte, such as a parenthesis or a semicolon.
     Mark(u8),
     Comment,
@@ -115,6 +119,8 @@ impl<'a> Lexer<'a> {
             (b'-', b'-') => (Comment, Some(self.line_end(at))),
             (b'/', b'*') => (Comment, self.comment_end(at + 2)),
             (b':', b':') => (Cast, Some(at + 2)),
+            (b':', b'=') => (Assign, Some(at + 2)),
+            (b'.', b'.') => (Range, Some(at + 2)),
             _ if is_operator(first) => (Operators, Some(self.operators_end(at + 1))),
             _ => (Mark(first), Some(at + 1)),
         }
@@ -150,7 +156,7 @@ impl<'a> Lexer<'a> {
     fn number_end(&self, start: usize) -> usize {
         let digit = |byte: u8| byte.is_ascii_digit() || byte == b'_';
         let mut at = self.run_end(start, digit);
-        if self.byte(at) == b'.' {
+        if self.byte(at) == b'.' && self.byte(at + 1) != b'.' {
             at = self.run_end(at + 1, digit);
         }
         if let (b'e' | b'E', b'+' | b'-', b'0'..=b'9') =

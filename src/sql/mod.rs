@@ -22,7 +22,7 @@ mod wrapper;
 pub use cursor::Cursor;
 pub use lexer::{Token, TokenKind};
 pub use period::Period;
-pub use reads::{Access, Call, Code, Name, Notation, Reads};
+pub use reads::{Access, Call, Code, Language, Name, Notation, Reads};
 pub use register::{
     Checked, REGISTER_SETTING, RegisterValue, is_register_setting, misspelled_setting,
     set_config_refusal,

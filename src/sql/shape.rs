@@ -17,7 +17,7 @@ pub enum Unreadable {
     /// It is too long or too deeply nested.
     TooComplex,
     Unparsed,
-    /// It is a DO or a CALL.
+    /// It is a DO or a CALL, or a body that runs more than queries and changes of rows.
     Code,
     /// We cannot be sure what its characters become on the server.
     Encoding,

@@ -3,7 +3,7 @@
 //! This is a guess, in any language, and never shortens a wait. It takes a name for a table where
 //! SQL would, and reads strings as more code, since they may be executed.
 
-use super::{Access, Call, MAX_NAMES, Name, Notation, Reads};
+use super::{Access, Call, Name, Notation, Reads};
 use crate::pg::MAX_NAME_BYTES;
 use crate::sql::cursor::{Cursor, plain_value, spelling};
 use crate::sql::lexer::{Token, TokenKind};
@@ -46,8 +46,7 @@ impl Reads {
         }
         let mut reads = Self { casts: true, has_other_purpose: true, ..Self::default() };
         Guess::read(code.as_bytes(), &mut reads, 0, false);
-        let names = reads.relations.len() + reads.calls.len();
-        if names <= MAX_NAMES { Ok(reads) } else { Err(Unreadable::TooComplex) }
+        reads.within_limit()
     }
 
     /// Whether the code that this came from may change the search path.

@@ -12,16 +12,19 @@
 //! and casts come from the tokens alone ([`mentions`]), again erring by too many.
 
 mod access;
+mod body;
 mod code;
 mod mentions;
 mod outline;
 mod parse;
+mod plpgsql;
 mod scan;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use access::Access;
+pub use body::Language;
 pub use code::Code;
 pub use mentions::{Call, Notation};
 use parse::Opinion;
@@ -56,20 +59,23 @@ pub struct Reads {
     pub has_other_purpose: bool,
     /// It runs SQL that is put together from values, which may name any table.
     pub computes_sql: bool,
+    /// It opens a cursor, whose functions run when its rows are fetched.
+    pub opens_cursor: bool,
 }
 
 impl Reads {
-    /// The stack that [`Self::of`] must be given. sqlparser limits only some of its recursion, so
-    /// this allows for a large frame for each token that it may be handed verbatim.
+    /// The stack that [`Self::of`] and [`Self::of_body`] must be given. sqlparser limits only some of its
+    /// recursion, so this allows for a large frame for each token that it may be handed verbatim.
     pub const STACK_BYTES: usize = 32 << 20;
 
     /// Analyses the text of a [`super::Shape`].
     pub fn of(shape: &str) -> Result<Self, Unreadable> {
         let mut cursor = Cursor::new(shape.as_bytes(), 0, Syntax::default());
+        let opens_cursor = cursor.peek().is_some_and(|first| first.is("declare"));
         // The classifier has dealt with statements that end in WITH NO DATA.
         let core = wrapper::unwrap(&mut cursor, false);
-        let mut reads =
-            Self { has_other_purpose: core != Core::Query { stored: false }, ..Self::default() };
+        let has_other_purpose = core != Core::Query { stored: false };
+        let mut reads = Self { has_other_purpose, opens_cursor, ..Self::default() };
         let nodes = match core {
             Core::Nothing => return Ok(reads),
             Core::Code => return Err(Unreadable::Code),
@@ -89,15 +95,23 @@ impl Reads {
             (Core::Copy, copy) => reads.add_copy(copy)?,
             _ => return Err(Unreadable::Unparsed),
         }
-        let names = reads.relations.len() + reads.calls.len();
-        if names <= MAX_NAMES { Ok(reads) } else { Err(Unreadable::TooComplex) }
+        reads.within_limit()
+    }
+
+    /// How many names it has for the catalog to look up.
+    pub fn names(&self) -> usize {
+        self.relations.len() + self.calls.len()
+    }
+
+    /// Whether it changes the rows of a relation that it names.
+    pub fn writes(&self) -> bool {
+        self.relations.values().any(|access| access.has_any(Access::WRITE))
     }
 
     /// Roughly the bytes that it takes on the heap.
     pub fn size(&self) -> usize {
         // A tree's first node has room for eleven entries.
-        let names = self.relations.len() + self.calls.len();
-        1536 + 192 * names + 96 * (self.operators.len() + self.words.len())
+        1536 + 192 * self.names() + 96 * (self.operators.len() + self.words.len())
     }
 
     /// Adds all that `other` names.
@@ -109,6 +123,11 @@ impl Reads {
         self.casts |= other.casts;
         self.has_other_purpose |= other.has_other_purpose;
         self.computes_sql |= other.computes_sql;
+        self.opens_cursor |= other.opens_cursor;
+    }
+
+    fn within_limit(self) -> Result<Self, Unreadable> {
+        if self.names() <= MAX_NAMES { Ok(self) } else { Err(Unreadable::TooComplex) }
     }
 
     fn add(&mut self, name: Name, access: Access) {

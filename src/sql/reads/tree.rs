@@ -107,6 +107,8 @@ fn level(tokens: &mut Cursor, closer: Option<u8>, depth: usize) -> Result<Vec<No
                 Node::Path(Path { id: token.start, parts: vec![name(&token)?], may_be_keyword })
             }
             TokenKind::Operators => Node::Operators(String::from_utf8_lossy(token.text).into()),
+            // In a query it can only name an argument.
+            TokenKind::Assign => Node::Operators("=>".into()),
             TokenKind::Cast => Node::Cast,
             TokenKind::String => Node::String,
             TokenKind::Number => Node::Number,
@@ -117,11 +119,11 @@ fn level(tokens: &mut Cursor, closer: Option<u8>, depth: usize) -> Result<Vec<No
     if closer.is_none() { Ok(nodes) } else { Err(Unreadable::Unparsed) }
 }
 
-fn is_name(token: &Token) -> bool {
+pub fn is_name(token: &Token) -> bool {
     matches!(token.kind, TokenKind::Word | TokenKind::QuotedName)
 }
 
-fn name(token: &Token) -> Result<String, Unreadable> {
+pub fn name(token: &Token) -> Result<String, Unreadable> {
     let name = spelling(token, Syntax::default()).and_then(|name| String::from_utf8(name).ok());
     // The server refuses a zero byte, also in our look-up of the name.
     let mut name = name.filter(|name| !name.contains('\0')).ok_or(Unreadable::Unparsed)?;

@@ -1,6 +1,7 @@
 //! Tests of the module through its entry points. What a statement reads is checked against a real
 //! server, in tests/integration/analysis.
 
+mod bodies;
 mod classification;
 mod properties;
 mod register;
