@@ -2,7 +2,7 @@
 
 use super::cursor::Cursor;
 use super::lexer::{Token, TokenKind};
-use super::register::{self, REGISTER_WORDS};
+use super::register;
 use super::wrapper::{self, Core};
 use super::{Kind, Statement, Syntax, Traits, Transaction, setting, transaction};
 
@@ -151,7 +151,7 @@ fn session(cursor: &mut Cursor, traits: &mut Traits) -> Option<Kind> {
 
 fn names_register(cursor: &mut Cursor) -> bool {
     let parenthesized = cursor.eat_mark(b'(');
-    cursor.eat_all(&REGISTER_WORDS) && (!parenthesized || cursor.eat_mark(b')')) && cursor.at_end()
+    register::eat_name(cursor) && (!parenthesized || cursor.eat_mark(b')')) && cursor.at_end()
 }
 
 fn prepare(cursor: &mut Cursor) -> Option<Kind> {

@@ -12,8 +12,6 @@ use crate::pg::Diagnostic;
 
 /// The register's name as a setting, in SET, SHOW and the start-up packet.
 pub const REGISTER_SETTING: &str = "freshgate.waitfordata";
-/// The register's name as in Db2.
-pub(super) const REGISTER_WORDS: [&str; 3] = ["current", "query", "waitfordata"];
 
 const INTEGER_TYPES: [&str; 7] = ["smallint", "int", "integer", "bigint", "int2", "int4", "int8"];
 const OTHER_TYPES: [&str; 10] = [
@@ -33,6 +31,12 @@ pub enum RegisterValue {
     Default,
     /// `$n`, counted from 1.
     Parameter(u16),
+}
+
+/// Takes the register's name as in Db2, if that comes next. Db2 for z/OS has the longer spelling.
+pub(super) fn eat_name(cursor: &mut Cursor) -> bool {
+    cursor.eat_all(&["current", "query", "waitfordata"])
+        || cursor.eat_all(&["current", "query", "acceleration", "waitfordata"])
 }
 
 /// Reads what comes after the register's name in a SET.

@@ -1,7 +1,7 @@
 //! The grammar of SET, RESET and SHOW. Each function starts after the statement's first word.
 
 use super::cursor::{Cursor, plain_value};
-use super::register::{self, REGISTER_SETTING, REGISTER_WORDS};
+use super::register::{self, REGISTER_SETTING};
 use super::transaction::isolation_among_modes;
 use super::{Isolation, Kind, RegisterValue, Traits, Transaction};
 use crate::pg::Diagnostic;
@@ -80,7 +80,7 @@ fn changed(setting: &Setting, traits: &mut Traits) -> Kind {
 }
 
 fn setting(cursor: &mut Cursor) -> Setting {
-    if cursor.eat_all(&REGISTER_WORDS) {
+    if register::eat_name(cursor) {
         return Setting::Register;
     } else if cursor.eat_all(&["transaction", "isolation", "level"]) {
         return Setting::Isolation;

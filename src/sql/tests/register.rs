@@ -70,6 +70,9 @@ fn every_spelling_of_the_statement() {
         ("SET CURRENT QUERY WAITFORDATA = $2::float8", false, RegisterValue::Parameter(2)),
         ("SET CURRENT QUERY WAITFORDATA DEFAULT", false, RegisterValue::Default),
         ("RESET freshgate.waitfordata", false, RegisterValue::Default),
+        ("SET CURRENT QUERY ACCELERATION WAITFORDATA = 2.5", false, period("2.5")),
+        ("set local current query acceleration waitfordata 5", true, period("5")),
+        ("RESET CURRENT QUERY ACCELERATION WAITFORDATA", false, RegisterValue::Default),
     ] {
         assert_eq!(only(text).kind, Kind::SetRegister { local, value: Ok(value) }, "{text}");
     }
@@ -77,6 +80,9 @@ fn every_spelling_of_the_statement() {
         ("SHOW freshgate.waitfordata", Kind::ShowRegister),
         ("VALUES CURRENT QUERY WAITFORDATA", Kind::ValuesRegister),
         ("values (current query waitfordata)", Kind::ValuesRegister),
+        ("VALUES CURRENT QUERY ACCELERATION WAITFORDATA", Kind::ValuesRegister),
+        ("SHOW CURRENT QUERY ACCELERATION WAITFORDATA", Kind::ShowRegister),
+        ("SET CURRENT ACCELERATION WAITFORDATA = 5", Kind::Utility),
         ("RESET ALL", Kind::ResetAll),
         ("DISCARD ALL", Kind::DiscardAll),
         ("SET app.waitfordata = 5", Kind::Utility),

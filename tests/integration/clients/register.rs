@@ -50,6 +50,26 @@ async fn it_belongs_to_the_connection() {
 }
 
 #[tokio::test]
+async fn the_spelling_with_acceleration_is_the_same_register() {
+    const NAME: &str = "CURRENT QUERY ACCELERATION WAITFORDATA";
+    let shop = Shop::open().await;
+    let mut client = shop.raw().await;
+    shop.lag("t").await;
+    for (text, replies, after) in [
+        (format!("SET {NAME} 2.5; VALUES {NAME}"), "T [2.5] SELECT 1 ZI", "2.5"),
+        (format!("SET {NAME} = 3601"), "22023 ZI", "2.5"),
+        (format!("RESET {NAME}"), "RESET ZI", "0.0"),
+    ] {
+        assert_eq!(client.query(&text).await, replies, "{text}");
+        assert_eq!(value(&mut client).await, after, "after {text}");
+    }
+    let set = parse("", format!("SET {NAME} = $1"));
+    let bound = [set, bind("", "", &["0.05"]), execute("", 0), sync()];
+    assert_eq!(client.exchange(&bound, "Z").await, "1 2 SET ZI");
+    assert_eq!(client.query(COUNT).await, "57W01 ZI");
+}
+
+#[tokio::test]
 async fn it_can_be_prepared_and_bound() {
     let shop = Shop::open().await;
     let mut client = shop.raw().await;
