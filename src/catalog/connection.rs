@@ -10,8 +10,9 @@ use super::facts::{
     Body, Carrier, Cause, Edge, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
 };
 use super::node_tree;
+use super::search_path::BodyPath;
 use crate::pg::{Session, TableName};
-use crate::sql::{Access, Reads};
+use crate::sql::{Access, Language};
 
 /// Every query is a few index look-ups for each key. Stale statistics must not make it a scan.
 const PLANNER: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;
@@ -111,7 +112,7 @@ impl Connection {
         let asking = self.statements.iter().map(|(query, sql)| self.ask(*query, sql, &questions));
         let mut facts: Vec<Fact> = keys.iter().map(|_| Fact::default()).collect();
         for (index, row) in try_join_all(asking).await?.into_iter().flatten() {
-            add_row(&mut facts[index], questions[index].query, &row)?;
+            add_row(&mut facts[index], questions[index].query, &row, self.is_utf8)?;
         }
         for fact in &mut facts {
             // A view names the same operator and the same table many times over.
@@ -146,7 +147,7 @@ impl Connection {
     }
 }
 
-fn add_row(fact: &mut Fact, query: Query, row: &Row) -> Result<(), Error> {
+fn add_row(fact: &mut Fact, query: Query, row: &Row, is_utf8: bool) -> Result<(), Error> {
     match query {
         Query::Relations => fact.relations.push(Relation {
             oid: row.try_get(1)?,
@@ -157,13 +158,7 @@ fn add_row(fact: &mut Fact, query: Query, row: &Row) -> Result<(), Error> {
         }),
         Query::ReadEdges | Query::WriteEdges => fact.edges.extend(edges(row)?),
         Query::Functions => fact.functions.push(function(row)?),
-        Query::Bodies => {
-            fact.body = Some(Box::new(Body {
-                reads: Reads::of_code(row.try_get(1)?),
-                objects: node_tree::objects(row.try_get(2)?).collect(),
-                has_own_path: row.try_get(3)?,
-            }));
-        }
+        Query::Bodies => fact.body = Some(Box::new(body(row, is_utf8)?)),
         Query::Hazards => fact.hazards.push(Hazard {
             function: row.try_get(1)?,
             cause: match row.try_get(2)? {
@@ -196,6 +191,7 @@ fn function(row: &Row) -> Result<Function, Error> {
     let steps = row.try_get::<_, Option<Vec<Oid>>>(8)?.unwrap_or_default();
     let steps = steps.into_iter().filter(|&oid| oid != 0).map(Object::Function);
     let defaults = node_tree::objects(row.try_get::<_, Option<&str>>(9)?.unwrap_or_default());
+    let tables = row.try_get::<_, Option<Vec<Oid>>>(12)?.unwrap_or_default();
     Ok(Function {
         oid: row.try_get(1)?,
         name: TableName { schema: row.try_get(2)?, name: row.try_get(3)? },
@@ -203,8 +199,32 @@ fn function(row: &Row) -> Result<Function, Error> {
         extension: row.try_get(5)?,
         takes_one: row.try_get(6)?,
         takes_row: row.try_get(7)?,
-        parts: steps.chain(defaults).collect(),
+        parts: steps.chain(defaults).chain(tables.into_iter().map(Object::Relation)).collect(),
         is_procedure: row.try_get(10)?,
+        is_compiled: row.try_get(11)?,
+    })
+}
+
+fn body(row: &Row, is_utf8: bool) -> Result<Body, Error> {
+    let text = row.try_get::<_, Option<&[u8]>>(2)?.and_then(|text| str::from_utf8(text).ok());
+    let language = match row.try_get(1)? {
+        // The server may fold and cut its names in another way than we do.
+        _ if !is_utf8 && !text.is_some_and(str::is_ascii) => None,
+        "sql" => Some(Language::Sql),
+        "plpgsql" => Some(Language::PlPgSql),
+        _ => None,
+    };
+    let tree = row.try_get(3)?;
+    Ok(Body {
+        text: text.map(Into::into),
+        language,
+        objects: Vec::from_iter(HashSet::<_>::from_iter(node_tree::objects(tree))),
+        tree_writes: node_tree::writes(tree),
+        path: match row.try_get(4)? {
+            Some(setting) => BodyPath::of_setting(setting),
+            None if row.try_get(5)? => BodyPath::Unknown,
+            None => BodyPath::Callers { keeps_plans: row.try_get(6)? },
+        },
     })
 }
 

@@ -1,9 +1,11 @@
 //! What we ask of the target's catalog, and what it answers.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use super::search_path::BodyPath;
 use crate::pg::TableName;
-use crate::sql::{Access, Name, Reads, Unreadable};
+use crate::sql::{Access, Language, Name};
 
 pub type Oid = u32;
 
@@ -23,7 +25,7 @@ pub enum Key {
     /// The functions of this name, in all schemas.
     FunctionsNamed(String),
     Function(Oid),
-    /// What a function's body names.
+    /// A function's body, unless it is compiled.
     Body(Oid),
     Hazards,
     /// Whatever can yield or take a value of this type.
@@ -48,7 +50,9 @@ impl Fact {
         let others = self.hazards.len() + self.carriers.len();
         let edges = size_of::<Edge>() * self.edges.capacity();
         let body = self.body.as_ref().map_or(0, |body| {
-            body.reads.as_ref().map_or(0, Reads::size) + size_of_val(&*body.objects)
+            size_of::<Body>()
+                + body.text.as_deref().map_or(0, str::len)
+                + size_of_val(&*body.objects)
         });
         size_of::<Self>() + 256 * named + 128 * others + edges + body
     }
@@ -80,7 +84,7 @@ pub enum Role {
     /// Under a view: read, and written as the view is.
     Base,
     Read,
-    /// In a rule's action, or at the end of a cascade: in any way.
+    /// In a rule's action or a deferred trigger, or at the end of a cascade: in any way.
     Changed,
 }
 
@@ -103,18 +107,24 @@ pub struct Function {
     pub takes_one: bool,
     /// That argument can be a table's row.
     pub takes_row: bool,
-    /// What its default arguments and, for an aggregate, its steps call.
+    /// What its default arguments and, for an aggregate, its steps call, and its extension's tables.
     pub parts: Vec<Object>,
     pub is_procedure: bool,
+    /// It is written in C.
+    pub is_compiled: bool,
 }
 
 #[derive(Debug)]
 pub struct Body {
-    pub reads: Result<Reads, Unreadable>,
+    /// `None` if it is too long, or not UTF-8.
+    pub text: Option<Arc<str>>,
+    /// `None` if the text cannot be read with certainty.
+    pub language: Option<Language>,
     /// What is in it, if PostgreSQL has stored it as a tree.
     pub objects: Vec<Object>,
-    /// It may run under another search path than its caller's.
-    pub has_own_path: bool,
+    /// That tree changes rows.
+    pub tree_writes: bool,
+    pub path: BodyPath,
 }
 
 /// A function that is not IMMUTABLE, and that a statement can call without naming it.

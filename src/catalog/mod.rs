@@ -1,9 +1,10 @@
 //! From a statement to the synchronized tables that it may read.
 //!
 //! [`crate::sql::Reads`] says what a statement names. The [`walk`] takes those names through the
-//! target's catalog: to partitions, inheritance children, the queries of views, policies, and for a
-//! write also rules, triggers and foreign keys. A name that leads nowhere, a function that is not
-//! known to read no table, or a failure to read the catalog makes the statement wait for all tables.
+//! target's catalog: to partitions, inheritance children, the queries of views, policies, the bodies
+//! of functions, and for a write also rules, triggers and foreign keys. A name that leads nowhere, a
+//! function that it cannot see into, or a failure to read the catalog makes the statement wait for all
+//! tables.
 //!
 //! Facts are fetched by name when a read needs them, and believed for a second at most, or until we
 //! are told of DDL ([`store`]). So an idle Freshgate asks nothing, and no cost grows with the number
@@ -15,6 +16,7 @@ mod facts;
 mod hazard;
 mod loader;
 mod node_tree;
+mod readings;
 mod search_path;
 mod settings;
 mod store;
@@ -37,13 +39,13 @@ pub use trace::{Trace, TraceStart};
 pub use verdict::{Reason, Resolution, Verdict};
 
 use self::cache::Bounded;
-use self::facts::Object;
 use self::loader::{Loader, Request};
+use self::readings::Readings;
 use self::store::Store;
-use self::walk::{Context, Walk};
+use self::walk::{Context, Goal, Lack, Walk};
 use crate::freshness::{Gate, Scope};
 use crate::pg::{Endpoint, TablePattern};
-use crate::sql::{Encoding, Reads, Shape, Unreadable};
+use crate::sql::{Encoding, Reads, Shape};
 
 /// The target's catalog, as far as reads have needed it.
 pub struct Catalog {
@@ -51,6 +53,7 @@ pub struct Catalog {
     store: Arc<Store>,
     /// What shapes name. This does not depend on the catalog, and never expires.
     analyses: Bounded<Shape, Result<Arc<Reads>, Reason>>,
+    readings: Arc<Readings>,
     resolutions: Bounded<(Shape, Option<SearchPath>), Resolution>,
     requests: mpsc::Sender<Request>,
     tableless_functions: Vec<TablePattern>,
@@ -76,7 +79,7 @@ impl Catalog {
         stop: CancellationToken,
     ) -> Arc<Self> {
         verdict::describe_metrics();
-        let share = ((settings.cache_megabytes.get() as usize) << 20) / 3;
+        let share = ((settings.cache_megabytes.get() as usize) << 20) / 4;
         let lookup_timeout =
             Duration::from_millis(settings.lookup_timeout_milliseconds.get().into());
         let store = Arc::new(Store::new(Arc::clone(&gate), share));
@@ -87,6 +90,7 @@ impl Catalog {
             gate,
             store,
             analyses: Bounded::new(share),
+            readings: Arc::new(Readings::new(share)),
             resolutions: Bounded::new(share),
             requests,
             tableless_functions: settings.tableless_functions,
@@ -109,7 +113,9 @@ impl Catalog {
             Ok(reads) => reads,
             Err(reason) => return Resolution::all(reason),
         };
-        let resolution = self.finish(self.walk(&reads, path)).await;
+        let mut walk = self.walk(Goal::Wait);
+        walk.enter(&reads, path);
+        let resolution = self.finish(walk).await;
         let tables = match &resolution.verdict {
             Verdict::Tables(Scope::Tables(tables)) => size_of_val(&**tables),
             _ => 0,
@@ -121,9 +127,8 @@ impl Catalog {
 
     /// What a FunctionCall message must wait for.
     pub async fn resolve_function(&self, oid: u32) -> Resolution {
-        let reads = Reads { has_other_purpose: true, ..Reads::default() };
-        let mut walk = self.walk(&reads, None);
-        walk.add(Object::Function(oid));
+        let mut walk = self.walk(Goal::Wait);
+        walk.enter_function(oid, None);
         self.finish(walk).await
     }
 
@@ -144,7 +149,10 @@ impl Catalog {
             return analysis;
         }
         let analysis = match self.decode(bytes, shape.encoding()).await? {
-            Some(text) => analyse_apart(text).await?.map(Arc::new).map_err(Reason::from),
+            Some(text) => {
+                let reads = apart(move || Reads::of(&text)).await.ok_or(Reason::Unparsed)?;
+                reads.map(Arc::new).map_err(Reason::from)
+            }
             None => Err(Reason::Encoding),
         };
         let size = shape.size() + analysis.as_ref().map_or(0, |reads| reads.size());
@@ -161,9 +169,9 @@ impl Catalog {
         self.in_time(self.ask(|reply| Request::Decode { text, encoding, reply })).await
     }
 
-    fn walk<'a>(&'a self, reads: &'a Reads, path: Option<&'a SearchPath>) -> Walk<'a> {
-        let Self { gate, store, tableless_functions, .. } = self;
-        Walk::new(Context { reads, path, gate, store, tableless_functions })
+    fn walk(&self, goal: Goal) -> Walk<'_> {
+        let Self { gate, store, readings, tableless_functions, .. } = self;
+        Walk::new(Context { gate, store, readings, tableless_functions }, goal)
     }
 
     async fn finish(&self, mut walk: Walk<'_>) -> Resolution {
@@ -175,7 +183,13 @@ impl Catalog {
         loop {
             match walk.advance() {
                 Ok(resolution) => return Some(resolution),
-                Err(keys) => walk.learn(self.ask(|reply| Request::Facts { keys, reply }).await?),
+                Err(Lack::Facts(keys)) => {
+                    walk.learn_facts(self.ask(|reply| Request::Facts { keys, reply }).await?);
+                }
+                Err(Lack::Readings(sources)) => {
+                    let readings = Arc::clone(&self.readings);
+                    walk.learn_readings(apart(move || readings.read(sources)).await?);
+                }
             }
         }
     }
@@ -192,13 +206,11 @@ impl Catalog {
     }
 }
 
-/// Runs the analysis on a thread of its own, where it has the stack that it needs, delays no
+/// Runs an analysis on a thread of its own, where it has the stack that it needs, delays no
 /// traffic, and cannot take a connection down with a panic in the parser.
-async fn analyse_apart(shape: String) -> Result<Result<Reads, Unreadable>, Reason> {
+async fn apart<T: Send + 'static>(analysis: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (reply, answer) = oneshot::channel();
     let thread = std::thread::Builder::new().name("sql-analysis".into());
-    let started =
-        thread.stack_size(Reads::STACK_BYTES).spawn(move || reply.send(Reads::of(&shape)));
-    started.map_err(|_| Reason::Unparsed)?;
-    Ok(answer.await.unwrap_or(Err(Unreadable::Unparsed)))
+    thread.stack_size(Reads::STACK_BYTES).spawn(move || reply.send(analysis())).ok()?;
+    answer.await.ok()
 }

@@ -22,3 +22,8 @@ pub fn objects(tree: &str) -> impl Iterator<Item = Object> {
         }
     })
 }
+
+/// Whether the tree has a query that is not a SELECT.
+pub fn writes(tree: &str) -> bool {
+    tree.split(" :commandType ").skip(1).any(|rest| !rest.starts_with("1 "))
+}

@@ -1,4 +1,4 @@
-//! Which functions are known to read no table.
+//! Which functions are known to read no table, and which are judged by their bodies.
 
 use super::facts::{FIRST_USER_OID, Function};
 use crate::pg::TablePattern;
@@ -19,14 +19,37 @@ const HARMLESS_EXTENSIONS: [&str; 25] = [
     "tsm_system_time", "unaccent", "uuid-ossp", "vector",
 ];
 
-/// Whether `function` is taken to read no table, provided that its parts read none.
-pub fn is_harmless(function: &Function) -> bool {
-    if function.oid < FIRST_USER_OID {
-        let runs_sql = RUNNING_SQL.iter().any(|start| function.name.name.starts_with(start));
-        return function.is_immutable || !runs_sql;
+/// PostGIS's functions that look at a table which their caller names, and whose bodies do not show
+/// it. Its other functions in C read none but `spatial_ref_sys`.
+#[rustfmt::skip]
+const POSTGIS_TAKING_TABLES: [&str; 7] = [
+    "st_estimatedextent", "find_srid", "checkauthtrigger", "_postgis_index_extent", "_postgis_stats",
+    "_postgis_selectivity", "_postgis_join_selectivity",
+];
+
+/// What a function reads, besides what its parts do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    Harmless,
+    ByBody,
+    /// Any table.
+    Opaque,
+}
+
+pub fn of(function: &Function) -> Trust {
+    let name = function.name.name.as_str();
+    match function.extension.as_deref() {
+        _ if function.is_immutable => Trust::Harmless,
+        _ if function.oid < FIRST_USER_OID => {
+            let runs_sql = RUNNING_SQL.iter().any(|start| name.starts_with(start));
+            if runs_sql { Trust::Opaque } else { Trust::Harmless }
+        }
+        Some(extension) if HARMLESS_EXTENSIONS.contains(&extension) => Trust::Harmless,
+        Some("postgis") if POSTGIS_TAKING_TABLES.contains(&name) => Trust::Opaque,
+        Some("postgis") if function.is_compiled => Trust::Harmless,
+        _ if function.is_compiled => Trust::Opaque,
+        _ => Trust::ByBody,
     }
-    let extension = function.extension.as_deref();
-    function.is_immutable || extension.is_some_and(|name| HARMLESS_EXTENSIONS.contains(&name))
 }
 
 /// Whether the operator vouches for `function`, parts and all.

@@ -51,7 +51,7 @@ pub enum Reason {
     /// DO or CALL.
     #[strum(serialize = "do_or_call")]
     Code,
-    /// A function that may read tables, however it comes to be called.
+    /// A function that we cannot see into, however it comes to be called.
     Function,
     /// A foreign table that may lead back to the target.
     ForeignTable,

@@ -254,7 +254,8 @@ impl Round<'_, '_> {
         let answer = self.relay.until(|hold| hold.search_path.take()).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
         let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
-        Ok(path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path }))
+        let path = path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path });
+        Ok(path.map(|path| if self.read.may_pause { path.for_cursor() } else { path }))
     }
 
     async fn resolve(&mut self, path: Option<&SearchPath>) -> Result<Resolution, Stop> {

@@ -36,7 +36,7 @@ SELECT reverse(s), local.s FROM local
 SELECT l.s FROM local l, unnest(l.list) n
 SELECT * FROM local reads_t (a), (SELECT 1) plus (b), unnest(list) AS s (c)
 
--- waits: all: function
+-- waits: t
 SELECT reads_t()
 SELECT public.READS_T ()
 SELECT "reads_t"()
@@ -46,8 +46,6 @@ SELECT * FROM rows_of_t()
 SELECT * FROM local ORDER BY reads_t()
 SELECT initcap(1)
 SELECT sales.reverse(1)
-SELECT u.total FROM u
-SELECT (u).total FROM u
 SELECT (1).of_int
 SELECT g.of_int FROM generate_series(1, 2) g
 SELECT g.of_int FROM local, LATERAL unnest(ARRAY[1]) g
@@ -68,16 +66,21 @@ SELECT a_mood() + 1
 SELECT a = b FROM local_codes
 SELECT a IN (b) FROM local_codes
 SELECT nullif(a, b) FROM local_codes
-SELECT query_to_xml('TABLE t', true, true, '')
-SELECT pg_catalog.table_to_xml('t', true, true, '')
-SELECT * FROM ts_stat('SELECT to_tsvector(s) FROM t')
-SELECT * FROM crosstab('SELECT id, v, v FROM t') AS x (a int, b int)
 SELECT * FROM over_function
 SELECT * FROM over_operator
 SELECT * FROM over_cast
 SELECT * FROM over_domain
-SELECT * FROM over_builtin
 SELECT * FROM local_guarded_by_function
+-- waits: t u
+SELECT u.total FROM u
+SELECT (u).total FROM u
+
+-- waits: all: function
+SELECT query_to_xml('TABLE t', true, true, '')
+SELECT pg_catalog.table_to_xml('t', true, true, '')
+SELECT * FROM ts_stat('SELECT to_tsvector(s) FROM t')
+SELECT * FROM crosstab('SELECT id, v, v FROM t') AS x (a int, b int)
+SELECT * FROM over_builtin
 
 -- waits: all: do_or_call
 DO 'BEGIN PERFORM * FROM t; END'

@@ -133,3 +133,45 @@ CREATE TABLE local_referring (id int REFERENCES keys);
 CREATE TABLE local_referred AS SELECT 1 AS id;
 ALTER TABLE local_referred ADD PRIMARY KEY (id);
 CREATE TABLE referring (id int REFERENCES local_referred ON DELETE CASCADE);
+
+-- Functions that are judged by their bodies, for calls.sql.
+CREATE FUNCTION one() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
+CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'TABLE t'; RETURN 1; END $$;
+CREATE FUNCTION over_dynamic() RETURNS int RETURN dynamic();
+CREATE FUNCTION ping(n int) RETURNS int LANGUAGE plpgsql AS
+    'BEGIN PERFORM FROM u; RETURN CASE WHEN n > 0 THEN pong(n - 1) END; END';
+CREATE FUNCTION pong(n int) RETURNS int LANGUAGE sql AS 'TABLE w; SELECT ping(n)';
+CREATE FUNCTION overloaded(int) RETURNS bigint RETURN (SELECT count(*) FROM u);
+CREATE FUNCTION overloaded(text) RETURNS bigint RETURN (SELECT count(*) FROM w);
+CREATE FUNCTION own_default(n int = reads_t()) RETURNS bigint RETURN (SELECT count(*) FROM u);
+CREATE FUNCTION atomic_reads() RETURNS int BEGIN ATOMIC TABLE over_view; SELECT max(id) FROM p; END;
+CREATE FUNCTION atomic_writes() RETURNS void BEGIN ATOMIC INSERT INTO local_triggered VALUES (1); END;
+CREATE FUNCTION atomic_sets() RETURNS text RETURN set_config('search_path', 'sales', true);
+CREATE FUNCTION takes_checked(checked) RETURNS int LANGUAGE sql AS 'SELECT 1';
+CREATE FUNCTION gives_checked() RETURNS checked LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
+CREATE VIEW over_gives_checked AS SELECT gives_checked() IS NULL AS lacks;
+CREATE FUNCTION as_field(n int) RETURNS int LANGUAGE sql AS 'SELECT n.of_int';
+CREATE FUNCTION converts(anyelement) RETURNS int LANGUAGE sql AS 'SELECT $1::int';
+CREATE FUNCTION fetches(c refcursor) RETURNS void LANGUAGE plpgsql AS
+    'BEGIN IF c IS NOT NULL THEN MOVE c; END IF; END';
+CREATE VIEW over_settings AS SELECT set_config('search_path', 'sales', true);
+
+-- The same body under each kind of search path.
+CREATE FUNCTION twins() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM twin; END';
+CREATE FUNCTION sales_twins() RETURNS bigint SET search_path = "no such", SALES LANGUAGE sql AS
+    'SELECT count(*) FROM twin';
+CREATE FUNCTION nested_twins() RETURNS bigint SET search_path = sales RETURN twins();
+CREATE FUNCTION users_twins() RETURNS bigint SET search_path = "$user", public RETURN twins();
+CREATE FUNCTION owners_twins() RETURNS bigint SECURITY DEFINER RETURN twins();
+CREATE FUNCTION roles_twins() RETURNS bigint SET role = owner RETURN twins();
+CREATE FUNCTION later_twins() RETURNS refcursor LANGUAGE plpgsql AS
+    'DECLARE c refcursor; BEGIN OPEN c FOR SELECT public.twins(); RETURN c; END';
+CREATE MATERIALIZED VIEW frozen_twins AS SELECT twins() WHERE false;
+CREATE FUNCTION on_twins() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM FROM twin; RETURN old; END';
+CREATE TABLE local_twinned (id int PRIMARY KEY, v int);
+CREATE TRIGGER now BEFORE UPDATE ON local_twinned EXECUTE FUNCTION on_twins();
+CREATE CONSTRAINT TRIGGER later AFTER INSERT ON local_twinned INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION on_twins();
+CREATE TABLE local_cascading (id int PRIMARY KEY);
+CREATE TABLE local_cascaded (id int REFERENCES local_cascading ON DELETE CASCADE);
+CREATE TRIGGER now BEFORE DELETE ON local_cascaded EXECUTE FUNCTION on_twins();

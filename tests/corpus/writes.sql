@@ -60,7 +60,7 @@ INSERT INTO local_referring VALUES (1)
 -- waits: referring
 DELETE FROM local_referred
 
--- waits: all: function
+-- waits: t
 INSERT INTO local_triggered VALUES (1)
 INSERT INTO over_triggered VALUES (1)
 INSERT INTO local_p VALUES (1)

@@ -1,6 +1,7 @@
 \connect :target
 CREATE VIEW xyz_view AS SELECT * FROM xyz;
-CREATE FUNCTION opaque() RETURNS integer LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
+CREATE FUNCTION opaque() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT 1'; END $$;
+CREATE FUNCTION others() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM other; END';
 \connect :source
 INSERT INTO other VALUES (2, 'vase');
 \ir lag.psql
@@ -8,6 +9,7 @@ SET CURRENT QUERY WAITFORDATA = 60;
 
 -- xyz lags, and holds up no other table.
 SELECT * FROM other ORDER BY id;
+SELECT others();
 
 -- Tables that are not synchronized are ignored.
 SELECT * FROM other JOIN notes USING (id);

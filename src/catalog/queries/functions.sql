@@ -1,8 +1,6 @@
 -- Functions and procedures by name in any schema, or by OID.
 SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
-       (SELECT x.extname::text FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid
-        WHERE p.oid >= 16384 AND d.classid = 'pg_proc'::regclass AND d.objid = p.oid
-          AND d.deptype = 'e' LIMIT 1),
+       x.extname::text,
        p.pronargs >= 1 AND p.pronargs - p.pronargdefaults <= 1,
        p.provariadic <> 0
            OR (SELECT typtype IN ('c', 'd', 'p') FROM pg_type WHERE oid = p.proargtypes[0]) IS TRUE
@@ -13,7 +11,10 @@ SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
                      aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[]
         FROM pg_aggregate WHERE p.oid >= 16384 AND aggfnoid = p.oid),
        CASE WHEN p.oid >= 16384 THEN p.proargdefaults::text END,
-       p.prokind = 'p'
+       p.prokind = 'p',
+       (SELECT lanname IN ('c', 'internal') FROM pg_language WHERE oid = p.prolang),
+       -- Many of PostGIS's functions read its spatial_ref_sys, though they are IMMUTABLE.
+       (SELECT extconfig FROM pg_extension WHERE extname = 'postgis' AND x.extname ~ '^postgis')
 FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
      LATERAL (
          SELECT * FROM pg_proc WHERE proname = k.name::name
@@ -21,3 +22,8 @@ FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
          SELECT * FROM pg_proc WHERE oid = k.oid
      ) p
      JOIN pg_namespace n ON n.oid = p.pronamespace
+     LEFT JOIN LATERAL (
+         SELECT x.extname FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid
+         WHERE p.oid >= 16384 AND d.classid = 'pg_proc'::regclass AND d.objid = p.oid
+           AND d.deptype = 'e' LIMIT 1
+     ) x ON true

@@ -4,7 +4,8 @@ FROM unnest($1::oid[]) WITH ORDINALITY k (oid, position),
      LATERAL (
          -- A foreign key is a set of triggers on either table, each of which names the other.
          SELECT tgtype & 28,
-                CASE WHEN tgfoid::regproc::text ~ 'RI_FKey_(cascade|set)' THEN 'changed' ELSE 'read' END,
+                CASE WHEN tgfoid::regproc::text ~ 'RI_FKey_(cascade|set)' OR tgdeferrable AND NOT tgisinternal
+                     THEN 'changed' ELSE 'read' END,
                 nullif(tgconstrrelid, 0), tgfoid, tgqual::text
          FROM pg_trigger WHERE tgrelid = k.oid AND tgenabled <> 'D'
          UNION ALL

@@ -1,15 +1,15 @@
-//! The part of the walk that looks for a function which may read tables.
+//! The part of the walk that finds the functions which may be called.
 
-use super::{Stop, Walk};
-use crate::catalog::facts::{Function, Hazard, Key, Oid};
-use crate::catalog::{Reason, hazard, trust};
+use super::{Path, Step, Stop, Walk};
+use crate::catalog::facts::{FIRST_USER_OID, Function, Hazard, Key, Object};
+use crate::catalog::trust::{self, Trust};
+use crate::catalog::{Reason, hazard};
 use crate::sql::{Access, Call, Notation};
 
 impl Walk<'_> {
     /// We do not know the types of the arguments, so every function of the name counts.
-    pub(super) fn call(&mut self, call: &Call) -> Result<(), Stop> {
+    pub(super) fn call(&mut self, call: &Call, path: Path) -> Result<(), Stop> {
         let fact = self.fact(Key::FunctionsNamed(call.name.name.clone()))?;
-        let path = self.context.path;
         let is_visible = |schema: &String| match &call.name.schema {
             Some(named) => {
                 schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
@@ -23,55 +23,64 @@ impl Walk<'_> {
             Notation::Column => function.takes_one && function.takes_row,
             Notation::Field => function.takes_one,
         };
-        let mut candidates =
-            fact.functions.iter().filter(|f| is_visible(&f.name.schema)).filter(fits);
-        let outcome = candidates.try_for_each(|function| self.function(function));
-        let is_suspect = outcome.is_err() || self.unseen.as_ref().is_some_and(|f| !f.is_empty());
-        // Off the path, the culprit may give way to a namesake, or to a column.
+        // Off the path, a function may give way to a namesake, or to a column.
         let has_rival = fact.functions.len() > 1 || call.notation != Notation::Function;
-        self.depends_on_path |=
-            is_suspect && has_rival && path.is_none() && call.name.schema.is_none();
-        outcome
+        let is_open = has_rival && path.is_none() && call.name.schema.is_none();
+        let candidates = fact.functions.iter().filter(|f| is_visible(&f.name.schema)).filter(fits);
+        // A trace goes on to the other candidates.
+        let outcomes = Vec::from_iter(candidates.map(|function| {
+            self.depends_on_path |= is_open && !self.is_trusted(function);
+            self.function(function, path)
+        }));
+        outcomes.into_iter().collect()
     }
 
-    pub(super) fn function(&mut self, function: &Function) -> Result<(), Stop> {
+    /// Every function that the walk reaches comes through here.
+    pub(super) fn function(&mut self, function: &Function, path: Path) -> Result<(), Stop> {
         if trust::is_listed(function, self.context.tableless_functions) {
             return Ok(());
         }
-        function.parts.iter().for_each(|part| self.reach(*part, Access::READ));
-        if trust::is_harmless(function) { Ok(()) } else { self.may_call(function.oid) }
-    }
-
-    /// Takes note of a function that may read tables.
-    fn may_call(&mut self, function: Oid) -> Result<(), Stop> {
-        self.unseen.as_mut().ok_or(Stop::Unknowable(Reason::Function))?.insert(function);
+        self.sets_config |= function.oid < FIRST_USER_OID && function.name.name == "set_config";
+        function.parts.iter().for_each(|part| self.reach(*part, Access::READ, path));
+        match trust::of(function) {
+            Trust::Harmless => {}
+            Trust::ByBody => {
+                // Its name stands for the types of its arguments and its result.
+                self.reads.words.insert(function.name.name.clone());
+                self.plan(Step::Body(function.oid), path);
+            }
+            Trust::Opaque => return Err(Stop::Unknowable(Reason::Function)),
+        }
         Ok(())
     }
 
-    /// Comes last, when all that the statement touches is known.
+    fn is_trusted(&self, function: &Function) -> bool {
+        trust::of(function) == Trust::Harmless
+            || trust::is_listed(function, self.context.tableless_functions)
+    }
+
+    /// Comes after all other steps, when what the statement touches is known. It may add to them.
     pub(super) fn check_hazards(&mut self) -> Result<(), Stop> {
-        let (fact, reads) = (self.fact(Key::Hazards)?, self.context.reads);
-        let possible = fact.hazards.iter().filter(|hazard| hazard::is_possible(hazard, reads));
+        let fact = self.fact(Key::Hazards)?;
         // Every one is tried, so that the facts which they lack are fetched together.
-        let outcomes: Vec<_> = possible.map(|hazard| self.check_hazard(hazard)).collect();
+        let outcomes = Vec::from_iter(fact.hazards.iter().map(|hazard| self.check_hazard(hazard)));
         outcomes.into_iter().collect()
     }
 
     fn check_hazard(&mut self, hazard: &Hazard) -> Result<(), Stop> {
-        let listed = self.context.tableless_functions;
-        let is_trusted =
-            |function| trust::is_harmless(function) || trust::is_listed(function, listed);
+        if !hazard::is_possible(hazard, &self.reads) {
+            return Ok(());
+        }
         let fact = self.fact(Key::Function(hazard.function))?;
-        if fact.functions.iter().any(is_trusted) {
+        if fact.functions.iter().any(|function| self.is_trusted(function)) {
             return Ok(());
         }
         let carriers = hazard.needs_type.map(|oid| self.fact(Key::Carriers(oid))).transpose()?;
-        let touched = hazard::Touched {
-            reads: self.context.reads,
-            relations: &self.relations,
-            objects: &self.objects,
-        };
-        let is_set_off = touched.sets_off(hazard, carriers.as_deref());
-        if is_set_off { self.may_call(hazard.function) } else { Ok(()) }
+        let Self { reads, relations, objects, .. } = &*self;
+        if (hazard::Touched { reads, relations, objects }).sets_off(hazard, carriers.as_deref()) {
+            // It may be set off in any of the bodies, under that one's path.
+            self.reach(Object::Function(hazard.function), Access::READ, None);
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! The walk does no I/O. Where it lacks a fact it notes the key and goes on elsewhere, so that one
 //! round trip fetches all that one level of views needs; then it resumes.
+//!
+//! The names in a function's body are looked up when it runs. So each step carries the search path
+//! that would be in force there, or none if that is in doubt: then a name means all that have it.
 
+mod bodies;
 mod functions;
 mod names;
 
@@ -10,6 +14,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::facts::{Edge, FIRST_USER_OID, Fact, Key, Object, Oid, Relation, Role};
+use super::readings::{Reading, Readings, Source};
 use super::store::{Known, Store};
 use super::verdict::Stamp;
 use super::{Reason, Resolution, SearchPath, Verdict};
@@ -17,110 +22,163 @@ use crate::freshness::{Gate, Scope, TableId};
 use crate::pg::TablePattern;
 use crate::sql::{Access, Call, Name, Reads};
 
+type Path<'a> = Option<&'a SearchPath>;
+
 /// What a walk works from.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub reads: &'a Reads,
-    pub path: Option<&'a SearchPath>,
     pub gate: &'a Gate,
     pub store: &'a Store,
+    pub readings: &'a Readings,
     pub tableless_functions: &'a [TablePattern],
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Every table that may be read. It gives up at the first thing that it cannot see into.
+    Wait,
+    /// The tables that are seen to be read. It gives up only at computed SQL, and at its limits.
+    Trace,
+}
+
+/// What a walk needs before it can go on.
+pub enum Lack {
+    Facts(Vec<Key>),
+    Readings(Vec<Source>),
+}
+
 /// Something still to be looked into.
-#[derive(Clone, Copy)]
-enum Step<'a> {
-    Name(&'a Name, Access),
-    Call(&'a Call),
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Step {
+    Name(Name, Access),
+    Call(Call),
     Relation(Oid, Access),
     Edges { of: Oid, access: Access, for_writing: bool },
     Function(Oid),
+    Body(Oid),
 }
 
 /// Why a step was not completed.
 enum Stop {
-    /// The fact that it needs has been noted as missing.
+    /// What it needs has been noted as missing.
     Pending,
     Unknowable(Reason),
 }
 
 pub struct Walk<'a> {
     context: Context<'a>,
+    goal: Goal,
     known: Known,
     missing: HashSet<Key>,
+    read: HashMap<Source, Reading>,
+    unread: HashSet<Source>,
     stamp: Stamp,
-    steps: Vec<Step<'a>>,
+    steps: Vec<(Step, Option<SearchPath>)>,
+    /// No step is taken twice, which ends recursion among views, triggers and functions.
+    seen: HashSet<(Step, Option<SearchPath>)>,
+    /// All that the statement and the bodies name.
+    reads: Reads,
     /// Every relation reached, with all the ways in which it is used.
     relations: HashMap<Oid, Access>,
     /// Every function and type reached.
     objects: HashSet<Object>,
+    /// How many bodies have been entered.
+    bodies: usize,
+    /// Something that was reached can change the search path.
+    sets_config: bool,
     tables: BTreeSet<TableId>,
     depends_on_path: bool,
-    /// For a walk that goes on past what it cannot see into: the functions that may read tables.
-    unseen: Option<BTreeSet<Oid>>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(context: Context<'a>) -> Self {
-        let names = context.reads.relations.iter().map(|(name, access)| Step::Name(name, *access));
+    pub fn new(context: Context<'a>, goal: Goal) -> Self {
         Self {
             context,
+            goal,
             known: Known::default(),
             missing: HashSet::new(),
+            read: HashMap::new(),
+            unread: HashSet::new(),
             stamp: context.store.stamp(),
-            steps: names.chain(context.reads.calls.iter().map(Step::Call)).collect(),
+            steps: Vec::new(),
+            seen: HashSet::new(),
+            reads: Reads::default(),
             relations: HashMap::new(),
             objects: HashSet::new(),
+            bodies: 0,
+            sets_config: false,
             tables: BTreeSet::new(),
             depends_on_path: false,
-            unseen: None,
         }
     }
 
-    /// Makes it go on where it would give up. Its verdict then has the tables that it did find.
-    pub fn never_give_up(&mut self) {
-        self.unseen = Some(BTreeSet::new());
+    /// Takes on all that a statement or a body names.
+    pub fn enter(&mut self, reads: &Reads, path: Path) {
+        let for_cursor = path.filter(|_| reads.opens_cursor).map(SearchPath::for_cursor);
+        let names = reads.relations.iter().map(|(name, access)| Step::Name(name.clone(), *access));
+        for step in names.chain(reads.calls.iter().cloned().map(Step::Call)) {
+            self.plan(step, for_cursor.as_ref().or(path));
+        }
+        self.reads.merge(reads);
     }
 
-    /// The functions that were found and not looked into, by a walk that never gives up.
-    pub fn unseen(&self) -> impl Iterator<Item = Oid> {
-        self.unseen.iter().flatten().copied()
+    /// Takes on a FunctionCall message.
+    pub fn enter_function(&mut self, oid: Oid, path: Path) {
+        self.reads.has_other_purpose = true;
+        self.reach(Object::Function(oid), Access::READ, path);
     }
 
-    pub fn add(&mut self, object: Object) {
-        self.reach(object, Access::READ);
-    }
-
-    pub fn learn(&mut self, facts: Known) {
+    pub fn learn_facts(&mut self, facts: Known) {
         self.known.extend(facts);
     }
 
-    /// Goes as far as the facts at hand allow. An error has the keys to [`Self::learn`] next.
-    pub fn advance(&mut self) -> Result<Resolution, Vec<Key>> {
-        let verdict = match self.take_steps().and_then(|()| self.check_hazards()) {
-            Err(Stop::Pending) => return Err(self.missing.drain().collect()),
+    pub fn learn_readings(&mut self, readings: HashMap<Source, Reading>) {
+        self.read.extend(readings);
+    }
+
+    /// Goes as far as what is at hand allows. An error has what it must learn next.
+    pub fn advance(&mut self) -> Result<Resolution, Lack> {
+        let verdict = match self.run() {
+            Err(Stop::Pending) if self.unread.is_empty() => {
+                return Err(Lack::Facts(self.missing.drain().collect()));
+            }
+            Err(Stop::Pending) => return Err(Lack::Readings(self.unread.drain().collect())),
             Err(Stop::Unknowable(reason)) => Verdict::All(reason),
             Ok(()) if !self.tables.is_empty() => {
                 Verdict::Tables(Scope::Tables(self.tables.iter().copied().collect()))
             }
-            Ok(()) if self.context.reads.has_other_purpose || !self.relations.is_empty() => {
-                Verdict::NoWait
-            }
+            Ok(()) if self.reads.has_other_purpose || !self.relations.is_empty() => Verdict::NoWait,
             Ok(()) => Verdict::NoTable,
         };
-        let depends_on_path =
-            self.depends_on_path && (verdict.scope().is_some() || self.unseen.is_some());
+        let depends_on_path = self.depends_on_path && verdict.scope().is_some();
         Ok(Resolution { verdict, depends_on_path, stamp: Some(self.stamp) })
+    }
+
+    fn run(&mut self) -> Result<(), Stop> {
+        loop {
+            self.take_steps()?;
+            self.check_hazards()?;
+            if self.steps.is_empty() {
+                break;
+            }
+        }
+        let is_lost = match self.goal {
+            // The path may change before a body runs, or in it for the statements to come.
+            Goal::Wait => self.sets_config && self.bodies > 0,
+            Goal::Trace => self.reads.computes_sql,
+        };
+        if is_lost { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
     }
 
     fn take_steps(&mut self) -> Result<(), Stop> {
         // Asked for now, it shares the first round trip.
         let hazards = self.fact(Key::Hazards);
         let mut pending = Vec::new();
-        while let Some(step) = self.steps.pop() {
-            match self.take(step) {
-                Err(Stop::Pending) => pending.push(step),
-                Err(Stop::Unknowable(_)) if self.unseen.is_some() => {}
+        while let Some((step, path)) = self.steps.pop() {
+            match self.take(&step, path.as_ref()) {
+                Err(Stop::Pending) => pending.push((step, path)),
+                Err(Stop::Unknowable(why))
+                    if self.goal == Goal::Trace && why != Reason::TooComplex => {}
                 outcome => outcome?,
             }
         }
@@ -128,24 +186,33 @@ impl<'a> Walk<'a> {
         if self.steps.is_empty() { hazards.map(drop) } else { Err(Stop::Pending) }
     }
 
-    fn take(&mut self, step: Step<'a>) -> Result<(), Stop> {
-        match step {
-            Step::Name(name, access) => self.name(name, access),
-            Step::Call(call) => self.call(call),
+    fn plan(&mut self, step: Step, path: Path) {
+        let step = (step, path.cloned());
+        if self.seen.insert(step.clone()) {
+            self.steps.push(step);
+        }
+    }
+
+    fn take(&mut self, step: &Step, path: Path) -> Result<(), Stop> {
+        match *step {
+            Step::Name(ref name, access) => self.name(name, access, path),
+            Step::Call(ref call) => self.call(call, path),
             Step::Relation(oid, access) => {
                 let fact = self.fact(Key::Relation(oid))?;
                 let dropped = Stop::Unknowable(Reason::UnresolvedName);
-                self.relation(fact.relations.first().ok_or(dropped)?, access)
+                self.relation(fact.relations.first().ok_or(dropped)?, access, path)
             }
             Step::Edges { of, access, for_writing } => {
                 let key = if for_writing { Key::WriteEdges(of) } else { Key::ReadEdges(of) };
-                self.fact(key)?.edges.iter().for_each(|edge| self.take_edge(edge, access));
+                self.fact(key)?.edges.iter().for_each(|edge| self.take_edge(edge, access, path));
                 Ok(())
             }
             Step::Function(oid) => {
                 let fact = self.fact(Key::Function(oid))?;
-                self.function(fact.functions.first().ok_or(Stop::Unknowable(Reason::Function))?)
+                let dropped = Stop::Unknowable(Reason::Function);
+                self.function(fact.functions.first().ok_or(dropped)?, path)
             }
+            Step::Body(oid) => self.body(oid, path),
         }
     }
 
@@ -159,7 +226,13 @@ impl<'a> Walk<'a> {
         Ok(Arc::clone(&self.known.entry(key).or_insert(entry).0))
     }
 
-    fn relation(&mut self, relation: &Relation, mut access: Access) -> Result<(), Stop> {
+    /// Every relation that the walk reaches comes through here.
+    fn relation(
+        &mut self,
+        relation: &Relation,
+        mut access: Access,
+        path: Path,
+    ) -> Result<(), Stop> {
         let Relation { oid, is_partitioned, has_read_edges, may_lead_back, .. } = *relation;
         if may_lead_back && access.has_any(Access::SCAN) {
             return Err(Stop::Unknowable(Reason::ForeignTable));
@@ -169,10 +242,10 @@ impl<'a> Walk<'a> {
             let moves = if access.has_any(Access::UPDATE) { Access::WRITE } else { Access::INSERT };
             access = access.and(Access::DESCEND).and(moves);
         }
-        let before = self.relations.get(&oid).copied();
-        let access = before.map_or(access, |before| before.and(access));
-        self.relations.insert(oid, access);
-        if before == Some(access) || oid < FIRST_USER_OID {
+        self.relations.entry(oid).and_modify(|known| *known = known.and(access)).or_insert(access);
+        if oid < FIRST_USER_OID {
+            self.sets_config |=
+                access.has_any(Access::UPDATE) && relation.name.name == "pg_settings";
             return Ok(());
         }
         if access.has_any(Access::SCAN) {
@@ -183,15 +256,15 @@ impl<'a> Walk<'a> {
             self.tables.extend(table);
         }
         if has_read_edges {
-            self.steps.push(Step::Edges { of: oid, access, for_writing: false });
+            self.plan(Step::Edges { of: oid, access, for_writing: false }, path);
         }
         if access.has_any(Access::WRITE) {
-            self.steps.push(Step::Edges { of: oid, access, for_writing: true });
+            self.plan(Step::Edges { of: oid, access, for_writing: true }, path);
         }
         Ok(())
     }
 
-    fn take_edge(&mut self, edge: &Edge, access: Access) {
+    fn take_edge(&mut self, edge: &Edge, access: Access, path: Path) {
         if access.has_any(edge.when) {
             let onward = match edge.role {
                 Role::Child => access,
@@ -199,17 +272,18 @@ impl<'a> Walk<'a> {
                 Role::Read => Access::READ,
                 Role::Changed => Access::READ.and(Access::WRITE),
             };
-            self.reach(edge.to, onward);
+            // A cascade and a REFRESH run as the owner, and a deferred trigger runs later.
+            let keeps_path = edge.role != Role::Changed && !access.has_any(Access::REFRESH);
+            self.reach(edge.to, onward, path.filter(|_| keeps_path));
         }
     }
 
-    fn reach(&mut self, object: Object, access: Access) {
+    fn reach(&mut self, object: Object, access: Access, path: Path) {
         match object {
-            Object::Relation(oid) => self.steps.push(Step::Relation(oid, access)),
-            Object::Function(oid) if self.objects.insert(object) => {
-                self.steps.push(Step::Function(oid));
-            }
-            _ => _ = self.objects.insert(object),
+            Object::Relation(oid) => return self.plan(Step::Relation(oid, access), path),
+            Object::Function(oid) => self.plan(Step::Function(oid), path),
+            Object::Type(_) => {}
         }
+        self.objects.insert(object);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Stop, Walk};
+use super::{Path, Stop, Walk};
 use crate::catalog::facts::{Key, Oid};
 use crate::catalog::{Reason, SearchPath};
 use crate::pg::TableName;
@@ -15,24 +15,29 @@ const NO_OID: Oid = Oid::MAX;
 const MAX_MEANINGS: usize = 32;
 
 impl Walk<'_> {
-    pub(super) fn name(&mut self, name: &Name, access: Access) -> Result<(), Stop> {
+    pub(super) fn name(&mut self, name: &Name, access: Access, path: Path) -> Result<(), Stop> {
         // It may hide the table that has the name now, from a schema that is not on the path yet.
         let is_arriving = self.context.gate.is_arriving(name.schema.as_deref(), &name.name);
-        let found = match (name.schema.as_ref(), self.context.path) {
+        let found = match (name.schema.as_ref(), path) {
             (Some(schema), _) if schema != "pg_temp" => {
-                self.search(std::slice::from_ref(schema), &name.name, access)?
+                self.search(std::slice::from_ref(schema), &name.name, access, path)?
             }
-            (Some(_), Some(path)) => {
-                let own = path.schemas().iter().filter(|schema| schema.starts_with("pg_temp_"));
-                self.search(&Vec::from_iter(own.cloned()), &name.name, access)?
+            (Some(_), Some(known)) => {
+                self.search(&Vec::from_iter(known.temporary()), &name.name, access, path)?
             }
-            (None, Some(path)) => self.search(path.schemas(), &name.name, access)?,
+            (None, Some(known)) => self.search(known.schemas(), &name.name, access, path)?,
             (_, None) => self.search_everywhere(&name.name, access)?,
         };
         if found && !is_arriving { Ok(()) } else { Err(Stop::Unknowable(Reason::UnresolvedName)) }
     }
 
-    fn search(&mut self, schemas: &[String], name: &str, access: Access) -> Result<bool, Stop> {
+    fn search(
+        &mut self,
+        schemas: &[String],
+        name: &str,
+        access: Access,
+        path: Path,
+    ) -> Result<bool, Stop> {
         let key = |schema: &String| {
             Key::RelationsNamed(Name { schema: Some(schema.clone()), name: name.to_owned() })
         };
@@ -40,7 +45,7 @@ impl Walk<'_> {
         let mut found = false;
         for (schema, fact) in schemas.iter().zip(facts) {
             if let Some(relation) = fact?.relations.first() {
-                self.relation(relation, access)?;
+                self.relation(relation, access, path)?;
                 found = true;
             } else if let Some(table) =
                 self.context.gate.names.table_at(NO_OID, &TableName::new(schema, name))
@@ -48,7 +53,7 @@ impl Walk<'_> {
                 self.tables.insert(table);
                 found = true;
             }
-            if found && !self.context.path.is_some_and(SearchPath::includes_hidden) {
+            if found && !path.is_some_and(SearchPath::includes_hidden) {
                 break;
             }
         }
@@ -68,7 +73,7 @@ impl Walk<'_> {
         let mut meanings = HashSet::new();
         for relation in &fact.relations {
             meanings.insert(&relation.name);
-            self.relation(relation, access)?;
+            self.relation(relation, access, None)?;
         }
         for (target, table) in &registered {
             if meanings.insert(target) {

@@ -178,6 +178,7 @@ fn wait(
         leading_set: set.or(statement.leading_set),
         runs,
         is_last: ahead.is_last,
+        may_pause: runs && !ahead.runs_to_end,
         is_bound_unchecked: false,
     })?;
     if outcome.refusal.is_some() {

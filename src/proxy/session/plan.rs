@@ -25,6 +25,8 @@ pub struct Candidate<'a> {
     pub runs: bool,
     /// Whether an implicit transaction ends before any other message's statement.
     pub is_last: bool,
+    /// Whether other statements may run before its portal has given all its rows.
+    pub may_pause: bool,
     /// It is the first Execute of a portal whose snapshot was taken with the register at 0.
     pub is_bound_unchecked: bool,
 }
@@ -50,6 +52,8 @@ pub struct Read {
     pub body: Option<Arc<Statement>>,
     /// Its names were looked up earlier, and may still mean tables that others now hide.
     pub is_prepared: bool,
+    /// The search path may change before its functions run.
+    pub may_pause: bool,
     /// Why the catalog cannot tell what it reads.
     pub opaque: Option<Reason>,
     pub may_sleep: bool,
@@ -95,6 +99,7 @@ pub fn plan(
         after_ddl: transaction.changed_catalog,
         path_is_steady: true,
         may_sleep: candidate.runs && client.tableless_delay(),
+        may_pause: candidate.may_pause,
         prepared_here: Prepared::default(),
         state,
         client,
@@ -131,6 +136,7 @@ struct Walk<'a> {
     prepared_here: Prepared,
     circumstances: Circumstances,
     may_sleep: bool,
+    may_pause: bool,
     /// The current transaction's snapshot, if it is older than the message.
     older: Option<FirstSnapshot>,
     /// Whether this message may take the current transaction's snapshot.
@@ -186,6 +192,7 @@ impl Walk<'_> {
             period: period.duration(),
             statement: Arc::clone(statement),
             is_prepared: self.circumstances.is_prepared || body.is_some(),
+            may_pause: self.may_pause,
             body,
             opaque: opaque.or(self.after_ddl.then_some(Reason::UncommittedDdl)).filter(|_| reads),
             may_sleep: self.may_sleep && was_asked_for && reads && !(is_first && repeats),

@@ -85,12 +85,14 @@ pub struct Lookahead<'a> {
     pub bind: Option<&'a [u8]>,
     /// Whether a Sync comes before any other statement's message.
     pub is_last: bool,
+    /// Whether an Execute for all of its rows does.
+    pub runs_to_end: bool,
 }
 
 impl<'a> Lookahead<'a> {
     /// `stream` begins with the message in question.
     pub fn scan(mut stream: &'a [u8], name: &Name) -> Self {
-        let mut ahead = Self { bind: None, is_last: false };
+        let mut ahead = Self { bind: None, is_last: false, runs_to_end: false };
         let is_ours = |found: Option<&[u8]>| found.is_some_and(|found| Name::new(found) == *name);
         let mut is_first = true;
         while let Ok(Some(header)) = Header::peek(stream)
@@ -102,7 +104,10 @@ impl<'a> Lookahead<'a> {
                     ahead.bind = Some(body);
                 }
                 (b'D', [b'S', described @ ..]) if is_ours(Fields(described).text()) => {}
-                (b'E', _) if ahead.bind.is_some() => {}
+                (b'E', _) if ahead.bind.is_some() => {
+                    let portal = ahead.bind.and_then(Bind::names).map(|names| names.0);
+                    ahead.runs_to_end |= Fields(body).text() == portal && body.ends_with(&[0; 4]);
+                }
                 (b'D', [b'P', ..]) | (b'H' | b'C', _) => {}
                 (b'P', _) if is_first => {}
                 (tag, _) => return Self { is_last: tag == b'S', ..ahead },

@@ -31,13 +31,13 @@ const HOUSEKEEPING_WORDS: [&str; 18] = [
 ];
 
 /// A name that is a call if the catalog has a function to match.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call {
     pub name: Name,
     pub notation: Notation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Notation {
     /// `f(…)`
     Function,

@@ -104,6 +104,7 @@ impl Reads {
     }
 
     /// Whether it changes the rows of a relation that it names.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a wait needs only each relation's access"))]
     pub fn writes(&self) -> bool {
         self.relations.values().any(|access| access.has_any(Access::WRITE))
     }

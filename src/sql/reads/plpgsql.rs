@@ -172,6 +172,10 @@ impl<'a> Reader<'a> {
             [_, open, inside @ .., close] if open.is_mark(b'(') && close.is_mark(b')') => inside,
             _ => return false,
         };
+        // The arguments become one SELECT, in which a FROM list would go on into the next of them.
+        if position(arguments, |token| token.is("from")) < arguments.len() {
+            return false;
+        }
         for argument in items(arguments) {
             let is_named = argument.get(1).is_some_and(|t| t.text == b":=" || t.text == b"=>");
             self.expression(if is_named { &argument[2..] } else { argument });

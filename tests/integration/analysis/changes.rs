@@ -31,13 +31,12 @@ async fn other_ddl_counts_within_a_second() {
     assert_eq!(analyzer.waits("SELECT twice(id) FROM u").await, "u");
     let still_holds = analyzer.watch("TABLE moving").await;
 
-    client
-        .run("CREATE OR REPLACE VIEW moving AS SELECT id FROM w; ALTER FUNCTION twice STABLE")
-        .await;
+    client.run("CREATE OR REPLACE VIEW moving AS SELECT id FROM w").await;
+    client.run("CREATE OR REPLACE FUNCTION twice(int) RETURNS int RETURN reads_t()").await;
     tokio::time::sleep(PROMISED_DELAY).await;
     assert!(!still_holds());
     assert_eq!(analyzer.waits("TABLE moving").await, "w");
-    assert_eq!(analyzer.waits("SELECT twice(id) FROM u").await, "all: function");
+    assert_eq!(analyzer.waits("SELECT twice(id) FROM u").await, "t u");
 }
 
 #[tokio::test]
@@ -71,6 +70,7 @@ async fn locks_on_users_tables_do_not_block_the_analysis() {
     client.run("BEGIN; LOCK over_view, guarded, p, local_triggered").await;
     assert_eq!(analyzer.waits("SELECT FROM over_view, guarded, p2").await, "guarded p2 p21 t u");
     assert_eq!(analyzer.waits("DELETE FROM local_triggered").await, "nothing");
+    assert_eq!(analyzer.waits("SELECT atomic_reads()").await, "p p1 p2 p21 t u");
 }
 
 #[tokio::test]

@@ -5,11 +5,12 @@ use crate::support::Sql;
 
 pub const QUERIES: &str = include_str!("../../corpus/queries.sql");
 pub const CATALOG: &str = include_str!("../../corpus/catalog.sql");
+pub const CALLS: &str = include_str!("../../corpus/calls.sql");
 pub const WRITES: &str = include_str!("../../corpus/writes.sql");
 
 pub struct Case {
     pub statement: String,
-    waits: &'static str,
+    pub waits: &'static str,
     since: u32,
 }
 
@@ -57,6 +58,11 @@ async fn queries() {
 #[tokio::test]
 async fn views_policies_and_functions() {
     check(CATALOG).await;
+}
+
+#[tokio::test]
+async fn calls() {
+    check(CALLS).await;
 }
 
 #[tokio::test]
@@ -143,7 +149,7 @@ async fn what_cannot_be_told_waits_for_all_and_says_why() {
         ("SELECT 1 +", "unparsed"),
         ("SELECT (1 FROM t", "unparsed"),
         ("SELECT 'a FROM t", "unparsed"),
-        ("EXECUTE q (reads_t())", "function"),
+        ("EXECUTE q (dynamic())", "function"),
     ] {
         assert_eq!(oracle.analyzer.waits(statement).await, format!("all: {reason}"), "{statement}");
     }
@@ -158,13 +164,15 @@ async fn the_operator_can_vouch_for_functions() {
     assert_eq!(analyzer.waits("SELECT reads_t(), reading_sum(id) FROM u").await, "u");
     assert_eq!(analyzer.waits("SELECT reads_t()").await, "sleep");
     assert_eq!(analyzer.waits("SELECT * FROM over_function").await, "nothing");
-    assert_eq!(analyzer.waits("SELECT stable_reads_t()").await, "all: function");
+    assert_eq!(analyzer.waits("SELECT stable_reads_t()").await, "t");
 }
 
 #[tokio::test]
 async fn a_function_call_message_is_judged_by_its_function() {
     let oracle = Oracle::start().await;
-    for (function, expected) in [("lo_open", "nothing"), ("reads_t", "all: function")] {
+    for (function, expected) in
+        [("lo_open", "nothing"), ("reads_t", "t"), ("dynamic", "all: function")]
+    {
         let oid = oracle.client.value(&format!("SELECT '{function}'::regproc::oid")).await;
         assert_eq!(oracle.analyzer.function_waits(oid.parse().unwrap()).await, expected);
     }

@@ -1,5 +1,6 @@
 //! Finding what a statement reads, with PostgreSQL as the oracle.
 
+mod bodies;
 mod changes;
 mod corpus;
 mod generated;
@@ -7,5 +8,6 @@ mod generator;
 mod limits;
 mod mutated;
 mod oracle;
+mod postgis;
 mod served;
 mod sessions;

@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::corpus::{CATALOG, QUERIES, WRITES, cases};
+use super::corpus::{CALLS, CATALOG, QUERIES, WRITES, cases};
 use super::generated::statements_per_test;
 use super::oracle::{Oracle, missed};
 use crate::support::Sql;
@@ -19,7 +19,7 @@ const PHRASES: &str = "w|, w|w ,|JOIN w ON true|NATURAL JOIN w|FROM w|USING w|TA
     within|collation|table|join|select|using|on|conflict|do|with|no|data|into|temp|operator|only|\
     user|returning|search|cycle|matched|key|'|\"|--|/*|*/|\n|\\|$$|E'|.";
 
-fn mutate(statement: &str, donor: &str, random: &mut StdRng) -> String {
+pub fn mutate(statement: &str, donor: &str, random: &mut StdRng) -> String {
     let phrases: Vec<_> = PHRASES.split('|').collect();
     let spaced = |text: &str| text.replace('(', " ( ").replace(')', " ) ").replace(',', " , ");
     let (statement, donor) = (spaced(statement), spaced(donor));
@@ -52,7 +52,7 @@ async fn no_table_is_missed_in_any_mutant_that_postgresql_runs() {
     oracle.client.run("SET statement_timeout = '2s'").await;
     // A mutant must not write a file. Those that are DDL lock tables without reading them.
     let is_plain = |text: &String| !["COPY", "CREATE", "EXPLAIN"].iter().any(|w| text.contains(w));
-    let corpus = [QUERIES, CATALOG, WRITES].into_iter().flat_map(cases);
+    let corpus = [QUERIES, CATALOG, CALLS, WRITES].into_iter().flat_map(cases);
     let corpus: Vec<_> = corpus.map(|case| case.statement).filter(is_plain).collect();
 
     let mut random = StdRng::seed_from_u64(1);

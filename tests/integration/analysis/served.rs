@@ -14,6 +14,8 @@ async fn only_statements_that_may_read_the_lagging_table_time_out() {
         .run(
             "CREATE VIEW over_t AS TABLE t; CREATE VIEW moving AS TABLE u;
              CREATE FUNCTION reads_t() RETURNS bigint LANGUAGE sql RETURN (SELECT count(*) FROM t);
+             CREATE FUNCTION changing() RETURNS int LANGUAGE sql AS 'TABLE u';
+             CREATE FUNCTION one() RETURNS int RETURN 1;
              CREATE SCHEMA other CREATE TABLE t (id int)",
         )
         .await;
@@ -21,9 +23,14 @@ async fn only_statements_that_may_read_the_lagging_table_time_out() {
     source.run("INSERT INTO t VALUES (1)").await;
     source.run("INSERT INTO u VALUES (2)").await;
 
-    for statement in ["TABLE moving", "WITH t AS (TABLE u) TABLE t", "SELECT max(id) FROM u"] {
+    for statement in
+        ["TABLE moving", "WITH t AS (TABLE u) TABLE t", "SELECT changing()", "SELECT 1 + one()"]
+    {
         assert_eq!(patient.value(statement).await, "2", "{statement}");
     }
+    patient
+        .run("CREATE OR REPLACE FUNCTION changing() RETURNS int LANGUAGE sql AS 'TABLE t'")
+        .await;
     patient.run("SET search_path = other, public").await;
     assert_eq!(patient.value("SELECT count(*) FROM t").await, "0");
     patient.run("CREATE OR REPLACE VIEW public.moving AS TABLE public.t").await;
@@ -36,6 +43,8 @@ async fn only_statements_that_may_read_the_lagging_table_time_out() {
         "SELECT * FROM u, over_t",
         "PREPARE q AS TABLE t; EXECUTE q",
         "SELECT reads_t()",
+        "SELECT changing()",
+        "SELECT query_to_xml('TABLE u', true, true, '')",
     ] {
         assert_eq!(hasty.error(statement).await.code().code(), "57W01", "{statement}");
     }
@@ -45,6 +54,31 @@ async fn only_statements_that_may_read_the_lagging_table_time_out() {
 
     target.run("ROLLBACK").await;
     assert_eq!(patient.value("TABLE moving").await, "1");
+}
+
+#[tokio::test]
+async fn a_portal_that_can_pause_does_not_rely_on_the_search_path_for_its_functions() {
+    let pair = Pair::start().await;
+    let (source, target) = (pair.source.connect().await, pair.target.connect().await);
+    source.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = pair.freshgate().tables("public.*").start().await;
+    freshgate.wait_until_active().await;
+    target
+        .run(
+            "CREATE SCHEMA other CREATE TABLE t (id int);
+             CREATE FUNCTION other.f() RETURNS SETOF int LANGUAGE sql AS 'TABLE t'",
+        )
+        .await;
+    target.run("BEGIN; LOCK t IN EXCLUSIVE MODE").await;
+    source.run("INSERT INTO t VALUES (1)").await;
+
+    let mut client = freshgate.waiting_client(0.5).await;
+    client.run("SET search_path = other").await;
+    let call = client.prepare("SELECT f()").await.unwrap();
+    assert_eq!(client.query(&call, &[]).await.unwrap().len(), 0);
+    let transaction = client.transaction().await.unwrap();
+    let refusal = transaction.bind(&call, &[]).await.err().expect("it waits for public.t");
+    assert_eq!(refusal.code().unwrap().code(), "57W01");
 }
 
 #[tokio::test]

@@ -77,7 +77,7 @@ async fn the_temporary_table_of_another_session_hides_nothing() {
 async fn a_function_off_the_path_does_not_taint_its_namesake() {
     let mut oracle = Oracle::start().await;
     let query = "SELECT reverse(s) FROM u";
-    assert_eq!(oracle.analyzer.waits(query).await, "all: function");
+    assert_eq!(oracle.analyzer.waits(query).await, "t u");
     assert!(oracle.analyzer.depends_on_path(query).await);
     oracle.share_search_path().await;
     assert_eq!(oracle.analyzer.waits(query).await, "u");
@@ -131,4 +131,6 @@ async fn a_database_that_is_not_utf8_may_fold_other_letters_too() {
     register_tables(&mut analyzer, &client).await;
     assert_eq!(analyzer.waits("SELECT * FROM été").await, "all: encoding");
     assert_eq!(analyzer.waits("SELECT 'été' FROM t").await, "t");
+    client.run("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'TABLE été; SELECT'").await;
+    assert_eq!(analyzer.waits("SELECT f()").await, "all: function");
 }
