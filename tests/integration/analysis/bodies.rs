@@ -129,6 +129,17 @@ async fn a_body_finds_the_table_that_postgresql_finds() {
 }
 
 #[tokio::test]
+async fn an_sql_function_keeps_a_hidden_table_only_where_it_keeps_its_plans() {
+    let mut oracle = start().await;
+    try_body(&oracle, "sql", "TABLE twin").await.unwrap();
+    oracle.client.run("CREATE TEMP TABLE twin (id int)").await;
+    oracle.analyzer.invalidate();
+    oracle.share_search_path().await;
+    let locks = oracle.locks(CALL).await;
+    assert_eq!(oracle.analyzer.waits(CALL).await, locks.first().map_or("nothing", String::as_str));
+}
+
+#[tokio::test]
 async fn without_the_path_a_name_in_a_body_means_every_table_that_has_it() {
     let Oracle { analyzer, .. } = &Oracle::start().await;
     for call in ["SELECT twins()", "SELECT sales_twins()"] {
