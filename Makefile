@@ -14,6 +14,7 @@ demo: openssl postgres
 
 test: openssl postgres pgbouncer
 	@scripts/install-old-postgres.sh
+	@scripts/install-postgis.sh
 	@scripts/install-prometheus.sh
 	@tests/drivers/install.sh
 	-@scripts/build-released.sh >/dev/null

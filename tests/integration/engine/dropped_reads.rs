@@ -25,7 +25,7 @@ const ROUTINES: &str = "
     CREATE FUNCTION checks() RETURNS trigger LANGUAGE plpgsql AS
         $$ BEGIN PERFORM FROM old; RETURN new; END $$;
     CREATE TRIGGER checks BEFORE INSERT ON local FOR EACH ROW EXECUTE FUNCTION checks();
-    CREATE SCHEMA tenant; CREATE TABLE tenant.old (id int);
+    CREATE SCHEMA tenant; CREATE TABLE tenant.old (id int); CREATE TABLE tenant.kept ();
     CREATE FUNCTION pinned() RETURNS int8 SET search_path = public LANGUAGE sql AS 'SELECT by_text()'";
 
 const READS_OF_OLD: [&str; 16] = [
@@ -97,9 +97,9 @@ async fn a_dropped_table_fails_only_the_reads_that_reach_it() {
             reader.run("ROLLBACK").await;
         }
 
-        reader.run("SET search_path = tenant, public").await;
-        assert_eq!(reader.value("SELECT by_text()").await, "0");
-        assert_eq!(code(&reader, "SELECT pinned()").await, "55W02");
+        reader.run("SET search_path = tenant").await;
+        assert_eq!(reader.value("SELECT public.by_text()").await, "0");
+        assert_eq!(code(&reader, "SELECT public.pinned()").await, "55W02");
     }
 
     let error = rig.assert_refused("old", "55W02").await;
