@@ -6,7 +6,7 @@ CREATE ROLE sync LOGIN PASSWORD :'sync_password';
 -- For its control schema, and for the tables.
 GRANT CREATE ON DATABASE app TO sync;
 GRANT CREATE ON SCHEMA public TO sync;
--- So that the target's triggers and foreign keys do not fire for applied changes.
+-- Only for tables that you give triggers or foreign keys here, so that those do not fire for applied changes.
 GRANT SET ON PARAMETER session_replication_role TO sync;
 
 -- It may read each table that Freshgate makes in public, and write none.

@@ -20,11 +20,10 @@ pub struct Store {
     pub epoch: i64,
 }
 
-/// Opens a connection that may write synchronized tables. As under native replication, their
-/// triggers, rules and foreign keys stay out of it: the source has done that work.
+/// Opens a connection that may write synchronized tables.
 pub async fn open_writer(target: &Endpoint, purpose: &str) -> Result<Session, ControlError> {
     let session = target.connect(&format!("writer ({purpose})")).await?;
-    session.batch_execute("SET session_replication_role = replica; SET row_security = off").await?;
+    session.batch_execute("SET row_security = off").await?;
     Ok(session)
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::waiters::deadlock;
 use super::watermarks::{Goal, Relayed, Watermarks};
-use super::{Feed, Pending, Precondition, Revision, Scope, Stall, TableEntry, TableId};
+use super::{Feed, Pending, Precondition, Revision, Scope, Sighting, Stall, TableEntry, TableId};
 use crate::pg::{Lsn, TableName};
 
 /// When we see one report of stalls, the next may be on its way already, and the third may be its
@@ -42,6 +42,9 @@ pub struct Positions {
     generation: u64,
     stalls: Vec<Stall>,
     stall_reports: u64,
+    /// The catalog that the leader has last compared and accepted.
+    #[serde(default)]
+    compared: Option<Sighting>,
 }
 
 /// The state at one moment. The list of tables is left out if its revision is `known`.
@@ -60,16 +63,20 @@ pub fn export(feed: &Feed, known: Option<u64>) -> (Revision, Option<TableList>, 
         });
         let (pending, arrival) = watermarks.pending();
         let captured = (watermarks.captured(), watermarks.capture_lag());
+        let held = watermarks.comparisons.held_tables().map(|id| (id, Lsn::ZERO, Duration::ZERO));
         let positions = Positions {
             captured: watermarks.withdrawn().map_or(Ok(captured), |cause| Err(cause.into())),
             pending: pending
                 .iter()
                 .map(|(id, it)| (*id, it.position, it.since.elapsed()))
+                // Of two entries for a table, the later counts.
+                .chain(held)
                 .collect(),
             arrival,
             generation,
             stalls: stalls.clone(),
             stall_reports: *stall_reports,
+            compared: watermarks.comparisons.accepted.clone(),
         };
         (Revision { any: revision.any + generation, ..revision }, tables, positions)
     })
@@ -116,7 +123,8 @@ impl Importer {
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.
     pub fn positions(&mut self, feed: &Feed, positions: Positions, shares_backends: bool) {
-        let Positions { captured, pending, arrival, generation, stalls, stall_reports } = positions;
+        let Positions { captured, pending, arrival, generation, stalls, stall_reports, compared } =
+            positions;
         if self.generation.replace(generation) != Some(generation) {
             feed.catalog_changed();
         }
@@ -127,6 +135,7 @@ impl Importer {
         feed.update(|watermarks| match captured {
             Ok((position, lag)) => {
                 watermarks.replace_pending(pending.collect(), arrival);
+                watermarks.comparisons.accepted = compared;
                 watermarks.set_captured(position, lag);
             }
             // Not twice: the reads would fetch new fences, and have this read again, without end.

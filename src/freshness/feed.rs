@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::comparison::Round;
 use super::rounds::Rounds;
 use super::snapshot::OlderSnapshots;
 use super::waiters::deadlock;
 use super::watermarks::Watermarks;
 use super::{
-    Demand, Fences, Gate, Pending, Precondition, Reader, Revision, Stall, TableEntry, TableId,
-    TableState, Trust, Wait,
+    Demand, Fences, Gate, Pending, Precondition, Reader, Revision, Sighting, Stall, TableEntry,
+    TableId, TableState, Trust, Wait,
 };
 use crate::pg::{ConnectError, Lsn, ServerRun, Session, TableName};
 
@@ -137,6 +138,7 @@ impl Feed {
         self.update(|watermarks| {
             watermarks.withdraw(cause.into());
             watermarks.replace_pending(BTreeMap::new(), None);
+            watermarks.set_precondition(None);
         });
     }
 
@@ -163,7 +165,32 @@ impl Feed {
 
     /// Says what other nodes' probes have to check, for these watermarks to be of use to them.
     pub fn set_precondition(&self, precondition: Precondition) {
-        self.update(|watermarks| watermarks.set_precondition(precondition));
+        self.update(|watermarks| watermarks.set_precondition(Some(precondition)));
+    }
+
+    /// Call when a load has committed, before the table ceases to be Loading. If the precondition
+    /// has a version of the catalog, reads of the table then wait for the next comparison.
+    pub fn hold_until_compared(&self, id: TableId) {
+        self.update(|watermarks| watermarks.hold_until_compared(id));
+    }
+
+    /// Returns once a fence or a table is held back for a comparison that has not begun. For one
+    /// caller at a time.
+    pub async fn comparison_wanted(&self) {
+        while !self.gate.read(|watermarks| watermarks.comparisons.is_wanted) {
+            self.gate.signals.comparison_wanted.notified().await;
+        }
+    }
+
+    /// Call before sighting the catalog, and before looking at any table.
+    pub fn begin_comparison(&self) -> Round {
+        self.update(|watermarks| watermarks.comparisons.begin())
+    }
+
+    /// Says that the gate knows of all that the DDL in `sighting` means for the loaded tables, and
+    /// of the tables that it has made.
+    pub fn accept(&self, round: Round, sighting: Sighting) {
+        self.update(|watermarks| watermarks.accept(round, sighting));
     }
 
     /// Fails reads that wait for changes which their own locks keep from being applied.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::fence::{Fence, Subscriber};
+use super::fence::{Fence, Sighting, Subscriber};
 use super::names::Names;
 use super::outcome::WaitMetrics;
 use super::rounds::Rounds;
@@ -36,6 +36,7 @@ pub struct Gate {
 #[derive(Default)]
 pub(super) struct Signals {
     pub capture_wanted: Notify,
+    pub comparison_wanted: Notify,
     pub demanded: Notify,
     pub revised: Notify,
     pub leader_wanted: Notify,
@@ -170,6 +171,7 @@ impl Gate {
         let wakes = [
             (waiters.wanted_capture().is_some(), &signals.capture_wanted),
             (waiters.watermarks().revision() != revision, &signals.revised),
+            (waiters.watermarks().comparisons.is_wanted, &signals.comparison_wanted),
             (waiters.has_new_demand, &signals.leader_wanted),
             (!waiters.demands.is_empty(), &signals.demanded),
         ];
@@ -184,8 +186,8 @@ impl Subscriber for Gate {
         if waiters.wants_probe() { waiters.all().len() } else { 0 }
     }
 
-    fn take_fence(&self, fence: Fence) {
-        self.with_waiters(|waiters| waiters.take_fence(fence));
+    fn take_fence(&self, fence: Fence, sighting: Option<&Sighting>) {
+        self.with_waiters(|waiters| waiters.offer_fence(fence, sighting));
     }
 
     fn captured(&self) -> Lsn {

@@ -17,9 +17,12 @@
 //! 3. In doubt, as after a lost connection, everything is withdrawn until it has been read back.
 //! 4. All of it is true of one server, which the gate is told of. Reads on any other are refused.
 //!
+//! Where the stream does not tell of DDL, the feed also has to make [`comparison`]s.
+//!
 //! The simpler design, one applied position for all tables, is sound too, but then one blocked table
 //! delays every read.
 
+mod comparison;
 mod exchange;
 mod feed;
 mod fence;
@@ -41,7 +44,7 @@ mod watermarks;
 
 pub use exchange::{Importer, TableList, export};
 pub use feed::Feed;
-pub use fence::{Fences, Precondition, ProbeError, Prober};
+pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};
 pub use gate::{Gate, Trust, WaiterStatus};
 pub use interruption::{FeedError, FeedResult, Setbacks, connect};
 pub use refusal::INVALID_TABLE_STATE;

@@ -55,7 +55,7 @@ impl Refusal {
                 Some(_) if in_snapshot => {
                     "it was not current when this transaction took its snapshot".into()
                 }
-                Some(obstacle) => cause(obstacle, watermarks, entry),
+                Some(obstacle) => cause(obstacle, watermarks, *id, entry),
             };
             format!("Table {} (lag {lag:.3} s): {cause}.", entry.target)
         };
@@ -152,7 +152,7 @@ fn heading(
     }
 }
 
-fn cause(obstacle: Obstacle, watermarks: &Watermarks, entry: &TableEntry) -> String {
+fn cause(obstacle: Obstacle, watermarks: &Watermarks, id: TableId, entry: &TableEntry) -> String {
     match (obstacle, &entry.stopped_set, watermarks.withdrawn(), &entry.cause) {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if watermarks.is_running() => {
@@ -172,6 +172,9 @@ fn cause(obstacle: Obstacle, watermarks: &Watermarks, entry: &TableEntry) -> Str
             (TableState::Loading, Some(cause)) => format!("it is loading: {cause}"),
             (TableState::Loading, None) => "it is loading".into(),
             (_, Some(cause)) => cause.clone(),
+            (_, None) if watermarks.awaits_comparison(id) => {
+                "the source's catalog is being compared, since no event trigger tells of DDL".into()
+            }
             (_, None) => "the source's latest commits are not applied yet".into(),
         },
     }

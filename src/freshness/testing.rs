@@ -27,7 +27,7 @@ impl Crowd {
         let (feed, source) = (Feed::new(Arc::default()), url.parse().expect("a valid URL"));
         feed.set_tables([(TABLE, Some(entry(TableState::Loading)))]);
         feed.set_captured(Lsn::MAX, Duration::ZERO);
-        let precondition = Precondition { expression: "''".into(), value: String::new() };
+        let precondition = Precondition::new("''", "");
         let prober = Prober::connect(feed.fences(), &source, precondition).await.expect("a source");
         let _prober = AbortOnDropHandle::new(tokio::spawn(prober.run()));
         Self { feed, readers: JoinSet::new(), _prober }

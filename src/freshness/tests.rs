@@ -52,7 +52,7 @@ impl Nodes {
     async fn read(&self, period: Duration) -> BoxFuture<'static, String> {
         let read = start_read(&self.serving, period);
         let fences = self.serving.fences();
-        fences.answer(Fence { probe: fences.next_probe().await.0, position: FENCE });
+        fences.answer(Fence { probe: fences.next_probe().await.0, position: FENCE }, None);
         read
     }
 
@@ -138,7 +138,7 @@ async fn one_probe_serves_the_reads_of_two_replicas_and_each_waits_for_its_own()
     });
     let [mut behind, current] = replicas.each_ref().map(|feed| start_read(feed, LONG));
     assert_eq!(fences.next_probe().await, (1, 2));
-    fences.answer(Fence { probe: 1, position: FENCE });
+    fences.answer(Fence { probe: 1, position: FENCE }, None);
     assert_eq!(current.now_or_never().unwrap(), "fresh");
     assert_eq!(behind.as_mut().now_or_never(), None);
     replicas[0].set_captured(FENCE, Duration::ZERO);

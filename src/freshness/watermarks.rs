@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::{Pace, Pending, Precondition, Progress, Scope, Stall, TableEntry, TableId, TableState};
+use super::comparison::{Comparisons, Round};
+use super::{
+    Pace, Pending, Precondition, Progress, Scope, Sighting, Stall, TableEntry, TableId, TableState,
+};
 use crate::pg::{Lsn, ServerRun, TableName};
 
 /// Stands for tables that have no id yet.
@@ -64,10 +67,13 @@ pub struct Table {
     /// A load put the table this far ahead of the others, which may lack the rest of its transactions.
     pub whole_from: Lsn,
     pending: Option<Pending>,
+    /// Whether it waits for a comparison of the source's catalog.
+    is_held: bool,
 }
 
 #[derive(Default)]
 pub struct Watermarks {
+    pub comparisons: Comparisons,
     is_stopped: bool,
     /// The server that the watermarks are true of.
     server: Option<ServerRun>,
@@ -107,8 +113,8 @@ pub struct Relayed {
 impl Table {
     /// The position that its watermark cannot pass.
     pub fn cap(&self) -> Option<Lsn> {
-        let loading = self.entry.state == TableState::Loading;
-        if loading { Some(Lsn::ZERO) } else { self.pending.map(|oldest| oldest.position) }
+        let has_nothing = self.entry.state == TableState::Loading || self.is_held;
+        if has_nothing { Some(Lsn::ZERO) } else { self.pending.map(|oldest| oldest.position) }
     }
 
     /// Whether it has all that its set has released, and so goes no further by itself.
@@ -159,7 +165,8 @@ impl Watermarks {
             let enabled_in = kept.map_or(generation, |old| old.enabled_in);
             let pending = old.as_ref().and_then(|old| old.pending);
             let whole_from = old.as_ref().map_or(Lsn::ZERO, |old| old.whole_from);
-            self.tables.insert(id, Table { entry, enabled_in, whole_from, pending });
+            let is_held = old.as_ref().is_some_and(|old| old.is_held);
+            self.tables.insert(id, Table { entry, enabled_in, whole_from, pending, is_held });
             self.index(id, true);
         } else {
             self.pending.remove(&id);
@@ -224,6 +231,7 @@ impl Watermarks {
     pub fn withdraw(&mut self, cause: String) {
         let since = self.withdrawn.take().map_or_else(Instant::now, |(_, since)| since);
         (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
+        self.comparisons.forget_sightings();
         // The next fences lie above these, unless the source is another, where they mean nothing.
         if std::mem::take(&mut self.whole_from) > Lsn::ZERO {
             self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
@@ -260,9 +268,36 @@ impl Watermarks {
         self.revision = Revision { tables: self.revision.tables + 1, any: self.revision.any + 1 };
     }
 
-    pub fn set_precondition(&mut self, precondition: Precondition) {
-        self.relayed.precondition = Some(precondition);
+    /// Also ends the holds on tables: a feed compares them all, if need be, before it gives watermarks.
+    pub fn set_precondition(&mut self, precondition: Option<Precondition>) {
+        self.relayed.precondition = precondition;
+        let round = self.comparisons.begin();
+        self.release_tables(round);
         self.revise_tables();
+    }
+
+    pub fn hold_until_compared(&mut self, id: TableId) {
+        if self.relayed.precondition.as_ref().is_some_and(|it| it.catalog_version.is_some()) {
+            self.comparisons.hold_table(id);
+            self.set_held(id, true);
+        }
+    }
+
+    pub fn accept(&mut self, round: Round, sighting: Sighting) {
+        self.comparisons.accepted = Some(sighting);
+        self.revision.any += 1;
+        self.release_tables(round);
+    }
+
+    fn release_tables(&mut self, round: Round) {
+        self.comparisons.release_tables(round).into_iter().for_each(|id| self.set_held(id, false));
+    }
+
+    fn set_held(&mut self, id: TableId, is_held: bool) {
+        self.index(id, false);
+        self.tables.entry(id).and_modify(|table| table.is_held = is_held);
+        self.index(id, true);
+        self.note(Event::Advanced(id));
     }
 
     pub fn set_stalls(&mut self, stalls: &[Stall]) {
@@ -334,6 +369,11 @@ impl Watermarks {
     /// The tables' oldest pending commits, and that of the arriving tables.
     pub fn pending(&self) -> (&BTreeMap<TableId, Pending>, Option<Lsn>) {
         (&self.pending, self.arrival)
+    }
+
+    /// Whether reads of a table wait for a comparison of the source's catalog.
+    pub fn awaits_comparison(&self, id: TableId) -> bool {
+        self.comparisons.held_fence().is_some() || self.tables.get(&id).is_some_and(|it| it.is_held)
     }
 
     pub fn dropped(&self) -> &BTreeSet<TableId> {

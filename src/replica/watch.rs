@@ -76,7 +76,7 @@ impl Watch {
                 "Point --source at the primary.",
             ));
         }
-        let precondition = Precondition { expression: SERVER.into(), value: facts.get(0) };
+        let precondition = Precondition::new(SERVER, facts.get::<_, &str>(0));
         let prober = Prober::connect(feed.fences(), source, precondition).await?;
         let mut replica = match kind {
             Kind::Subscription => {

@@ -18,6 +18,7 @@ use super::model::{Result, SyncError, backoff};
 use super::ops;
 use super::shared::Shared;
 use super::workers::capture::Capture;
+use super::workers::comparison::{self, Comparer};
 use super::workers::upkeep::Upkeep;
 use super::workers::{
     self, apply, attach, discovery, load, pruning, recheck, retention, takeover, watchdog,
@@ -119,6 +120,10 @@ impl Supervisor {
             Prober::connect(shared.feed.fences(), &shared.pair.source, link.precondition.clone())
                 .await?;
         shared.feed.set_precondition(link.precondition.clone());
+        let comparer = match link.precondition.catalog_version.clone() {
+            Some(version) => Some(Comparer::new(Arc::clone(shared), version).await?),
+            None => comparison::look_around(shared, &link.session).await.map(|()| None)?,
+        };
         let (acknowledged, to_report) = watch::channel(link.start);
         let upkeep =
             Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
@@ -137,6 +142,9 @@ impl Supervisor {
         self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
         self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
+        if let Some(comparer) = comparer {
+            self.tasks.spawn(comparer.run());
+        }
         let ended = self.tasks.join_next().await.expect("tasks were just spawned");
         ended.map_err(io::Error::other)?
     }

@@ -18,7 +18,7 @@ const BUSY_WINDOW: Duration = Duration::from_millis(20);
 const MAX_OWN_XIDS: usize = 8;
 
 /// The transactions that have ended on the source, as `pg_current_snapshot()` tells them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Ended {
     below: u64,
     except: Vec<u64>,
@@ -30,6 +30,11 @@ impl Ended {
         let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
         let except = running.split_terminator(',').map(|xid| xid.parse().ok());
         Some(Self { below: xmax.parse().ok()?, except: except.collect::<Option<_>>()? })
+    }
+
+    /// Whether all that had ended in `other` has here.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.since(self).all(|xid| xid >= other.below)
     }
 
     fn since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = u64> + 'a {

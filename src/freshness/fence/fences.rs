@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
+use super::Sighting;
 use crate::pg::Lsn;
 
 /// A probe's answer. It is valid for reads that arrived before probe number `probe` was sent.
@@ -19,7 +20,8 @@ pub struct Fence {
 pub trait Subscriber: Send + Sync {
     /// How many reads wait, if any of them needs a fence. Otherwise 0.
     fn demand_for_fence(&self) -> usize;
-    fn take_fence(&self, fence: Fence);
+    /// `sighting` is the probe's, if probes look at the catalog.
+    fn take_fence(&self, fence: Fence, sighting: Option<&Sighting>);
     /// How far the source's WAL has reached the replica, which shows that it is flushed.
     fn captured(&self) -> Lsn;
 }
@@ -63,8 +65,8 @@ impl Fences {
         self.probes_sent.fetch_add(1, SeqCst) + 1
     }
 
-    pub fn answer(&self, fence: Fence) {
-        self.fold((), |(), subscriber| subscriber.take_fence(fence));
+    pub fn answer(&self, fence: Fence, sighting: Option<&Sighting>) {
+        self.fold((), |(), subscriber| subscriber.take_fence(fence, sighting));
     }
 
     /// A position up to which the source has surely flushed its WAL.

@@ -53,6 +53,16 @@ pub struct Precondition {
     pub expression: String,
     /// Its value on the connection that carries the changes.
     pub value: String,
+    /// Set if the stream does not tell of all DDL: a SQL expression of type text that changes with
+    /// it. Fences are then held back until the feed has compared the catalog that their probes saw.
+    #[serde(default)]
+    pub catalog_version: Option<String>,
+}
+
+impl Precondition {
+    pub fn new(expression: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { expression: expression.into(), value: value.into(), catalog_version: None }
+    }
 }
 
 /// Two connections to the source, so that a flush never delays a probe.
@@ -79,8 +89,9 @@ impl Prober {
     ) -> Result<Self, ProbeError> {
         // The session first: it settles which server the sampler goes to.
         let session = source.connect("flush").await?;
-        let sampler =
-            tokio::time::timeout(PROBE_TIMEOUT, Sampler::open(source, &precondition.expression));
+        let Precondition { expression, catalog_version, .. } = &precondition;
+        let sampler = Sampler::open(source, expression, catalog_version.as_deref());
+        let sampler = tokio::time::timeout(PROBE_TIMEOUT, sampler);
         let sampler = sampler.await.map_err(|_| ProbeError::NoAnswer)??;
         let facts = "SELECT current_setting('wal_block_size')::int8,
             pg_size_bytes(current_setting('wal_segment_size')),
@@ -119,6 +130,7 @@ async fn probe(
     let (mut position, mut repeats, mut fastest) = (Lsn::ZERO, 0_u32, Duration::MAX);
     let mut is_crowded = false;
     loop {
+        sampler.budget.rest().await;
         if is_crowded {
             // Reads that have come but not yet run then share this probe.
             tokio::task::yield_now().await;
@@ -150,7 +162,7 @@ async fn probe(
                 0
             };
         }
-        fences.answer(Fence { probe, position });
+        fences.answer(Fence { probe, position }, sampler.sighting.as_ref());
         if flush != Flush::Done {
             unflushed.send_replace((position, flush));
         }

@@ -1,18 +1,24 @@
 //! The connection that probes go over. Under load this is the busiest one, so it has no driver.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::frontend;
 
 use super::fencer::{Ended, Sample};
+use super::{Budget, Sighting};
 use crate::pg::frame::{self, Fields};
 use crate::pg::{ConnectError, Endpoint, NO_TRANSACTION_TIMEOUT, Peer};
 
 /// The snapshot is taken when the statement starts, so before the positions are read.
 const PROBE: &str =
     "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()";
+/// Added to a probe that looks at the catalog, which can have changed only if the snapshot is not `$1`.
+/// The time is the source's own, so that a slow network is not taken for work.
+const SIGHT: &str = ",
+    CASE WHEN pg_current_snapshot()::text = $1 THEN '' ELSE ({version}) END,
+    extract(epoch FROM clock_timestamp() - statement_timestamp())";
 /// Our start-up options make those settings. A pooler drops them, since it shares its backends.
 const FACTS: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid,
     current_setting('extra_float_digits') = '3' AND current_setting('client_min_messages') = 'warning'";
@@ -20,8 +26,12 @@ const FACTS: &str = "SELECT 'pg_current_snapshot()'::regprocedure::oid,
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub struct Sampler {
+    /// The catalog as of the last sample, if samples look at it.
+    pub sighting: Option<Sighting>,
+    /// Is charged with the source's time for that.
+    pub budget: Budget,
     server: Peer,
-    /// The requests, which never change.
+    /// The requests. A sample that looks at the catalog names the snapshot of the last one.
     sample: Bytes,
     snapshot_only: Bytes,
     /// The snapshot of the last sample.
@@ -31,8 +41,12 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `precondition` is a SQL expression that each sample evaluates, under the sample's snapshot.
-    pub async fn open(source: &Endpoint, precondition: &str) -> Result<Self, ConnectError> {
+    /// Each sample evaluates the two SQL expressions under its own snapshot.
+    pub async fn open(
+        source: &Endpoint,
+        precondition: &str,
+        catalog_version: Option<&str>,
+    ) -> Result<Self, ConnectError> {
         let options = source.session_options();
         let parameters = [
             ("application_name", "freshgate probe"),
@@ -40,32 +54,42 @@ impl Sampler {
             ("options", &options),
         ];
         let server = source.open_pinned(&parameters).await?;
-        let (sample, snapshot_only, snapshot, is_direct) = Default::default();
-        let mut sampler = Self { server, sample, snapshot_only, snapshot, is_direct };
+        let (sighting, budget, sample, snapshot_only, snapshot, is_direct) = Default::default();
+        let mut sampler =
+            Self { sighting, budget, server, sample, snapshot_only, snapshot, is_direct };
 
         let mut out = BytesMut::new();
         frontend::query(&format!("{NO_TRANSACTION_TIMEOUT}; {FACTS}"), &mut out)?;
         let row = sampler.ask(&out.split()).await?;
-        let [function, is_direct] = texts(&row).ok_or_else(malformed)?;
+        let [function, is_direct] = texts(&row)?[..] else { return Err(malformed().into()) };
         let function: u32 = function.parse().map_err(|_| malformed())?;
         sampler.is_direct = is_direct == "t";
         frame::put(&mut out, b'F', &[&function.to_be_bytes(), &[0; 6]]);
         sampler.snapshot_only = out.split().freeze();
 
-        frontend::parse("probe", &format!("{PROBE}, {precondition}"), [], &mut out)?;
+        let sight = catalog_version.map(|version| SIGHT.replace("{version}", version));
+        let probe = format!("{PROBE}, {precondition}{}", sight.unwrap_or_default());
+        frontend::parse("probe", &probe, [], &mut out)?;
         frontend::sync(&mut out);
         sampler.ask(&out.split()).await?;
-        frame::put(&mut out, b'B', &[b"\0probe\0", &[0; 6]]);
-        frontend::execute("", 0, &mut out)?;
-        frontend::sync(&mut out);
-        sampler.sample = out.freeze();
+        sampler.sample = sample_request(catalog_version.and(Some("")))?;
         Ok(sampler)
     }
 
     /// A sample, and the value of the precondition.
     pub async fn sample(&mut self) -> Result<(Sample, String), ConnectError> {
         let row = self.ask(&self.sample.clone()).await?;
-        let [snapshot, insert, flush, precondition] = texts(&row).ok_or_else(malformed)?;
+        let [snapshot, insert, flush, precondition, ref sight @ ..] = texts(&row)?[..] else {
+            return Err(malformed().into());
+        };
+        if let [version, seconds] = sight
+            && !version.is_empty()
+        {
+            self.sighting = Some(Sighting::new(version, snapshot).ok_or_else(malformed)?);
+            self.sample = sample_request(Some(snapshot))?;
+            let took = Duration::try_from_secs_f64(seconds.parse().map_err(|_| malformed())?);
+            self.budget.spend(took.unwrap_or_default());
+        }
         let sample = Sample {
             ended: Ended::parse(snapshot).ok_or_else(malformed)?,
             insert: insert.parse().map_err(|_| malformed())?,
@@ -113,10 +137,32 @@ impl Sampler {
     }
 }
 
+fn sample_request(parameter: Option<&str>) -> io::Result<Bytes> {
+    let (mut out, statement) = (BytesMut::new(), b"\0probe\0");
+    match parameter {
+        None => frame::put(&mut out, b'B', &[statement, &[0; 6]]),
+        Some(text) => {
+            let length = (text.len() as u32).to_be_bytes();
+            frame::put(
+                &mut out,
+                b'B',
+                &[statement, &[0, 0, 0, 1], &length, text.as_bytes(), &[0; 2]],
+            );
+        }
+    }
+    frontend::execute("", 0, &mut out)?;
+    frontend::sync(&mut out);
+    Ok(out.freeze())
+}
+
 /// The values of a DataRow.
-fn texts<const COUNT: usize>(row: &[u8]) -> Option<[&str; COUNT]> {
-    let texts = Fields(row).values()?.into_iter().map(|value| str::from_utf8(value?).ok());
-    texts.collect::<Option<Vec<_>>>()?.try_into().ok()
+fn texts(row: &[u8]) -> io::Result<Vec<&str>> {
+    let values = Fields(row).values().ok_or_else(malformed)?;
+    values
+        .into_iter()
+        .map(|value| str::from_utf8(value?).ok())
+        .collect::<Option<_>>()
+        .ok_or_else(malformed)
 }
 
 fn malformed() -> io::Error {

@@ -17,7 +17,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::fence::Fence;
+use super::fence::{Fence, Sighting};
 use super::refusal::Refusal;
 use super::watermarks::{ARRIVING, Event, Goal, Obstacle, Prospect, Table, Watermarks};
 use super::{Fences, Pace, Scope, TableId};
@@ -67,6 +67,9 @@ pub struct Demand {
     pub fence: Lsn,
     /// Tables that advance on demand.
     pub tables: Vec<TableId>,
+    /// Whether a fence is held back until the source's catalog has been compared.
+    #[serde(default)]
+    pub needs_comparison: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,10 +130,21 @@ impl Waiters {
             };
             self.review(freed, None);
         }
+        if let Some(fence) = self.watermarks.comparisons.release_fence() {
+            self.take_fence(fence);
+        }
         result
     }
 
-    pub fn take_fence(&mut self, fence: Fence) {
+    /// Takes a fence, or holds it back until the catalog that its probe saw has been compared.
+    pub fn offer_fence(&mut self, fence: Fence, sighting: Option<&Sighting>) {
+        match self.watermarks.comparisons.admit(fence, sighting) {
+            Some(fence) => self.take_fence(fence),
+            None => self.has_new_demand = true,
+        }
+    }
+
+    fn take_fence(&mut self, fence: Fence) {
         self.review(Spot::Probe(0)..=Spot::Probe(fence.probe), Some(fence));
     }
 
@@ -157,6 +171,7 @@ impl Waiters {
 
     pub fn wants_probe(&self) -> bool {
         matches!(self.parked.first(), Some((Spot::Probe(_), _)))
+            && self.watermarks.comparisons.held_fence().is_none()
     }
 
     /// The lowest fence that the capture position keeps a read from passing.
@@ -169,7 +184,13 @@ impl Waiters {
 
     /// What the reads that have their fences are waiting for, if there are any.
     pub fn demand(&self) -> Option<Demand> {
-        let (mut demand, mut from) = (None::<Demand>, (Spot::Capture(Lsn::ZERO), 0));
+        let held = self.watermarks.comparisons.held_fence();
+        let mut demand = held.map(|it| Demand {
+            fence: it.position,
+            tables: Vec::new(),
+            needs_comparison: true,
+        });
+        let mut from = (Spot::Capture(Lsn::ZERO), 0);
         // From each kind of spot to the next, past however many wait there.
         while let Some((first, _)) = self.parked.range(from..).next() {
             let (end, table) = match *first {
@@ -194,7 +215,10 @@ impl Waiters {
 
     /// Counts a follower's demand as that of a read here. `None` ends that.
     pub fn serve_demand(&mut self, demand: Option<Demand>) {
-        let Some(Demand { fence, tables }) = demand else { return self.remote_fence = Lsn::ZERO };
+        let Some(Demand { fence, tables, needs_comparison }) = demand else {
+            return self.remote_fence = Lsn::ZERO;
+        };
+        self.watermarks.comparisons.is_wanted |= needs_comparison;
         self.remote_fence = self.remote_fence.max(fence);
         if fence <= self.watermarks.captured() {
             self.demands.extend(tables.into_iter().map(|id| (id, fence)));

@@ -3,20 +3,19 @@
 mod watchlist;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
-use super::model::{Pair, Result, Settings, SyncError, bytes, name_for, unreachable};
-use super::source::requirements;
+use super::model::{Failure, Pair, Result, Settings, SyncError, bytes, name_for, unreachable};
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
-use super::target::Ddl;
-use crate::control::{self, ControlError};
-use crate::freshness::Feed;
+use super::target::{Ddl, reactions};
+use crate::control;
+use crate::freshness::{Feed, TableId};
 use crate::pg::Session;
 
 pub use watchlist::{Watchlist, Work};
@@ -39,6 +38,8 @@ pub struct Shared {
     /// Ours on the source, once that is known.
     pub(super) triggers: Mutex<Option<Triggers>>,
     pub(super) retained_wal_bytes: AtomicU64,
+    /// Whether any writer has been refused `session_replication_role`.
+    tables_may_react: AtomicBool,
 }
 
 impl Shared {
@@ -70,6 +71,7 @@ impl Shared {
             closings: Semaphore::new(MAX_CLOSINGS),
             triggers: Mutex::default(),
             retained_wal_bytes: AtomicU64::default(),
+            tables_may_react: AtomicBool::default(),
         }))
     }
 
@@ -107,17 +109,26 @@ impl Shared {
     /// A session that may write synchronized tables, and its backend's PID.
     pub async fn open_writer(&self, purpose: &str) -> Result<(Session, i32)> {
         let target = &self.pair.target;
-        let session = control::open_writer(target, purpose).await.map_err(|error| match error {
-            ControlError::Query(error)
-                if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) =>
-            {
-                requirements::replication_role(target).into()
-            }
-            error => SyncError::on_target(target, error),
-        })?;
-        let session = self.beside_lease(session)?;
+        let session = control::open_writer(target, purpose).await;
+        let session =
+            self.beside_lease(session.map_err(|error| SyncError::on_target(target, error))?)?;
+        if !reactions::silence(&session).await? {
+            self.tables_may_react.store(true, SeqCst);
+            reactions::prepare(&session).await?;
+        }
         let pid = session.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
         Ok((session, pid))
+    }
+
+    /// Fails if a trigger, rule or foreign key of these tables would act on what `writer` writes.
+    /// Call in its transaction: before writing, before DDL, and before the COMMIT.
+    pub async fn forbid_reactions(&self, writer: &Session, ids: &[TableId]) -> Result<(), Failure> {
+        if !self.tables_may_react.load(SeqCst) {
+            return Ok(());
+        }
+        let tables =
+            self.tables.registry(|it| Vec::from_iter(it.each(ids.iter().copied()).cloned()));
+        reactions::forbid(writer, self.pair.target.user(), &tables).await
     }
 
     /// The purpose of a session, followed by whose it is, so that a later leader can end it.

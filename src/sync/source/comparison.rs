@@ -1,19 +1,63 @@
 //! Finds schema changes by comparing catalogs, for the time that no event trigger has covered.
 
+use foldhash::HashMap;
+
 use super::publication;
+use crate::freshness::Sighting;
 use crate::pg::Session;
-use crate::sync::model::{Key, Kind, Result, Table, TableEpoch};
+use crate::sync::model::{Key, Kind, Result, Shape, Table, TableEpoch};
+use crate::sync::pgoutput::malformed;
 use crate::sync::shapes;
 
-/// Changes with any DDL that a shape or the publication shows. Far cheaper than reading them.
-pub const CATALOG_VERSION: &str = "SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM (
-    SELECT xmin FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't'
-    UNION ALL SELECT a.xmin FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid
-        WHERE attrelid >= 16384 AND attnum > 0 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't'
-    UNION ALL SELECT xmin FROM pg_type WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r')
-    UNION ALL SELECT xmin FROM pg_constraint WHERE contypid >= 16384 OR contype = 'f'
-    UNION ALL SELECT xmin FROM pg_enum UNION ALL SELECT xmin FROM pg_inherits
-    UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_publication_rel) versions";
+/// The rows of the catalog that shapes, foreign keys and the publication are read from, as `entries
+/// (relation, xmin)`. Those that may concern any table have the relation 0.
+const ENTRIES: &str = "(
+    SELECT oid, xmin FROM pg_class WHERE oid >= 16384
+    UNION ALL SELECT attrelid, xmin FROM pg_attribute WHERE attnum > 0 AND attrelid >= 16384
+    UNION ALL SELECT indrelid, xmin FROM pg_index WHERE indrelid >= 16384
+    UNION ALL SELECT conrelid, xmin FROM pg_constraint WHERE contypid >= 16384 OR contype = 'f'
+    UNION ALL SELECT inhparent, xmin FROM pg_inherits
+    UNION ALL SELECT prrelid, xmin FROM pg_publication_rel
+    UNION ALL SELECT 0, xmin FROM pg_type WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r')
+    UNION ALL SELECT 0, xmin FROM pg_enum
+    UNION ALL SELECT 0, xmin FROM pg_namespace WHERE NOT starts_with(nspname, 'pg_')
+    ) entries (relation, xmin)
+    WHERE relation NOT IN (SELECT oid FROM pg_class WHERE relpersistence = 't')";
+
+/// Changes when an entry comes, goes or is written again. In a plain sum, two changes could cancel.
+const DIGEST: &str = "concat(count(*), ' ', sum(hashint8extended(xmin::text::int8, 0)))";
+
+/// A SQL expression that changes with any DDL that a shape or the publication shows. It is far
+/// cheaper than reading them, and takes no lock.
+pub fn catalog_version() -> String {
+    format!("(SELECT {DIGEST} FROM {ENTRIES})")
+}
+
+/// Evaluates such an expression.
+pub async fn sight(session: &Session, version: &str) -> Result<Sighting> {
+    let sql = format!("SELECT ({version}), pg_current_snapshot()::text");
+    let row = session.query_one(&sql, &[]).await?;
+    Ok(Sighting::new(row.get(0), row.get(1)).ok_or_else(malformed)?)
+}
+
+/// The catalog's version, relation by relation.
+#[derive(Default)]
+pub struct Stamps(HashMap<u32, String>);
+
+impl Stamps {
+    pub async fn read(session: &Session) -> Result<Self> {
+        let sql = format!("SELECT relation, {DIGEST} FROM {ENTRIES} GROUP BY relation");
+        let rows = session.query(&sql, &[]).await?;
+        Ok(Self(rows.iter().map(|row| (row.get(0), row.get(1))).collect()))
+    }
+
+    /// Whether a table's shape may have changed since `earlier`. The attributes of a composite type
+    /// are those of another relation, which a shape does not name.
+    pub fn differ(&self, earlier: &Self, shape: &Shape) -> bool {
+        [0, shape.oid].iter().any(|oid| self.0.get(oid) != earlier.0.get(oid))
+            || shape.types.iter().any(|used| used.kind == 'c')
+    }
+}
 
 /// The tables that differ from their definitions.
 #[derive(Default)]

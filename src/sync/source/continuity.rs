@@ -43,7 +43,7 @@ pub async fn read(stream: &mut ReplicationConnection, name: &str, target: String
             witness,
             target,
         },
-        precondition: Precondition { expression, value },
+        precondition: Precondition::new(expression, value),
         flushed: flushed.parse().map_err(|_| malformed())?,
         encoding: Some(encoding).filter(|name| !matches!(name.as_str(), "UTF8" | "SQL_ASCII")),
     })

@@ -3,7 +3,7 @@
 use tokio_postgres::error::SqlState;
 
 use super::STREAM_NAME;
-use crate::pg::{Diagnostic, Endpoint, Session, quote_ident};
+use crate::pg::{Diagnostic, Session, quote_ident};
 use crate::sync::model::{Result, SyncError};
 use crate::sync::shapes::DATABASE;
 
@@ -99,15 +99,6 @@ pub async fn unicode(target: &Session) -> Result<Option<Diagnostic>> {
     Ok((encoding != "UTF8").then(|| {
         Diagnostic::unready(format!("the target's encoding is {encoding}, not UTF8"), hint)
     }))
-}
-
-/// For a target that refuses to let us write as native replication does.
-pub fn replication_role(target: &Endpoint) -> Diagnostic {
-    let (message, role) =
-        ("the target's role may not set session_replication_role", quote_ident(target.user()));
-    let hint =
-        format!("On the target, run: GRANT SET ON PARAMETER session_replication_role TO {role}");
-    Diagnostic::new(SqlState::INSUFFICIENT_PRIVILEGE, message).with_hint(hint)
 }
 
 /// As a synchronous standby, we would make the source's commits wait for a blocked lane.

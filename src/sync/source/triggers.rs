@@ -2,6 +2,7 @@
 //! [`script`] puts their SQL together.
 
 use ring::digest::{SHA256, digest};
+use tokio_postgres::error::SqlState;
 
 use super::identity;
 use crate::pg::{Session, describe_error};
@@ -12,9 +13,10 @@ use crate::sync::shapes::SHAPES;
 const VERSION: &str = "Freshgate event triggers, format 2";
 
 /// What an operator has to know while the triggers are not in place.
-pub const WEAKER: &str = "our event triggers are not installed and enabled on the source, so its schema and our \
-    publication are only compared about once a second: until then a waiting read can miss a change to either, every \
-    schema change reloads its table, and after a key is dropped the source refuses UPDATEs of that table until then";
+pub const WEAKER: &str = "our event triggers are not installed and enabled on the source, so its catalog is compared \
+    instead. No waiting read misses DDL, but each takes longer the more tables the source has, every schema change \
+    reloads its table, and after a key is dropped the source refuses UPDATEs of that table for about a second, or for \
+    as long as Freshgate is stopped";
 /// What an operator has to know while those of an earlier release are.
 pub const OUTDATED: &str = "our event triggers on the source are those of an earlier release. They work, but with this \
     release's, roles that are no superusers can dump and restore the source, SET UNLOGGED is not refused, and a replica \
@@ -132,17 +134,27 @@ pub async fn are_outdated(session: &Session, name: &str) -> Result<bool> {
     Ok(session.query_one(&sql, &[&revision(&unmarked_script(name))]).await?.get(0))
 }
 
-/// Why we would not install the triggers by ourselves, if there is a reason.
-pub async fn obstacle(session: &Session) -> Result<Option<&'static str>> {
-    let facts = "SELECT current_setting('is_superuser')::bool, EXISTS (SELECT FROM pg_publication WHERE puballtables)";
-    let facts = session.query_one(facts, &[]).await?;
-    Ok(match (facts.get(0), facts.get(1)) {
-        (_, true) => Some(
-            "a publication FOR ALL TABLES would send their table of notices to subscribers that lack it",
-        ),
-        (false, _) => Some("only a superuser can install them"),
-        (true, false) => None,
-    })
+/// Why we do not try to install the triggers, if there is a reason.
+async fn objection(session: &Session) -> Result<Option<String>> {
+    let why = "a publication FOR ALL TABLES would send their table of notices to subscribers that lack it";
+    let found = session.query("SELECT FROM pg_publication WHERE puballtables", &[]).await?;
+    Ok((!found.is_empty()).then(|| why.to_owned()))
+}
+
+/// Why we would not install the triggers by ourselves, if there is a reason. Changes nothing.
+///
+/// Managed services allow event triggers to roles that are no superusers, so only trying tells. The
+/// trial's function is unfit for a trigger, which the server notices after the role's privileges.
+pub async fn obstacle(session: &Session) -> Result<Option<String>> {
+    let trial = "CREATE EVENT TRIGGER freshgate_trial ON sql_drop EXECUTE FUNCTION version()";
+    match session.batch_execute(trial).await {
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(Some(
+            "the source refuses them to its role: only a superuser can install them, or the \
+             administrator of a managed service"
+                .into(),
+        )),
+        _ => objection(session).await,
+    }
 }
 
 /// Installs the triggers if they are missing and we may. Doing without them is no error.
@@ -150,8 +162,8 @@ pub async fn offer(session: &Session, name: &str) -> Result<()> {
     if working(session, name).await?.is_some() {
         return Ok(());
     }
-    let cause = match obstacle(session).await? {
-        Some(obstacle) => obstacle.to_owned(),
+    let cause = match objection(session).await? {
+        Some(objection) => objection,
         None => match install(session, name).await {
             Ok(()) => return Ok(()),
             Err(error) => describe_error(&error),

@@ -125,7 +125,6 @@ impl Loads<'_> {
         });
         let skipped = skipped.collect();
         tables.into_iter().for_each(|table| state.redefine(table));
-        state.loads_done += 1;
         for Member { table: Table { id, cursor, .. }, .. } in &claim.members {
             let table = state.registry.tables.get_mut(id);
             let Some(table) = table.filter(|it| it.cursor.epoch == cursor.epoch) else { continue };
@@ -138,7 +137,10 @@ impl Loads<'_> {
             match table.definition.full_refresh {
                 // Were other tables made to catch up with it, two such would chase each other for ever.
                 true => state.cap_at_snapshot(&state.registry.tables[id]),
-                false => state.catch_up(*id),
+                false => {
+                    state.feed.hold_until_compared(*id);
+                    state.catch_up(*id);
+                }
             }
         }
         state.arrivals.announce(skipped, position);

@@ -37,7 +37,6 @@ pub(super) struct State {
     pub arrivals: Arrivals,
     pub interruption: Option<String>,
     pub captured: Lsn,
-    pub loads_done: u64,
     pub two_way: BTreeSet<TableId>,
     /// The tables that wait for a lock on the target.
     pub blocked: BTreeSet<TableId>,
@@ -54,7 +53,6 @@ pub struct View<'a> {
     /// Why nothing is being captured. The watermarks are withdrawn while this is set.
     pub interruption: Option<&'a str>,
     pub captured: Lsn,
-    pub loads_done: u64,
     /// The tables that another Freshgate replicates back to the source.
     pub two_way: &'a BTreeSet<TableId>,
     gate: &'a Gate,
@@ -86,7 +84,6 @@ impl State {
             cycles: Cycles::new(),
             interruption: Some("synchronization is starting".into()),
             captured: Lsn::ZERO,
-            loads_done: 0,
             two_way: BTreeSet::new(),
             blocked: BTreeSet::new(),
             early_cycles,
@@ -98,15 +95,13 @@ impl State {
     pub fn view(&self) -> View<'_> {
         let Self { registry, backlog, cycles, arrivals, two_way, .. } = self;
         let (interruption, gate) = (self.interruption.as_deref(), self.feed.gate());
-        let Self { captured, loads_done, .. } = *self;
         View {
             registry,
             backlog,
             cycles,
             arrivals,
             interruption,
-            captured,
-            loads_done,
+            captured: self.captured,
             two_way,
             gate,
         }

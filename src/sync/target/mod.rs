@@ -7,6 +7,7 @@ pub mod history;
 mod indexes;
 pub mod inspection;
 pub mod portability;
+pub mod reactions;
 pub mod references;
 pub mod structure;
 pub mod trial;

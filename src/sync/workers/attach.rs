@@ -1,6 +1,6 @@
 //! Provides our objects on the source, and opens the stream only where it continues what is stored.
 
-use super::{takeover, upkeep};
+use super::{comparison, takeover};
 use crate::control::Instance;
 use crate::freshness::Precondition;
 use crate::pg::{Lsn, Session};
@@ -8,6 +8,7 @@ use crate::sync::lifecycle::recovery;
 use crate::sync::model::{Fingerprint, Result, SyncError, TableEpoch, unreachable};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
+use crate::sync::source::comparison::catalog_version;
 use crate::sync::source::continuity::{self, Found};
 use crate::sync::source::slot::{self, Slot};
 use crate::sync::source::triggers::{self, Triggers};
@@ -44,9 +45,10 @@ pub async fn run(shared: &Shared) -> Result<Link> {
 
     let connection = ReplicationConnection::open(source, STREAM_NAME).await;
     let mut connection = connection.map_err(unreachable("source", source))?;
-    let Found { fingerprint, precondition, flushed, encoding } =
+    let Found { fingerprint, mut precondition, flushed, encoding } =
         continuity::read(&mut connection, &name, target).await?;
     let notices = triggers::working(&session, &name).await?;
+    precondition.catalog_version = notices.is_none().then(catalog_version);
     let are_outdated = triggers::are_outdated(&session, &name).await?;
     *shared.triggers.lock() = Some(match (notices, are_outdated) {
         (None, _) => Triggers::Missing,
@@ -65,8 +67,8 @@ pub async fn run(shared: &Shared) -> Result<Link> {
     let is_unbroken = stored.as_ref().is_some_and(|stored| {
         Fingerprint { witness: fingerprint.witness.clone(), ..stored.clone() } == fingerprint
     });
-    if gap.is_some() || notices.is_none() || !is_unbroken {
-        upkeep::compare_tables(shared, &session).await?;
+    if notices.is_some() && !is_unbroken {
+        comparison::catch_up(shared, &session).await?;
     }
     if gap.is_some() || stored.as_ref() != Some(&fingerprint) {
         let now = (Some(fingerprint), start);

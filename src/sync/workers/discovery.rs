@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::control::DEFAULT_SET;
-use crate::pg::{Diagnostic, Session, TableName};
+use crate::pg::{Diagnostic, Lsn, Session, TableName};
 use crate::sync::lifecycle::{Admission, Request, Roots, adopt_children, recovery, succession};
 use crate::sync::model::{DROPPED, Definition, Life, Result, Shape, Table, TableOptions, backoff};
 use crate::sync::shapes;
@@ -39,7 +39,6 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> 
         });
     });
     let now = source::inspection::looks(source, tables.keys().copied().collect()).await?;
-    let captured = shared.tables.read(|view| view.captured);
     shared.tables.arrivals(|arrivals| {
         tables.retain(|oid, name| match first {
             true => names.contains(name) || lacked.contains(oid),
@@ -50,7 +49,8 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> 
         let announced =
             gone.chain(&vanished).map(|oid| (*oid, Vec::new())).chain(changed).collect();
         arrivals.outsiders = now;
-        arrivals.announce(announced, captured);
+        // It is not known which commits made them.
+        arrivals.announce(announced, Lsn::ZERO);
     });
     Ok(())
 }

@@ -4,6 +4,7 @@
 pub mod apply;
 pub mod attach;
 pub mod capture;
+pub mod comparison;
 pub mod cycles;
 pub mod discovery;
 pub mod load;

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::freshness::TableId;
 use crate::sync::model::{History, Result};
 use crate::sync::shared::Shared;
 use crate::sync::target::history;
@@ -18,11 +19,14 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
         return std::future::pending().await;
     }
     loop {
-        let histories: Vec<History> =
-            shared.tables.select(|it| it.definition.history.clone().filter(|_| it.is_loaded()));
-        for history in histories {
+        let histories: Vec<(TableId, History)> = shared
+            .tables
+            .select(|it| Some((it.id, it.definition.history.clone().filter(|_| it.is_loaded())?)));
+        for (id, history) in histories {
             let pruned = async {
-                history::rows::prune(&shared.open_writer("prune").await?.0, &history, seconds).await
+                let (writer, _) = shared.open_writer("prune").await?;
+                shared.forbid_reactions(&writer, &[id]).await.map_err(|failure| failure.error)?;
+                history::rows::prune(&writer, &history, seconds).await
             };
             if let Err(error) = pruned.await {
                 tracing::warn!(table = ?history.name.to_string(), cause = ?error.to_string(), "old history was not pruned");

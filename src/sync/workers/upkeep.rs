@@ -7,15 +7,14 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::discovery;
 use super::two_way::{self, Widener};
 use crate::freshness::{Precondition, ProbeError};
 use crate::pg::{Lsn, Session};
-use crate::sync::lifecycle::{publishing, recovery};
-use crate::sync::model::{DROPPED, Result, Table, TableEpoch, UNPUBLISHED, bytes};
+use crate::sync::lifecycle::publishing;
+use crate::sync::model::{Result, Table, TableEpoch, bytes};
 use crate::sync::shared::Shared;
+use crate::sync::source::requirements;
 use crate::sync::source::triggers::{self, Triggers};
-use crate::sync::source::{self, comparison, requirements};
 use crate::sync::tables::View;
 use crate::sync::target;
 
@@ -23,7 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// After an inspection, the next waits this many times as long as it took. That bounds its cost,
 /// however many tables there are.
 const INSPECTION_REST_FACTOR: u32 = 20;
-/// With event triggers, only the target is inspected, and at most this many of its tables a second.
+/// At most this many of the target's tables are inspected a second.
 const TABLES_PER_INTERVAL: u32 = 2000;
 const MAX_REST: Duration = Duration::from_secs(30);
 
@@ -36,7 +35,7 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    /// Looks at the target and for new tables once, before any read passes.
+    /// Looks at the target once, before any read passes.
     pub async fn new(
         shared: Arc<Shared>,
         source: Session,
@@ -46,7 +45,6 @@ impl Upkeep {
         let target = shared.connect_target("upkeep").await?;
         let upkeep = Self { shared, source, target, precondition, acknowledged };
         upkeep.inspect_target().await?;
-        upkeep.inspect_source().await?;
         Ok(upkeep)
     }
 
@@ -58,19 +56,13 @@ impl Upkeep {
     }
 
     async fn keep_inspecting(&self) -> Result<Infallible> {
-        let (mut rest, mut compared) = (INTERVAL, String::new());
-        let mut widener = Widener::default();
+        let (mut rest, mut widener) = (INTERVAL, Widener::default());
         loop {
             tokio::time::sleep(rest).await;
             let began = Instant::now();
             tolerate(self.inspect_target().await)?;
-            let mut least = INTERVAL;
-            if *self.shared.triggers.lock() != Some(Triggers::Missing) {
-                let tables = self.shared.tables.registry(|it| it.tables.len()) as u32;
-                least = least.max(INTERVAL * tables / TABLES_PER_INTERVAL);
-            } else {
-                tolerate(self.compare_catalogs(&mut compared).await)?;
-            }
+            let tables = self.shared.tables.registry(|it| it.tables.len()) as u32;
+            let least = INTERVAL.max(INTERVAL * tables / TABLES_PER_INTERVAL);
             rest = (began.elapsed() * INSPECTION_REST_FACTOR).max(least).min(MAX_REST);
             widener.run(&self.shared).await;
             // That a superuser has replaced outdated triggers does not change their stamp.
@@ -83,26 +75,6 @@ impl Upkeep {
                 tolerate(publishing::prune(&self.shared, &self.source).await)?;
             }
         }
-    }
-
-    /// Stands in for the event triggers, unless the catalog is still the one that was `compared`.
-    async fn compare_catalogs(&self, compared: &mut String) -> Result<()> {
-        // A table that has just been loaded may be of an older catalog than the last compared.
-        let version: String = self.source.query_one(comparison::CATALOG_VERSION, &[]).await?.get(0);
-        let version = format!("{version} {}", self.shared.tables.read(|it| it.loads_done));
-        if version != *compared {
-            // New tables first, so that no read is refused for one that has been made again.
-            self.inspect_source().await?;
-            compare_tables(&self.shared, &self.source).await?;
-            *compared = version;
-        }
-        Ok(())
-    }
-
-    async fn inspect_source(&self) -> Result<()> {
-        let keys = source::inspection::foreign_keys(&self.source).await?;
-        self.shared.tables.batches().set_foreign_keys(keys);
-        discovery::look(&self.shared, &self.source, false).await
     }
 
     async fn release_wal(&self) -> Result<Infallible> {
@@ -172,17 +144,6 @@ impl Upkeep {
         tables.batches().set_links(linked.iter().filter_map(ids));
         Ok(())
     }
-}
-
-/// Reloads the Active tables that differ from their definitions, and fails those that are gone.
-pub async fn compare_tables(shared: &Shared, source: &Session) -> Result<()> {
-    let active: Vec<Table> =
-        shared.tables.select(|it| (it.is_loaded() && it.is_streamed()).then(|| it.clone()));
-    let found = comparison::compare(source, &shared.source_name(), &active).await?;
-    shared.tables.fail(&found.dropped, DROPPED).await?;
-    shared.tables.fail(&found.unpublished, UNPUBLISHED).await?;
-    let cause = "it was altered on the source while no event trigger told us how";
-    recovery::reload_or_fail(shared, &found.altered, cause).await
 }
 
 /// An inspection that fails over a working connection, as in a race with DDL, is simply repeated.

@@ -1,6 +1,7 @@
 //! The sync engine and the fence.
 
 mod bulk;
+mod comparison;
 mod dropped_reads;
 mod drops;
 mod encodings;

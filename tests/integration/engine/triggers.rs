@@ -1,6 +1,6 @@
 //! Our event triggers do no harm and cannot be forged, and we know when they are missing.
 
-use super::rig::{Rig, until_value};
+use super::rig::Rig;
 use crate::support::{Pair, Sql, binary, connect, eventually, run_command};
 
 const TABLE: &str = "CREATE ROLE app LOGIN; GRANT pg_write_all_data TO app; GRANT CREATE ON SCHEMA public TO app;
@@ -129,7 +129,7 @@ async fn without_triggers_catalogs_are_compared_until_a_superuser_installs_them(
     rig.source.run("ALTER TABLE t ADD v int DEFAULT 5; UPDATE t SET n = n + 1 WHERE id = 1").await;
     rig.assert_same("t").await;
     rig.source.run("ALTER TABLE t ALTER n TYPE int USING n * 100").await;
-    until_value(&rig.reader, "SELECT sum(n) FROM t", "400").await;
+    assert_eq!(rig.reader.value("SELECT sum(n) FROM t").await, "400");
     rig.source.run("CREATE TABLE new (id int PRIMARY KEY); ALTER TABLE new OWNER TO app").await;
     rig.freshgate.wait_for_state("public.new", "Active").await;
     rig.source.run("ALTER TABLE new DROP CONSTRAINT new_pkey").await;

@@ -2,7 +2,7 @@
 
 use super::{TWO_TABLES, assert_mentions};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, Pair, Sql};
+use crate::support::{Cluster, Pair, Sql, binary, run_command};
 
 const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
 GRANT CREATE ON DATABASE app TO sync;
@@ -10,8 +10,7 @@ GRANT shop TO sync;";
 
 const TARGET_GRANTS: &str = "CREATE ROLE sync LOGIN;
 GRANT CREATE ON DATABASE app TO sync;
-GRANT CREATE ON SCHEMA public TO sync;
-GRANT SET ON PARAMETER session_replication_role TO sync;";
+GRANT CREATE ON SCHEMA public TO sync;";
 
 /// `setup` runs as `shop`, which owns the application's tables.
 async fn start(setup: &str) -> Rig {
@@ -98,4 +97,70 @@ async fn on_an_old_minor_release_the_dbas_statements_wait_for_the_tables_writers
     });
     rig.console.run("ADD TABLE theirs").await;
     rig.assert_follows("theirs").await;
+}
+
+/// As on a managed service, one role has made each database, and has no other privilege.
+async fn managed(setup: &str) -> Rig {
+    let pair = Pair::start().await;
+    let admin = "CREATE ROLE admin LOGIN CREATEROLE CREATEDB REPLICATION; ALTER DATABASE app OWNER TO admin";
+    for server in [&pair.source, &pair.target] {
+        server.psql(admin).await.success();
+    }
+    let (source, target) =
+        (pair.source.url_for("admin", "app"), pair.target.url_for("admin", "app"));
+    let setup = format!("SET ROLE admin; {setup}");
+    let rig =
+        Rig::on(pair, &setup, |it| it.source(&source).target(&target).tables("public.*")).await;
+    rig.freshgate.wait_until_active().await;
+    rig
+}
+
+#[tokio::test]
+async fn the_administrator_of_a_managed_service_is_enough() {
+    let deferrable = "CREATE TABLE d (id int PRIMARY KEY DEFERRABLE, v text);
+        INSERT INTO d SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n";
+    let mut rig = managed(&format!("{TWO_TABLES}; {deferrable}")).await;
+    rig.assert_follows("a").await;
+    // This is written in several pieces, between which two rows have one key.
+    rig.source.run("UPDATE d SET id = id + 1").await;
+    rig.assert_same("d").await;
+    rig.source.run("UPDATE a SET v = '1'; ALTER TABLE a ALTER v TYPE text USING v || '00'").await;
+    rig.assert_same("a").await;
+
+    let (source, target) =
+        (rig.pair.source.url_for("admin", "app"), rig.pair.target.url_for("admin", "app"));
+    let command = async |name: &str| {
+        run_command(binary().args([name, "--source", &source, "--target", &target]), "")
+            .await
+            .success()
+    };
+    let report = command("check").await;
+    assert_mentions(&report, "the source refuses them to its role");
+    assert_mentions(&report, "may not set session_replication_role");
+    rig.freshgate.stop().await;
+    command("uninstall").await;
+    assert_eq!(rig.source.value("SELECT count(*) FROM pg_replication_slots").await, "0");
+}
+
+#[tokio::test]
+async fn only_a_table_that_would_react_needs_session_replication_role() {
+    let rig = managed(&format!("{TWO_TABLES}; CREATE TABLE c (LIKE a INCLUDING ALL)")).await;
+    rig.assert_follows("a").await;
+    let reactions = "CREATE TABLE mine (id int REFERENCES a ON DELETE CASCADE); INSERT INTO mine VALUES (0);
+        CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.v = 'spoiled'; RETURN NEW; END $$;
+        CREATE TRIGGER spoiler BEFORE INSERT ON b FOR EACH ROW EXECUTE FUNCTION spoil()";
+    rig.target.run(reactions).await;
+    rig.source.run("DELETE FROM a; INSERT INTO b VALUES (1, 'one')").await;
+    assert_mentions(&rig.error_of("public.a").await, "the foreign key mine_id_fkey");
+    assert_mentions(&rig.error_of("public.b").await, "the trigger spoiler");
+    rig.assert_follows("c").await;
+    rig.console.run("RELOAD TABLE a").await;
+    let cause = rig.error_of("public.a").await;
+    assert_eq!(rig.target.value("SELECT count(*) FROM mine").await, "1");
+
+    rig.target.run(cause.split_once("run: ").unwrap().1).await;
+    rig.console.run("RELOAD TABLE a, b").await;
+    rig.assert_follows("a").await;
+    rig.assert_follows("b").await;
+    assert_eq!(rig.target.value("SELECT count(*) FROM mine").await, "1");
 }

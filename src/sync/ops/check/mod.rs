@@ -12,12 +12,12 @@ use crate::sync::model::{
     Definition, Fingerprint, Pair, Result, Settings, SyncError, name_for, unreachable,
 };
 use crate::sync::source::{requirements, triggers};
+use crate::sync::target::reactions;
 use report::Report;
 use tables::TableCheck;
 
 const TARGET_FACTS: &str = "
     SELECT pg_is_in_recovery() AS is_standby,
-        has_parameter_privilege('session_replication_role', 'SET') AS may_replay,
         coalesce(has_schema_privilege(to_regnamespace('freshgate'), 'CREATE'),
             has_database_privilege(current_database(), 'CREATE')) AS may_create";
 
@@ -141,8 +141,8 @@ impl Report {
                 format!("On the target, run: GRANT CREATE ON DATABASE {database} TO {role}"),
             ));
         }
-        if !facts.get::<_, bool>("may_replay") {
-            self.problems.push(requirements::replication_role(server));
+        if !reactions::silence(target).await? {
+            self.warnings.push(reactions::warning(server.user()));
         }
         self.problems.extend(requirements::unicode(target).await?);
         Ok(Installation::find(target).await?)

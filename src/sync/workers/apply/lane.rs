@@ -51,6 +51,7 @@ impl Lane {
         let Self { session, begin, advance, prepared, .. } = self;
         let session = &*session;
         let moves: Vec<_> = assignments.iter().map(|a| (a.pieces.table, a.cursor, a.end)).collect();
+        let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
         let mut pipeline = Pipeline::default();
         pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
         let moved = async {
@@ -58,6 +59,7 @@ impl Lane {
             if moved { Ok(()) } else { Err(SyncError::Superseded.into()) }
         };
         pipeline.send(0, moved).await?;
+        pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
 
         let mut notices = BTreeMap::new();
         for (at, assignment) in assignments.iter_mut().enumerate() {
@@ -67,7 +69,6 @@ impl Lane {
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }
         let mut described = BTreeSet::new();
-        let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
         while let Some((_, (at, QueuedNotice { commit, is_echo, body, .. }))) = notices.pop_first()
         {
             described.insert(at);
@@ -75,6 +76,7 @@ impl Lane {
                 &mut assignments[at],
                 SchemaChange { shared, session, batch: &batch, position: commit, is_echo },
             );
+            pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
             pipeline.settle().await?;
             let notice = Notice::decode(&body);
             change.apply(assignment, notice).await.map_err(Failure::of(batch[at]))?;
@@ -83,6 +85,7 @@ impl Lane {
                 .await?;
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }
+        pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
         pipeline.settle().await?;
         for at in described {
             let (assignment, blame) = (&mut assignments[at], Failure::of(batch[at]));

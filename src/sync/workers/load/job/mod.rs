@@ -155,13 +155,14 @@ impl Job<'_> {
         &self,
         steps: &[Step<'_>],
         loaded_at: Option<Lsn>,
-    ) -> Result<Vec<Redefinition>> {
+    ) -> Result<Vec<Redefinition>, Failure> {
         let (session, mut redefined) = (self.ddl.session, Vec::new());
         let tables = steps.iter().map(|step| step.table);
         let moves = tables.map(|it| (it.id, it.cursor, loaded_at.unwrap_or(it.cursor.position)));
         if !self.advance.run(session, &Vec::from_iter(moves)).await? {
-            return Err(SyncError::Superseded);
+            return Err(SyncError::Superseded.into());
         }
+        self.shared.forbid_reactions(session, &Vec::from_iter(self.family.claim.ids())).await?;
         for Step { table, definition, reshaped, .. } in steps {
             let (id, target_oid) = (table.id, reshaped.oid);
             let state = loaded_at.map_or(table.life.stored(), |_| TableState::Active);
