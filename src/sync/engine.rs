@@ -12,6 +12,7 @@ use super::shared::Shared;
 use super::source::requirements;
 use super::supervisor::Supervisor;
 use super::tables::Lease;
+use super::target::guard;
 use super::workers::takeover;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
@@ -62,6 +63,7 @@ async fn configure(shared: &Shared) -> Result<()> {
     if let Some(lack) = requirements::unicode(&writer).await? {
         return Err(lack.into());
     }
+    guard::provide_function(&writer, shared.pair.writes).await?;
     let source = shared.connect_source("check").await?;
     requirements::distinct(&source, &writer).await?;
     takeover::run(shared).await?;

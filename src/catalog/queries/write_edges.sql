@@ -7,6 +7,8 @@ FROM unnest($1::oid[]) WITH ORDINALITY k (oid, position),
                 CASE WHEN tgfoid::regproc::text ~ 'RI_FKey_(cascade|set)' THEN 'changed' ELSE 'read' END,
                 nullif(tgconstrrelid, 0), tgfoid, tgqual::text
          FROM pg_trigger WHERE tgrelid = k.oid AND tgenabled <> 'D'
+             -- The sync engine's guard against writes reads no table.
+             AND NOT starts_with(tgname, 'freshgate_guard')
          UNION ALL
          SELECT 20, 'read', NULL, NULL, adbin::text FROM pg_attrdef WHERE adrelid = k.oid
          UNION ALL

@@ -9,7 +9,7 @@ use crate::freshness::{TableId, TableState};
 use crate::sync::model::{Definition, Result, SyncError, Table, name_is_taken, spare_name};
 use crate::sync::source;
 use crate::sync::tables::{Reshuffle, View};
-use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, structure};
+use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, guard, structure};
 
 /// A table below this size gets its indexes at once. A larger one loads faster without them.
 const SMALL_TABLE_BYTES: i64 = 8 << 20;
@@ -88,18 +88,20 @@ async fn provide(
     definition: &Arc<Definition>,
     is_hurried: bool,
 ) -> Result<(TableRecord<Arc<Definition>>, bool)> {
-    let mut copy_data = options.copy_data;
+    let goes_both_ways = match source::inspection::feeder(source).await?.publication {
+        Some(publication) => {
+            target::inspection::is_published(ddl.session, &publication, &definition.target).await?
+        }
+        None => false,
+    };
     // In two-way replication, a table is not copied back over its original.
-    if is_unattended
-        && let Some(publication) = source::inspection::feeder(source).await?.publication
-    {
-        copy_data &=
-            !target::inspection::is_published(ddl.session, &publication, &definition.target)
-                .await?;
-    }
+    let copy_data = options.copy_data && !(is_unattended && goes_both_ways);
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (target_oid, is_new) =
         structure::provide(ddl, definition, options.overwrite || !copy_data).await?;
+    if !goes_both_ways {
+        guard::install(ddl, target_oid, definition).await?;
+    }
     let is_small = async {
         let size = source::inspection::estimated_bytes(source, definition.shape.oid).await;
         size.is_ok_and(|size| size < SMALL_TABLE_BYTES)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::publishing;
+use super::{guards, publishing};
 use crate::control::Store;
 use crate::freshness::TableId;
 use crate::pg::Diagnostic;
@@ -33,6 +33,7 @@ pub async fn remove(shared: &Shared, ids: &[TableId], drop_target: bool) -> Resu
         shared.tables.arrivals(|arrivals| arrivals.removed.extend(oids));
         removed += lot.len();
     }
+    guards::release(shared).await;
     publishing::prune_if_connected(shared).await;
     Ok(())
 }

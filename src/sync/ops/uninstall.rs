@@ -14,6 +14,7 @@ use crate::sync::model::{
 use crate::sync::shapes;
 use crate::sync::source::slot::{SLOT_ATTEMPTS, Slot};
 use crate::sync::source::{dumps, identity, triggers};
+use crate::sync::target::guard;
 
 /// Setting an identity locks the application out, so we wait briefly for the table, several times.
 const IDENTITY_ATTEMPTS: u32 = 7;
@@ -61,6 +62,10 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>> {
             _ => error.into(),
         })?;
     target.batch_execute(LOCK_TIMEOUT).await?;
+    // One at a time, or thousands of tables would fill the target's lock table.
+    for table in guard::survey(&target, &[]).await?.strays {
+        target.batch_execute(&guard::removal(&table)).await?;
+    }
     installation.remove(&target).await?;
     Ok(Some(name))
 }

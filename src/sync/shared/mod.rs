@@ -13,7 +13,7 @@ use super::model::{Failure, Pair, Result, Settings, SyncError, bytes, name_for, 
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
-use super::target::{Ddl, reactions};
+use super::target::{Ddl, guard, reactions};
 use crate::control;
 use crate::freshness::{Feed, TableId};
 use crate::pg::Session;
@@ -112,6 +112,7 @@ impl Shared {
         let session = control::open_writer(target, purpose).await;
         let session =
             self.beside_lease(session.map_err(|error| SyncError::on_target(target, error))?)?;
+        session.batch_execute(guard::PASS).await?;
         if !reactions::silence(&session).await? {
             self.tables_may_react.store(true, SeqCst);
             reactions::prepare(&session).await?;

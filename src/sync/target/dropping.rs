@@ -14,7 +14,8 @@ const ARE_ALL_OURS: &str = "SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[
        OR indexes < (SELECT count(*) FROM pg_index WHERE indrelid = c.oid)
        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl <> '{}' AND NOT attisdropped)
        OR EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)
-            AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint}'::regclass[]))
+            AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint, pg_trigger}'::regclass[]))
+       OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND NOT starts_with(tgname, 'freshgate_guard'))
        OR EXISTS (SELECT FROM pg_type y JOIN pg_depend ON refclassid = y.tableoid AND refobjid IN (y.oid, typarray)
             WHERE y.oid = reltype AND deptype = 'n')
        OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))";

@@ -1,5 +1,7 @@
 //! Small questions about the target's catalog and its backends.
 
+use std::collections::BTreeSet;
+
 use crate::pg::{Session, TableName};
 use crate::sync::model::Result;
 
@@ -31,6 +33,12 @@ pub async fn read_back(target: &Session, publication: &str) -> Result<Vec<u32>> 
     let sql = "SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relreplident = 'f'
         AND EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text))";
     Ok(target.query_one(sql, &[&publication]).await?.get(0))
+}
+
+pub async fn published(target: &Session, publication: &str) -> Result<BTreeSet<u32>> {
+    let listed = "SELECT prrelid FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+        WHERE pubname = $1::text";
+    Ok(target.query(listed, &[&publication]).await?.iter().map(|row| row.get(0)).collect())
 }
 
 pub async fn is_published(target: &Session, publication: &str, table: &TableName) -> Result<bool> {

@@ -3,6 +3,7 @@
 mod columns;
 mod ddl;
 pub mod dropping;
+pub mod guard;
 pub mod history;
 mod indexes;
 pub mod inspection;

@@ -10,7 +10,8 @@ use crate::pg::{Diagnostic, Session, quote_ident};
 use crate::sync::model::{Definition, Failure, Result, SyncError, Table};
 
 /// The first reaction of the tables `$1`, or of their history tables `$2`: the table's place from 1,
-/// and what it is. The trigger of a deferrable key only checks what the source has checked.
+/// and what it is. The trigger of a deferrable key only checks what the source has checked, and our
+/// guard lets us pass.
 const FIRST_REACTION: &str = "
     SELECT place, reaction FROM unnest($1::oid[], $2::text[]) WITH ORDINALITY t (mirror, history, place)
     JOIN pg_class c ON c.oid = ANY (ARRAY[mirror, to_regclass(history)::oid]) AND relkind = 'r',
@@ -18,7 +19,8 @@ const FIRST_REACTION: &str = "
         SELECT coalesce(
             (SELECT format('the foreign key %I', conname) FROM pg_constraint WHERE oid = tgconstraint AND contype = 'f'),
             format('the trigger %I', tgname))
-        FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN ('O', 'R') AND tgfoid <> 'unique_key_recheck'::regproc
+        FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN ('O', 'R')
+          AND tgfoid <> 'unique_key_recheck'::regproc AND NOT starts_with(tgname, 'freshgate_guard')
         UNION ALL SELECT format('the rule %I', rulename) FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled IN ('O', 'R')
     ) r (reaction)
     WHERE current_setting('session_replication_role') <> 'replica' LIMIT 1";

@@ -5,7 +5,8 @@ use tokio_postgres::error::SqlState;
 
 use super::ddl::renaming;
 use super::{
-    Ddl, Moment, columns, history, indexes, name_dependents, portability, provide_schema, types,
+    Ddl, Moment, columns, guard, history, indexes, name_dependents, portability, provide_schema,
+    types,
 };
 use crate::pg::TableName;
 use crate::sync::model::{Column, Definition, Kind, Result, Shape, SyncError};
@@ -123,14 +124,18 @@ pub async fn reshape(
     rebuilds: bool,
     fill: impl Fn(&Column) -> Option<String>,
 ) -> Result<Reshaped> {
-    let Some(history) = &new.history else {
-        return reshape_mirror(ddl, oid, (old, new), rebuilds, fill).await;
+    let (history_oid, converting_history) = match &new.history {
+        Some(history) => history::table::reshape(ddl, old, new, history).await?,
+        None => Default::default(),
     };
-    let (history_oid, converting_history) = history::table::reshape(ddl, old, new, history).await?;
-    let reshaped = match history.mirror {
+    let reshaped = match new.has_mirror() {
         true => reshape_mirror(ddl, oid, (old, new), rebuilds, fill).await?,
         false => Reshaped { oid: history_oid, casts_are_portable: true, ..Reshaped::default() },
     };
+    match reshaped.oid == oid {
+        true => guard::refresh(ddl, oid, new).await?,
+        false => guard::install(ddl, reshaped.oid, new).await?,
+    }
     Ok(Reshaped { converting_history, ..reshaped })
 }
 

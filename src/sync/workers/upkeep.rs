@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::two_way::{self, Widener};
 use crate::freshness::{Precondition, ProbeError};
 use crate::pg::{Lsn, Session};
-use crate::sync::lifecycle::publishing;
+use crate::sync::lifecycle::{guards, publishing};
 use crate::sync::model::{Result, Table, TableEpoch, bytes};
 use crate::sync::shared::Shared;
 use crate::sync::source::requirements;
@@ -45,6 +45,9 @@ impl Upkeep {
         let target = shared.connect_target("upkeep").await?;
         let upkeep = Self { shared, source, target, precondition, acknowledged };
         upkeep.inspect_target().await?;
+        if let Ok(_no_commands) = upkeep.shared.commands.try_lock() {
+            tolerate(guards::align(&upkeep.shared, &upkeep.source, &upkeep.target).await)?;
+        }
         Ok(upkeep)
     }
 
@@ -73,6 +76,7 @@ impl Upkeep {
             }
             if let Ok(_no_commands) = self.shared.commands.try_lock() {
                 tolerate(publishing::prune(&self.shared, &self.source).await)?;
+                tolerate(guards::align(&self.shared, &self.source, &self.target).await)?;
             }
         }
     }

@@ -23,3 +23,4 @@ mod timing;
 mod triggers;
 mod unusual_ddl;
 mod values;
+mod writes;

@@ -2,7 +2,7 @@
 
 use super::{TWO_TABLES, assert_mentions};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, Pair, Sql, binary, run_command};
+use crate::support::{Cluster, Pair, Sql, binary, connect, run_command};
 
 const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
 GRANT CREATE ON DATABASE app TO sync;
@@ -109,8 +109,10 @@ async fn managed(setup: &str) -> Rig {
     let (source, target) =
         (pair.source.url_for("admin", "app"), pair.target.url_for("admin", "app"));
     let setup = format!("SET ROLE admin; {setup}");
-    let rig =
-        Rig::on(pair, &setup, |it| it.source(&source).target(&target).tables("public.*")).await;
+    let rig = Rig::on(pair, &setup, |it| {
+        it.source(&source).target(&target).tables("public.*").flag("--writes", "refuse")
+    })
+    .await;
     rig.freshgate.wait_until_active().await;
     rig
 }
@@ -121,6 +123,8 @@ async fn the_administrator_of_a_managed_service_is_enough() {
         INSERT INTO d SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n";
     let mut rig = managed(&format!("{TWO_TABLES}; {deferrable}")).await;
     rig.assert_follows("a").await;
+    let same_role = connect(&rig.pair.target.url_for("admin", "app")).await;
+    assert_eq!(same_role.error("DELETE FROM a").await.code().code(), "25006");
     // This is written in several pieces, between which two rows have one key.
     rig.source.run("UPDATE d SET id = id + 1").await;
     rig.assert_same("d").await;
