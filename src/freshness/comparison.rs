@@ -7,12 +7,16 @@
 //!
 //! A comparison passes over tables that are loading, and their snapshots may be older than the
 //! catalog that it accepts. So a table is also held back from the end of its load until a
-//! comparison has ended that began after it.
+//! comparison has ended that began after it. The same goes for a table that a lane has redefined.
+//!
+//! What the feed applies in place comes later in the stream than the DDL did, perhaps past the
+//! fence. So every fence is raised to the position where the last of that was queued.
 
 use std::collections::BTreeMap;
 
 use super::TableId;
 use super::fence::{Fence, Sighting};
+use crate::pg::Lsn;
 
 /// Numbers a feed's comparisons.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -21,6 +25,8 @@ pub struct Round(u64);
 #[derive(Default)]
 pub struct Comparisons {
     pub accepted: Option<Sighting>,
+    /// The changes that comparisons have queued lie below this.
+    pub noticed_at: Lsn,
     /// No other probe is asked for meanwhile.
     held_fence: Option<(Fence, Sighting)>,
     /// Each with the last round that had begun by then.
@@ -52,7 +58,7 @@ impl Comparisons {
 
     /// The source may be another from now on, whose snapshots have nothing to do with these.
     pub fn forget_sightings(&mut self) {
-        (self.accepted, self.held_fence) = (None, None);
+        (self.accepted, self.noticed_at, self.held_fence) = (None, Lsn::ZERO, None);
     }
 
     pub fn hold_table(&mut self, id: TableId) {

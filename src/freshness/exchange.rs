@@ -45,6 +45,8 @@ pub struct Positions {
     /// The catalog that the leader has last compared and accepted.
     #[serde(default)]
     compared: Option<Sighting>,
+    #[serde(default)]
+    noticed_at: Lsn,
 }
 
 /// The state at one moment. The list of tables is left out if its revision is `known`.
@@ -77,6 +79,7 @@ pub fn export(feed: &Feed, known: Option<u64>) -> (Revision, Option<TableList>, 
             stalls: stalls.clone(),
             stall_reports: *stall_reports,
             compared: watermarks.comparisons.accepted.clone(),
+            noticed_at: watermarks.comparisons.noticed_at,
         };
         (Revision { any: revision.any + generation, ..revision }, tables, positions)
     })
@@ -123,8 +126,16 @@ impl Importer {
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.
     pub fn positions(&mut self, feed: &Feed, positions: Positions, shares_backends: bool) {
-        let Positions { captured, pending, arrival, generation, stalls, stall_reports, compared } =
-            positions;
+        let Positions {
+            captured,
+            pending,
+            arrival,
+            generation,
+            stalls,
+            stall_reports,
+            compared,
+            noticed_at,
+        } = positions;
         if self.generation.replace(generation) != Some(generation) {
             feed.catalog_changed();
         }
@@ -136,6 +147,7 @@ impl Importer {
             Ok((position, lag)) => {
                 watermarks.replace_pending(pending.collect(), arrival);
                 watermarks.comparisons.accepted = compared;
+                watermarks.comparisons.noticed_at = noticed_at;
                 watermarks.set_captured(position, lag);
             }
             // Not twice: the reads would fetch new fences, and have this read again, without end.

@@ -168,7 +168,7 @@ impl Feed {
         self.update(|watermarks| watermarks.set_precondition(Some(precondition)));
     }
 
-    /// Call when a load has committed, before the table ceases to be Loading. If the precondition
+    /// Call when a load or DDL has committed, before the table's watermark moves. If the precondition
     /// has a version of the catalog, reads of the table then wait for the next comparison.
     pub fn hold_until_compared(&self, id: TableId) {
         self.update(|watermarks| watermarks.hold_until_compared(id));
@@ -188,9 +188,9 @@ impl Feed {
     }
 
     /// Says that the gate knows of all that the DDL in `sighting` means for the loaded tables, and
-    /// of the tables that it has made.
-    pub fn accept(&self, round: Round, sighting: Sighting) {
-        self.update(|watermarks| watermarks.accept(round, sighting));
+    /// of the tables that it has made, but for changes that commit below `noticed_at`.
+    pub fn accept(&self, round: Round, sighting: Sighting, noticed_at: Lsn) {
+        self.update(|watermarks| watermarks.accept(round, sighting, noticed_at));
     }
 
     /// Fails reads that wait for changes which their own locks keep from being applied.

@@ -283,7 +283,8 @@ impl Watermarks {
         }
     }
 
-    pub fn accept(&mut self, round: Round, sighting: Sighting) {
+    pub fn accept(&mut self, round: Round, sighting: Sighting, noticed_at: Lsn) {
+        self.comparisons.noticed_at = self.comparisons.noticed_at.max(noticed_at);
         self.comparisons.accepted = Some(sighting);
         self.revision.any += 1;
         self.release_tables(round);

@@ -120,13 +120,18 @@ impl Supervisor {
             Prober::connect(shared.feed.fences(), &shared.pair.source, link.precondition.clone())
                 .await?;
         shared.feed.set_precondition(link.precondition.clone());
-        let comparer = match link.precondition.catalog_version.clone() {
-            Some(version) => Some(Comparer::new(Arc::clone(shared), version).await?),
-            None => comparison::look_around(shared, &link.session).await.map(|()| None)?,
-        };
+        let catalog_version = link.precondition.catalog_version.clone();
+        if catalog_version.is_none() {
+            comparison::look_around(shared, &link.session).await?;
+        }
         let (acknowledged, to_report) = watch::channel(link.start);
         let upkeep =
             Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
+        // After upkeep has found the tables that go both ways, which must not be reloaded.
+        let comparer = match catalog_version {
+            Some(version) => Some(Comparer::new(Arc::clone(shared), version).await?),
+            None => None,
+        };
 
         self.stale = true;
         shared.tables.resume(link.start);

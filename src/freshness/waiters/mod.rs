@@ -292,9 +292,11 @@ impl Waiters {
         Ok(next.map(|id| Spot::Table(id, fence)))
     }
 
-    /// The fence, unless it is forgotten; raised so that the read sees no half of a transaction.
+    /// The fence, unless it is forgotten; raised so that the read sees no half of a transaction,
+    /// and misses nothing that a comparison has found.
     fn valid(&self, goal: &Goal, fence: Option<Fence>) -> Option<Fence> {
         let fence = fence.filter(|fence| fence.probe >= self.first_valid_probe)?;
-        Some(Fence { position: fence.position.max(self.watermarks.whole_from(goal)), ..fence })
+        let least = self.watermarks.whole_from(goal).max(self.watermarks.comparisons.noticed_at);
+        Some(Fence { position: fence.position.max(least), ..fence })
     }
 }

@@ -1,15 +1,19 @@
 //! What the source's event triggers say about a table. `source/triggers.sql` writes these.
+//! Without the triggers, the engine makes up notices from what it observes.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Shape, TypeMember, UserType};
+use super::{Observation, Shape, TypeMember, UserType};
 use crate::pg::TableName;
+
+/// The prefix of the logical message at which notices that were made up are queued.
+pub const CUE_PREFIX: &str = "freshgate_cue";
 
 #[derive(Debug, Deserialize)]
 pub struct Notice {
-    /// When the DDL ran, as a `timestamptz`.
+    /// When the DDL ran, as a `timestamptz`. Empty if that is not known.
     pub at: String,
     #[serde(flatten)]
     pub change: DdlChange,
@@ -53,6 +57,9 @@ pub enum DdlChange {
         oid: u32,
         name: TableName,
     },
+    Observed {
+        observation: Box<Observation>,
+    },
     /// Something has changed that the trigger could not describe.
     #[serde(other)]
     Unknown,
@@ -61,6 +68,14 @@ pub enum DdlChange {
 impl Notice {
     /// `{"at":"","kind":""}`, which has its table loaded again.
     pub const UNKNOWN: &[u8] = b"7b226174223a22222c226b696e64223a22227d";
+
+    /// What [`Self::decode`] reads as [`DdlChange::Observed`].
+    pub fn observed(observation: &Observation) -> Vec<u8> {
+        let json = serde_json::json!({ "at": "", "kind": "observed", "observation": observation });
+        let digits =
+            |byte: u8| [byte >> 4, byte & 15].map(|it| b"0123456789abcdef"[usize::from(it)]);
+        json.to_string().bytes().flat_map(digits).collect()
+    }
 
     /// Reads JSON in hexadecimal, which is the same in every encoding.
     pub fn decode(hex: &[u8]) -> Self {

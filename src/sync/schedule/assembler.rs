@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::control::MARK_PREFIX;
 use crate::pg::{Lsn, TableName};
-use crate::sync::model::{DdlChange, Notice};
+use crate::sync::model::{CUE_PREFIX, DdlChange, Notice};
 use crate::sync::pgoutput::{Cell, Change, Commit, Message, RowOp, Tuples, Xid, malformed};
 use crate::sync::spool::{Aborted, OpenPart, Spool};
 
@@ -41,6 +41,10 @@ pub struct Transaction {
     /// was dropped. That includes DDL which was rolled back to a savepoint.
     pub touched: BTreeSet<(u32, Option<TableName>)>,
     pub alters_types: bool,
+    /// Without event triggers: the tables that it has described anew, with their Relation messages.
+    pub described: Vec<(u32, Bytes)>,
+    /// Without event triggers: what may be the cue for a comparison's notices.
+    pub cue: Option<u64>,
 }
 
 #[derive(Default)]
@@ -56,6 +60,7 @@ struct Open {
     aborted: Aborted,
     provenance: Provenance,
     mark: Option<String>,
+    cue: Option<u64>,
     newest_subtransaction: u32,
 }
 
@@ -122,9 +127,22 @@ impl Assembler {
                 self.current.as_mut().ok_or_else(malformed)?.1.mark =
                     String::from_utf8(content.to_vec()).ok();
             }
+            Message::Logical { prefix, content }
+                if prefix == CUE_PREFIX.as_bytes() && self.notices.0.is_none() =>
+            {
+                self.current.as_mut().ok_or_else(malformed)?.1.cue =
+                    std::str::from_utf8(content).ok().and_then(|cue| cue.parse().ok());
+            }
             Message::Logical { .. } | Message::Other => {}
         }
         Ok(None)
+    }
+
+    /// Has a transaction begin with a notice about the table `oid`, after those that it was given before.
+    pub fn prepend_notice(&mut self, transaction: &mut Transaction, oid: u32, notice: &[u8]) {
+        self.notices.1 += 1;
+        let share = transaction.shares.entry(oid).or_insert_with(|| OpenPart::new(&self.spool));
+        share.prepend_notice(&self.spool, self.notices.1, notice);
     }
 
     /// The uncommitted bytes of each table, once for each transaction.
@@ -199,8 +217,12 @@ impl Assembler {
             share.push_notice(0, self.notices.1, Notice::UNKNOWN);
             open.shares.insert(*oid, share);
         }
+        let described = open.relations.iter().filter(|_| self.notices.0.is_none());
+        let described = described.map(|(oid, relation)| (*oid, relation.clone())).collect();
         self.relations.extend(open.relations);
         Transaction {
+            described,
+            cue: open.cue,
             xid: open.xid,
             began: open.began.unwrap_or(commit.start),
             commit,

@@ -1,5 +1,6 @@
 //! What workers and commands share: the settings, the tables, and connections to the two servers.
 
+mod cues;
 mod watchlist;
 
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
-use super::model::{Failure, Pair, Result, Settings, SyncError, bytes, name_for, unreachable};
+use super::model::{
+    Failure, Pair, Result, Settings, SyncError, Table, bytes, name_for, unreachable,
+};
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
@@ -18,6 +21,7 @@ use crate::control;
 use crate::freshness::{Feed, TableId};
 use crate::pg::Session;
 
+use cues::Cues;
 pub use watchlist::{Watchlist, Work};
 
 /// Loaded tables that wait for readers to let their constraints on. Past this, further loads wait
@@ -31,6 +35,7 @@ pub struct Shared {
     pub(super) spool: Arc<Spool>,
     pub(super) tables: Tables,
     pub(super) watchlist: Watchlist,
+    pub(super) cues: Cues,
     /// Held while the set of tables, or what is published on the source, is being changed.
     pub(super) commands: tokio::sync::Mutex<()>,
     /// A place for each loaded table that keeps a connection while it waits for a lock.
@@ -67,6 +72,7 @@ impl Shared {
             feed,
             spool,
             watchlist: Watchlist::default(),
+            cues: Cues::default(),
             commands: tokio::sync::Mutex::default(),
             closings: Semaphore::new(MAX_CLOSINGS),
             triggers: Mutex::default(),
@@ -83,6 +89,12 @@ impl Shared {
     /// Why changes are not flowing from the source, if they are not.
     pub fn interruption(&self) -> Option<String> {
         self.tables.read(|view| view.interruption.map(str::to_owned)).or_else(|| self.spool.fault())
+    }
+
+    /// Whether users may write the table on the target, for that to be sent back.
+    pub fn goes_both_ways(&self, table: &Table) -> bool {
+        self.tables.read(|view| view.two_way.contains(&table.id))
+            || self.tables.set(&table.set).local_only
     }
 
     /// Call before a change to the target that other nodes' reads must know of first.

@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::publication;
+use super::{observation, publication};
 use crate::freshness::Sighting;
 use crate::pg::Session;
-use crate::sync::model::{Key, Kind, Result, Shape, Table, TableEpoch};
+use crate::sync::model::{Key, Kind, Observation, Result, Shape, Table, TableEpoch};
 use crate::sync::pgoutput::malformed;
 use crate::sync::shapes;
 
@@ -64,29 +64,74 @@ impl Stamps {
 pub struct Departures {
     pub dropped: Vec<TableEpoch>,
     pub unpublished: Vec<TableEpoch>,
+    /// These need a load.
     pub altered: Vec<TableEpoch>,
+    /// These do not.
+    pub observed: Vec<(TableEpoch, Observation)>,
+    /// The tables whose new indexes could not be read, since they are locked.
+    pub unfinished: Vec<TableEpoch>,
 }
 
-pub async fn compare(session: &Session, publication: &str, tables: &[Table]) -> Result<Departures> {
+/// Tables that are not `followed` in place count as altered by a new column, and not by an index.
+/// For the others, the session needs a short `lock_timeout`.
+pub async fn compare(
+    session: &Session,
+    publication: &str,
+    tables: &[Table],
+    is_followed: impl Fn(&Table) -> bool,
+) -> Result<Departures> {
     let oids = Vec::from_iter(tables.iter().map(|table| table.shape().oid));
     let members = publication::members(session, publication, None).await?;
-    let (shapes, mut found) =
-        (shapes::read_all(session, &oids, false).await?, Departures::default());
+    let (mut observations, mut found) =
+        (observation::read(session, &oids).await?, Departures::default());
+    let mut reindexed = Vec::new();
     for table @ Table { definition, .. } in tables {
-        let Some(shape) = shapes.get(&definition.shape.oid) else {
-            found.dropped.push(table.epoch());
+        let (old, epoch) = (&definition.shape, table.epoch());
+        let Some(now) = observations.remove(&old.oid) else {
+            found.dropped.push(epoch);
             continue;
         };
-        let key = Key::choose(shape, definition.declared_key.as_deref());
-        if shape.kind == Kind::Table
-            && members.get(&shape.oid).map(|member| member.oid) != definition.membership
-        {
-            found.unpublished.push(table.epoch());
-        } else if shape.departs_from(&definition.shape)
-            || key.ok() != Some((definition.key.clone(), None))
-        {
-            found.altered.push(table.epoch());
+        let is_published = old.kind != Kind::Table
+            || members.get(&old.oid).map(|member| member.oid) == definition.membership;
+        let key = Key::choose(&now.shape, definition.declared_key.as_deref());
+        let has_identity = matches!(key, Ok((_, None)));
+        let new = now.applied_to(definition);
+        match new.filter(|new| has_identity && new.columns.len() == now.shape.columns.len()) {
+            _ if !is_published => found.unpublished.push(epoch),
+            Some(new) if is_followed(table) => {
+                if now.has_other_indexes(old) {
+                    reindexed.push((table, now));
+                } else if new != *old {
+                    found.observed.push((epoch, now));
+                }
+            }
+            Some(new) if new.columns.len() == old.columns.len() => {}
+            _ => found.altered.push(epoch),
+        }
+    }
+    let mut whole = read_whole(session, &reindexed).await?;
+    for (table, mut now) in reindexed {
+        let shape = whole.remove(&now.shape.oid).filter(|shape| !now.has_other_indexes(shape));
+        now.indexes = shape.map(|shape| shape.indexes);
+        found.unfinished.extend(now.indexes.is_none().then_some(table.epoch()));
+        if now.applied_to(&table.definition).as_ref() != Some(table.shape()) {
+            found.observed.push((table.epoch(), now));
         }
     }
     Ok(found)
+}
+
+/// None of them, if one is locked.
+async fn read_whole(
+    session: &Session,
+    tables: &[(&Table, Observation)],
+) -> Result<HashMap<u32, Shape>> {
+    if tables.is_empty() {
+        return Ok(HashMap::default());
+    }
+    let oids = Vec::from_iter(tables.iter().map(|(_, now)| now.shape.oid));
+    match shapes::read_all(session, &oids, true).await {
+        Err(error) if error.is_passing() => Ok(HashMap::default()),
+        outcome => outcome,
+    }
 }

@@ -8,6 +8,7 @@ pub mod dumps;
 pub mod identity;
 pub mod inspection;
 mod minor;
+pub mod observation;
 pub mod publication;
 pub mod requirements;
 pub mod slot;

@@ -108,6 +108,14 @@ impl OpenPart {
         self.push(subtransaction, &Record::Notice(place, body));
     }
 
+    /// Puts a notice before all that it has.
+    pub fn prepend_notice(&mut self, spool: &Arc<Spool>, place: u64, body: &[u8]) {
+        let rest = std::mem::replace(&mut self.buffer, Buffer::new(spool));
+        self.buffer.push(&Record::Notice(place, body));
+        self.buffer.append(rest);
+        self.has_notices = true;
+    }
+
     fn push(&mut self, subtransaction: u32, record: &Record<&[u8]>) {
         if std::mem::replace(&mut self.subtransaction, subtransaction) != subtransaction {
             self.buffer.push(&Record::Subtransaction(subtransaction));

@@ -69,6 +69,7 @@ impl Batches<'_> {
     pub fn applied(&self, batch: BatchId, redefined: impl Iterator<Item = Redefinition>) {
         let state = &mut *self.0.lock();
         for redefinition @ Redefinition { id, .. } in redefined {
+            state.feed.hold_until_compared(id);
             state.redefine(redefinition);
             state.tell_gate([id]);
         }

@@ -11,6 +11,7 @@ mod lanes;
 mod loads;
 mod locales;
 mod merging;
+mod observed;
 mod overlaps;
 mod partitions;
 mod random_ddl;

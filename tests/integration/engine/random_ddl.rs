@@ -9,6 +9,7 @@ use super::rig::Rig;
 use crate::support::{Cluster, ClusterBuilder, Pair, Sql};
 
 const ROUNDS: usize = 14;
+const ICU: [&str; 2] = ["provider = icu, locale = 'en'", "provider = icu, locale = 'sv'"];
 
 const SETUP: &str = "CREATE TYPE e AS ENUM ('l0', 'l1'); CREATE TYPE pair AS (c0 int, c1 int);
     CREATE DOMAIN d AS int CONSTRAINT small CHECK (VALUE < 100); CREATE COLLATION co ({one});
@@ -131,13 +132,13 @@ async fn assert_agree(rig: &Rig, table: &str) {
     assert_eq!(rig.target.rows(&list).await, columns, "{table}");
 }
 
-async fn run(source: ClusterBuilder, [one, another]: [&str; 2], default_seed: u64) {
+async fn run(source: ClusterBuilder, [one, another]: [&str; 2], default_seed: u64, config: &str) {
     let localize = |sql: &str| sql.replace("{one}", one).replace("{another}", another);
     let seed =
         std::env::var("FRESHGATE_TEST_SEED").map_or(default_seed, |seed| seed.parse().unwrap());
     let (rng, pair) =
         (&mut StdRng::seed_from_u64(seed), Pair::start_with(source, Cluster::builder()).await);
-    let mut rig = Rig::on(pair, &localize(SETUP), |freshgate| freshgate.tables("public.*")).await;
+    let mut rig = Rig::on(pair, &localize(SETUP), |it| it.tables("public.*").config(config)).await;
     let (writer, migrator) = (rig.pair.source.connect().await, rig.pair.source.connect().await);
     for client in [&writer, &migrator] {
         client.run("SET lock_timeout = '30ms'").await;
@@ -183,12 +184,16 @@ async fn run(source: ClusterBuilder, [one, another]: [&str; 2], default_seed: u6
 
 #[tokio::test]
 async fn source_and_target_agree_after_random_ddl() {
-    run(Cluster::builder(), ["provider = icu, locale = 'en'", "provider = icu, locale = 'sv'"], 1)
-        .await;
+    run(Cluster::builder(), ICU, 1, "").await;
+}
+
+#[tokio::test]
+async fn they_also_agree_without_event_triggers() {
+    run(Cluster::builder(), ICU, 3, "[sync]\ninstall_triggers = false").await;
 }
 
 #[tokio::test]
 async fn they_also_agree_when_the_source_is_an_old_minor_release() {
     // That build has no ICU.
-    run(Cluster::builder().old_minor(), ["locale = 'C'", "locale = 'POSIX'"], 2).await;
+    run(Cluster::builder().old_minor(), ["locale = 'C'", "locale = 'POSIX'"], 2, "").await;
 }

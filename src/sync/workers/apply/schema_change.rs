@@ -9,7 +9,7 @@ use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::model::{
     Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError, Table,
-    UNPUBLISHED, spare_name,
+    UNEXPLAINED, UNPUBLISHED, spare_name,
 };
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
@@ -45,6 +45,10 @@ impl SchemaChange<'_> {
             DdlChange::Surroundings { shape, types, moved } => {
                 (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
             }
+            DdlChange::Observed { observation } => (
+                observation.applied_to(&old).ok_or(SyncError::needs_load(UNEXPLAINED))?,
+                BTreeMap::new(),
+            ),
             DdlChange::Rewriting { .. } if self.is_echo => return Ok(()),
             DdlChange::Rewriting { by_cast: true } => {
                 table.is_being_cast = true;
@@ -110,7 +114,8 @@ impl SchemaChange<'_> {
         {
             new.shape.reword_as(&before, &after);
         }
-        versions::record(self.session, table.pieces.table, &new, self.position, Some(&at)).await?;
+        let at = Some(&*at).filter(|at| !at.is_empty());
+        versions::record(self.session, table.pieces.table, &new, self.position, at).await?;
         table.redefine(self.session, new).await
     }
 

@@ -7,6 +7,7 @@
 mod density;
 mod limits;
 mod marks;
+mod observer;
 
 use std::convert::Infallible;
 use std::io;
@@ -36,7 +37,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(120);
 pub struct Capture {
     shared: Arc<Shared>,
     stream: Stream,
-    /// Opened when DDL first comes by.
+    /// Opened when the stream first calls for a look at the catalog.
     catalog: Option<Session>,
     assembler: Assembler,
     marks: MarkChecker,
@@ -154,7 +155,15 @@ impl Capture {
             }
         }
         if committed.iter().any(|transaction| !transaction.touched.is_empty()) {
-            self.read_foreign_keys().await?;
+            // Before the transactions that follow the DDL are queued.
+            let session = connected(&mut self.catalog, &self.shared).await?;
+            let keys = source::inspection::foreign_keys(session).await?;
+            self.shared.tables.batches().set_foreign_keys(keys);
+        }
+        if committed.iter().any(|it| !it.described.is_empty() || it.cue.is_some()) {
+            let session = connected(&mut self.catalog, &self.shared).await?;
+            observer::add_notices(&self.shared, session, &mut self.assembler, &mut committed)
+                .await?;
         }
         if !committed.is_empty() || before != (self.position, self.lag) {
             if self.shared.feed.wanted_capture().is_some() {
@@ -172,21 +181,18 @@ impl Capture {
         Ok(())
     }
 
-    /// Call after DDL, before the transactions that follow it are queued.
-    async fn read_foreign_keys(&mut self) -> Result<()> {
-        let session = match &mut self.catalog {
-            Some(session) if !session.is_closed() => session,
-            other => other.insert(self.shared.connect_source("foreign keys").await?),
-        };
-        let keys = source::inspection::foreign_keys(session).await?;
-        self.shared.tables.batches().set_foreign_keys(keys);
-        Ok(())
-    }
-
     async fn report(&mut self, release: Option<Lsn>, ask: bool) -> io::Result<()> {
         self.asked |= ask;
         self.stream.connection.report(self.position, release, ask).await
     }
+}
+
+async fn connected<'a>(catalog: &'a mut Option<Session>, shared: &Shared) -> Result<&'a Session> {
+    let session = match catalog.take().filter(|session| !session.is_closed()) {
+        Some(session) => session,
+        None => shared.connect_source("catalog").await?,
+    };
+    Ok(catalog.insert(session))
 }
 
 async fn time_to_ask(feed: &Feed) {
