@@ -31,7 +31,7 @@ pub enum Command {
     AddTables {
         patterns: Vec<TablePattern>,
         set: Option<String>,
-        options: TableOptions,
+        options: Box<TableOptions>,
         if_not_exists: bool,
     },
     Enable(Vec<TablePattern>),
@@ -125,7 +125,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("SYNC SEQUENCES", "Move the target's sequences to where the source's are"),
     (
         "ADD TABLE [IF NOT EXISTS] pattern [, …] [TO set] [WITH (…)]",
-        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true, refresh = 'full',\nhistory = 's.t_ccd', mirror = false, condensed = true,\ncomplete = false, image = 'after'",
+        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true, refresh = 'full',\nhistory = 's.t_ccd', mirror = false, condensed = true,\ncomplete = false, image = 'after', columns = 'a, b',\nexclude_columns = 'c', where = 'a > 0'",
     ),
     ("ENABLE TABLE pattern [, …]", "Load a Disabled table and keep it in step"),
     ("DISABLE TABLE pattern [, …]", "Stop keeping it in step; reads no longer wait for it"),

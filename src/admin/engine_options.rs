@@ -6,7 +6,9 @@ use tokio_postgres::error::SqlState;
 
 use super::options::Options;
 use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
-use crate::sync::{ApplyOrder, History, SetOptions, TableOptions, TimingKind};
+use crate::sync::{ApplyOrder, Columns, History, SetOptions, TableOptions, TimingKind};
+
+const MAX_CONDITION_BYTES: usize = 10_000;
 
 pub fn set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
     let timings = [
@@ -26,7 +28,7 @@ pub fn set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
     given.finish().map(|()| options)
 }
 
-pub fn table_options(given: &mut Options) -> Result<TableOptions, Diagnostic> {
+pub fn table_options(given: &mut Options) -> Result<Box<TableOptions>, Diagnostic> {
     let default = TableOptions::default();
     let options = TableOptions {
         key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
@@ -38,6 +40,8 @@ pub fn table_options(given: &mut Options) -> Result<TableOptions, Diagnostic> {
             .choice("refresh", &[("differential", false), ("full", true)])?
             .unwrap_or(default.full_refresh),
         history: history(given)?,
+        columns: columns(given)?,
+        condition: given.text("where")?.map(condition).transpose()?,
     };
     given.finish()?;
     if options.full_refresh && (options.history.is_some() || !options.copy_data) {
@@ -52,7 +56,30 @@ pub fn table_options(given: &mut Options) -> Result<TableOptions, Diagnostic> {
             "Leave out target, or mirror = false.",
         ));
     }
-    Ok(options)
+    Ok(Box::new(options))
+}
+
+fn columns(given: &mut Options) -> Result<Columns, Diagnostic> {
+    let mut list = |name| given.text(name)?.as_deref().map(parse_column_list).transpose();
+    match (list("columns")?, list("exclude_columns")?) {
+        (None, None) => Ok(Columns::All),
+        (Some(names), None) => Ok(Columns::Only(names)),
+        (None, Some(names)) => Ok(Columns::Except(names)),
+        (Some(_), Some(_)) => Err(contradiction(
+            "columns and exclude_columns cannot be given together",
+            "Keep columns to leave the source's new columns out, or exclude_columns to copy them.",
+        )),
+    }
+}
+
+/// Only the source can tell whether it is valid.
+fn condition(text: String) -> Result<String, Diagnostic> {
+    if !text.trim().is_empty() && text.len() <= MAX_CONDITION_BYTES {
+        return Ok(text);
+    }
+    let message = format!("option \"where\" is empty, or over {MAX_CONDITION_BYTES} bytes");
+    Err(Diagnostic::new(SqlState::INVALID_PARAMETER_VALUE, message)
+        .with_hint("Write it like where = 'region = ''eu''', or leave it out."))
 }
 
 fn history(given: &mut Options) -> Result<Option<History>, Diagnostic> {

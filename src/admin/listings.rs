@@ -5,7 +5,7 @@ use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
 use crate::sync::ops::verify::{Difference, Verification};
-use crate::sync::{ColumnVersion, Problem, SetStatus, SourceTable, Status, TableStatus};
+use crate::sync::{ColumnVersion, Columns, Problem, SetStatus, SourceTable, Status, TableStatus};
 
 /// VERIFY TABLE names at most this many keys of a table.
 const MAX_KEYS_NAMED: usize = 20;
@@ -42,12 +42,21 @@ pub const TABLES: Layout<TableStatus> = Layout(&[
     ("applied_lsn", MaybeText(|t| text(&t.applied))),
     ("lag_seconds", Seconds(|t| t.lag)),
     ("error", MaybeText(|t| t.error.clone())),
-    ("key", Text(|t| list(t.key.iter().map(|column| as_typed(column))))),
+    ("key", Text(|t| names(&t.key))),
     ("loaded_rows", Count(|t| Some(t.load?.rows))),
     ("estimated_rows", Count(|t| t.load?.estimated_rows)),
     ("waiting_for", MaybeText(|t| t.waiting_for.clone())),
     ("refresh", Text(|t| if t.full_refresh { "full" } else { "differential" }.into())),
     ("history", MaybeText(|t| text(&t.history))),
+    (
+        "columns",
+        MaybeText(|t| if let Columns::Only(it) = &t.columns { Some(names(it)) } else { None }),
+    ),
+    (
+        "exclude_columns",
+        MaybeText(|t| if let Columns::Except(it) = &t.columns { Some(names(it)) } else { None }),
+    ),
+    ("where", MaybeText(|t| t.condition.clone())),
 ]);
 
 pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[
@@ -126,6 +135,10 @@ fn difference((key, kind): &(String, Difference)) -> String {
 
 fn text(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
+}
+
+fn names(columns: &[String]) -> String {
+    list(columns.iter().map(|column| as_typed(column)))
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -2,7 +2,7 @@
 
 use crate::freshness::{Gate, Progress, TableEntry, TableState};
 use crate::pg::Lsn;
-use crate::sync::{Problem, ProblemKind, Status, TableStatus, Watcher};
+use crate::sync::{Columns, Problem, ProblemKind, Status, TableStatus, Watcher};
 
 pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
     let overview = gate.overview();
@@ -47,6 +47,8 @@ fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
         state: entry.state,
         key: Vec::new(),
         history: entry.history.clone(),
+        columns: Columns::All,
+        condition: None,
         full_refresh: false,
         applied: progress
             .map(|progress| progress.watermark)

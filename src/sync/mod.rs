@@ -25,8 +25,8 @@ pub use crate::control::ApplyOrder;
 pub use engine::Engine;
 pub use findings::Watcher;
 pub use model::{
-    History, Pair, Problem, ProblemKind, SchemaScope, SetOptions, SetStatus, Settings, SourceTable,
-    Status, TableOptions, TableStatus, TimingKind, Writes,
+    Columns, History, Pair, Problem, ProblemKind, SchemaScope, SetOptions, SetStatus, Settings,
+    SourceTable, Status, TableOptions, TableStatus, TimingKind, Writes,
 };
 pub use tables::Lease;
 pub use target::versions::ColumnVersion;

@@ -95,7 +95,9 @@ impl LeftOff {
         for some in due.chunks(TABLES_AT_ONCE) {
             is_done = is_done && self.examine(target, some, deadline).await?;
         }
-        let checks = tables.values().flat_map(|table| checks_of(&table.shape));
+        let checks = tables.values().flat_map(|table| {
+            checks_of(&table.shape).filter(|(check, _)| table.needs_type(&check.domain))
+        });
         let mut known = self.checks.clone();
         let mut omissions = BTreeMap::new();
         for (check, table) in absent_checks(target, checks.collect()).await? {

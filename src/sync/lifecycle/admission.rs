@@ -104,8 +104,14 @@ pub async fn adopt_children(
         full_refresh: definition.full_refresh,
         ..TableOptions::default()
     };
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, is_unattended: true });
+    let mut admission = Admission::new(Request {
+        shared,
+        source,
+        set,
+        options,
+        is_unattended: true,
+        is_by_operator: false,
+    });
     let added = admission.add(shared.tables.registry(new_children)).await?;
     match admission.list_skipped().into_values().flatten().next() {
         Some((_, why)) => Err(SyncError::Later(why.message)),

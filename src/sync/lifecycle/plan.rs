@@ -6,11 +6,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
+use super::filtering::Filtering;
 use crate::pg::{Diagnostic, Session, TableName, as_typed};
-use crate::sync::model::{Definition, Kind, Result, Shape, SyncError, TableOptions, target_name};
+use crate::sync::model::{
+    Definition, Filter, Kind, Registry, Result, Shape, SyncError, TableOptions, target_name,
+};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Candidate, Needs};
+use crate::sync::source::exclusion;
 
 /// Reading a table's expressions waits this long for its lock, which blocks nobody: in a command,
 /// and where reads or other tables wait for the outcome.
@@ -37,6 +41,8 @@ pub struct Request<'a> {
     pub options: &'a TableOptions,
     /// Whether no operator asked, so that a name which may soon be free is worth waiting for.
     pub is_unattended: bool,
+    /// Whether this is ADD TABLE, which neither `--exclude` nor the filter of a namesake binds.
+    pub is_by_operator: bool,
 }
 
 /// Hears of each table that is passed over, and why.
@@ -52,6 +58,7 @@ impl Request<'_> {
         }
         let found = self.read(&roots, skip).await?;
         let database = shapes::database(self.source).await?;
+        let filtering = Filtering::new(self.shared, self.source, self.options, self.is_by_operator);
         // Parents have the larger trees, so they come first and take their descendants along.
         let mut trees: Vec<_> =
             roots.keys().map(|root| candidates::tree_of(*root, &found)).collect();
@@ -66,7 +73,7 @@ impl Request<'_> {
             members.retain(|member| !taken.contains(&member.shape.oid));
             let planned_tree = match awaited_key(root, self.options) {
                 Some(why) if !roots[&root.oid] => Err(why.into()),
-                _ => self.define_all(&members, &database).await,
+                _ => self.define_all(&members, &filtering, &database).await,
             };
             match planned_tree {
                 Ok(definitions) => {
@@ -118,11 +125,23 @@ impl Request<'_> {
     async fn define_all(
         &self,
         members: &[&Candidate],
+        filtering: &Filtering<'_>,
         database: &Database,
     ) -> Result<Vec<Arc<Definition>>> {
         let mut definitions = Vec::new();
+        let heeds_exclude = members.first().is_some_and(|root| self.is_for_patterns(&root.shape));
         for (place, candidate) in members.iter().enumerate() {
-            let defined = self.define(candidate, place == 0, database).map_err(|why| match place {
+            let shape = &candidate.shape;
+            let is_new = self.shared.tables.by_source(shape.oid).is_none();
+            let filter = match heeds_exclude && is_new && self.shared.pair.excludes(&shape.name) {
+                true => Err(exclusion::refusal()),
+                false => match filtering.choose(shape, &definitions).await {
+                    Err(SyncError::Refused(why)) => Err(*why),
+                    chosen => Ok(chosen?),
+                },
+            };
+            let defined = filter.and_then(|it| self.define(candidate, it, place == 0, database));
+            let defined = defined.map_err(|why| match place {
                 0 => why,
                 _ => Diagnostic {
                     message: format!("of its part {}: {}", candidate.shape.name, why.message),
@@ -141,10 +160,21 @@ impl Request<'_> {
         Ok(definitions)
     }
 
+    /// Whether a table comes in because `--tables` wants it, or wants an ancestor of it.
+    fn is_for_patterns(&self, shape: &Shape) -> bool {
+        let Shared { pair, tables, .. } = self.shared;
+        let has_wanted_ancestor = |registry: &Registry| {
+            let parents = shape.parents.iter().filter_map(|oid| Some(registry.by_source(*oid)?.id));
+            registry.each(registry.with_ancestors(parents)).any(|it| pair.wants(&it.shape().name))
+        };
+        !self.is_by_operator && (pair.wants(&shape.name) || tables.registry(has_wanted_ancestor))
+    }
+
     /// `None` for a table that the set has already.
     fn define(
         &self,
         candidate: &Candidate,
+        filter: Filter,
         is_root: bool,
         database: &Database,
     ) -> Result<Option<Definition>, Diagnostic> {
@@ -159,6 +189,12 @@ impl Request<'_> {
                 let why = "it is kept only as a history, so its parent would lack its rows";
                 Err(Diagnostic::new(SqlState::WRONG_OBJECT_TYPE, why)
                     .with_hint("Remove it, and add it again with a mirror."))
+            } else if !is_root
+                && !filter.agrees_with(&known.definition.filter, shape.columns.iter())
+            {
+                let why = "it is synchronized already, and not with its parent's filter";
+                Err(Diagnostic::new(SqlState::INVALID_TABLE_DEFINITION, why)
+                    .with_hint("Remove it first: a table and its parts have one filter."))
             } else if set == self.set {
                 Ok(None)
             } else {
@@ -167,8 +203,9 @@ impl Request<'_> {
         }
         let TableOptions { key, history, full_refresh, .. } = self.options;
         let set = self.shared.tables.set(self.set);
-        let needs = Needs::new(key.as_deref(), history.as_ref(), *full_refresh, &set);
+        let needs = Needs::new(key.as_deref(), history.as_ref(), *full_refresh, &filter, &set);
         let plan = candidate.plan(&self.shared.source_name(), needs)?;
+        filter.check(shape, &plan.key)?;
         let alone =
             history.as_ref().filter(|history| !history.mirror).map(|history| history.name.clone());
         let chosen = alone.clone().or_else(|| self.options.target.clone()).filter(|_| is_root);
@@ -182,6 +219,7 @@ impl Request<'_> {
             keeps_rows: !self.options.copy_data && alone.is_none(),
             history: history.clone(),
             full_refresh: *full_refresh,
+            filter,
             ..Definition::new(shape.clone(), database.0.clone(), plan.key, target)
         }))
     }

@@ -60,7 +60,8 @@ async fn displace(shared: &Shared, ours: &Table, dropped: &Table, name: &TableNa
         && ours.shape().stands_alone()
         && dropped.shape().stands_alone()
         && ours.definition.history.is_none()
-        && !ours.definition.keeps_rows;
+        && !ours.definition.keeps_rows
+        && ours.definition.is_filtered_like(&dropped.definition);
     let predecessors = predecessors::find(shared, dropped.id).await?;
     if predecessors.is_empty() || ours.set != dropped.set || loads_anyway {
         return give_rows(shared, ours, &dropped.definition).await;
@@ -77,7 +78,10 @@ async fn displace(shared: &Shared, ours: &Table, dropped: &Table, name: &TableNa
 /// Forgets a renamed table, so that it counts as a new one under the name of the `dropped` one.
 async fn give_rows(shared: &Shared, ours: &Table, dropped: &Definition) -> Result<()> {
     let (tables, definition) = (&shared.tables, &ours.definition);
-    let stays = definition.history.is_some() || definition.keeps_rows || dropped.keeps_rows;
+    let stays = definition.history.is_some()
+        || definition.keeps_rows
+        || dropped.keeps_rows
+        || !definition.is_filtered_like(dropped);
     if stays || !shared.settings.auto_reload || !definition.shape.parents.is_empty() {
         return Err(name_is_taken(&dropped.target));
     }

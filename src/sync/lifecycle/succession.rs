@@ -67,8 +67,14 @@ async fn replace(
         full_refresh: old.full_refresh,
         ..TableOptions::default()
     };
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, is_unattended: true });
+    let mut admission = Admission::new(Request {
+        shared,
+        source,
+        set,
+        options,
+        is_unattended: true,
+        is_by_operator: false,
+    });
     let roots = Roots::from([(shape.oid, false)]);
     let (family, is_dropping) = shared.tables.read(|View { registry, backlog, .. }| {
         let is_dropping = registry.with_descendants([*id]).iter().any(|id| backlog.has_ddl(*id));

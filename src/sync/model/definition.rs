@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Key, Shape, Visibility, target_name, widening};
+use super::{
+    Column, Condition, Filter, History, Key, Shape, SyncError, Visibility, target_name, widening,
+};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
 /// A synchronized table. This is stored as JSON, so a new field needs a default.
@@ -44,6 +46,9 @@ pub struct Definition {
     /// Its partitions or inheritance children that could not be added.
     #[serde(default)]
     pub skipped_children: Vec<u32>,
+    /// What the target gets of [`Self::shape`].
+    #[serde(default, skip_serializing_if = "Filter::is_empty")]
+    pub filter: Filter,
 }
 
 impl Definition {
@@ -66,6 +71,7 @@ impl Definition {
             respelled_at: Lsn::ZERO,
             has_unchecked_types: false,
             skipped_children: Vec::new(),
+            filter: Filter::default(),
         }
     }
 
@@ -74,9 +80,41 @@ impl Definition {
         self.history.as_ref().is_none_or(|history| history.mirror)
     }
 
-    /// The source's shape with the widths that the target gets.
+    /// Whether it has a column list or a condition.
+    pub fn is_filtered(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
+    /// The source's columns that the target has.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.shape.columns.iter().filter(|column| self.filter.keeps(&column.name))
+    }
+
+    /// Those of them whose values are copied and streamed.
+    pub fn carried(&self) -> impl Iterator<Item = &Column> {
+        self.columns().filter(|column| column.generated.is_none())
+    }
+
+    /// Whether the target needs one of the shape's types for this table.
+    pub fn needs_type(&self, name: &TableName) -> bool {
+        !self.is_filtered() || self.shape.types_of(self.columns()).iter().any(|it| it.name == *name)
+    }
+
+    /// Whether both tables leave the same out of the columns and rows that they may share.
+    pub fn is_filtered_like(&self, other: &Self) -> bool {
+        let shared = self.shape.columns.iter().filter(|it| other.shape.column(&it.name).is_some());
+        self.filter.agrees_with(&other.filter, shared)
+    }
+
+    /// An error of work that has read the source's rows, with nothing of those that are left out.
+    pub fn censor(&self, error: SyncError) -> SyncError {
+        if self.filter.condition.is_some() { Condition::without_values(error) } else { error }
+    }
+
+    /// The source's shape with the columns and widths that the target gets.
     pub fn target_shape(&self) -> Shape {
         let mut shape = self.shape.clone();
+        self.filter.project(&mut shape);
         self.widening_factor.inspect(|factor| widening::widen(&mut shape, *factor));
         shape
     }

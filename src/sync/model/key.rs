@@ -29,7 +29,7 @@ impl Identity {
             let why = "it needs REPLICA IDENTITY FULL, which PostgreSQL cannot publish with a virtual column";
             return Err(Diagnostic::unready(
                 why,
-                "Make the column STORED, or use an immediate key, no history and origin = 'any'.",
+                "Make the column STORED, or use an immediate key, no history, no where and origin = 'any'.",
             ));
         }
         Ok((shape.identity != 'f').then_some(Self::Full))

@@ -1,14 +1,17 @@
 //! What the engine knows of tables and sets, and its failures. No I/O.
 
 mod aliases;
+mod condition;
 mod definition;
 mod error;
+mod filter;
 mod fingerprint;
 mod foreign_keys;
 mod history;
 mod index;
 mod key;
 mod locale;
+mod mentions;
 mod naming;
 mod notice;
 mod options;
@@ -22,10 +25,12 @@ mod visibility;
 mod widening;
 
 pub use aliases::alias_of;
+pub use condition::{ADD_AGAIN, Condition, Operand};
 pub use definition::Definition;
 pub use error::{
     DROPPED, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable,
 };
+pub use filter::{Columns, Filter};
 pub use fingerprint::Fingerprint;
 pub use foreign_keys::ForeignKeys;
 pub use history::{History, STAMP, before};

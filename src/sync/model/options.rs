@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio_postgres::error::SqlState;
 
-use super::History;
+use super::{Columns, History};
 use crate::control::{ApplyOrder, SetRecord, Timing};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
@@ -20,6 +20,17 @@ pub struct TableOptions {
     pub target: Option<TableName>,
     pub history: Option<History>,
     pub full_refresh: bool,
+    #[serde(default)]
+    pub columns: Columns,
+    /// `where`, as it was written.
+    #[serde(default)]
+    pub condition: Option<String>,
+}
+
+impl TableOptions {
+    pub fn is_filtered(&self) -> bool {
+        self.columns != Columns::All || self.condition.is_some()
+    }
 }
 
 impl Default for TableOptions {
@@ -32,6 +43,8 @@ impl Default for TableOptions {
             target: None,
             history: None,
             full_refresh: false,
+            columns: Columns::All,
+            condition: None,
         }
     }
 }

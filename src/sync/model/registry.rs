@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Definition, Fingerprint, Shape, Table, TableEpoch};
+use super::{ADD_AGAIN, Definition, Fingerprint, Shape, Table, TableEpoch};
 use crate::control::{Instance, SetRecord, Stored, Timing};
 use crate::freshness::TableId;
-use crate::pg::{Lsn, TableName};
+use crate::pg::{Diagnostic, Lsn, TableName};
 
 pub struct Registry {
     pub instance: Instance<Fingerprint>,
@@ -95,6 +95,22 @@ impl Registry {
     /// The table that gets the changes of the source table `oid`.
     pub fn by_source(&self, oid: u32) -> Option<&Table> {
         self.tables.get(self.by_source.get(&oid)?)
+    }
+
+    /// A filtered table that has this name on the source, or had it when it was added.
+    pub fn filtered_as(&self, name: &TableName) -> Option<&Arc<Definition>> {
+        let filtered = || self.all().map(|table| &table.definition).filter(|it| it.is_filtered());
+        let earlier = || filtered().find(|it| it.added_as == *name);
+        filtered().find(|it| it.shape.name == *name).or_else(earlier)
+    }
+
+    /// Fails if a table without a filter would come to be read in place of a filtered one.
+    pub fn check_rename(&self, table: &Definition, name: &TableName) -> Result<(), Diagnostic> {
+        if table.is_filtered() || table.shape.name == *name || self.filtered_as(name).is_none() {
+            return Ok(());
+        }
+        let why = format!("it has no filter, and has taken the name {name} from a table with one");
+        Err(Diagnostic::unready(why, ADD_AGAIN))
     }
 
     pub fn is_paused(&self, table: &Table) -> bool {

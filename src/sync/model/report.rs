@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Columns;
 use crate::control::{ApplyOrder, Timing};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, TableName};
@@ -55,6 +56,8 @@ pub struct TableStatus {
     pub key: Vec<String>,
     pub history: Option<TableName>,
     pub full_refresh: bool,
+    pub columns: Columns,
+    pub condition: Option<String>,
     /// Every source commit below this position is visible in the table.
     pub applied: Option<Lsn>,
     /// Known for an Active table.

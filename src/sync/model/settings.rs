@@ -57,6 +57,11 @@ impl Pair {
         self.tables.iter().any(|pattern| pattern.matches(table)) && !self.excludes(table)
     }
 
+    /// `tables`, without the names that are excluded, which need not even exist.
+    pub fn patterns(&self) -> impl Iterator<Item = &TablePattern> {
+        self.tables.iter().filter(|it| !it.exact().is_some_and(|name| self.excludes(&name)))
+    }
+
     pub fn excludes(&self, relation: &TableName) -> bool {
         self.exclude.iter().any(|pattern| pattern.matches(relation))
     }

@@ -176,6 +176,29 @@ impl Shape {
         self.columns.iter().filter(|column| column.generated.is_none())
     }
 
+    /// The types that `columns` are built from. They are found by name, so there may be some more.
+    pub fn types_of<'a>(
+        &'a self,
+        columns: impl IntoIterator<Item = &'a Column>,
+    ) -> Vec<&'a UserType> {
+        let mut sql = Vec::from_iter(columns.into_iter().map(|column| &column.type_name));
+        let mut used = Vec::new();
+        for user_type in self.types.iter().rev() {
+            let name = user_type.name.name.replace('"', "\"\"");
+            // A multirange has a name of its own, which its range's options tell.
+            let is_named = |sql: &&String| {
+                sql.contains(&name)
+                    || user_type.kind == 'r' && user_type.body.contains(sql.trim_end_matches("[]"))
+            };
+            if sql.iter().any(is_named) {
+                let parts = user_type.members.iter().map(|it| &it.body).chain([&user_type.body]);
+                sql.extend(parts.filter(|part| !part.is_empty()));
+                used.insert(0, user_type);
+            }
+        }
+        used
+    }
+
     /// The carried columns' names as SQL.
     pub fn carried_list(&self) -> String {
         quote_list(self.carried().map(|column| &column.name))

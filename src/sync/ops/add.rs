@@ -9,7 +9,7 @@ use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::lifecycle::{Admission, Request, Roots};
 use crate::sync::model::{Result, SyncError, Table, TableOptions};
 use crate::sync::shared::Shared;
-use crate::sync::source::{candidates, requirements};
+use crate::sync::source::{candidates, exclusion, requirements};
 use crate::sync::workers::discovery;
 
 /// What to do about a table that is in a set already.
@@ -27,10 +27,19 @@ pub async fn configured(shared: &Shared) -> Result<()> {
     requirements::require(source, &shared.source_name()).await?;
     discovery::look(shared, source, true).await?;
     let (set, options) = (DEFAULT_SET, &TableOptions::default());
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, is_unattended: false });
-    let roots =
-        matching(shared, source, &shared.pair.tables, Known::Skip, &mut admission.warnings).await?;
+    let mut admission = Admission::new(Request {
+        shared,
+        source,
+        set,
+        options,
+        is_unattended: false,
+        is_by_operator: false,
+    });
+    let patterns = Vec::from_iter(shared.pair.patterns().cloned());
+    let mut roots =
+        matching(shared, source, &patterns, Known::Skip, &mut admission.warnings).await?;
+    let excluded = exclusion::among(source, &shared.pair, roots.keys().copied().collect()).await?;
+    roots.retain(|oid, _| !excluded.contains(oid));
     admission.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
     admission.add(roots).await?;
     let postponed = admission.list_skipped().into_iter();
@@ -52,10 +61,19 @@ pub async fn tables(
         let set = set.unwrap_or(DEFAULT_SET);
         sets::find(shared, set)?;
         let source = &shared.connect_source("command").await?;
-        let mut admission =
-            Admission::new(Request { shared, source, set, options, is_unattended: false });
+        let mut admission = Admission::new(Request {
+            shared,
+            source,
+            set,
+            options,
+            is_unattended: false,
+            is_by_operator: true,
+        });
         let known = if if_not_exists { Known::Warn } else { Known::Refuse };
         let roots = matching(shared, source, patterns, known, &mut admission.warnings).await?;
+        if options.is_filtered() {
+            check_none_is_whole(shared, patterns)?;
+        }
         if (options.target.is_some() || options.history.is_some()) && roots.len() > 1 {
             let message = format!(
                 "target and history each name one table, and {} are being added",
@@ -68,6 +86,19 @@ pub async fn tables(
     };
     tables::until_streamed(shared, &ids).await;
     Ok(warnings)
+}
+
+/// IF NOT EXISTS must not let an operator believe that a filter holds for a table that has none.
+fn check_none_is_whole(shared: &Shared, patterns: &[TablePattern]) -> Result<()> {
+    let whole: Vec<TableName> = shared.tables.select(|table| {
+        let name = &table.shape().name;
+        let is_meant = patterns.iter().any(|pattern| pattern.matches(name));
+        (is_meant && !table.definition.is_filtered()).then(|| name.clone())
+    });
+    let Some(name) = whole.first() else { return Ok(()) };
+    let message = format!("table {name} is already synchronized, without a filter");
+    let hint = "Run REMOVE TABLE … WITH (drop_target = true) first, and have --exclude keep it from --tables.";
+    Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint))
 }
 
 /// The new tables that the patterns match.

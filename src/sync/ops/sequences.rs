@@ -68,9 +68,13 @@ pub async fn sync(shared: &Shared) -> Result<()> {
 fn users_of(shared: &Shared, sequence: &Row) -> Vec<User> {
     let (tables, columns, direct): (Vec<u32>, Vec<String>, Vec<bool>) =
         (sequence.get("tables"), sequence.get("columns"), sequence.get("direct"));
-    let user = |((oid, column), is_direct)| {
+    let user = |((oid, column), is_direct): ((u32, String), bool)| {
         let table = shared.tables.by_source(oid)?.definition;
-        table.has_mirror().then_some(User { table, column, is_direct })
+        (table.has_mirror() && table.filter.keeps(&column)).then_some(User {
+            table,
+            column,
+            is_direct,
+        })
     };
     tables.into_iter().zip(columns).zip(direct).filter_map(user).collect()
 }

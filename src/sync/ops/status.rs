@@ -64,6 +64,8 @@ pub fn tables(shared: &Shared) -> Vec<TableStatus> {
             key: definition.key.columns.clone(),
             history: definition.history.as_ref().map(|history| history.name.clone()),
             full_refresh: definition.full_refresh,
+            columns: definition.filter.columns.clone(),
+            condition: definition.filter.condition.as_ref().map(ToString::to_string),
             applied: progress.and_then(|progress| known(progress.watermark.max(stored))),
             lag: progress.map(|progress| progress.lag),
             load: table.is_loading().then(|| LoadProgress {

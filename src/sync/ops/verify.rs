@@ -74,7 +74,7 @@ pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Ve
         verifications.push(if state == TableState::Active && definition.has_mirror() {
             let comparison =
                 Comparison { shared, id, definition, reader: &reader, checkers: &checkers };
-            comparison.scan().await?
+            comparison.scan().await.map_err(|error| comparison.definition.censor(error))?
         } else {
             Verification { table, rows: None, differences: Vec::new() }
         });
@@ -135,9 +135,9 @@ impl Comparison<'_> {
     /// Has connections of its own, so that stopping early leaves no scan for the next table to wait out.
     async fn scan(&self) -> Result<Verification> {
         let sides = Sides::open(self.shared).await?;
-        let Definition { shape, target, .. } = &*self.definition;
+        let shape = &self.definition.shape;
         self.until_fresh().await?;
-        let (source_query, target_query) = (self.query(&shape.name, ""), self.query(target, ""));
+        let [source_query, target_query] = self.rows().map(|rows| self.query(&rows));
         let none = || std::iter::empty::<&str>();
         let (source, target) = tokio::try_join!(
             sides.source.query_raw(&source_query, none()),
@@ -176,17 +176,17 @@ impl Comparison<'_> {
     }
 
     async fn settle(&self, mut suspects: Suspects) -> Result<Vec<(String, Difference)>> {
-        let Definition { shape, target, .. } = &*self.definition;
+        let [source, target] = &self.rows();
         let mut differences = Vec::new();
         for _ in 0..ROUNDS {
             differences.clear();
             if suspects.is_empty() {
                 break;
             }
-            let before = self.sight(&self.checkers.source, &shape.name, &suspects).await?;
+            let before = self.sight(&self.checkers.source, source, &suspects).await?;
             self.until_fresh().await?;
             let copy = self.sight(&self.checkers.target, target, &suspects).await?;
-            let after = self.sight(&self.checkers.source, &shape.name, &suspects).await?;
+            let after = self.sight(&self.checkers.source, source, &suspects).await?;
             suspects.retain(|key, _| {
                 let difference = judge(before.get(key), copy.get(key), after.get(key));
                 differences.extend(difference.map(|d| (String::from_utf8_lossy(key).into(), d)));
@@ -199,11 +199,11 @@ impl Comparison<'_> {
     async fn sight(
         &self,
         session: &Session,
-        table: &TableName,
+        rows: &str,
         suspects: &Suspects,
     ) -> Result<BTreeMap<Vec<u8>, Sighting>> {
         let keys: Vec<_> = suspects.keys().collect();
-        let (mut filter, mut parts) = (format!("WHERE {} = ANY ($1)", self.key()), Vec::new());
+        let (mut filter, mut parts) = (format!("{rows} AND {} = ANY ($1)", self.key()), Vec::new());
         for (place, Column { name, type_name, .. }) in self.indexable().enumerate() {
             let (name, parameter) = (quote_ident(name), place + 2);
             filter += &format!(" AND {name} = ANY (${parameter}::text[]::{type_name}[])");
@@ -213,7 +213,7 @@ impl Comparison<'_> {
         parameters.extend(parts.iter().map(|part| part as &(dyn ToSql + Sync)));
 
         let mut sightings = BTreeMap::<_, Sighting>::new();
-        for row in session.query(&self.query(table, &filter), &parameters).await? {
+        for row in session.query(&self.query(&filter), &parameters).await? {
             let sighting = sightings.entry(row.get("key")).or_default();
             sighting.hashes.push(row.get("hash"));
             sighting.versions.push(row.get("version"));
@@ -226,17 +226,23 @@ impl Comparison<'_> {
         wait.until_fresh(&Scope::Tables([self.id].into())).await
     }
 
-    fn query(&self, table: &TableName, filter: &str) -> String {
+    /// What follows FROM on the source and on the target. A row outside the filter is extra there.
+    fn rows(&self) -> [String; 2] {
+        let Definition { shape, target, filter, .. } = &*self.definition;
+        [(&shape.name, filter.predicate()), (target, "true".to_owned())]
+            .map(|(table, kept)| format!("ONLY {} WHERE {kept}", table.sql()))
+    }
+
+    fn query(&self, rows: &str) -> String {
         let parts: Vec<_> =
             self.indexable().map(|c| format!("{}::text", quote_ident(&c.name))).collect();
         format!(
             "SELECT {} AS key, sha256(convert_to(ROW({})::text, 'UTF8')) AS hash,
                 ARRAY[{}]::text[] AS parts, concat(xmin, ctid) AS version
-            FROM ONLY {} {filter} ORDER BY 1, 2",
+            FROM {rows} ORDER BY 1, 2",
             self.key(),
-            self.comparable(self.definition.shape.columns.iter()),
+            self.comparable(self.definition.columns()),
             parts.join(", "),
-            table.sql(),
         )
     }
 

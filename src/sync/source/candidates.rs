@@ -14,7 +14,9 @@ use super::publication::{self, Membership};
 use super::statements::SourceStatement;
 use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident, quote_list};
-use crate::sync::model::{Definition, History, Identity, Key, Kind, Result, Shape, SyncError};
+use crate::sync::model::{
+    Definition, Filter, History, Identity, Key, Kind, Result, Shape, SyncError,
+};
 use crate::sync::shapes::{self, catalog_rows};
 
 /// Ours, and those of other instances, are no user's tables.
@@ -47,7 +49,7 @@ pub struct Candidate {
 #[derive(Clone, Copy, Default)]
 pub struct Needs<'a> {
     pub declared_key: Option<&'a [String]>,
-    /// Whether updates and deletes must carry whole old rows, for a history or to find conflicts.
+    /// Whether updates and deletes must carry whole old rows, for a history, a row filter or conflicts.
     pub whole_rows: bool,
     /// Whether its key must be unique after every single change, for a condensed history.
     pub strict_key: bool,
@@ -58,19 +60,22 @@ pub struct Needs<'a> {
 impl<'a> Needs<'a> {
     /// Those of a synchronized table, whose declared key may have been renamed.
     pub fn of(table: &Definition, declared_key: Option<&'a [String]>, set: &SetRecord) -> Self {
-        Self::new(declared_key, table.history.as_ref(), table.full_refresh, set)
+        Self::new(declared_key, table.history.as_ref(), table.full_refresh, &table.filter, set)
     }
 
     pub fn new(
         declared_key: Option<&'a [String]>,
         history: Option<&History>,
         full_refresh: bool,
+        filter: &Filter,
         set: &SetRecord,
     ) -> Self {
         let strict_key = history.is_some_and(|history| history.condensed);
         Self {
             declared_key,
-            whole_rows: history.is_some_and(History::needs_whole_rows) || set.local_only,
+            whole_rows: history.is_some_and(History::needs_whole_rows)
+                || filter.condition.is_some()
+                || set.local_only,
             strict_key,
             full_refresh,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
-use crate::pg::Session;
+use crate::pg::{Session, TableName};
 use crate::sync::model::{ForeignKeys, Result, Table, name_for};
 use crate::sync::shapes::DATABASE;
 
@@ -46,6 +46,27 @@ pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys> {
         keys.add(row.get::<_, Vec<u32>>(0).into(), row.get::<_, Vec<u32>>(1).into());
     }
     Ok(keys)
+}
+
+/// A table that has the rows of `descendant`: that one itself, or an ancestor.
+pub struct Lineage {
+    pub descendant: u32,
+    pub oid: u32,
+    pub name: TableName,
+}
+
+pub async fn lineages(source: &Session, tables: &[u32]) -> Result<Vec<Lineage>> {
+    let sql = "WITH RECURSIVE up (part, oid) AS (
+            SELECT part, part FROM unnest($1::oid[]) part
+            UNION SELECT part, inhparent FROM up JOIN pg_inherits ON inhrelid = up.oid)
+        SELECT part, c.oid, nspname::text, relname::text
+        FROM up JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace";
+    let lineage = |row: &Row| Lineage {
+        descendant: row.get(0),
+        oid: row.get(1),
+        name: TableName::new(row.get::<_, String>(2), row.get::<_, String>(3)),
+    };
+    Ok(source.query(sql, &[&tables]).await?.iter().map(lineage).collect())
 }
 
 /// What tells a table from one that was looked at and passed over: its name and its unique indexes.

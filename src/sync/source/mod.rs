@@ -2,9 +2,11 @@
 
 pub mod candidates;
 pub mod comparison;
+pub mod condition;
 mod connection;
 pub mod continuity;
 pub mod dumps;
+pub mod exclusion;
 pub mod identity;
 pub mod inspection;
 mod minor;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use crate::freshness::Feed;
-use crate::pg::{Diagnostic, Lsn, TableName, TablePattern};
-use crate::sync::model::Registry;
+use crate::pg::{Diagnostic, Lsn, TableName};
+use crate::sync::model::{Pair, Registry};
 
 /// A table that cannot be added for this long delays no read any more, and is listed as skipped.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -41,7 +41,7 @@ pub type Postponed = BTreeMap<u32, Option<(TableName, Diagnostic)>>;
 /// Tables go by their OIDs on the source.
 pub struct Arrivals {
     feed: Feed,
-    wanted: Vec<TablePattern>,
+    pair: Pair,
     pending: BTreeMap<u32, Arrival>,
     announced: Arc<Notify>,
     /// The tables that match and are not synchronized, as they looked when last considered.
@@ -55,12 +55,12 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn new(feed: Feed, announced: Arc<Notify>, wanted: &[TablePattern]) -> Self {
+    pub fn new(feed: Feed, announced: Arc<Notify>, pair: &Pair) -> Self {
         let (pending, outsiders, removed, skipped, vacated) = Default::default();
-        let wanted = wanted.to_vec();
+        let pair = pair.clone();
         let arrivals =
-            Self { feed, wanted, pending, announced, outsiders, removed, skipped, vacated };
-        if !arrivals.wanted.is_empty() {
+            Self { feed, pair, pending, announced, outsiders, removed, skipped, vacated };
+        if !arrivals.pair.tables.is_empty() {
             arrivals.tell_gate();
         }
         arrivals
@@ -76,7 +76,7 @@ impl Arrivals {
         let mut announced = Vec::new();
         for (oid, name) in touched {
             let is_dropped = name.is_none();
-            let name = name.filter(|name| self.wanted.iter().any(|pattern| pattern.matches(name)));
+            let name = name.filter(|name| self.pair.wants(name));
             let matters = match registry.by_source(oid) {
                 // It may be skipped, or be what a skipped parent has lacked.
                 None => name.is_some() || !self.skipped.is_empty(),

@@ -161,7 +161,7 @@ impl Tables {
         (pair, settings): (&Pair, &Settings),
     ) -> Result<Self> {
         let registry = Registry::new(store.read_back().await?);
-        let state = State::new(feed.clone(), spool, registry, &pair.tables, settings.early_cycles);
+        let state = State::new(feed.clone(), spool, registry, pair, settings.early_cycles);
         term.send_replace(Term { epoch: store.epoch, is_informed: true });
         let (signals, store) = (Arc::clone(&state.signals), Some(store).into());
         Ok(Self { signals, node, feed, term, store, state: state.into() })

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Arrivals, entries};
 use crate::control::Cursor;
 use crate::freshness::{Feed, Gate, Pending, TableId};
-use crate::pg::{Lsn, TableName, TablePattern};
+use crate::pg::{Lsn, TableName};
 use crate::sync::model::{
-    Definition, Life, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
+    Definition, Life, Pair, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
 };
 use crate::sync::schedule::{Backlog, Cycles, Router};
 use crate::sync::spool::Spool;
@@ -72,12 +72,12 @@ impl State {
         feed: Feed,
         spool: Arc<Spool>,
         registry: Registry,
-        wanted: &[TablePattern],
+        pair: &Pair,
         early_cycles: bool,
     ) -> Self {
         let signals = Arc::<Signals>::default();
         let state = Self {
-            arrivals: Arrivals::new(feed.clone(), Arc::clone(&signals.announced), wanted),
+            arrivals: Arrivals::new(feed.clone(), Arc::clone(&signals.announced), pair),
             feed,
             signals,
             registry,

@@ -42,8 +42,9 @@ pub async fn are_all_ours(target: &Session, tables: &[Table]) -> Result<bool, Er
     let count = |of: fn(&Definition) -> usize| {
         Vec::from_iter(tables.iter().map(|table| of(&table.definition) as i64))
     };
-    let columns = count(|definition| definition.shape.columns.len());
-    let indexes = count(|it| it.shape.indexes.len() + usize::from(it.declared_key.is_some()));
+    let columns = count(|definition| definition.columns().count());
+    let indexes =
+        count(|it| it.target_shape().indexes.len() + usize::from(it.declared_key.is_some()));
     Ok(target.query_one(ARE_ALL_OURS, &[&oids(tables), &columns, &indexes]).await?.get(0))
 }
 

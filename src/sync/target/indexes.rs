@@ -49,7 +49,7 @@ impl Missing {
 }
 
 pub fn missing(definition: &Definition, actual: &Shape) -> Vec<Missing> {
-    let Definition { shape, key, .. } = definition;
+    let (shape, key) = (definition.target_shape(), &definition.key);
     let mut key_is_served =
         key.columns.is_empty() || actual.indexes.iter().any(|index| index.finds(&key.columns));
     let mut missing = Vec::new();

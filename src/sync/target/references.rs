@@ -5,7 +5,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Ddl, provide_schema};
 use crate::pg::{Session, TableName, as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Result, Shape, SyncError, alias_of};
+use crate::sync::model::{Definition, Result, SyncError, alias_of};
 
 /// How many names of one column are looked up. COPY reports any other that is missing.
 const MAX_NAMES: usize = 10_000;
@@ -19,16 +19,17 @@ const RELATION: &str = "SELECT nspname::text, relname::text, relkind IN ('v', 'm
 pub async fn provide(
     ddl: Ddl<'_>,
     source: &Session,
-    shape: &Shape,
+    definition: &Definition,
     is_patient: bool,
 ) -> Result<()> {
-    for column in shape.carried() {
+    let (shape, kept) = (&definition.shape, definition.filter.predicate());
+    for column in definition.carried() {
         let Some((alias, is_array)) = alias_of(shape, column) else { continue };
         let name = quote_ident(&column.name);
         let values = if is_array { format!("unnest({name})") } else { name };
         // An OID of 0 or of a dropped object is not spelled as a name, and needs none.
         let used = format!(
-            "SELECT v::text, v::oid FROM (SELECT DISTINCT {values} FROM ONLY {}) used (v)
+            "SELECT v::text, v::oid FROM (SELECT DISTINCT {values} FROM ONLY {} WHERE {kept}) used (v)
             WHERE v::text !~ '^(-|[0-9]+)$' LIMIT {MAX_NAMES}",
             shape.name.sql()
         );

@@ -153,12 +153,12 @@ async fn reshape_mirror(
         let message = "it is now another kind of table, or partitioned in another way";
         return Err(SyncError::refused(SqlState::WRONG_OBJECT_TYPE, message, hint));
     }
+    let (before, after) = (&old.target_shape(), &new.target_shape());
     let numbers = |shape: &Shape| Vec::from_iter(shape.columns.iter().map(|column| column.number));
-    let has_new_columns = is_remade || numbers(&old.shape) != numbers(&new.shape);
-    let keeps_order = !new.keeps_rows
-        && (rebuilds || has_new_columns && columns::is_in_order(&old.shape, &actual));
-    let mut changes =
-        columns::changes(&old.target_shape(), &new.target_shape(), &actual, keeps_order, fill);
+    let has_new_columns = is_remade || numbers(before) != numbers(after);
+    let keeps_order =
+        !new.keeps_rows && (rebuilds || has_new_columns && columns::is_in_order(before, &actual));
+    let mut changes = columns::changes(before, after, &actual, keeps_order, fill);
     if changes.is_out_of_order {
         return Err(SyncError::needs_load(
             "its inherited columns are in another order than the source's",
@@ -173,7 +173,7 @@ async fn reshape_mirror(
     if actual.name != new.target {
         provide_schema(ddl, &new.target.schema).await?;
     }
-    let mut quick = indexes::obsolete(&old.shape, &new.shape, &actual);
+    let mut quick = indexes::obsolete(before, after, &actual);
     quick.extend(renaming("TABLE", &actual.name, &new.target));
     quick.extend(alter(&changes.quick));
     ddl.run_all(&quick).await.map_err(name_dependents)?;
@@ -228,7 +228,7 @@ pub async fn provide_indexes(
     if !definition.has_mirror() {
         return Ok(());
     }
-    let table = &definition.target;
+    let (table, shape) = (&definition.target, &definition.target_shape());
     for mut index in indexes::missing(definition, &actual) {
         yield_name(ddl, &mut index, table).await?;
         let statement = match quietly {
@@ -236,7 +236,7 @@ pub async fn provide_indexes(
             true if !index.is_key => continue,
             _ => index.create(table),
         };
-        let built = match portability::check_index(ddl, &definition.shape, &index.index).await {
+        let built = match portability::check_index(ddl, shape, &index.index).await {
             Ok(()) => ddl.run(&statement).await.map_err(SyncError::from),
             refusal => refusal,
         };
@@ -249,7 +249,7 @@ pub async fn provide_indexes(
         }
     }
     if !quietly && actual.kind == Kind::Table {
-        ddl.run_all(&indexes::constraints_to_attach(&definition.shape, &actual)).await?;
+        ddl.run_all(&indexes::constraints_to_attach(shape, &actual)).await?;
     }
     Ok(())
 }

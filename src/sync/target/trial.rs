@@ -103,9 +103,10 @@ pub async fn missing_indexes(
     let (name, like, by) = (stand_in.sql(), table.sql(), partitioning.unwrap_or_default());
     let create = format!("CREATE TABLE {name} (LIKE {like} INCLUDING GENERATED) {by}");
     let (obstacle_to_all, mut omissions) = (obstacle_to(ddl, &create).await?, Vec::new());
+    let shape = definition.target_shape();
     for mut missing in indexes::missing(definition, actual) {
         structure::yield_name(ddl, &mut missing, table).await?;
-        let doubt = portability::check_index(ddl, &definition.shape, &missing.index).await;
+        let doubt = portability::check_index(ddl, &shape, &missing.index).await;
         let doubt = obstacle_in(doubt)?.filter(|why| why.hint.is_some());
         // An index that could reject the source's rows may still serve reads as a plain one.
         if doubt.is_some() && !missing.relax(actual) {

@@ -13,7 +13,7 @@ use crate::sync::lifecycle::{Admission, Request, Roots, adopt_children, recovery
 use crate::sync::model::{DROPPED, Definition, Life, Result, Shape, Table, TableOptions, backoff};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
-use crate::sync::source::{self, candidates};
+use crate::sync::source::{self, candidates, exclusion};
 use crate::sync::tables::{Postponed, View};
 
 /// How often the tables are tried that no read waits for any more.
@@ -94,12 +94,15 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     let mut postponed = complete_parents(shared, &source, oids).await?;
     let _one_at_a_time = shared.commands.lock().await;
     let shapes = with_new_ancestors(shared, &source, oids).await?;
+    let excluded =
+        exclusion::among(&source, &shared.pair, shapes.keys().copied().collect()).await?;
     let (mut roots, mut dropped, mut irrelevant) = (Roots::new(), Vec::new(), Vec::new());
     shared.tables.read(|View { registry, arrivals, backlog, .. }| {
         for oid in BTreeSet::from_iter(oids.iter().chain(shapes.keys()).copied()) {
             let is_wanted = |shape: &Shape| {
                 !shape.in_extension
                     && shared.pair.wants(&shape.name)
+                    && !excluded.contains(&oid)
                     && !arrivals.removed.contains(&oid)
             };
             match (registry.by_source(oid), shapes.get(&oid)) {
@@ -126,8 +129,14 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     shared.tables.fail(&dropped, DROPPED).await?;
     postponed.extend(succession::add_remade(shared, &source, &mut roots, &shapes).await?);
     let (source, set, options) = (&source, DEFAULT_SET, &TableOptions::default());
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, is_unattended: true });
+    let mut admission = Admission::new(Request {
+        shared,
+        source,
+        set,
+        options,
+        is_unattended: true,
+        is_by_operator: false,
+    });
     let added = admission.add(roots).await?;
     if !added.is_empty() {
         tracing::info!(tables = ?shared.tables.names(added), "added, since they match --tables");

@@ -5,6 +5,7 @@ mod dropped_reads;
 mod drops;
 mod encodings;
 mod fence;
+mod filters;
 mod history;
 mod lanes;
 mod loads;

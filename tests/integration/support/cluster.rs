@@ -170,6 +170,11 @@ impl Cluster {
         run_command(psql(&self.url()).args(["-qAt", "-v", "ON_ERROR_STOP=1"]), script).await
     }
 
+    /// All that the server has logged.
+    pub fn log(&self) -> String {
+        self.server.log()
+    }
+
     pub fn data_directory(&self) -> PathBuf {
         self.server.data_directory()
     }

@@ -22,6 +22,9 @@ export async function showDetails(table) {
     ["Applied up to", table.applied_lsn],
     ["Refresh", table.refresh],
     ["History table", table.history],
+    ["Only the columns", table.columns],
+    ["Without the columns", table.exclude_columns],
+    ["Only rows where", table.where],
   ];
   const known = facts.filter(([, value]) => value);
   const body = () => [

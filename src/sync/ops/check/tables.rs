@@ -17,6 +17,7 @@ use crate::sync::model::{
 };
 use crate::sync::shapes;
 use crate::sync::source::candidates::{self, Candidate};
+use crate::sync::source::exclusion;
 
 /// Reading a table's expressions waits this long for its lock. That blocks nobody.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
@@ -47,7 +48,7 @@ impl TableCheck<'_> {
     pub async fn check(&self, report: &mut Report) -> Result<Vec<Replicated>> {
         let known: BTreeSet<&TableName> = self.known().map(|table| &table.shape.name).collect();
         let mut tables = candidates::list_for(self.source, &self.pair.tables).await?;
-        for pattern in &self.pair.tables {
+        for pattern in self.pair.patterns() {
             if !tables.iter().any(|(_, name)| pattern.matches(name)) {
                 let hint = "Names are folded to lower case unless they are in double quotes.";
                 let why =
@@ -56,12 +57,13 @@ impl TableCheck<'_> {
             }
         }
         let oids: Vec<u32> = tables.iter().map(|(oid, _)| *oid).collect();
+        let excluded = exclusion::among(self.source, self.pair, oids.clone()).await?;
         let found = candidates::read(self.source, self.publication, &oids, false).await?;
         let new_parts = |oid| {
             let tree = candidates::tree_of(oid, &found).into_iter();
             tree.filter(|part| !known.contains(&part.shape.name))
         };
-        tables.retain(|(_, name)| self.pair.wants(name));
+        tables.retain(|(oid, name)| self.pair.wants(name) && !excluded.contains(oid));
         let new = tables.iter().flat_map(|(oid, _)| new_parts(*oid));
         let mut omissions = self.present_omissions(report).await;
         let mut verdicts = self.plan(new.map(|it| (it.shape.oid, it)).collect(), report).await?;
@@ -127,6 +129,9 @@ impl TableCheck<'_> {
         let mut taken: BTreeSet<TableName> =
             self.known().flat_map(Replicated::of).map(|table| table.target).collect();
         let mut define = |candidate: &Candidate| -> Result<Option<Definition>, Diagnostic> {
+            if self.pair.excludes(&candidate.shape.name) {
+                return Err(exclusion::refusal());
+            }
             let awaited = awaited_key(&candidate.shape, &TableOptions::default());
             if let Some(why) = awaited.filter(|_| !self.is_named(&candidate.shape.name)) {
                 return Err(why);

@@ -183,7 +183,7 @@ pub fn refusal(objection: &str) -> Diagnostic {
         why,
         "Have that publication send whole rows: without a column list, and from PostgreSQL 18 on with \
          publish_generated_columns = stored. Or use an immediate key as the table's replica identity, \
-         no history of both images, and origin = 'any'.",
+         no history of both images, no where, and origin = 'any'.",
     )
 }
 

@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_util::SinkExt;
 
 use crate::pg::{Diagnostic, Lsn, Session, quote_list};
-use crate::sync::model::{History, Result, STAMP, Shape};
+use crate::sync::model::{Definition, History, Result, STAMP};
 
 /// One transaction deletes at most this many rows.
 const BATCH_ROWS: u64 = 50_000;
@@ -15,7 +15,7 @@ const BATCH_ROWS: u64 = 50_000;
 pub async fn record_load(
     source: &Session,
     target: &Session,
-    shape: &Shape,
+    definition: &Definition,
     history: &History,
     position: Lsn,
 ) -> Result<()> {
@@ -42,10 +42,11 @@ pub async fn record_load(
         target.batch_execute(&format!("{forget} {truncate}")).await?;
     }
     if follows_gap || history.complete {
-        let columns = quote_list(shape.columns.iter().map(|column| &column.name));
+        let columns = quote_list(definition.columns().map(|column| &column.name));
         let rows = format!(
-            "COPY (SELECT 'I', '{position}', row_number() OVER (), '{now}', {columns} FROM ONLY {}) TO STDOUT",
-            shape.name.sql()
+            "COPY (SELECT 'I', '{position}', row_number() OVER (), '{now}', {columns} FROM ONLY {} WHERE {}) TO STDOUT",
+            definition.shape.name.sql(),
+            definition.filter.predicate(),
         );
         let mut sink =
             pin!(target.copy_in(&format!("COPY {table} ({stamp}, {columns}) FROM STDIN")).await?);

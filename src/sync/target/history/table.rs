@@ -52,22 +52,22 @@ pub async fn reshape(
     new: &Definition,
     history: &History,
 ) -> Result<(u32, Vec<String>)> {
-    check(new, history)?;
+    let (earlier, shape) = (&old.target_shape(), &new.target_shape());
+    check(shape, history)?;
     let actual = find_or_create(ddl, history).await?;
-    let types: Vec<&str> =
-        new.shape.columns.iter().map(|column| column.type_name.as_str()).collect();
+    let types: Vec<&str> = shape.columns.iter().map(|column| column.type_name.as_str()).collect();
     let types: Vec<String> = ddl.session.query_one(PLAIN_TYPES, &[&types]).await?.get(0);
     let present = actual.columns.iter().map(|it| (it.name.clone(), it.type_name.clone()));
     let mut plan = Plan { present: present.collect(), ..Plan::default() };
     let images: &[fn(&str) -> String] =
         if history.both_images { &[str::to_owned, before] } else { &[str::to_owned] };
     for image in images {
-        let successor = |column| Some((column, new.shape.successor(&old.shape, column)?));
-        let renamed = old.shape.columns.iter().filter_map(successor);
+        let successor = |column| Some((column, shape.successor(earlier, column)?));
+        let renamed = earlier.columns.iter().filter_map(successor);
         plan.rename(
             renamed.map(|(column, later)| (image(&column.name), image(&later.name))).collect(),
         );
-        for (column, type_name) in new.shape.columns.iter().zip(&types) {
+        for (column, type_name) in shape.columns.iter().zip(&types) {
             plan.provide(&image(&column.name), type_name);
         }
     }
@@ -108,10 +108,9 @@ fn rank(type_name: &str) -> Option<usize> {
     WIDENING.iter().position(|known| *known == type_name)
 }
 
-fn check(definition: &Definition, history: &History) -> Result<()> {
+fn check(shape: &Shape, history: &History) -> Result<()> {
     let refuse =
         |why: String, hint| Err(SyncError::refused(SqlState::FEATURE_NOT_SUPPORTED, why, hint));
-    let shape = &definition.shape;
     if shape.kind != Kind::Table || !shape.children.is_empty() {
         return refuse(
             "a table with partitions or inheritance children cannot have a history table".into(),

@@ -81,7 +81,7 @@ impl Journal {
         if history.condensed {
             *self = Self { emptied: true, ..Self::default() };
         }
-        let width = definition.shape.carried().count();
+        let width = definition.carried().count();
         let rest = match (history.both_images, history.mirror) {
             (true, _) => width,
             (false, true) => definition.key.columns.len(),

@@ -10,6 +10,7 @@ mod pieces;
 mod pipeline;
 mod prepared;
 mod request;
+mod sieve;
 mod statements;
 
 pub use pieces::Pieces;

@@ -6,7 +6,9 @@ use bytes::Bytes;
 
 use super::journal::{Journal, Stamp};
 use super::merge::{Layout, Merge, Net};
+use super::sieve::Sieve;
 use crate::freshness::TableId;
+use crate::pg::Session;
 use crate::sync::model::{Definition, Result, SyncError};
 use crate::sync::pgoutput::malformed;
 use crate::sync::spool::{Entries, Entry, Heading, QueuedNotice};
@@ -19,7 +21,7 @@ pub struct Pieces {
     pub definition: Arc<Definition>,
     /// Whether a row must be on the target just as the source had it before the change.
     pub checks_conflicts: bool,
-    entries: Entries,
+    entries: Sieve,
     relation: Option<Bytes>,
     stamp: Stamp,
     /// The row changes read so far.
@@ -62,14 +64,15 @@ impl Pieces {
             table,
             definition,
             checks_conflicts,
-            entries,
+            entries: Sieve::new(entries),
             relation: None,
             stamp: Stamp::default(),
             rows: 0,
         }
     }
 
-    pub async fn next(&mut self) -> Result<Piece> {
+    /// A table with a row filter needs a session on the `source`.
+    pub async fn next(&mut self, source: Option<&Session>) -> Result<Piece> {
         let definition = &*self.definition;
         let (mut merge, mut journal, mut truncated) = (Merge::default(), Journal::default(), false);
         let (mut layout, mut by_key) = (None, definition.key.strict);
@@ -77,16 +80,11 @@ impl Pieces {
             if merge.bytes() + journal.bytes >= MERGE_BYTES {
                 break Then::More;
             }
-            let Some(entry) = self.entries.next().await? else { break Then::End };
-            let Heading { position: commit, began, time, .. } = *self.entries.transaction();
-            if began < definition.respelled_at
-                && commit != definition.respelled_at
-                && matches!(entry, Entry::Row(..) | Entry::Notice(_))
-            {
-                return Err(SyncError::needs_load(
-                    "one of its types was altered while a transaction that wrote it was open",
-                ));
-            }
+            let Some((Heading { position: commit, time, .. }, entry)) =
+                self.entries.next(definition, source).await?
+            else {
+                break Then::End;
+            };
             if commit != self.stamp.commit {
                 self.stamp = Stamp { commit, time, seq: 0 };
             }

@@ -37,10 +37,10 @@ impl Prepared {
     }
 
     /// Sends a table's rows up to its end or its next notice, and returns that. The replies are the
-    /// pipeline's to collect.
+    /// pipeline's to collect. `source` evaluates the table's row filter, if it has one.
     pub async fn write_rows<'a>(
         &mut self,
-        session: &'a Session,
+        (session, source): (&'a Session, Option<&Session>),
         pieces: &mut Pieces,
         careful: bool,
         pipeline: &mut Pipeline<'a>,
@@ -56,7 +56,7 @@ impl Prepared {
             *known = unprepared();
         }
         loop {
-            let piece = pieces.next().await.map_err(Failure::of(table))?;
+            let piece = pieces.next(source).await.map_err(Failure::of(table))?;
             let method = match (piece.by_key, careful) {
                 (false, _) => Method::ByWholeRows,
                 (true, false) => Method::ByKey,

@@ -53,12 +53,15 @@ impl Statements {
         let table = &TargetTable::read(session, &definition.target, encoding).await?;
         let builder = Builder {
             table,
-            carried: table.find(definition.shape.carried().map(|column| &column.name))?,
+            carried: table.find(definition.carried().map(|column| &column.name))?,
             key: table.find(&definition.key.columns)?,
             others: table
                 .columns
                 .iter()
-                .filter(|column| definition.shape.column(&column.name).is_none())
+                .filter(|column| {
+                    definition.shape.column(&column.name).is_none()
+                        || !definition.filter.keeps(&column.name)
+                })
                 .collect(),
         };
         // No UPDATE may set a GENERATED ALWAYS identity.

@@ -22,6 +22,8 @@ const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = 
 pub struct Lane {
     session: Session,
     pub pid: i32,
+    /// Evaluates row filters, once the lane has met one.
+    source: Option<Session>,
     begin: Statement,
     advance: Advance,
     prepared: Prepared,
@@ -32,7 +34,7 @@ impl Lane {
         let (session, pid) = shared.open_writer("apply").await?;
         session.batch_execute(PLANNER_SETTINGS).await?;
         let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);
-        Ok(Self { session, pid, begin, advance, prepared: Prepared::new(encoding) })
+        Ok(Self { session, pid, source: None, begin, advance, prepared: Prepared::new(encoding) })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -48,8 +50,13 @@ impl Lane {
         shared: &Shared,
         assignments: &mut [Assignment],
     ) -> Result<(), Failure> {
-        let Self { session, begin, advance, prepared, .. } = self;
-        let session = &*session;
+        let Self { session, source, begin, advance, prepared, .. } = self;
+        if source.as_ref().is_none_or(|source| source.is_closed())
+            && assignments.iter().any(|it| it.pieces.definition.filter.condition.is_some())
+        {
+            *source = Some(shared.connect_source("filter").await.map_err(SyncError::later)?);
+        }
+        let (session, source) = (&*session, source.as_ref());
         let moves: Vec<_> = assignments.iter().map(|a| (a.pieces.table, a.cursor, a.end)).collect();
         let mut pipeline = Pipeline::default();
         pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
@@ -62,7 +69,12 @@ impl Lane {
         let mut notices = BTreeMap::new();
         for (at, assignment) in assignments.iter_mut().enumerate() {
             let notice = prepared
-                .write_rows(session, &mut assignment.pieces, assignment.careful, &mut pipeline)
+                .write_rows(
+                    (session, source),
+                    &mut assignment.pieces,
+                    assignment.careful,
+                    &mut pipeline,
+                )
                 .await?;
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }
@@ -79,7 +91,12 @@ impl Lane {
             let notice = Notice::decode(&body);
             change.apply(assignment, notice).await.map_err(Failure::of(batch[at]))?;
             let notice = prepared
-                .write_rows(session, &mut assignment.pieces, assignment.careful, &mut pipeline)
+                .write_rows(
+                    (session, source),
+                    &mut assignment.pieces,
+                    assignment.careful,
+                    &mut pipeline,
+                )
                 .await?;
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }

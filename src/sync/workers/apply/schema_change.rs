@@ -119,6 +119,12 @@ impl SchemaChange<'_> {
         // The trigger has given a table that lost its key REPLICA IDENTITY FULL.
         let key = Key::choose(&shape, declared_key.as_deref())
             .map_or_else(|_| old.key.remnant(&old.shape, &shape), |(key, _)| key);
+        let filter = old.filter.follow(&old.shape, &shape)?;
+        filter.check(&shape, &key)?;
+        if old.filter.is_unsettled_by(&old.shape, &shape) {
+            return Err(SyncError::needs_load("the type of a column of its condition has changed"));
+        }
+        self.shared.tables.registry(|registry| registry.check_rename(old, &shape.name))?;
         let mut target = old.target_for(&shape, self.shared.pair.location())?;
         if target != old.target {
             target = self.shared.tables.read(|view| {
@@ -142,6 +148,7 @@ impl SchemaChange<'_> {
             target,
             respelled_at,
             has_unchecked_types,
+            filter,
             ..old.clone()
         })
     }

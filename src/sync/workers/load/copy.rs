@@ -39,7 +39,7 @@ pub struct TableCopy<'a> {
 
 impl TableCopy<'_> {
     pub async fn run(&self) -> Result<()> {
-        let Definition { shape, target, .. } = self.definition;
+        let (shape, target) = (&self.definition.target_shape(), &self.definition.target);
         let actual = shapes::read_named(self.target, target).await?;
         let on_target = |column: &Column| Some(actual.as_ref()?.column(&column.name)?.type_oid);
         let same_type = |column: &Column| on_target(column) == Some(column.type_oid);
@@ -73,11 +73,11 @@ impl TableCopy<'_> {
 
     /// Sends slice `n` of `of` in chunks of whole rows.
     async fn read(&self, n: u64, of: u64, binary: bool, chunks: mpsc::Sender<Bytes>) -> Result<()> {
-        let shape = &self.definition.shape;
+        let (shape, filter) = (&self.definition.target_shape(), &self.definition.filter);
         let (table, columns) = (shape.name.sql(), shape.carried_list());
-        let from = format!("ctid >= '({},0)'", self.pages * n / of);
+        let from = format!("{} AND ctid >= '({},0)'", filter.predicate(), self.pages * n / of);
         let what = match of - n {
-            _ if of == 1 => format!("{table} {}", column_list(shape)),
+            _ if of == 1 && filter.is_empty() => format!("{table} {}", column_list(shape)),
             1 => format!("(SELECT {columns} FROM ONLY {table} WHERE {from})"),
             _ => format!(
                 "(SELECT {columns} FROM ONLY {table} WHERE {from} AND ctid < '({},0)')",

@@ -72,6 +72,7 @@ async fn publish(shared: &Shared, member: &mut Member, source: &Session) -> Resu
     let key = table.definition.declared_key_in(&candidate.shape);
     let plan = candidate.plan(&name, Needs::of(&table.definition, key.as_deref(), &member.set))?;
     let Candidate { shape, estimated_rows, .. } = candidate;
+    let estimated_rows = estimated_rows.filter(|_| table.definition.filter.condition.is_none());
     if !shared.tables.loads().route(member, oid, estimated_rows) {
         let message = format!("the source's {} is synchronized under another entry", shape.name);
         let hint = "Remove one of the two.";

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::family::Family;
 use super::sessions::Readers;
 use crate::pg::Session;
-use crate::sync::model::{Definition, Failure, Kind, Result, SyncError, Table};
+use crate::sync::model::{Definition, Failure, Kind, Result, Shape, SyncError, Table};
 use crate::sync::shapes::{self, DATABASE};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates::{self, Needs};
+use crate::sync::source::condition;
 use crate::sync::source::snapshot::Snapshot;
 use crate::sync::tables::Member;
 use crate::sync::target::structure::Reshaped;
@@ -93,7 +94,14 @@ async fn survey_one<'a>(
         })
     };
     let children = candidate.shape.children.iter().map(|child| child.oid);
+    // In another database, equal OIDs and column numbers are a coincidence.
+    let oid = if old.database == facts.get::<_, &str>(1) { old.shape.oid } else { 0 };
+    let earlier = Shape { oid, ..old.shape.clone() };
+    let filter = condition::follow(present, &old.filter, (&earlier, &candidate.shape)).await?;
+    filter.check(&candidate.shape, &plan.key)?;
+    shared.tables.registry(|registry| registry.check_rename(old, &candidate.shape.name))?;
     let definition = Definition {
+        filter,
         has_unchecked_types: false,
         skipped_children: children.filter(is_skipped).collect(),
         loaded: snapshot.visibility.clone().map(Arc::new),

@@ -21,8 +21,11 @@ pub type Cells = Vec<u8>;
 /// Where the stream's rows have the columns that we need.
 pub struct Layout {
     width: usize,
+    /// Those that the target gets.
     pub carried: Vec<usize>,
     pub key: Vec<usize>,
+    /// Those of the row filter's condition.
+    pub operands: Vec<usize>,
     /// Whether updates and deletes tell the old key, and whether the whole old row.
     has_key: bool,
     pub has_whole_rows: bool,
@@ -31,7 +34,7 @@ pub struct Layout {
 impl Layout {
     /// Fails if the stream describes another table than the definition does.
     pub fn new(relation: &[u8], definition: &Definition) -> Result<Self> {
-        let Definition { shape, key, .. } = definition;
+        let Definition { shape, key, filter, .. } = definition;
         let (is_full, streamed) = relation_columns(relation)?;
         // PostgreSQL 18 sends stored generated columns too.
         let with_generated = streamed.len() != shape.carried().count();
@@ -40,29 +43,46 @@ impl Layout {
             .iter()
             .filter(|c| c.generated.is_none() || with_generated && !c.is_virtual);
         let expected: Vec<_> = expected.collect();
+        // Names arrive in the source's encoding. Any other agrees with UTF-8 only in ASCII.
+        let is_utf8 = shape.locale.as_ref().is_some_and(|locale| locale.encoding == "UTF8");
+        let is_named = |sent: &[u8], name: &str| match is_utf8 || sent.is_ascii() || name.is_ascii()
+        {
+            true => sent == name.as_bytes(),
+            false => {
+                sent.iter().copied().filter(u8::is_ascii).eq(name.bytes().filter(u8::is_ascii))
+            }
+        };
         let alike = expected.len() == streamed.len()
             && expected.iter().zip(&streamed).all(|(column, sent)| {
-                // Names arrive in the source's encoding.
-                let same_name = sent.name == column.name.as_bytes()
-                    || !sent.name.is_ascii() && !column.name.is_ascii();
-                same_name && (sent.type_oid, sent.typmod) == (column.type_oid, column.typmod)
+                is_named(sent.name, &column.name)
+                    && (sent.type_oid, sent.typmod) == (column.type_oid, column.typmod)
             });
         if !alike {
             return Err(SyncError::needs_load("its columns have changed on the source"));
         }
         let place = |name: &String| expected.iter().position(|column| column.name == *name);
         let carried: Vec<usize> =
-            shape.carried().filter_map(|column| place(&column.name)).collect();
+            definition.carried().filter_map(|column| place(&column.name)).collect();
+        let operands = filter.condition.iter().flat_map(|condition| &condition.operands);
+        let operands = operands.filter_map(|operand| place(&operand.column)).collect();
         let key_places: Vec<usize> = key.columns.iter().filter_map(place).collect();
         let in_identity = |places: &[usize]| places.iter().all(|at| streamed[*at].in_identity);
         let (has_key, has_whole_rows) =
             (in_identity(&key_places), in_identity(&carried) && is_full);
-        Ok(Self { width: streamed.len(), carried, key: key_places, has_key, has_whole_rows })
+        Ok(Self {
+            width: streamed.len(),
+            carried,
+            key: key_places,
+            operands,
+            has_key,
+            has_whole_rows,
+        })
     }
 
     /// Decodes a change. Values that it left unchanged are taken from its old row, if that has them.
+    /// An update may be read as the insert of its new row, or as the delete of its old one.
     pub fn read<'a>(&self, op: RowOp, body: &'a [u8]) -> io::Result<Tuples<'a>> {
-        let Tuples { old, mut new } = Tuples::decode(body)?;
+        let Tuples { mut old, mut new } = Tuples::decode(body)?;
         let needed = if op == RowOp::Delete { &old } else { &new };
         if needed.len() != self.width || !old.is_empty() && old.len() != self.width {
             return Err(malformed());
@@ -71,6 +91,11 @@ impl Layout {
             if *cell == Cell::Unchanged && matches!(before, Cell::Text(_)) {
                 *cell = *before;
             }
+        }
+        match op {
+            RowOp::Insert => old.clear(),
+            RowOp::Delete => new.clear(),
+            RowOp::Update => {}
         }
         Ok(Tuples { old, new })
     }

@@ -11,7 +11,14 @@ use super::*;
 type Pair = [u8; 2];
 
 fn layout() -> Layout {
-    Layout { width: 2, carried: vec![0, 1], key: vec![0], has_key: true, has_whole_rows: true }
+    Layout {
+        width: 2,
+        carried: vec![0, 1],
+        key: vec![0],
+        operands: Vec::new(),
+        has_key: true,
+        has_whole_rows: true,
+    }
 }
 
 fn row(pair: &Option<Pair>) -> Vec<Cell<'_>> {

@@ -115,10 +115,11 @@ impl Job<'_> {
     }
 
     async fn provide_references(&self, step: &Step<'_>) -> Result<()> {
-        let (shape, is_patient) =
-            (&step.definition.shape, step.table.load.attempts < FAMILY_ATTEMPTS);
-        if step.table.copy_data && shape.partition_by.is_none() {
-            references::provide(self.ddl, self.source, shape, is_patient).await?;
+        let (definition, is_patient) =
+            (&*step.definition, step.table.load.attempts < FAMILY_ATTEMPTS);
+        if step.table.copy_data && definition.shape.partition_by.is_none() {
+            let provided = references::provide(self.ddl, self.source, definition, is_patient);
+            provided.await.map_err(|error| definition.censor(error))?;
         }
         Ok(())
     }
@@ -172,12 +173,18 @@ impl Job<'_> {
         );
         for child in shape.children.iter().filter(|child| !skipped_children.contains(&child.oid)) {
             let known = self.shared.tables.by_source(child.oid);
-            let (oid, name) = match (loading.get(&child.oid), &known) {
-                (Some(step), _) => (step.reshaped.oid, &step.definition.target),
-                (_, Some(table)) => (table.target_oid, &table.definition.target),
+            let (oid, part) = match (loading.get(&child.oid), &known) {
+                (Some(step), _) => (step.reshaped.oid, &step.definition),
+                (_, Some(table)) => (table.target_oid, &table.definition),
                 _ => return Err(SyncError::later("it has a new partition")),
             };
-            wanted.push((oid, name.clone(), child.bound.clone()));
+            if !part.is_filtered_like(&step.definition) {
+                let message = format!("its part {} has another filter than it", part.shape.name);
+                let hint =
+                    "Remove the table with its parts, WITH (drop_target = true), and add it again.";
+                return Err(SyncError::refused(SqlState::INVALID_TABLE_DEFINITION, message, hint));
+            }
+            wanted.push((oid, part.target.clone(), child.bound.clone()));
         }
         structure::sort_children(self.ddl, step.reshaped.oid, &wanted, |oid| self.is_ours(oid))
             .await

@@ -39,13 +39,17 @@ impl Job<'_> {
 
     pub(super) async fn fill(&self, steps: &[Step<'_>], truncated: bool) -> Result<(), Failure> {
         for step in steps.iter().filter(|step| step.copies()) {
-            self.copy(step, truncated).await.map_err(step.blame())?;
+            let copied = self.copy(step, truncated).await;
+            copied.map_err(|error| step.definition.censor(error)).map_err(step.blame())?;
         }
         for Step { definition, table, .. } in steps {
             let Some(history) = &definition.history else { continue };
-            let (target, shape, at) = (self.ddl.session, &definition.shape, self.family.position);
-            let recorded = history::rows::record_load(self.source, target, shape, history, at);
-            recorded.await.map_err(Failure::of(table.id))?;
+            let (target, at) = (self.ddl.session, self.family.position);
+            let recorded = history::rows::record_load(self.source, target, definition, history, at);
+            recorded
+                .await
+                .map_err(|error| definition.censor(error))
+                .map_err(Failure::of(table.id))?;
         }
         Ok(self.source.batch_execute("ROLLBACK").await?)
     }
