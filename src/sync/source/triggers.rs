@@ -15,8 +15,8 @@ const VERSION: &str = "Freshgate event triggers, format 2";
 /// What an operator has to know while the triggers are not in place.
 pub const WEAKER: &str = "our event triggers are not installed and enabled on the source, so its catalog is compared \
     instead. No waiting read misses DDL, but each takes longer the more tables the source has, every schema change \
-    reloads its table, and after a key is dropped the source refuses UPDATEs of that table for about a second, or for \
-    as long as Freshgate is stopped";
+    but an index or a new nullable column without a default reloads its table, and after a key is dropped the source \
+    refuses UPDATEs of that table for about a second, or for as long as Freshgate is stopped";
 /// What an operator has to know while those of an earlier release are.
 pub const OUTDATED: &str = "our event triggers on the source are those of an earlier release. They work, but with this \
     release's, roles that are no superusers can dump and restore the source, SET UNLOGGED is not refused, and a replica \

@@ -60,6 +60,23 @@ async fn a_nullable_column_is_added_in_place() {
 }
 
 #[tokio::test]
+async fn rows_from_before_the_column_in_its_transaction_pass_a_filter_and_reach_a_history() {
+    let table = "CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED, n int);
+        INSERT INTO s.t (id, n) VALUES (1, 1), (2, 2), (3, 3)";
+    let rig = without_triggers(&format!("{TABLES}; {table}")).await;
+    rig.console.run("ADD TABLE s.t WITH (where = 'n < 10', history = 's.log')").await;
+    rig.assert_same("s.t").await;
+    let migration =
+        "UPDATE s.t SET n = n * 4; ALTER TABLE s.t ADD a int; UPDATE s.t SET a = 7 WHERE id = 1";
+    rig.source.run(migration).await;
+    rig.assert_same_answer("SELECT * FROM s.t WHERE n < 10").await;
+    let logged =
+        "SELECT concat(_op, id, ':', a) FROM s.log WHERE _op <> 'I' ORDER BY _commit_lsn, _seq";
+    assert_eq!(rig.reader.lines(logged).await, ["U1:", "U2:", "D3:", "U1:7"]);
+    assert_no_reload(&rig);
+}
+
+#[tokio::test]
 async fn indexes_come_and_go_in_their_place_among_the_rows() {
     let mut rig = without_triggers(TABLES).await;
     let watched = [

@@ -71,6 +71,11 @@ impl Pieces {
         }
     }
 
+    /// Says that the table has got new columns at the start of the transaction that added them.
+    pub fn expect_narrower_rows(&mut self, columns: usize) {
+        self.entries.appended += columns;
+    }
+
     /// A table with a row filter needs a session on the `source`.
     pub async fn next(&mut self, source: Option<&Session>) -> Result<Piece> {
         let definition = &*self.definition;
@@ -108,6 +113,7 @@ impl Pieces {
                         none => none.insert(Layout::new(
                             self.relation.as_ref().ok_or_else(malformed)?,
                             definition,
+                            self.entries.appended,
                         )?),
                     };
                     by_key &= !(self.checks_conflicts && layout.has_whole_rows);

@@ -23,6 +23,8 @@ use crate::sync::spool::{Entries, Entry, Heading};
 const LOOKAHEAD_BYTES: usize = 1 << 20;
 
 pub struct Sieve {
+    /// How many columns the table got ahead of the DDL that added them. Earlier rows lack those.
+    pub appended: usize,
     entries: Entries,
     /// The last Relation message that was read.
     relation: Option<Bytes>,
@@ -31,7 +33,7 @@ pub struct Sieve {
 
 impl Sieve {
     pub fn new(entries: Entries) -> Self {
-        Self { entries, relation: None, passed: VecDeque::new() }
+        Self { appended: 0, entries, relation: None, passed: VecDeque::new() }
     }
 
     /// The next entry and its transaction. A table with a condition needs a session on the `source`.
@@ -82,6 +84,7 @@ impl Sieve {
                         none => none.insert(Layout::new(
                             self.relation.as_ref().ok_or_else(malformed)?,
                             definition,
+                            self.appended,
                         )?),
                     };
                     bytes += body.len() + ROW_OVERHEAD_BYTES;

@@ -45,10 +45,12 @@ impl SchemaChange<'_> {
             DdlChange::Surroundings { shape, types, moved } => {
                 (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
             }
-            DdlChange::Observed { observation } => (
-                observation.applied_to(&old).ok_or(SyncError::needs_load(UNEXPLAINED))?,
-                BTreeMap::new(),
-            ),
+            DdlChange::Observed { observation } => {
+                let shape =
+                    observation.applied_to(&old).ok_or(SyncError::needs_load(UNEXPLAINED))?;
+                table.pieces.expect_narrower_rows(shape.columns.len() - old.shape.columns.len());
+                (shape, BTreeMap::new())
+            }
             DdlChange::Rewriting { .. } if self.is_echo => return Ok(()),
             DdlChange::Rewriting { by_cast: true } => {
                 table.is_being_cast = true;

@@ -21,6 +21,8 @@ pub type Cells = Vec<u8>;
 /// Where the stream's rows have the columns that we need.
 pub struct Layout {
     width: usize,
+    /// How many columns were added after these rows were written. They are NULL.
+    padding: usize,
     /// Those that the target gets.
     pub carried: Vec<usize>,
     pub key: Vec<usize>,
@@ -32,12 +34,15 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Fails if the stream describes another table than the definition does.
-    pub fn new(relation: &[u8], definition: &Definition) -> Result<Self> {
+    /// Fails if the stream describes another table than the definition does. It may lack the last
+    /// `appended` columns.
+    pub fn new(relation: &[u8], definition: &Definition, appended: usize) -> Result<Self> {
         let Definition { shape, key, filter, .. } = definition;
         let (is_full, streamed) = relation_columns(relation)?;
         // PostgreSQL 18 sends stored generated columns too.
-        let with_generated = streamed.len() != shape.carried().count();
+        let is_sent = |name: &str| streamed.iter().any(|sent| sent.name == name.as_bytes());
+        let with_generated = streamed.len() > shape.carried().count()
+            || shape.columns.iter().any(|it| it.generated.is_some() && is_sent(&it.name));
         let expected = shape
             .columns
             .iter()
@@ -52,7 +57,9 @@ impl Layout {
                 sent.iter().copied().filter(u8::is_ascii).eq(name.bytes().filter(u8::is_ascii))
             }
         };
-        let alike = expected.len() == streamed.len()
+        let padding =
+            expected.len().checked_sub(streamed.len()).filter(|lacking| *lacking <= appended);
+        let alike = padding.is_some()
             && expected.iter().zip(&streamed).all(|(column, sent)| {
                 is_named(sent.name, &column.name)
                     && (sent.type_oid, sent.typmod) == (column.type_oid, column.typmod)
@@ -66,11 +73,14 @@ impl Layout {
         let operands = filter.condition.iter().flat_map(|condition| &condition.operands);
         let operands = operands.filter_map(|operand| place(&operand.column)).collect();
         let key_places: Vec<usize> = key.columns.iter().filter_map(place).collect();
-        let in_identity = |places: &[usize]| places.iter().all(|at| streamed[*at].in_identity);
+        let in_identity = |places: &[usize]| {
+            places.iter().all(|at| streamed.get(*at).is_none_or(|sent| sent.in_identity))
+        };
         let (has_key, has_whole_rows) =
             (in_identity(&key_places), in_identity(&carried) && is_full);
         Ok(Self {
             width: streamed.len(),
+            padding: padding.unwrap_or_default(),
             carried,
             key: key_places,
             operands,
@@ -91,6 +101,9 @@ impl Layout {
             if *cell == Cell::Unchanged && matches!(before, Cell::Text(_)) {
                 *cell = *before;
             }
+        }
+        for row in [&mut old, &mut new].into_iter().filter(|row| !row.is_empty()) {
+            row.resize(self.width + self.padding, Cell::Null);
         }
         match op {
             RowOp::Insert => old.clear(),

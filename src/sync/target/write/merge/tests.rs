@@ -13,6 +13,7 @@ type Pair = [u8; 2];
 fn layout() -> Layout {
     Layout {
         width: 2,
+        padding: 0,
         carried: vec![0, 1],
         key: vec![0],
         operands: Vec::new(),
