@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::discovery;
+use super::discovery::{self, Renamed};
 use crate::freshness::Budget;
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::recovery;
@@ -74,11 +74,11 @@ impl Comparer {
         let (shared, source) = (&*self.shared, &self.source);
         let round = shared.feed.begin_comparison();
         let sighting = comparison::sight(source, &self.expression).await?;
-        let mut stamps = None;
+        let (mut stamps, mut renamed) = (None, Renamed::new());
         if sighting.version != self.version {
             stamps = Some(Stamps::read(source).await?);
             // New tables first, so that no read is refused for one that has been made again.
-            look_around(shared, source).await?;
+            renamed = look_around(shared, source).await?;
         }
         let mut tables = loaded(shared);
         let mut compared =
@@ -90,6 +90,8 @@ impl Comparer {
         // In two-way replication, we could not tell the target's own DDL from the source's.
         let found =
             compare_tables(shared, source, &tables, |it| !shared.goes_both_ways(it)).await?;
+        // They are loading by now, so reads of their new names wait until they have those.
+        shared.tables.arrivals(|arrivals| arrivals.announce(renamed, Lsn::ZERO));
         let noticed_at = give_notice(shared, source, found.observed).await?;
         compared.retain(|table, _| !found.unfinished.contains(table));
 
@@ -108,7 +110,7 @@ pub async fn catch_up(shared: &Shared, source: &Session) -> Result<()> {
 }
 
 /// Reads the source's foreign keys, and announces its new tables.
-pub async fn look_around(shared: &Shared, source: &Session) -> Result<()> {
+pub async fn look_around(shared: &Shared, source: &Session) -> Result<Renamed> {
     let keys = inspection::foreign_keys(source).await?;
     shared.tables.batches().set_foreign_keys(keys);
     discovery::look(shared, source, false).await

@@ -19,17 +19,27 @@ use crate::sync::tables::{Postponed, View};
 /// How often the tables are tried that no read waits for any more.
 const OVERDUE_RETRY: Duration = Duration::from_secs(5);
 
+/// As [`crate::sync::tables::Arrivals::announce`] takes them.
+pub type Renamed = Vec<(u32, Vec<TableName>)>;
+
 /// Looks at the tables that match and are not synchronized, which stands in for the event triggers.
 /// Those that are new or altered since the last look are announced. At the `first` look, which
 /// comes before `--tables` is added, only those are that adding it passes over.
-pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> {
+/// Returns the synchronized tables that have been renamed to a name that matches, with that name.
+pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<Renamed> {
     let mut tables = BTreeMap::from_iter(candidates::list(source).await?);
     let (mut names, mut lacked, mut vanished) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    let mut renamed = Renamed::new();
     shared.tables.registry(|registry| {
         for table in registry.all() {
             let Definition { shape, skipped_children, .. } = &*table.definition;
             names.insert(shape.name.clone());
             lacked.extend(skipped_children);
+            let is_taken_over = |name: &&TableName| {
+                table.is_enabled() && **name != shape.name && shared.pair.wants(name)
+            };
+            let name = tables.get(&shape.oid).filter(is_taken_over);
+            renamed.extend(name.map(|name| (shape.oid, vec![name.clone()])));
             let is_unwatched = matches!(table.life, Life::Failed(_));
             vanished
                 .extend((is_unwatched && !tables.contains_key(&shape.oid)).then_some(shape.oid));
@@ -52,7 +62,7 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> 
         // It is not known which commits made them.
         arrivals.announce(announced, Lsn::ZERO);
     });
-    Ok(())
+    Ok(renamed)
 }
 
 /// Deals with the announced tables, until something calls for a restart.

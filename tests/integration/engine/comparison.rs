@@ -41,6 +41,13 @@ async fn assert_follows_ddl(rig: &Rig) {
                 "new",
             ),
             (format!("ALTER TABLE new RENAME TO old{n}"), &format!("old{n}")),
+            (
+                format!(
+                    "CREATE TABLE staged (id int PRIMARY KEY); INSERT INTO staged VALUES ({n})"
+                ),
+                "staged",
+            ),
+            (format!("DROP TABLE old{n}; ALTER TABLE staged RENAME TO old{n}"), &format!("old{n}")),
         ] {
             rig.source.run(&ddl).await;
             rig.assert_same(table).await;
