@@ -24,9 +24,8 @@ pub struct Round(u64);
 
 #[derive(Default)]
 pub struct Comparisons {
-    pub accepted: Option<Sighting>,
-    /// The changes that comparisons have queued lie below this.
-    pub noticed_at: Lsn,
+    /// With [`Self::noticed_at`].
+    pub accepted: Option<(Sighting, Lsn)>,
     /// No other probe is asked for meanwhile.
     held_fence: Option<(Fence, Sighting)>,
     /// Each with the last round that had begun by then.
@@ -52,13 +51,18 @@ impl Comparisons {
         Some(fence)
     }
 
+    /// The changes that comparisons have queued lie below this.
+    pub fn noticed_at(&self) -> Lsn {
+        self.accepted.as_ref().map_or(Lsn::ZERO, |(_, position)| *position)
+    }
+
     pub fn held_fence(&self) -> Option<Fence> {
         self.held_fence.as_ref().map(|(fence, _)| *fence)
     }
 
     /// The source may be another from now on, whose snapshots have nothing to do with these.
     pub fn forget_sightings(&mut self) {
-        (self.accepted, self.noticed_at, self.held_fence) = (None, Lsn::ZERO, None);
+        (self.accepted, self.held_fence) = (None, None);
     }
 
     pub fn hold_table(&mut self, id: TableId) {
@@ -84,6 +88,6 @@ impl Comparisons {
     }
 
     fn covers(&self, sighting: &Sighting) -> bool {
-        self.accepted.as_ref().is_some_and(|accepted| accepted.covers(sighting))
+        self.accepted.as_ref().is_some_and(|(accepted, _)| accepted.covers(sighting))
     }
 }

@@ -42,11 +42,9 @@ pub struct Positions {
     generation: u64,
     stalls: Vec<Stall>,
     stall_reports: u64,
-    /// The catalog that the leader has last compared and accepted.
-    #[serde(default)]
-    compared: Option<Sighting>,
-    #[serde(default)]
-    noticed_at: Lsn,
+    /// The catalog that the leader has last accepted, and the position past the changes that it found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    compared: Option<(Sighting, Lsn)>,
 }
 
 /// The state at one moment. The list of tables is left out if its revision is `known`.
@@ -79,7 +77,6 @@ pub fn export(feed: &Feed, known: Option<u64>) -> (Revision, Option<TableList>, 
             stalls: stalls.clone(),
             stall_reports: *stall_reports,
             compared: watermarks.comparisons.accepted.clone(),
-            noticed_at: watermarks.comparisons.noticed_at,
         };
         (Revision { any: revision.any + generation, ..revision }, tables, positions)
     })
@@ -126,16 +123,8 @@ impl Importer {
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.
     pub fn positions(&mut self, feed: &Feed, positions: Positions, shares_backends: bool) {
-        let Positions {
-            captured,
-            pending,
-            arrival,
-            generation,
-            stalls,
-            stall_reports,
-            compared,
-            noticed_at,
-        } = positions;
+        let Positions { captured, pending, arrival, generation, stalls, stall_reports, compared } =
+            positions;
         if self.generation.replace(generation) != Some(generation) {
             feed.catalog_changed();
         }
@@ -147,7 +136,6 @@ impl Importer {
             Ok((position, lag)) => {
                 watermarks.replace_pending(pending.collect(), arrival);
                 watermarks.comparisons.accepted = compared;
-                watermarks.comparisons.noticed_at = noticed_at;
                 watermarks.set_captured(position, lag);
             }
             // Not twice: the reads would fetch new fences, and have this read again, without end.

@@ -284,8 +284,7 @@ impl Watermarks {
     }
 
     pub fn accept(&mut self, round: Round, sighting: Sighting, noticed_at: Lsn) {
-        self.comparisons.noticed_at = self.comparisons.noticed_at.max(noticed_at);
-        self.comparisons.accepted = Some(sighting);
+        self.comparisons.accepted = Some((sighting, noticed_at.max(self.comparisons.noticed_at())));
         self.revision.any += 1;
         self.release_tables(round);
     }

@@ -296,7 +296,7 @@ impl Waiters {
     /// and misses nothing that a comparison has found.
     fn valid(&self, goal: &Goal, fence: Option<Fence>) -> Option<Fence> {
         let fence = fence.filter(|fence| fence.probe >= self.first_valid_probe)?;
-        let least = self.watermarks.whole_from(goal).max(self.watermarks.comparisons.noticed_at);
+        let least = self.watermarks.whole_from(goal).max(self.watermarks.comparisons.noticed_at());
         Some(Fence { position: fence.position.max(least), ..fence })
     }
 }
