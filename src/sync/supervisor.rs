@@ -18,6 +18,7 @@ use super::model::{Result, SyncError, backoff};
 use super::ops;
 use super::shared::Shared;
 use super::workers::capture::Capture;
+use super::workers::comparison::{self, Comparer};
 use super::workers::upkeep::Upkeep;
 use super::workers::{
     self, apply, attach, discovery, load, pruning, recheck, retention, takeover, watchdog,
@@ -119,9 +120,18 @@ impl Supervisor {
             Prober::connect(shared.feed.fences(), &shared.pair.source, link.precondition.clone())
                 .await?;
         shared.feed.set_precondition(link.precondition.clone());
+        let catalog_version = link.precondition.catalog_version.clone();
+        if catalog_version.is_none() {
+            comparison::look_around(shared, &link.session).await?;
+        }
         let (acknowledged, to_report) = watch::channel(link.start);
         let upkeep =
             Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
+        // After upkeep has found the tables that go both ways, which must not be reloaded.
+        let comparer = match catalog_version {
+            Some(version) => Some(Comparer::new(Arc::clone(shared), version).await?),
+            None => None,
+        };
 
         self.stale = true;
         shared.tables.resume(link.start);
@@ -137,6 +147,9 @@ impl Supervisor {
         self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
         self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
+        if let Some(comparer) = comparer {
+            self.tasks.spawn(comparer.run());
+        }
         let ended = self.tasks.join_next().await.expect("tasks were just spawned");
         ended.map_err(io::Error::other)?
     }

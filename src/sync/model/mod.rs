@@ -1,16 +1,20 @@
 //! What the engine knows of tables and sets, and its failures. No I/O.
 
 mod aliases;
+mod condition;
 mod definition;
 mod error;
+mod filter;
 mod fingerprint;
 mod foreign_keys;
 mod history;
 mod index;
 mod key;
 mod locale;
+mod mentions;
 mod naming;
 mod notice;
+mod observation;
 mod options;
 mod registry;
 mod remedy;
@@ -22,10 +26,12 @@ mod visibility;
 mod widening;
 
 pub use aliases::alias_of;
+pub use condition::{ADD_AGAIN, Condition, Operand};
 pub use definition::Definition;
 pub use error::{
     DROPPED, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable,
 };
+pub use filter::{Columns, Filter};
 pub use fingerprint::Fingerprint;
 pub use foreign_keys::ForeignKeys;
 pub use history::{History, STAMP, before};
@@ -33,7 +39,8 @@ pub use index::{Index, outline};
 pub use key::{Identity, Key};
 pub use locale::{Aspect, Locale};
 pub use naming::{name_for, name_is_taken, spare_name, target_name};
-pub use notice::{DdlChange, Notice};
+pub use notice::{CUE_PREFIX, DdlChange, Notice};
+pub use observation::{Observation, UNEXPLAINED};
 pub use options::{SetOptions, TableOptions, TimingKind};
 pub use registry::Registry;
 pub use remedy::{FailedBatch, Remedy};

@@ -2,12 +2,15 @@
 
 pub mod candidates;
 pub mod comparison;
+pub mod condition;
 mod connection;
 pub mod continuity;
 pub mod dumps;
+pub mod exclusion;
 pub mod identity;
 pub mod inspection;
 mod minor;
+pub mod observation;
 pub mod publication;
 pub mod requirements;
 pub mod slot;

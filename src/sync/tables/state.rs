@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Arrivals, entries};
 use crate::control::Cursor;
 use crate::freshness::{Feed, Gate, Pending, TableId};
-use crate::pg::{Lsn, TableName, TablePattern};
+use crate::pg::{Lsn, TableName};
 use crate::sync::model::{
-    Definition, Life, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
+    Definition, Life, Pair, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
 };
 use crate::sync::schedule::{Backlog, Cycles, Router};
 use crate::sync::spool::Spool;
@@ -37,7 +37,6 @@ pub(super) struct State {
     pub arrivals: Arrivals,
     pub interruption: Option<String>,
     pub captured: Lsn,
-    pub loads_done: u64,
     pub two_way: BTreeSet<TableId>,
     /// The tables that wait for a lock on the target.
     pub blocked: BTreeSet<TableId>,
@@ -54,7 +53,6 @@ pub struct View<'a> {
     /// Why nothing is being captured. The watermarks are withdrawn while this is set.
     pub interruption: Option<&'a str>,
     pub captured: Lsn,
-    pub loads_done: u64,
     /// The tables that another Freshgate replicates back to the source.
     pub two_way: &'a BTreeSet<TableId>,
     gate: &'a Gate,
@@ -72,12 +70,12 @@ impl State {
         feed: Feed,
         spool: Arc<Spool>,
         registry: Registry,
-        wanted: &[TablePattern],
+        pair: &Pair,
         early_cycles: bool,
     ) -> Self {
         let signals = Arc::<Signals>::default();
         let state = Self {
-            arrivals: Arrivals::new(feed.clone(), Arc::clone(&signals.announced), wanted),
+            arrivals: Arrivals::new(feed.clone(), Arc::clone(&signals.announced), pair),
             feed,
             signals,
             registry,
@@ -86,7 +84,6 @@ impl State {
             cycles: Cycles::new(),
             interruption: Some("synchronization is starting".into()),
             captured: Lsn::ZERO,
-            loads_done: 0,
             two_way: BTreeSet::new(),
             blocked: BTreeSet::new(),
             early_cycles,
@@ -98,15 +95,13 @@ impl State {
     pub fn view(&self) -> View<'_> {
         let Self { registry, backlog, cycles, arrivals, two_way, .. } = self;
         let (interruption, gate) = (self.interruption.as_deref(), self.feed.gate());
-        let Self { captured, loads_done, .. } = *self;
         View {
             registry,
             backlog,
             cycles,
             arrivals,
             interruption,
-            captured,
-            loads_done,
+            captured: self.captured,
             two_way,
             gate,
         }

@@ -3,10 +3,12 @@
 mod columns;
 mod ddl;
 pub mod dropping;
+pub mod guard;
 pub mod history;
 mod indexes;
 pub mod inspection;
 pub mod portability;
+pub mod reactions;
 pub mod references;
 pub mod structure;
 pub mod trial;

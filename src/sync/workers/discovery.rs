@@ -8,28 +8,38 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::control::DEFAULT_SET;
-use crate::pg::{Diagnostic, Session, TableName};
+use crate::pg::{Diagnostic, Lsn, Session, TableName};
 use crate::sync::lifecycle::{Admission, Request, Roots, adopt_children, recovery, succession};
 use crate::sync::model::{DROPPED, Definition, Life, Result, Shape, Table, TableOptions, backoff};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
-use crate::sync::source::{self, candidates};
+use crate::sync::source::{self, candidates, exclusion};
 use crate::sync::tables::{Postponed, View};
 
 /// How often the tables are tried that no read waits for any more.
 const OVERDUE_RETRY: Duration = Duration::from_secs(5);
 
+/// As [`crate::sync::tables::Arrivals::announce`] takes them.
+pub type Renamed = Vec<(u32, Vec<TableName>)>;
+
 /// Looks at the tables that match and are not synchronized, which stands in for the event triggers.
 /// Those that are new or altered since the last look are announced. At the `first` look, which
 /// comes before `--tables` is added, only those are that adding it passes over.
-pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> {
+/// Returns the synchronized tables that have been renamed to a name that matches, with that name.
+pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<Renamed> {
     let mut tables = BTreeMap::from_iter(candidates::list(source).await?);
     let (mut names, mut lacked, mut vanished) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    let mut renamed = Renamed::new();
     shared.tables.registry(|registry| {
         for table in registry.all() {
             let Definition { shape, skipped_children, .. } = &*table.definition;
             names.insert(shape.name.clone());
             lacked.extend(skipped_children);
+            let is_taken_over = |name: &&TableName| {
+                table.is_enabled() && **name != shape.name && shared.pair.wants(name)
+            };
+            let name = tables.get(&shape.oid).filter(is_taken_over);
+            renamed.extend(name.map(|name| (shape.oid, vec![name.clone()])));
             let is_unwatched = matches!(table.life, Life::Failed(_));
             vanished
                 .extend((is_unwatched && !tables.contains_key(&shape.oid)).then_some(shape.oid));
@@ -39,7 +49,6 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> 
         });
     });
     let now = source::inspection::looks(source, tables.keys().copied().collect()).await?;
-    let captured = shared.tables.read(|view| view.captured);
     shared.tables.arrivals(|arrivals| {
         tables.retain(|oid, name| match first {
             true => names.contains(name) || lacked.contains(oid),
@@ -50,9 +59,10 @@ pub async fn look(shared: &Shared, source: &Session, first: bool) -> Result<()> 
         let announced =
             gone.chain(&vanished).map(|oid| (*oid, Vec::new())).chain(changed).collect();
         arrivals.outsiders = now;
-        arrivals.announce(announced, captured);
+        // It is not known which commits made them.
+        arrivals.announce(announced, Lsn::ZERO);
     });
-    Ok(())
+    Ok(renamed)
 }
 
 /// Deals with the announced tables, until something calls for a restart.
@@ -94,12 +104,15 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     let mut postponed = complete_parents(shared, &source, oids).await?;
     let _one_at_a_time = shared.commands.lock().await;
     let shapes = with_new_ancestors(shared, &source, oids).await?;
+    let excluded =
+        exclusion::among(&source, &shared.pair, shapes.keys().copied().collect()).await?;
     let (mut roots, mut dropped, mut irrelevant) = (Roots::new(), Vec::new(), Vec::new());
     shared.tables.read(|View { registry, arrivals, backlog, .. }| {
         for oid in BTreeSet::from_iter(oids.iter().chain(shapes.keys()).copied()) {
             let is_wanted = |shape: &Shape| {
                 !shape.in_extension
                     && shared.pair.wants(&shape.name)
+                    && !excluded.contains(&oid)
                     && !arrivals.removed.contains(&oid)
             };
             match (registry.by_source(oid), shapes.get(&oid)) {
@@ -126,8 +139,14 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     shared.tables.fail(&dropped, DROPPED).await?;
     postponed.extend(succession::add_remade(shared, &source, &mut roots, &shapes).await?);
     let (source, set, options) = (&source, DEFAULT_SET, &TableOptions::default());
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, is_unattended: true });
+    let mut admission = Admission::new(Request {
+        shared,
+        source,
+        set,
+        options,
+        is_unattended: true,
+        is_by_operator: false,
+    });
     let added = admission.add(roots).await?;
     if !added.is_empty() {
         tracing::info!(tables = ?shared.tables.names(added), "added, since they match --tables");

@@ -9,7 +9,7 @@ use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::model::{
     Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError, Table,
-    UNPUBLISHED, spare_name,
+    UNEXPLAINED, UNPUBLISHED, spare_name,
 };
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
@@ -44,6 +44,12 @@ impl SchemaChange<'_> {
             }
             DdlChange::Surroundings { shape, types, moved } => {
                 (old.shape.in_surroundings(*shape, &types, moved), BTreeMap::new())
+            }
+            DdlChange::Observed { observation } => {
+                let shape =
+                    observation.applied_to(&old).ok_or(SyncError::needs_load(UNEXPLAINED))?;
+                table.pieces.expect_narrower_rows(shape.columns.len() - old.shape.columns.len());
+                (shape, BTreeMap::new())
             }
             DdlChange::Rewriting { .. } if self.is_echo => return Ok(()),
             DdlChange::Rewriting { by_cast: true } => {
@@ -110,7 +116,8 @@ impl SchemaChange<'_> {
         {
             new.shape.reword_as(&before, &after);
         }
-        versions::record(self.session, table.pieces.table, &new, self.position, Some(&at)).await?;
+        let at = Some(&*at).filter(|at| !at.is_empty());
+        versions::record(self.session, table.pieces.table, &new, self.position, at).await?;
         table.redefine(self.session, new).await
     }
 
@@ -119,6 +126,12 @@ impl SchemaChange<'_> {
         // The trigger has given a table that lost its key REPLICA IDENTITY FULL.
         let key = Key::choose(&shape, declared_key.as_deref())
             .map_or_else(|_| old.key.remnant(&old.shape, &shape), |(key, _)| key);
+        let filter = old.filter.follow(&old.shape, &shape)?;
+        filter.check(&shape, &key)?;
+        if old.filter.is_unsettled_by(&old.shape, &shape) {
+            return Err(SyncError::needs_load("the type of a column of its condition has changed"));
+        }
+        self.shared.tables.registry(|registry| registry.check_rename(old, &shape.name))?;
         let mut target = old.target_for(&shape, self.shared.pair.location())?;
         if target != old.target {
             target = self.shared.tables.read(|view| {
@@ -142,6 +155,7 @@ impl SchemaChange<'_> {
             target,
             respelled_at,
             has_unchecked_types,
+            filter,
             ..old.clone()
         })
     }
