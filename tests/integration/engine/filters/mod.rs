@@ -61,9 +61,13 @@ impl Rig {
             assert_eq!(log.lines().find(|line| line.contains(SECRET)), None);
         }
         self.target.run("CHECKPOINT").await;
-        let mut grep = Command::new("grep");
-        grep.args(["-rl", SECRET]).arg(self.pair.target.data_directory());
-        assert_eq!(run_command(&mut grep, "").await.stdout, "");
+        let files_with = async |text: &str| {
+            let mut grep = Command::new("grep");
+            grep.args(["-rl", text]).arg(self.pair.target.data_directory());
+            run_command(&mut grep, "").await.stdout
+        };
+        assert_eq!(files_with(SECRET).await, "");
+        assert!(files_with("sync_instance").await.contains("pg_wal"));
     }
 
     async fn verdicts(&self, table: &str) -> Vec<String> {
