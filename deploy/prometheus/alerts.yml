@@ -45,7 +45,7 @@ groups:
           description: "SHOW PROBLEMS gives the cause and the remedy."
 
       - alert: FreshgateLeftOut
-        expr: max by (job, kind) (freshgate_problems{kind=~"skipped_table|missing_index|missing_check"}) > 0
+        expr: max by (job, kind) (freshgate_problems{kind=~"object_error|skipped_table|missing_index|missing_check"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

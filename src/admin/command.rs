@@ -50,6 +50,7 @@ pub enum Command {
     },
     /// Only the API has this one, for the dashboard's summary.
     ShowSourceParts,
+    ShowObjects,
     ShowWaiters,
     ShowProblems,
     ShowSchemaHistory(TablePattern),
@@ -78,6 +79,7 @@ impl Command {
             | Self::ShowTables
             | Self::ShowSourceTables { .. }
             | Self::ShowSourceParts
+            | Self::ShowObjects
             | Self::ShowWaiters
             | Self::ShowProblems
             | Self::ShowSchemaHistory(_)
@@ -94,6 +96,7 @@ impl Command {
             Self::ShowTables => listings::TABLES.columns(),
             Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(),
             Self::ShowSourceParts => listings::SOURCE_PARTS.columns(),
+            Self::ShowObjects => listings::OBJECTS.columns(),
             Self::ShowWaiters => listings::WAITERS.columns(),
             Self::ShowProblems => listings::PROBLEMS.columns(),
             Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),
@@ -109,6 +112,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("SHOW SETS", "The replication sets"),
     ("SHOW TABLES", "The synchronized tables: state, lag, load progress, error"),
     ("SHOW SOURCE TABLES [LIKE 'text']", "The source's tables: size, and why one is unfit"),
+    ("SHOW OBJECTS", "The views, functions, roles and access rules that --schema full follows"),
     ("SHOW WAITERS", "The reads that are waiting, and for what"),
     ("SHOW PROBLEMS", "What needs an operator, with the remedy"),
     ("SHOW SCHEMA HISTORY table", "Each version of a table and of its columns"),

@@ -5,7 +5,9 @@ use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
 use crate::sync::ops::verify::{Difference, Verification};
-use crate::sync::{ColumnVersion, Columns, Problem, SetStatus, SourceTable, Status, TableStatus};
+use crate::sync::{
+    ColumnVersion, Columns, ObjectStatus, Problem, SetStatus, SourceTable, Status, TableStatus,
+};
 
 /// VERIFY TABLE names at most this many keys of a table.
 const MAX_KEYS_NAMED: usize = 20;
@@ -71,6 +73,13 @@ pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[
 
 pub const SOURCE_PARTS: Layout<(TableName, TableName)> =
     Layout(&[("table", Text(|p| p.0.to_string())), ("parent", Text(|p| p.1.to_string()))]);
+
+pub const OBJECTS: Layout<ObjectStatus> = Layout(&[
+    ("kind", Text(|o| o.key.kind.to_string())),
+    ("name", Text(|o| o.key.to_string())),
+    ("state", Text(|o| o.standing.state().to_string())),
+    ("error", MaybeText(|o| o.standing.error().map(str::to_owned))),
+]);
 
 pub const WAITERS: Layout<WaiterStatus> = Layout(&[
     ("pid", Count(|w| w.reader.backend_pid.try_into().ok())),

@@ -20,12 +20,9 @@ use self::command::Command;
 pub use self::http::{Dashboard, Http, Settings};
 use self::report::Reply;
 use crate::freshness::Gate;
-use crate::pg::{Diagnostic, Endpoint, as_typed, describe_error};
+use crate::pg::{ADMIN_ROLE, Diagnostic, Endpoint, as_typed, describe_error};
 use crate::sync::ops::{self, add, sets, source_tables, status, tables};
 use crate::sync::{Engine, Watcher};
-
-/// Members of this role of the target may use the console.
-const ADMIN_ROLE: &str = "freshgate_admin";
 
 const IS_ADMIN: &str = "
     SELECT FROM pg_roles AS login
@@ -120,8 +117,12 @@ impl Admin {
         }
         // In a task of its own, so that it runs to its end even if the client goes away.
         let admin = self.clone();
-        let task =
-            tokio::spawn(async move { admin.dispatch(&engine, command).await }.in_current_span());
+        let work = async move {
+            let reply = admin.dispatch(&engine, command).await;
+            ops::objects::catch_up(engine.shared()).await;
+            reply
+        };
+        let task = tokio::spawn(work.in_current_span());
         let reply = task.await.unwrap_or_else(|panic| {
             Err(Diagnostic::new(SqlState::INTERNAL_ERROR, panic.to_string()))
         });
@@ -197,6 +198,7 @@ impl Admin {
             Command::ShowSourceParts => {
                 Ok(listings::SOURCE_PARTS.reply(source_tables::parts(shared).await?))
             }
+            Command::ShowObjects => Ok(listings::OBJECTS.reply(ops::objects::list(shared))),
             Command::ShowProblems => Ok(listings::PROBLEMS.reply(engine.problems())),
             Command::ShowSchemaHistory(pattern) => {
                 Ok(listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern).await?))

@@ -7,8 +7,8 @@ use super::{ControlError, lease, migrations};
 use crate::pg::Session;
 
 /// Ours by name: the schema may also have the tables of a role that is called freshgate.
-pub const DROP_CONTROL_TABLES: &str = "DROP FUNCTION IF EXISTS freshgate.sync_guard CASCADE; \
-    DROP TABLE freshgate.sync_lease, freshgate.sync_board, \
+pub const DROP_CONTROL_TABLES: &str = "DROP FUNCTION IF EXISTS freshgate.sync_guard, freshgate.sync_protect CASCADE; \
+    DROP TABLE IF EXISTS freshgate.sync_objects, freshgate.sync_lease, freshgate.sync_board, \
     freshgate.sync_requests, freshgate.sync_versions, freshgate.sync_positions, freshgate.sync_tables, \
     freshgate.sync_sets, freshgate.sync_instance, freshgate.sync_format";
 

@@ -4,7 +4,7 @@ use super::ControlError;
 use crate::pg::Session;
 
 /// Script `n` turns format `n - 1` into format `n`. A released script never changes.
-const SCRIPTS: &[&str] = &[include_str!("formats/1.sql")];
+const SCRIPTS: &[&str] = &[include_str!("formats/1.sql"), include_str!("formats/2.sql")];
 
 const BOOTSTRAP: &str = "
     DO $$ BEGIN

@@ -46,7 +46,8 @@ impl Feed {
             for (id, new) in changes {
                 let old = watermarks.set_entry(id, new.clone(), next_generation);
                 let identity = |entry: &TableEntry| {
-                    (entry.target.clone(), entry.target_oid, entry.state == TableState::Disabled)
+                    let is_disabled = entry.state == TableState::Disabled;
+                    (entry.target.clone(), entry.target_oid, entry.object, is_disabled)
                 };
                 if old.as_ref().map(identity) != new.as_ref().map(identity) {
                     self.gate.names.rename(id, old, new);

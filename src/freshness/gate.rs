@@ -95,6 +95,11 @@ impl Gate {
         self.read(|watermarks| watermarks.arriving().unwrap_or_default().iter().any(fits))
     }
 
+    /// Whether the entry is for an object that the target lacks.
+    pub fn is_absent(&self, id: TableId) -> bool {
+        self.read(|watermarks| watermarks.tables().get(&id).is_some_and(|it| it.entry.is_absent))
+    }
+
     /// Moves whenever [`Self::names`] or the target's catalog may have changed by the engine's
     /// doing. Read it before resolving names, and resolve again if it differs after a wait.
     pub fn generation(&self) -> u64 {
@@ -125,7 +130,7 @@ impl Gate {
             captured: watermarks.captured(),
             withdrawn: watermarks.withdrawn().map(str::to_owned),
             tables: (watermarks.tables().iter())
-                .filter(|(_, table)| table.entry.missing_from.is_none())
+                .filter(|(_, table)| table.entry.is_table())
                 .filter_map(|(id, table)| Some((table.entry.clone(), watermarks.progress(*id)?)))
                 .collect(),
         })

@@ -49,7 +49,9 @@ pub use gate::{Gate, Trust, WaiterStatus};
 pub use interruption::{FeedError, FeedResult, Setbacks, connect};
 pub use refusal::INVALID_TABLE_STATE;
 pub use snapshot::Snapshot;
-pub use table::{Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState};
+pub use table::{
+    ObjectClass, Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState,
+};
 pub use wait::Wait;
 pub use waiters::{Demand, Reader};
 pub use watermarks::Revision;

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use dashmap::DashMap;
 
-use super::{TableEntry, TableId};
+use super::{ObjectClass, TableEntry, TableId};
 use crate::pg::TableName;
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct Names {
     by_oid: DashMap<u32, TableId>,
     /// For a table, the entry that stands for the children that it lacks.
     missing: DashMap<TableId, TableId>,
+    /// The entries of objects, by their class and their name without the schema.
+    objects: DashMap<(ObjectClass, String), Vec<(String, TableId)>>,
     /// The entry that stands for every table of users, if one does.
     everything: OnceLock<TableId>,
 }
@@ -38,6 +40,25 @@ impl Names {
         self.by_name.get(name).map(|namesakes| namesakes.clone()).unwrap_or_default()
     }
 
+    /// The entry for all objects of the source's schema, if those are followed.
+    pub fn all_objects(&self) -> Option<TableId> {
+        self.objects_named(ObjectClass::All, None, "").pop()
+    }
+
+    /// The entries of the objects that have this name: in `schema`, or without one, in any.
+    pub fn objects_named(
+        &self,
+        class: ObjectClass,
+        schema: Option<&str>,
+        name: &str,
+    ) -> Vec<TableId> {
+        let Some(namesakes) = self.objects.get(&(class, name.to_owned())) else {
+            return Vec::new();
+        };
+        let fitting = namesakes.iter().filter(|(theirs, _)| schema.is_none_or(|it| it == theirs));
+        fitting.map(|(_, id)| *id).collect()
+    }
+
     pub(super) fn stand_for_all(&self, id: TableId) {
         self.everything.get_or_init(|| id);
     }
@@ -49,6 +70,9 @@ impl Names {
                 None => self.missing.remove(&parent).map(|(_, id)| id),
             };
             return;
+        }
+        if old.iter().chain(&new).any(|entry| entry.object.is_some()) {
+            return self.rename_object(id, old, new);
         }
         let has = |entry: &Option<TableEntry>, name: &TableName| {
             entry.iter().flat_map(TableEntry::names).any(|other| other == name)
@@ -69,6 +93,22 @@ impl Names {
         }
         if let Some(oid) = oid(&old).filter(|old| Some(*old) != oid(&new)) {
             self.by_oid.remove_if(&oid, |_, owner| *owner == id);
+        }
+    }
+
+    fn rename_object(&self, id: TableId, old: Option<TableEntry>, new: Option<TableEntry>) {
+        let place = |entry: Option<TableEntry>| {
+            let TableEntry { object, target: TableName { schema, name }, .. } = entry?;
+            Some(((object?, name), (schema, id)))
+        };
+        if let Some((key, namesake)) = place(new) {
+            self.objects.entry(key).or_default().push(namesake);
+        }
+        if let Some((key, namesake)) = place(old) {
+            self.objects.remove_if_mut(&key, |_, namesakes| {
+                namesakes.retain(|other| *other != namesake);
+                namesakes.is_empty()
+            });
         }
     }
 }

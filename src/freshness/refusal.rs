@@ -57,7 +57,7 @@ impl Refusal {
                 }
                 Some(obstacle) => cause(obstacle, watermarks, *id, entry),
             };
-            format!("Table {} (lag {lag:.3} s): {cause}.", entry.target)
+            format!("{} (lag {lag:.3} s): {cause}.", entry.subject())
         };
         let mut lines: Vec<String> = named.iter().map(line).collect();
         if lines.is_empty() {
@@ -132,7 +132,7 @@ fn heading(
                 Obstacle::Dropped if first.is_some_and(|entry| entry.missing_from.is_some()) => {
                     "SHOW PROBLEMS in the console (database freshgate) names each child, with its remedy.".into()
                 }
-                Obstacle::Dropped => format!(
+                Obstacle::Dropped if first.is_none_or(|entry| entry.object.is_none()) => format!(
                     "Run REMOVE TABLE{table} in the console (database freshgate) to read the rows that it had. If --tables matches it, you can also create it again on the source."
                 ),
                 _ => console(format!("RELOAD TABLE{table}")),

@@ -53,6 +53,13 @@ pub struct TableEntry {
     /// Set if this is no table, but stands for the children that the target lacks of that table.
     /// It has that table's names, and counts as dropped.
     pub missing_from: Option<TableId>,
+    /// Set if this is no table, but an object of the source's schema that the target does not have as
+    /// the source does. One that cannot be made counts as dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectClass>,
+    /// Whether the target has no version of that object, so that no statement can reach it unseen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_absent: bool,
     pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,
@@ -60,6 +67,16 @@ pub struct TableEntry {
     pub cause: Option<String>,
     /// What to do if it is stopped or in Error, where that is no console command.
     pub remedy: Option<String>,
+}
+
+/// The kinds of names by which a read reaches an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum ObjectClass {
+    Relation,
+    Function,
+    Operator,
+    /// Stands for all objects that have no entry of their own, and is never behind the capture position.
+    All,
 }
 
 /// What makes a table advance.
@@ -83,6 +100,8 @@ impl TableEntry {
             state,
             is_dropped: false,
             missing_from: None,
+            object: None,
+            is_absent: false,
             pace: Pace::Continuous,
             stopped_set: None,
             cause: None,
@@ -90,10 +109,24 @@ impl TableEntry {
         }
     }
 
+    /// Whether it is a synchronized table, and no stand-in for something else.
+    pub(super) fn is_table(&self) -> bool {
+        self.missing_from.is_none() && self.object.is_none()
+    }
+
+    /// How a message begins that is about it.
+    pub(super) fn subject(&self) -> String {
+        match self.object {
+            None => format!("Table {}", self.target),
+            Some(ObjectClass::All) => "The source's views and functions".into(),
+            Some(class) => format!("{class:?} {}", self.target),
+        }
+    }
+
     /// The names by which reads reach it.
     pub(super) fn names(&self) -> impl Iterator<Item = &TableName> {
         let history = self.history.as_ref().filter(|name| **name != self.target);
-        [&self.target].into_iter().chain(history).filter(|_| self.missing_from.is_none())
+        [&self.target].into_iter().chain(history).filter(|_| self.is_table())
     }
 }
 

@@ -26,7 +26,9 @@ pub use conninfo::UrlError;
 pub use diagnostic::Diagnostic;
 pub use endpoint::{ConnectError, Endpoint};
 pub use lsn::Lsn;
-pub use name::{MAX_NAME_BYTES, TableName, as_typed, quote_ident, quote_list, quote_literal};
+pub use name::{
+    ADMIN_ROLE, MAX_NAME_BYTES, TableName, as_typed, quote_ident, quote_list, quote_literal,
+};
 pub use pattern::{NameIndex, TablePattern, parse_column_list};
 pub use peer::Peer;
 pub use pin::Preference;

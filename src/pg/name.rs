@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 /// PostgreSQL cuts identifiers to this length.
 pub const MAX_NAME_BYTES: usize = 63;
 
+/// Members of this role of the target may use the console.
+pub const ADMIN_ROLE: &str = "freshgate_admin";
+
 /// A table's schema and name, as the catalog spells them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {

@@ -56,6 +56,8 @@ pub struct Relay<'a> {
     pub proxy: &'a Proxy,
     pub session: Session,
     pub reader: Arc<Reader>,
+    /// The gate's generation that the backend's view of the catalog is known to be no older than.
+    pub catalog_generation: u64,
     client: Socket,
     backend: Socket,
     registration: Registration<'a>,
@@ -114,6 +116,7 @@ impl<'a> Relay<'a> {
             cancelling: None,
             stop: stop.cancelled_owned().boxed(),
             is_stopping: false,
+            catalog_generation: 0,
             doorbell: Doorbell::new(),
             lasting: Box::pin(sleep(LASTING_WAIT)),
             expects_answer: false,

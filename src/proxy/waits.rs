@@ -69,11 +69,28 @@ async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
             break;
         }
     }
+    if !reached.is_empty()
+        && let Err(error) = refresh_catalog(relay).await?
+    {
+        // That has aborted the transaction, so no statement of the message runs.
+        refusal = Some((0, Box::new(error)));
+    }
     let snapshots = reads.iter().zip(progresses).filter_map(|(read, progress)| {
         progress.resolution.inspect(Resolution::count);
         Some((read.index, Arc::new(progress.snapshot?)))
     });
     Ok(Outcome { snapshots: snapshots.collect(), refusal, waited: since.elapsed() })
+}
+
+/// A transaction may have begun before the functions or grants that its read has waited for were in
+/// place, and its backend would go on with the ones that it remembers.
+async fn refresh_catalog(relay: &mut Relay<'_>) -> Result<Result<(), Diagnostic>, End> {
+    let (gate, generation) = (&relay.proxy.gate, relay.proxy.gate.generation());
+    let is_known = std::mem::replace(&mut relay.catalog_generation, generation) == generation;
+    if is_known || gate.names.all_objects().is_none() || !relay.session.ask_to_refresh_catalog() {
+        return Ok(Ok(()));
+    }
+    relay.until(|hold| hold.catalog.take()).await
 }
 
 enum Stop {
@@ -203,7 +220,7 @@ impl Round<'_, '_> {
     }
 
     /// Waits for those of the `dropped` tables that the statement is seen to read. If it cannot be
-    /// traced, that is all of them.
+    /// traced, that is all of them that the target has.
     async fn meet_dropped(
         &mut self,
         mut dropped: Vec<TableId>,
@@ -217,6 +234,8 @@ impl Round<'_, '_> {
                     dropped.retain(|id| on_path.tables.contains(id));
                 }
             }
+        } else {
+            dropped.retain(|id| !self.relay.proxy.gate.is_absent(*id));
         }
         dropped.sort_unstable();
         dropped.dedup();

@@ -13,7 +13,8 @@ use super::source::requirements;
 use super::supervisor::Supervisor;
 use super::tables::Lease;
 use super::target::guard;
-use super::workers::takeover;
+use super::workers::{takeover, two_way};
+use crate::control;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
 
@@ -66,6 +67,13 @@ async fn configure(shared: &Shared) -> Result<()> {
     guard::provide_function(&writer, shared.pair.writes).await?;
     let source = shared.connect_source("check").await?;
     requirements::distinct(&source, &writer).await?;
+    match (shared.pair.follows_objects(), control::has_objects(&writer).await?) {
+        (true, false) => two_way::forbid_objects_on_the_way_back(shared, &source, &writer).await?,
+        (false, true) => tracing::warn!(
+            "--schema full is off, so the views, functions and access rules that it made are no longer followed"
+        ),
+        _ => {}
+    }
     takeover::run(shared).await?;
     ops::add::configured(shared).await
 }

@@ -7,8 +7,10 @@
 
 mod engine;
 mod findings;
+mod inventory;
 mod lifecycle;
 mod model;
+mod objects;
 pub mod ops;
 mod pgoutput;
 mod schedule;
@@ -25,8 +27,8 @@ pub use crate::control::ApplyOrder;
 pub use engine::Engine;
 pub use findings::Watcher;
 pub use model::{
-    Columns, History, Pair, Problem, ProblemKind, SchemaScope, SetOptions, SetStatus, Settings,
-    SourceTable, Status, TableOptions, TableStatus, TimingKind, Writes,
+    Columns, History, ObjectStatus, Pair, Problem, ProblemKind, SchemaScope, SetOptions, SetStatus,
+    Settings, SourceTable, Status, TableOptions, TableStatus, TimingKind, Writes,
 };
 pub use tables::Lease;
 pub use target::versions::ColumnVersion;

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::model::{Result, SyncError, backoff};
 use super::ops;
-use super::shared::Shared;
+use super::shared::{Passing, Shared};
 use super::workers::capture::Capture;
 use super::workers::comparison::{self, Comparer};
 use super::workers::upkeep::Upkeep;
@@ -100,6 +100,8 @@ impl Supervisor {
     }
 
     async fn stream(&mut self, shared: &Arc<Shared>) -> Result<Infallible> {
+        // Their connections may be to servers that are gone.
+        *shared.passing.lock().await = Passing::default();
         takeover::run(shared).await?;
         if !self.configured {
             // We are serving by now, and the other tables should not pay for a mistake in the list.
@@ -147,6 +149,11 @@ impl Supervisor {
         self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
         self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
+        if shared.pair.follows_objects() {
+            self.tasks.spawn(workers::objects::run(Arc::clone(shared)));
+            self.tasks.spawn(workers::fills::run(Arc::clone(shared)));
+            self.tasks.spawn(workers::late_indexes::run(Arc::clone(shared)));
+        }
         if let Some(comparer) = comparer {
             self.tasks.spawn(comparer.run());
         }

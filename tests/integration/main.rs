@@ -7,6 +7,7 @@ mod dashboard;
 mod deploy;
 mod engine;
 mod faults;
+mod objects;
 mod program;
 mod support;
 mod topologies;

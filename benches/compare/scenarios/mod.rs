@@ -6,6 +6,7 @@ mod latency;
 mod load;
 mod proxy;
 mod scale;
+mod schema;
 mod source;
 mod waiters;
 
@@ -41,6 +42,7 @@ pub const ALL: &[(&str, usize, Scenario)] = &[
     ("backlog", 2, |plan| Box::pin(scale::backlog(plan))),
     ("waiters", 1, |plan| Box::pin(waiters::run(plan))),
     ("tables", 1, |plan| Box::pin(scale::tables(plan))),
+    ("schema-full", 1, |plan| Box::pin(schema::run(plan))),
     ("idle", 1, |plan| Box::pin(footprint::idle(plan))),
     ("far-1ms-latency", 1, |plan| Box::pin(latency::idle(plan, ONE_MS))),
     ("far-1ms-load", 3, |plan| Box::pin(load::run(plan, ONE_MS))),

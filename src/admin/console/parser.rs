@@ -106,12 +106,14 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
         ("STATUS", Command::ShowStatus),
         ("SETS", Command::ShowSets),
         ("TABLES", Command::ShowTables),
+        ("OBJECTS", Command::ShowObjects),
         ("WAITERS", Command::ShowWaiters),
         ("PROBLEMS", Command::ShowProblems),
         ("HELP", Command::ShowHelp),
     ];
     let found = listings.into_iter().find(|(word, _)| words.eat(word));
-    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, WAITERS, PROBLEMS, SCHEMA HISTORY or HELP";
+    let expected =
+        "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, PROBLEMS, SCHEMA HISTORY or HELP";
     found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
 }
 

@@ -17,6 +17,7 @@ pub const LISTINGS: &[(&str, Build)] = &[
     ("tables", |_| Ok(Command::ShowTables)),
     ("source-tables", |given| Ok(Command::ShowSourceTables { like: given.text("like")? })),
     ("source-parts", |_| Ok(Command::ShowSourceParts)),
+    ("objects", |_| Ok(Command::ShowObjects)),
     ("waiters", |_| Ok(Command::ShowWaiters)),
     ("problems", |_| Ok(Command::ShowProblems)),
     ("schema-history", |given| Ok(Command::ShowSchemaHistory(required(given, "table")?.parse()?))),

@@ -10,6 +10,7 @@ impl Walk<'_> {
     /// We do not know the types of the arguments, so every function of the name counts.
     pub(super) fn call(&mut self, call: &Call, path: Path) -> Result<(), Stop> {
         let fact = self.fact(Key::FunctionsNamed(call.name.name.clone()))?;
+        self.call_as_object(call, fact.functions.is_empty(), path);
         let is_visible = |schema: &String| match &call.name.schema {
             Some(named) => {
                 schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
@@ -37,6 +38,7 @@ impl Walk<'_> {
 
     /// Every function that the walk reaches comes through here.
     pub(super) fn function(&mut self, function: &Function, path: Path) -> Result<(), Stop> {
+        self.function_as_object(function);
         if trust::is_listed(function, self.context.tableless_functions) {
             return Ok(());
         }

@@ -9,6 +9,7 @@
 mod bodies;
 mod functions;
 mod names;
+mod objects;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use super::readings::{Reading, Readings, Source};
 use super::store::{Known, Store};
 use super::verdict::Stamp;
 use super::{Reason, Resolution, SearchPath, Verdict};
-use crate::freshness::{Gate, Scope, TableId};
+use crate::freshness::{Gate, ObjectClass, Scope, TableId};
 use crate::pg::TablePattern;
 use crate::sql::{Access, Call, Name, Reads};
 
@@ -162,6 +163,7 @@ impl<'a> Walk<'a> {
                 break;
             }
         }
+        self.operators_as_objects();
         let is_lost = match self.goal {
             // The path may change before a body runs, or in it for the statements to come.
             Goal::Wait => self.sets_config && self.bodies > 0,
@@ -254,6 +256,14 @@ impl<'a> Walk<'a> {
             self.tables
                 .extend(table.filter(|_| descends).and_then(|id| gate.names.missing_children(id)));
             self.tables.extend(table);
+            self.objects_named(
+                ObjectClass::Relation,
+                Some(&relation.name.schema),
+                &relation.name.name,
+            );
+            if has_read_edges {
+                self.rests_on_schema();
+            }
         }
         if has_read_edges {
             self.plan(Step::Edges { of: oid, access, for_writing: false }, path);

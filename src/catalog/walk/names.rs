@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Path, Stop, Walk};
 use crate::catalog::facts::{Key, Oid};
 use crate::catalog::{Reason, SearchPath};
+use crate::freshness::ObjectClass;
 use crate::pg::TableName;
 use crate::sql::{Access, Name};
 
@@ -53,6 +54,7 @@ impl Walk<'_> {
                 self.tables.insert(table);
                 found = true;
             }
+            found |= self.objects_named(ObjectClass::Relation, Some(schema), name);
             if found && !path.is_some_and(SearchPath::includes_hidden) {
                 break;
             }
@@ -64,6 +66,7 @@ impl Walk<'_> {
     fn search_everywhere(&mut self, name: &str, access: Access) -> Result<bool, Stop> {
         let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
         let registered = self.context.gate.names.tables_named(name);
+        let is_object = self.objects_named(ObjectClass::Relation, None, name);
         if fact.relations.len() > MAX_MEANINGS {
             self.tables.extend(registered.iter().map(|(_, table)| table));
             self.depends_on_path = true;
@@ -81,6 +84,6 @@ impl Walk<'_> {
             }
         }
         self.depends_on_path |= meanings.len() > 1;
-        Ok(!meanings.is_empty())
+        Ok(is_object || !meanings.is_empty())
     }
 }

@@ -39,6 +39,12 @@ ALTER TABLE marketing.subscribers ADD PRIMARY KEY (id);
 
 ANALYZE customers, products, marketing.campaigns, marketing.subscribers;
 
+-- The target gets this too, and the function below.
+CREATE VIEW sales_by_city AS
+SELECT city, count(*) AS orders, sum(quantity * price) AS revenue
+FROM orders JOIN customers ON customers.id = customer_id JOIN products ON products.id = product_id
+GROUP BY city;
+
 -- Sells something to somebody, and returns the order's number.
 CREATE FUNCTION place_order(product integer DEFAULT 1 + floor(random() * 10000))
 RETURNS bigint LANGUAGE sql AS $$

@@ -91,8 +91,9 @@ fn problems(problems: &[&Problem], height: usize) -> Vec<String> {
     let count = style(format!("Problems: {}.", HumanCount(problems.len() as u64))).yellow();
     let rest = if shown.len() < problems.len() { " --json lists all." } else { "" };
     let entry = |problem: &&Problem| {
-        // The cause of a skip names its table.
-        let table = problem.table.as_ref().filter(|_| !problem.is("skipped_table"));
+        // These causes name their subjects.
+        let is_named = problem.is("skipped_table") || problem.is("object_error");
+        let table = problem.table.as_ref().filter(|_| !is_named);
         let table = table.map(|table| format!("{table}: ")).unwrap_or_default();
         [format!("{table}{}", problem.cause), format!("  Remedy: {}", problem.remedy)]
     };

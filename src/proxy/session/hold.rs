@@ -55,6 +55,8 @@ pub struct Hold {
     pub(super) isolation: Option<Isolation>,
     /// The backend's search path, or the error that asking for it raised.
     pub search_path: Option<Result<Option<SearchPath>, Diagnostic>>,
+    /// That it has taken in changes to the catalog, or the error.
+    pub catalog: Option<Result<(), Diagnostic>>,
 }
 
 #[derive(Default)]

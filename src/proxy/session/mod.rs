@@ -44,6 +44,7 @@ pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use crate::pg::Diagnostic;
 use crate::pg::frame::Header;
+use question::NewLock;
 
 pub struct Session {
     /// From the client to the backend.
@@ -123,6 +124,22 @@ impl Session {
     /// Call it only while nothing is owed. For the search path, a read's [`PathAccess`] must allow it.
     pub fn ask(&mut self, topic: Topic) {
         self.backend.ask(topic, &mut self.up);
+    }
+
+    /// Has the backend take in the catalog as it is now. False if its next statement will do that anyway.
+    pub fn ask_to_refresh_catalog(&mut self) -> bool {
+        let state = self.client.state();
+        if !self.backend.is_in_transaction(state) || state.transaction.failed {
+            return false;
+        }
+        // Until the first snapshot, the client may still choose how its transaction is isolated.
+        self.ask(Topic::Catalog(match &state.transaction.first_snapshot {
+            _ if !state.transaction.in_block => NewLock::Passing,
+            Some(first) if first.is_certain => NewLock::Passing,
+            Some(_) => NewLock::Second,
+            None => NewLock::First,
+        }));
+        true
     }
 
     /// Whether DDL has committed since the last call. Ask before writing the replies.

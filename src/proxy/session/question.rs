@@ -20,8 +20,20 @@ pub enum Topic {
     /// SHOW takes no snapshot.
     Isolation,
     SearchPath,
+    /// Has it take in changes to the catalog. In a transaction, it does that only with a new lock.
+    Catalog(NewLock),
     /// Which server it is on. This comes before all of the client's messages.
     Server,
+}
+
+/// A lock that the transaction does not have yet, on a catalog that hardly anything uses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NewLock {
+    /// It is released at once, but the statement takes a snapshot.
+    Passing,
+    /// These take none, and serve once in a transaction.
+    First,
+    Second,
 }
 
 pub struct Question {
@@ -49,6 +61,11 @@ impl Question {
             Topic::Nothing => frontend::sync(out),
             Topic::Isolation => run("SHOW transaction_isolation"),
             Topic::SearchPath => run(SearchPath::QUERY),
+            Topic::Catalog(lock) => run(match lock {
+                NewLock::Passing => "SELECT pg_catalog.pg_relation_size('pg_catalog.pg_transform')",
+                NewLock::First => "LOCK pg_catalog.pg_ts_parser IN ACCESS SHARE MODE",
+                NewLock::Second => "LOCK pg_catalog.pg_ts_template IN ACCESS SHARE MODE",
+            }),
             Topic::Server => {
                 let text = format!("{OVERRIDE_ROLE_DEFAULTS}; {}\0", ServerRun::QUERY);
                 frame::put(out, b'Q', &[text.as_bytes()]);

@@ -91,6 +91,7 @@ impl Replies<'_> {
             (Topic::SearchPath, answer) => {
                 self.hold.search_path = Some(answer.map(|value| SearchPath::from_reply(&value)));
             }
+            (Topic::Catalog(_), answer) => self.hold.catalog = Some(answer.map(drop)),
             (Topic::Server, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),
             (Topic::Isolation, Ok(value)) => {

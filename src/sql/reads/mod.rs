@@ -103,12 +103,6 @@ impl Reads {
         self.relations.len() + self.calls.len()
     }
 
-    /// Whether it changes the rows of a relation that it names.
-    #[cfg_attr(not(test), expect(dead_code, reason = "a wait needs only each relation's access"))]
-    pub fn writes(&self) -> bool {
-        self.relations.values().any(|access| access.has_any(Access::WRITE))
-    }
-
     /// Roughly the bytes that it takes on the heap.
     pub fn size(&self) -> usize {
         // A tree's first node has room for eleven entries.

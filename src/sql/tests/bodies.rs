@@ -12,18 +12,18 @@ fn a_body_gives_its_relations_functions_and_operators() {
     assert_eq!(Vec::from_iter(reads.relations.keys().map(|name| &name.name)), ["a"]);
     assert_eq!(Vec::from_iter(reads.calls.iter().map(|call| &call.name.name)), ["f"]);
     assert_eq!(Vec::from_iter(&reads.operators), ["@"]);
-    assert!(!reads.writes());
+    assert!(!writes(&reads));
 }
 
 #[test]
 fn a_body_tells_whether_it_writes() {
-    for (text, writes) in [
+    for (text, does_write) in [
         ("TABLE a; SELECT 1;", false),
         ("", false),
         ("TABLE a; INSERT INTO b VALUES (1)", true),
         ("WITH gone AS (DELETE FROM a RETURNING 1) TABLE gone", true),
     ] {
-        assert_eq!(Reads::of_body(text, Language::Sql).unwrap().writes(), writes, "{text}");
+        assert_eq!(writes(&Reads::of_body(text, Language::Sql).unwrap()), does_write, "{text}");
     }
 }
 
@@ -76,4 +76,8 @@ proptest::proptest! {
     ) {
         _ = Reads::of_body(&text, Language::PlPgSql);
     }
+}
+
+fn writes(reads: &Reads) -> bool {
+    reads.relations.values().any(|access| access.has_any(crate::sql::Access::WRITE))
 }

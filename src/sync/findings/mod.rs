@@ -23,7 +23,9 @@ pub async fn differences(pair: &Pair, tables: Vec<Replicated>) -> Result<Vec<Pro
     let mut source = Server::connect("source", &pair.source).await?;
     let mut target = Server::connect("target", &pair.target).await?;
     let mut found = Vec::from_iter(locale::compare(&source, &target).await?);
-    found.extend(settings::compare(&mut source, &mut target).await?);
-    found.extend(row_security::compare(&source, &target, || tables).await?);
+    found.extend(settings::compare(&mut source, &mut target, pair).await?);
+    if !pair.follows_objects() {
+        found.extend(row_security::compare(&source, &target, || tables).await?);
+    }
     Ok(found)
 }

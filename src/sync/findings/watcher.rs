@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
 use super::{LeftOff, Replicated, locale, row_security, settings};
-use crate::freshness::Gate;
+use crate::freshness::{Gate, ObjectClass};
 use crate::pg::Endpoint;
 use crate::sync::model::{Definition, Pair, Problem, Result};
 use crate::sync::shared::Shared;
@@ -125,8 +125,17 @@ impl Task {
         }
         let source = connected(&mut self.source, "source", &self.pair.source).await?;
         let locale = locale::compare(source, target).await.map(|now| found.locale = now);
-        let settings = settings::compare(source, target).await.map(|now| found.settings = now);
-        let security = row_security::compare(source, target, || Replicated::all_in(&self.gate));
+        let settings =
+            settings::compare(source, target, &self.pair).await.map(|now| found.settings = now);
+        // `--schema full` has its own word on the tables whose rules it has yet to copy.
+        let is_settled = |Replicated { target, .. }: &Replicated| {
+            self.gate
+                .names
+                .objects_named(ObjectClass::Relation, Some(&target.schema), &target.name)
+                .is_empty()
+        };
+        let tables = || Replicated::all_in(&self.gate).into_iter().filter(is_settled).collect();
+        let security = row_security::compare(source, target, tables);
         let security = security.await.map(|now| found.row_security = now);
         outcome.and(locale).and(settings).and(security)
     }

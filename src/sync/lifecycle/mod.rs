@@ -1,6 +1,7 @@
 //! Taking tables in and out, and starting them over. Both workers and commands do that.
 
 mod admission;
+pub mod dropped;
 mod filtering;
 pub mod guards;
 mod plan;

@@ -22,7 +22,12 @@ pub async fn find(shared: &Shared, id: TableId) -> Result<Vec<Table>> {
     let can_go = can_go
         && shared.settings.auto_reload
         && !family.is_empty()
-        && dropping::are_all_ours(&shared.connect_target("command").await?, &family).await?;
+        && dropping::are_all_ours(
+            &shared.connect_target("command").await?,
+            &family,
+            shared.pair.follows_objects(),
+        )
+        .await?;
     Ok(if can_go { family } else { Vec::new() })
 }
 

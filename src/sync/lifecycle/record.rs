@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use tokio_postgres::error::SqlState;
+
 use super::plan::Tree;
 use super::{Request, predecessors};
 use crate::control::{Cursor, Store, TableRecord};
 use crate::freshness::{TableId, TableState};
-use crate::sync::model::{Definition, Result, SyncError, Table, name_is_taken, spare_name};
+use crate::sync::model::{
+    Definition, FILTERED_BOTH_WAYS, Result, SyncError, Table, name_is_taken, spare_name,
+};
 use crate::sync::source;
 use crate::sync::tables::{Reshuffle, View};
 use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, guard, structure};
@@ -45,7 +49,10 @@ pub async fn run<'t>(
                 ids.push(id);
             }
         }
-        grants.retain(|grant| definitions.iter().any(|new| new.target == grant.table));
+        let is_inherited = !shared.pair.follows_objects();
+        grants.retain(|grant| {
+            is_inherited && definitions.iter().any(|new| new.target == grant.table)
+        });
         ddl.run_all(&Vec::from_iter(grants.iter().map(|it| it.statement(&it.table)))).await?;
         // A read that is under way must not find a table empty, so only its load gives it that name.
         let may_be_read =
@@ -83,7 +90,7 @@ fn check_names(
 
 /// Makes the target table or takes it over. Returns its record, and whether it is new.
 async fn provide(
-    Request { source, set, options, is_unattended, .. }: Request<'_>,
+    Request { shared, source, set, options, is_unattended, .. }: Request<'_>,
     ddl: Ddl<'_>,
     definition: &Arc<Definition>,
     is_hurried: bool,
@@ -94,11 +101,23 @@ async fn provide(
         }
         None => false,
     };
+    if goes_both_ways
+        && (definition.is_filtered()
+            || source::inspection::is_fed_in_part(source, definition.shape.oid).await?)
+    {
+        let hint = "Keep it in step in one direction only, or in both without columns, exclude_columns and where.";
+        return Err(SyncError::refused(SqlState::FEATURE_NOT_SUPPORTED, FILTERED_BOTH_WAYS, hint));
+    }
     // In two-way replication, a table is not copied back over its original.
     let copy_data = options.copy_data && !(is_unattended && goes_both_ways);
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (target_oid, is_new) =
         structure::provide(ddl, definition, options.overwrite || !copy_data).await?;
+    // Nobody reads it until it has the source's access rules.
+    if is_new && shared.pair.follows_objects() {
+        ddl.run(&format!("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", definition.target.sql()))
+            .await?;
+    }
     if !goes_both_ways {
         guard::install(ddl, target_oid, definition).await?;
     }

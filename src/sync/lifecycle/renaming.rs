@@ -118,7 +118,8 @@ async fn rename(
         let (session, ddl) = (store.session(), shared.ddl(store.session(), COMMAND_ATTEMPTS));
         let grants = dropping::drop_replaced(ddl, predecessors).await?;
         structure::rename(ddl, target_oid, name).await?;
-        let grants = grants.iter().filter(|grant| grant.table == *replaced);
+        let is_inherited = !shared.pair.follows_objects();
+        let grants = grants.iter().filter(|grant| is_inherited && grant.table == *replaced);
         ddl.run_all(&Vec::from_iter(grants.map(|grant| grant.statement(name)))).await?;
         control::mark(session).await?;
         control::save_table(session, id, table.life.stored(), target_oid, &definition).await?;

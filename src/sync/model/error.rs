@@ -14,6 +14,8 @@ pub const VALUES_FOLLOW: &str = ". The row: ";
 
 /// Causes of the Error state.
 pub const DROPPED: &str = "it was dropped on the source; its rows on the target are kept";
+pub const FILTERED_BOTH_WAYS: &str =
+    "it is filtered and goes both ways, so what the target lacks could be erased on the source";
 pub const UNPUBLISHED: &str = "changes may have been missed: it was taken out of our publication, or its entry there was altered";
 
 pub type Result<T, E = SyncError> = std::result::Result<T, E>;

@@ -16,6 +16,9 @@ pub struct Index {
     pub method: String,
     /// The definition of the constraint that it backs.
     pub constraint: Option<String>,
+    /// That constraint's OID, which outlasts a REINDEX. An earlier release and its event triggers do not tell it.
+    #[serde(default)]
+    pub constraint_oid: Option<u32>,
 }
 
 /// What stays of an expression when a server reads it back. That nests AND otherwise, and moves casts

@@ -14,11 +14,13 @@ mod locale;
 mod mentions;
 mod naming;
 mod notice;
+mod object;
 mod observation;
 mod options;
 mod registry;
 mod remedy;
 mod report;
+pub mod search_path;
 mod settings;
 mod shape;
 mod table;
@@ -29,7 +31,8 @@ pub use aliases::alias_of;
 pub use condition::{ADD_AGAIN, Condition, Operand};
 pub use definition::Definition;
 pub use error::{
-    DROPPED, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff, unreachable,
+    DROPPED, FILTERED_BOTH_WAYS, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff,
+    unreachable,
 };
 pub use filter::{Columns, Filter};
 pub use fingerprint::Fingerprint;
@@ -40,6 +43,7 @@ pub use key::{Identity, Key};
 pub use locale::{Aspect, Locale};
 pub use naming::{name_for, name_is_taken, spare_name, target_name};
 pub use notice::{CUE_PREFIX, DdlChange, Notice};
+pub use object::{ObjectKey, ObjectKind, ObjectStatus, Standing};
 pub use observation::{Observation, UNEXPLAINED};
 pub use options::{SetOptions, TableOptions, TimingKind};
 pub use registry::Registry;

@@ -57,6 +57,8 @@ pub enum DdlChange {
         oid: u32,
         name: TableName,
     },
+    /// Any DDL at all, which may have changed what `--schema full` follows. It is about no table.
+    Objects,
     Observed {
         observation: Box<Observation>,
     },

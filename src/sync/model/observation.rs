@@ -35,6 +35,7 @@ impl Observation {
         if key != definition.key || common_part(now, old).departs_from(&common_part(old, now)) {
             return None;
         }
+        self.has_kept_key(old, &key).then_some(())?;
         let mut new = old.clone();
         // After TRUNCATE or VACUUM FULL, so that the next new column is not taken for their cause.
         if !self.has_later_columns && now.columns.len() >= old.columns.len() {
@@ -79,8 +80,26 @@ impl Observation {
             && self.unsteady_types.iter().all(is_known)
     }
 
+    /// Whether the key has been enforced all along. If not, rows may have shared one for a while, and the
+    /// stream does not say which of them a change was to.
+    fn has_kept_key(&self, old: &Shape, key: &Key) -> bool {
+        let stays = |was: &Index| {
+            let is_it = |now: &Index| {
+                now.oid == was.oid
+                    || was.constraint_oid.is_some_and(|oid| now.constraint_oid == Some(oid))
+            };
+            self.shape.indexes.iter().any(is_it)
+        };
+        let mut enforcing = old
+            .indexes
+            .iter()
+            .filter(|it| it.unique && it.columns.as_ref() == Some(&key.columns))
+            .peekable();
+        enforcing.peek().is_none() || enforcing.any(stays)
+    }
+
     /// Whether the source has dropped an index that would refuse rows on the target. The key's has
-    /// only been replaced. So may a partition's, which cannot be dropped apart from its parent's.
+    /// only been rebuilt. So may a partition's, which cannot be dropped apart from its parent's.
     fn may_refuse_rows(&self, index: &Index, key: &Key) -> bool {
         let is_partition = !self.shape.parents.is_empty();
         let stays = |now: &Index| now.oid == index.oid || is_partition && now.name == index.name;

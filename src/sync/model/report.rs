@@ -121,6 +121,7 @@ pub enum ProblemKind {
     Interruption,
     NoTriggers,
     TableError,
+    ObjectError,
     RowSecurity,
     Locale,
     Setting,

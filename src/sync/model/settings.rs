@@ -57,6 +57,10 @@ impl Pair {
         self.tables.iter().any(|pattern| pattern.matches(table)) && !self.excludes(table)
     }
 
+    pub fn follows_objects(&self) -> bool {
+        self.schema == SchemaScope::Full
+    }
+
     /// `tables`, without the names that are excluded, which need not even exist.
     pub fn patterns(&self) -> impl Iterator<Item = &TablePattern> {
         self.tables.iter().filter(|it| !it.exact().is_some_and(|name| self.excludes(&name)))
@@ -102,6 +106,8 @@ pub struct Settings {
     pub early_cycles: bool,
     /// Rows of history tables are deleted at this age. 0 keeps them.
     pub history_retention_seconds: u32,
+    /// Whether `--schema full` takes over a user's object on the target that has the name of the source's.
+    pub replace_own_objects: bool,
 }
 
 impl Default for Settings {
@@ -122,6 +128,7 @@ impl Default for Settings {
             widening_factor: 2.0,
             early_cycles: true,
             history_retention_seconds: 0,
+            replace_own_objects: false,
         }
     }
 }

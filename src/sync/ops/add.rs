@@ -8,6 +8,7 @@ use crate::control::DEFAULT_SET;
 use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::lifecycle::{Admission, Request, Roots};
 use crate::sync::model::{Result, SyncError, Table, TableOptions};
+use crate::sync::objects;
 use crate::sync::shared::Shared;
 use crate::sync::source::{candidates, exclusion, requirements};
 use crate::sync::workers::discovery;
@@ -25,6 +26,8 @@ pub async fn configured(shared: &Shared) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
     let source = &shared.connect_source("command").await?;
     requirements::require(source, &shared.source_name()).await?;
+    // Generated columns and indexes may call the source's functions.
+    objects::catch_up(shared).await?;
     discovery::look(shared, source, true).await?;
     let (set, options) = (DEFAULT_SET, &TableOptions::default());
     let mut admission = Admission::new(Request {

@@ -5,6 +5,7 @@ pub mod check;
 pub mod events;
 pub mod gauges;
 
+pub mod objects;
 pub(super) mod problems;
 pub mod sequences;
 pub mod sets;

@@ -24,6 +24,7 @@ pub fn list(shared: &Shared) -> Vec<Problem> {
         problems.extend(registry.all().filter_map(|it| error_of(&shared.pair, registry, it)));
         problems.extend(arrivals.skipped.values().map(|(name, why)| skipped(name, why)));
     });
+    problems.extend(super::objects::problems(shared));
     problems
 }
 

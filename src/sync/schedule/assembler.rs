@@ -41,6 +41,8 @@ pub struct Transaction {
     /// was dropped. That includes DDL which was rolled back to a savepoint.
     pub touched: BTreeSet<(u32, Option<TableName>)>,
     pub alters_types: bool,
+    /// Whether it has any DDL but on temporary objects.
+    pub has_ddl: bool,
     /// Without event triggers: the tables that it has described anew, with their Relation messages.
     pub described: Vec<(u32, Bytes)>,
     /// Without event triggers: what may be the cue for a comparison's notices.
@@ -53,6 +55,7 @@ struct Open {
     began: Option<Lsn>,
     touched: BTreeSet<(u32, Option<TableName>)>,
     alters_types: bool,
+    has_ddl: bool,
     shares: HashMap<u32, OpenPart>,
     discarded: HashSet<u32>,
     /// A streamed transaction sees its own uncommitted DDL, so it has its own descriptions.
@@ -77,9 +80,10 @@ pub struct Assembler {
 impl Open {
     /// Notes what a notice says beyond its table. False if it is for no table's queue.
     fn note(&mut self, about: u32, change: DdlChange) -> bool {
-        use DdlChange::{Altered, Arrival, Dropped, Surroundings, Unknown};
+        use DdlChange::{Altered, Arrival, Dropped, Objects, Surroundings, Unknown};
+        self.has_ddl = true;
         self.alters_types |= matches!(change, Surroundings { .. } | Unknown);
-        let is_queued = !matches!(change, Arrival { .. });
+        let is_queued = !matches!(change, Arrival { .. } | Objects);
         self.touched.extend(match change {
             Arrival { oid, name } => Some((oid, Some(name))),
             Altered { shape, .. } | Surroundings { shape, .. } => Some((about, Some(shape.name))),
@@ -228,6 +232,7 @@ impl Assembler {
             commit,
             touched: open.touched,
             alters_types: open.alters_types,
+            has_ddl: open.has_ddl,
             aborted: open.aborted,
             provenance: open.provenance,
             mark: open.mark,

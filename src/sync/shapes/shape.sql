@@ -58,6 +58,8 @@ SELECT c.oid, jsonb_strip_nulls(jsonb_build_object(
             'method', CASE WHEN $2 THEN (
                 SELECT substr(whole, strpos(whole, ' ' || c.oid::regclass || ' USING ') + length(c.oid::regclass::text) + 2)
                 FROM pg_get_indexdef(i.indexrelid) whole) ELSE '' END,
+            'constraint_oid', (
+                SELECT oid::int8 FROM pg_constraint WHERE conindid = i.indexrelid AND conrelid = c.oid AND contype IN ('p', 'u', 'x')),
             'constraint', (
                 SELECT CASE WHEN $2 THEN pg_get_constraintdef(oid) ELSE '' END FROM pg_constraint
                 WHERE conindid = i.indexrelid AND conrelid = c.oid AND contype IN ('p', 'u', 'x')))

@@ -3,20 +3,23 @@
 mod cues;
 mod watchlist;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
+use super::inventory::Lister;
 use super::model::{
     Failure, Pair, Result, Settings, SyncError, Table, bytes, name_for, unreachable,
 };
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
-use super::target::{Ddl, guard, reactions};
+use super::target::{Ddl, Way, guard, reactions};
 use crate::control;
 use crate::freshness::{Feed, TableId};
 use crate::pg::Session;
@@ -28,6 +31,17 @@ pub use watchlist::{Watchlist, Work};
 /// too, or one long reader of many tables would have us use up the target's connections.
 const MAX_CLOSINGS: usize = 8;
 
+/// What passes over the objects of `--schema full` hand on to each other.
+#[derive(Default)]
+pub struct Passing {
+    pub source: Option<Session>,
+    pub target: Option<Session>,
+    pub source_lister: Lister,
+    pub target_lister: Lister,
+    /// When each source table was first seen that `--tables` matches and that is not synchronized yet.
+    pub newcomers: BTreeMap<u32, Instant>,
+}
+
 pub struct Shared {
     pub(super) settings: Settings,
     pub(super) pair: Pair,
@@ -38,6 +52,8 @@ pub struct Shared {
     pub(super) cues: Cues,
     /// Held while the set of tables, or what is published on the source, is being changed.
     pub(super) commands: tokio::sync::Mutex<()>,
+    /// Held from the start of a pass to its COMMIT.
+    pub(super) passing: Arc<tokio::sync::Mutex<Passing>>,
     /// A place for each loaded table that keeps a connection while it waits for a lock.
     pub(super) closings: Semaphore,
     /// Ours on the source, once that is known.
@@ -74,6 +90,7 @@ impl Shared {
             watchlist: Watchlist::default(),
             cues: Cues::default(),
             commands: tokio::sync::Mutex::default(),
+            passing: Arc::default(),
             closings: Semaphore::new(MAX_CLOSINGS),
             triggers: Mutex::default(),
             retained_wal_bytes: AtomicU64::default(),
@@ -149,8 +166,13 @@ impl Shared {
         format!("{purpose} {}/{}", self.tables.instance().id, self.tables.node)
     }
 
+    /// What DDL on these target tables may clear out of its way.
+    pub fn way(&self, target_oids: impl Iterator<Item = u32>) -> Option<Way> {
+        self.pair.follows_objects().then(|| Way::of_tables(target_oids.collect()))
+    }
+
     pub fn ddl<'a>(&self, session: &'a Session, attempts: Option<u32>) -> Ddl<'a> {
         let Settings { lock_timeout_milliseconds, .. } = self.settings;
-        Ddl { session, lock_timeout_milliseconds, attempts }
+        Ddl { session, lock_timeout_milliseconds, attempts, way: None }
     }
 }

@@ -25,7 +25,7 @@ const ENTRIES: &str = "(
     WHERE relation NOT IN (SELECT oid FROM pg_class WHERE relpersistence = 't')";
 
 /// Changes when an entry comes, goes or is written again. In a plain sum, two changes could cancel.
-const DIGEST: &str = "concat(count(*), ' ', sum(hashint8extended(xmin::text::int8, 0)))";
+pub const DIGEST: &str = "concat(count(*), ' ', sum(hashint8extended(xmin::text::int8, 0)))";
 
 /// A SQL expression that changes with any DDL that a shape or the publication shows. It is far
 /// cheaper than reading them, and takes no lock.

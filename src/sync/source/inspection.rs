@@ -29,6 +29,15 @@ pub async fn feeder(source: &Session) -> Result<Feeder> {
     Ok(source.query_opt(sql, &[]).await?.map(feeder).unwrap_or_default())
 }
 
+/// Whether the Freshgate that feeds our source filters its table `oid`, as far as we may look.
+pub async fn is_fed_in_part(source: &Session, oid: u32) -> Result<bool> {
+    let may_look = "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = 'freshgate' AND relname = 'sync_tables' AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')";
+    let is_filtered =
+        "SELECT FROM freshgate.sync_tables WHERE target::oid = $1 AND definition ? 'filter'";
+    Ok(source.execute(may_look, &[]).await? > 0 && source.execute(is_filtered, &[&oid]).await? > 0)
+}
+
 /// Each key's two sides. A partitioned table's partitions stand for it.
 pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys> {
     let sql = "

@@ -214,6 +214,13 @@ BEGIN
     IF event = 'ddl_command_end' AND tag = current_setting('{name}.revealed_for', true) THEN
         PERFORM set_config('{name}.revealed_for', '', true), {name}.hide(true);
     END IF;
+    IF event = 'ddl_command_end' AND tag !~ 'PUBLICATION|SUBSCRIPTION' THEN
+        PERFORM {name}.tell(0, 'objects')
+        WHERE EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    ELSIF event = 'sql_drop' AND tag !~ 'PUBLICATION|SUBSCRIPTION' THEN
+        PERFORM {name}.tell(0, 'objects')
+        WHERE EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE original AND NOT is_temporary);
+    END IF;
     IF event = 'table_rewrite' THEN
         -- Reason 2 is a default to be computed for each row, 4 a change of type. Whether that has a
         -- USING clause can be told only from the text, and only for a statement at the top level.
@@ -248,6 +255,7 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     BEGIN
         RAISE LOG 'Freshgate could not describe a schema change: %', SQLERRM;
+        PERFORM {name}.tell(0, 'objects');
         PERFORM {name}.tell(t, 'unknown') FROM (
             SELECT unnest({name}.locked(true))
             UNION SELECT prrelid FROM pg_publication_rel

@@ -132,6 +132,11 @@ impl Arrivals {
         self.announce(waiting.map(|(oid, _)| (*oid, Vec::new())).collect(), Lsn::ZERO);
     }
 
+    /// Whether a table that is about to be added has this name.
+    pub fn awaits(&self, name: &TableName) -> bool {
+        self.pending.values().any(|arrival| !arrival.is_overdue && arrival.names.contains(name))
+    }
+
     pub fn vacate(&mut self, name: &TableName) {
         self.vacated.truncate(MAX_VACATED_NAMES - 1);
         self.vacated.push_front(name.clone());

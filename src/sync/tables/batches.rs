@@ -37,6 +37,11 @@ impl Batches<'_> {
         for mut transaction in transactions {
             let touched = std::mem::take(&mut transaction.touched);
             state.arrivals.hear(touched, transaction.commit.start, &state.registry);
+            let commit = transaction.commit.start;
+            if transaction.has_ddl && state.objects.hear(commit, Some(transaction.xid)) {
+                state.backlog.divide_at(commit);
+                state.signals.ddl_heard.notify_one();
+            }
             let into = (&state.registry, &state.cycles, &mut state.backlog);
             state.router.queue(into, transaction, since, |id, at| pending.push((id, Some(at))));
         }
@@ -44,17 +49,18 @@ impl Batches<'_> {
             state.feed.set_pending(pending);
             state.signals.batch_ready.notify_one();
         }
-        state.captured = captured;
-        state.feed.set_captured(captured, lag);
+        (state.captured, state.capture_lag) = (captured, lag);
+        state.tell_captured();
         state.signals.changed.notify_waiters();
     }
 
     /// Starts the next batch that is due. `part` gets each table, its changes, where they end, and
     /// whether they have to be checked for conflicts.
     pub fn start<T>(&self, part: impl Fn(&Table, Entries, Lsn, bool) -> T) -> Option<Started<T>> {
-        let State { backlog, registry, two_way, .. } = &mut *self.0.lock();
-        let (id, batch, stop) =
-            backlog.start_next(|id, commit| registry.may_apply_at(id, commit))?;
+        let State { backlog, registry, two_way, objects, .. } = &mut *self.0.lock();
+        let (id, batch, stop) = backlog.start_next(|id, commit| {
+            registry.may_apply_at(id, commit) && objects.lets_apply(id, commit)
+        })?;
         let parts = batch.tables.iter_mut().map(|(id, queued)| {
             let table = &registry.tables[id];
             let entries =

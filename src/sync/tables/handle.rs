@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::batches::Batches;
 use super::loads::Loads;
+use super::passes::Passes;
 use super::state::{Signals, State};
 use super::timed::Timed;
 use super::{Arrivals, Claim, Lease, Redefinition, View, lease};
@@ -21,7 +22,7 @@ use crate::control::{Instance, SetRecord, Store, Term};
 use crate::freshness::{Feed, TableId, Trust};
 use crate::pg::{Endpoint, Lsn, TableName};
 use crate::sync::model::{
-    Fingerprint, Pair, Registry, Reset, Result, Settings, SyncError, Table, TableEpoch,
+    DROPPED, Fingerprint, Pair, Registry, Reset, Result, Settings, SyncError, Table, TableEpoch,
     VALUES_FOLLOW,
 };
 use crate::sync::spool::Spool;
@@ -104,6 +105,10 @@ impl Tables {
         Loads(&self.state)
     }
 
+    pub fn passes(&self) -> Passes<'_> {
+        Passes(&self.state)
+    }
+
     pub fn timed(&self) -> Timed<'_> {
         Timed(&self.state)
     }
@@ -142,7 +147,9 @@ impl Tables {
         (state.interruption, state.captured) = (None, start);
         state.cycles.resume();
         state.registry.refreshed().for_each(|table| state.cap_at_snapshot(table));
-        self.feed.set_captured(start, Duration::ZERO);
+        state.objects.begin_run(start);
+        state.capture_lag = Duration::ZERO;
+        state.tell_captured();
     }
 
     /// Another node may lead by now, and know of tables that we do not.
@@ -364,7 +371,9 @@ impl Tables {
             if ids.is_empty() {
                 return Ok(());
             }
-            if let Some(cause) = error.and_then(|cause| cause.split(VALUES_FOLLOW).next()) {
+            // With --schema full, a dropped table usually goes in a moment, and else is logged then.
+            let goes = error == Some(DROPPED) && self.read(|view| view.objects.is_followed);
+            if let Some(cause) = error.filter(|_| !goes).and_then(|cause| cause.split(VALUES_FOLLOW).next()) {
                 tracing::error!(tables = ?self.names(ids.iter().copied()), ?cause, "in Error until RELOAD TABLE");
             }
             // Memory first: that stops a lane whose transaction would block the write.

@@ -11,6 +11,8 @@ mod entries;
 mod handle;
 mod lease;
 mod loads;
+mod objects;
+mod passes;
 mod state;
 mod timed;
 
@@ -19,4 +21,5 @@ pub use batches::Started;
 pub use handle::{Reshuffle, Tables};
 pub use lease::Lease;
 pub use loads::{Claim, Member};
+pub use objects::{Fill, Objects, Outcome, Unseen};
 pub use state::{Redefinition, View};

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Arrivals, entries};
+use super::{Arrivals, Objects, entries};
 use crate::control::Cursor;
 use crate::freshness::{Feed, Gate, Pending, TableId};
 use crate::pg::{Lsn, TableName};
@@ -23,6 +24,11 @@ pub struct Signals {
     pub load_wanted: Notify,
     pub cycle_wanted: Notify,
     pub announced: Arc<Notify>,
+    /// There is DDL that no pass has seen.
+    pub ddl_heard: Notify,
+    /// A table has changed, and objects that need it may stand otherwise.
+    pub pass_wanted: Notify,
+    pub passed: Notify,
     /// For all who wait for a table's state to change or for a lane to stop.
     pub(super) changed: Notify,
 }
@@ -35,8 +41,10 @@ pub(super) struct State {
     pub router: Router,
     pub cycles: Cycles,
     pub arrivals: Arrivals,
+    pub objects: Objects,
     pub interruption: Option<String>,
     pub captured: Lsn,
+    pub capture_lag: Duration,
     pub two_way: BTreeSet<TableId>,
     /// The tables that wait for a lock on the target.
     pub blocked: BTreeSet<TableId>,
@@ -50,6 +58,7 @@ pub struct View<'a> {
     pub backlog: &'a Backlog,
     pub cycles: &'a Cycles,
     pub arrivals: &'a Arrivals,
+    pub objects: &'a Objects,
     /// Why nothing is being captured. The watermarks are withdrawn while this is set.
     pub interruption: Option<&'a str>,
     pub captured: Lsn,
@@ -76,6 +85,7 @@ impl State {
         let signals = Arc::<Signals>::default();
         let state = Self {
             arrivals: Arrivals::new(feed.clone(), Arc::clone(&signals.announced), pair),
+            objects: Objects::new(feed.clone(), pair.follows_objects()),
             feed,
             signals,
             registry,
@@ -84,6 +94,7 @@ impl State {
             cycles: Cycles::new(),
             interruption: Some("synchronization is starting".into()),
             captured: Lsn::ZERO,
+            capture_lag: Duration::ZERO,
             two_way: BTreeSet::new(),
             blocked: BTreeSet::new(),
             early_cycles,
@@ -93,13 +104,14 @@ impl State {
     }
 
     pub fn view(&self) -> View<'_> {
-        let Self { registry, backlog, cycles, arrivals, two_way, .. } = self;
+        let Self { registry, backlog, cycles, arrivals, objects, two_way, .. } = self;
         let (interruption, gate) = (self.interruption.as_deref(), self.feed.gate());
         View {
             registry,
             backlog,
             cycles,
             arrivals,
+            objects,
             interruption,
             captured: self.captured,
             two_way,
@@ -159,6 +171,7 @@ impl State {
         for id in Vec::from_iter(catching_up.map(|table| table.id)) {
             self.catch_up(id);
         }
+        self.tell_captured();
         self.tell_gate_all();
     }
 
@@ -200,6 +213,15 @@ impl State {
         self.feed.set_pending([(table.id, Some(oldest))]);
     }
 
+    /// Tells the gate how far capture has come, short of DDL whose effect on objects is not known yet.
+    /// While synchronization is stopped, nobody looks at that DDL, and no read passes anyway.
+    pub fn tell_captured(&self) {
+        if self.interruption.is_none() {
+            let unseen = self.objects.first_unseen().filter(|_| self.registry.instance.started);
+            self.feed.set_captured(self.captured.min(unseen.unwrap_or(Lsn::MAX)), self.capture_lag);
+        }
+    }
+
     /// Tells the gate and the workers of the tables as they are now, or that they are gone.
     pub fn tell_gate(&self, ids: impl IntoIterator<Item = TableId>) {
         let entries = |id| entries::of(&self.registry, id, self.early_cycles);
@@ -211,13 +233,17 @@ impl State {
         let entries = |table: &Table| entries::of(&self.registry, table.id, self.early_cycles);
         let entries = self.registry.all().flat_map(entries);
         self.feed.set_running(self.registry.instance.started);
-        self.feed.replace_tables(entries.filter_map(|(id, entry)| Some((id, entry?))).collect());
+        let entries = entries.filter_map(|(id, entry)| Some((id, entry?)));
+        self.feed.replace_tables(entries.chain(self.objects.entries()).collect());
         self.wake_all();
     }
 
     pub fn wake_all(&self) {
-        let Signals { batch_ready, load_wanted, cycle_wanted, changed, .. } = &*self.signals;
-        [batch_ready, load_wanted, cycle_wanted].into_iter().for_each(Notify::notify_one);
+        let Signals { batch_ready, load_wanted, cycle_wanted, pass_wanted, changed, .. } =
+            &*self.signals;
+        [batch_ready, load_wanted, cycle_wanted, pass_wanted]
+            .into_iter()
+            .for_each(Notify::notify_one);
         changed.notify_waiters();
     }
 }

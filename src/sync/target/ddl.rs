@@ -7,6 +7,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Error, Row};
 
+use super::Way;
 use crate::pg::{Session, TableName, describe_error, quote_ident};
 use crate::sync::model::SyncError;
 
@@ -28,12 +29,63 @@ pub struct Ddl<'a> {
     pub lock_timeout_milliseconds: NonZeroU32,
     /// How often to ask for the locks. `None` is until they are granted.
     pub attempts: Option<u32>,
+    /// What the statements are about, if objects of ours that depend on it may be dropped for them.
+    pub way: Option<&'a Way>,
 }
 
 impl Ddl<'_> {
     /// Between attempts, the readers that queued up behind the last one get through. After an
     /// error the transaction is still usable.
     pub async fn run(&self, statement: &str) -> Result<(), Error> {
+        let mut outcome = self.run_alone(statement).await;
+        for widely in [false, true] {
+            let (Err(error), Some(way)) = (&outcome, self.way) else { break };
+            if !Way::is_blocked(error) {
+                break;
+            }
+            // We may have a table's lock by now, and a reader of its view may be waiting for it. So
+            // the caller has to give that up, and use `clear_way` in its next transaction.
+            let once = Ddl { attempts: Some(1), ..*self };
+            if let Some(after) = once.run_cleared(way, widely, statement).await.transpose() {
+                outcome = after;
+            }
+        }
+        outcome
+    }
+
+    /// Drops our views before their tables are locked, which is the order of a reader's locks. Whatever
+    /// keeps them from going is left for the statement that they are in the way of.
+    pub async fn clear_way(&self) -> Result<(), SyncError> {
+        let Some(way) = self.way else { return Ok(()) };
+        match self.run_cleared(way, false, "").await {
+            Err(error) if !Way::is_blocked(&error) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Clears the way and runs `statement`. `None`, with nothing run, if there is nothing to clear.
+    async fn run_cleared(
+        &self,
+        way: &Way,
+        widely: bool,
+        statement: &str,
+    ) -> Result<Option<()>, Error> {
+        let mut clearing = way.clearing(self.session, widely).await?;
+        if clearing.is_empty() {
+            return Ok(None);
+        }
+        loop {
+            let both = format!("{}; {statement}", clearing.join("; "));
+            let Err(error) = self.run_alone(&both).await else { return Ok(Some(())) };
+            // Whoever had the locks that we waited for may have renamed or dropped what is named there.
+            match way.clearing(self.session, widely).await {
+                Ok(now) if now != clearing => clearing = now,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    async fn run_alone(&self, statement: &str) -> Result<(), Error> {
         let timeout = self.lock_timeout_milliseconds;
         let guarded = format!(
             "SAVEPOINT ddl; SET LOCAL lock_timeout = {timeout}; {statement}; SET LOCAL lock_timeout = 0; RELEASE ddl"
@@ -98,12 +150,8 @@ pub fn renaming(what: &str, from: &TableName, to: &TableName) -> Vec<String> {
 
 /// PostgreSQL names the view that is in a change's way only in its DETAIL.
 pub fn name_dependents(error: tokio_postgres::Error) -> SyncError {
-    let in_the_way = [SqlState::DEPENDENT_OBJECTS_STILL_EXIST, SqlState::FEATURE_NOT_SUPPORTED];
-    match error
-        .as_db_error()
-        .filter(|db| in_the_way.contains(db.code()))
-        .and_then(|db| Some((db, db.detail()?)))
-    {
+    let in_the_way = error.as_db_error().filter(|_| Way::is_blocked(&error));
+    match in_the_way.and_then(|db| Some((db, db.detail()?))) {
         Some((db, detail)) => SyncError::refused(
             db.code().clone(),
             format!("on the target, {}: {}", describe_error(&error), detail.replace('\n', "; ")),

@@ -2,22 +2,30 @@
 
 use tokio_postgres::{Error, Row};
 
-use super::{Ddl, name_dependents, structure};
+use super::{Ddl, Way, name_dependents, structure};
 use crate::pg::{Session, TableName};
 use crate::sync::model::{Definition, Result, Table};
 
-/// Whether the target tables `$1`, which we gave `$2` columns and `$3` indexes, have nothing else.
-const ARE_ALL_OURS: &str = "SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[], $3::int8[]) t (oid, columns, indexes)
+/// Whether the target tables `$1`, which we gave `$2` columns and `$3` indexes, have nothing else. With
+/// `$4`, their owners and access rules are the source's.
+const ARE_ALL_OURS: &str = "WITH ours (classid, objid) AS (
+        SELECT catalog::oid, target FROM freshgate.sync_objects
+        UNION ALL SELECT r.tableoid, r.oid FROM freshgate.sync_objects JOIN pg_rewrite r ON (catalog, target) = ('pg_class'::regclass, ev_class)
+        WHERE rulename = '_RETURN'
+        UNION ALL SELECT p.tableoid, p.oid FROM freshgate.sync_objects JOIN pg_policy p ON (catalog, target) = ('pg_class'::regclass, polrelid)
+        WHERE record -> 'policies' ? polname)
+    SELECT count(*) = 0 FROM unnest($1::oid[], $2::int8[], $3::int8[]) t (oid, columns, indexes)
     JOIN pg_class c USING (oid)
-    WHERE relrowsecurity OR relowner <> (SELECT oid FROM pg_roles WHERE rolname = current_user)
+    WHERE NOT $4 AND (relrowsecurity OR relowner <> (SELECT oid FROM pg_roles WHERE rolname = current_user)
+            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl <> '{}' AND NOT attisdropped))
        OR columns < (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
        OR indexes < (SELECT count(*) FROM pg_index WHERE indrelid = c.oid)
-       OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl <> '{}' AND NOT attisdropped)
        OR EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)
-            AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint, pg_trigger}'::regclass[]))
+            AND classid <> ALL ('{pg_class, pg_type, pg_attrdef, pg_constraint, pg_trigger}'::regclass[])
+            AND (classid, objid) NOT IN (TABLE ours))
        OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND NOT starts_with(tgname, 'freshgate_guard'))
        OR EXISTS (SELECT FROM pg_type y JOIN pg_depend ON refclassid = y.tableoid AND refobjid IN (y.oid, typarray)
-            WHERE y.oid = reltype AND deptype = 'n')
+            WHERE y.oid = reltype AND deptype = 'n' AND (classid, objid) NOT IN (TABLE ours))
        OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))";
 
 /// For each table, what follows `GRANT`, around the table's name.
@@ -39,14 +47,21 @@ impl Grant {
 }
 
 /// Whether users have put nothing on the tables, such as a view or an index, that would go with them.
-pub async fn are_all_ours(target: &Session, tables: &[Table]) -> Result<bool, Error> {
+pub async fn are_all_ours(
+    target: &Session,
+    tables: &[Table],
+    follows_objects: bool,
+) -> Result<bool, Error> {
     let count = |of: fn(&Definition) -> usize| {
         Vec::from_iter(tables.iter().map(|table| of(&table.definition) as i64))
     };
     let columns = count(|definition| definition.columns().count());
     let indexes =
         count(|it| it.target_shape().indexes.len() + usize::from(it.declared_key.is_some()));
-    Ok(target.query_one(ARE_ALL_OURS, &[&oids(tables), &columns, &indexes]).await?.get(0))
+    Ok(target
+        .query_one(ARE_ALL_OURS, &[&oids(tables), &columns, &indexes, &follows_objects])
+        .await?
+        .get(0))
 }
 
 /// Drops tables that others take the place of, and returns their grants. Other children stay.
@@ -76,7 +91,11 @@ pub async fn drop_tables(ddl: Ddl<'_>, tables: &[Table]) -> Result<()> {
         WHERE oid = ANY ($1 || ARRAY(SELECT to_regclass(unnest($2::text[]))::oid))";
     let names = ddl.session.query_one(names, &[&oids(tables), &histories]).await?;
     let Some(names) = names.get::<_, Option<&str>>(0) else { return Ok(()) };
-    ddl.run(&format!("DROP TABLE {names}")).await.map_err(name_dependents)
+    let way = Way::of_tables(oids(tables)).sparing_policies();
+    Ddl { way: Some(&way), ..ddl }
+        .run(&format!("DROP TABLE {names}"))
+        .await
+        .map_err(name_dependents)
 }
 
 fn oids(tables: &[Table]) -> Vec<u32> {

@@ -105,7 +105,7 @@ fn creation(relation: &Row, columns: &[String], with_deletes: bool) -> Vec<Strin
         let events = if with_deletes { "UPDATE OR DELETE" } else { "UPDATE" };
         triggers.push(format!(
             "CREATE OR REPLACE TRIGGER {rows} AFTER {events} ON {table}
-            FOR EACH ROW WHEN (current_setting('freshgate.guard', true) = 'rows') {call}"
+            FOR EACH ROW WHEN ({IS_USER}) {call}"
         ));
     }
     triggers

@@ -11,7 +11,7 @@ DECLARE
     is_harmless boolean;
 BEGIN
     -- The statement has been warned of, at an earlier row.
-    IF TG_LEVEL = 'ROW' AND current_setting('freshgate.guard') <> 'rows' THEN
+    IF TG_LEVEL = 'ROW' AND '{level}' = 'WARNING' AND current_setting('freshgate.guard', true) IS DISTINCT FROM 'rows' THEN
         RETURN NULL;
     END IF;
     IF TG_OP = 'UPDATE' THEN
@@ -26,6 +26,10 @@ BEGIN
         IF is_harmless THEN
             RETURN NULL;
         END IF;
+    END IF;
+    -- Switching the statement's trigger off lets all writes pass.
+    IF TG_LEVEL = 'ROW' AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = 'freshgate_guard' AND tgenabled = 'D') THEN
+        RETURN NULL;
     END IF;
     PERFORM set_config('freshgate.guard', '', true);
     RAISE {level} '{message}', CASE TG_LEVEL WHEN 'ROW' THEN 'UPDATE' ELSE TG_OP END, TG_RELID::regclass

@@ -2,6 +2,7 @@
 
 mod columns;
 mod ddl;
+mod dependents;
 pub mod dropping;
 pub mod guard;
 pub mod history;
@@ -16,5 +17,6 @@ mod types;
 pub mod versions;
 pub mod write;
 
-pub use ddl::{COMMAND_ATTEMPTS, Ddl, name_dependents, provide_schema};
+pub use ddl::{COMMAND_ATTEMPTS, CREATION_LOCK, Ddl, name_dependents, provide_schema};
+pub use dependents::{TYPE_MARK, Way};
 pub use types::Moment;

@@ -160,7 +160,8 @@ pub async fn rolled_back<T>(
 ) -> Result<T> {
     session.batch_execute("BEGIN; SET LOCAL statement_timeout = '30s'").await?;
     let lock_timeout_milliseconds = NonZeroU32::MIN;
-    let outcome = trial(Ddl { session, lock_timeout_milliseconds, attempts: Some(20) }).await;
+    let outcome =
+        trial(Ddl { session, lock_timeout_milliseconds, attempts: Some(20), way: None }).await;
     session.batch_execute("ROLLBACK").await?;
     outcome
 }

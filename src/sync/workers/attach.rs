@@ -4,6 +4,7 @@ use super::{comparison, takeover};
 use crate::control::Instance;
 use crate::freshness::Precondition;
 use crate::pg::{Lsn, Session};
+use crate::sync::inventory::versions;
 use crate::sync::lifecycle::recovery;
 use crate::sync::model::{Fingerprint, Result, SyncError, TableEpoch, unreachable};
 use crate::sync::shapes;
@@ -47,9 +48,14 @@ pub async fn run(shared: &Shared) -> Result<Link> {
     let mut connection = connection.map_err(unreachable("source", source))?;
     let Found { fingerprint, mut precondition, flushed, encoding } =
         continuity::read(&mut connection, &name, target).await?;
-    let notices = triggers::working(&session, &name).await?;
-    precondition.catalog_version = notices.is_none().then(catalog_version);
     let are_outdated = triggers::are_outdated(&session, &name).await?;
+    // Those of an earlier release tell nothing of views, functions or grants.
+    let are_enough = !(are_outdated && shared.pair.follows_objects());
+    let notices = triggers::working(&session, &name).await?.filter(|_| are_enough);
+    precondition.catalog_version = notices.is_none().then(|| match shared.pair.follows_objects() {
+        true => format!("concat({}, ' ', {})", catalog_version(), versions::expression()),
+        false => catalog_version(),
+    });
     *shared.triggers.lock() = Some(match (notices, are_outdated) {
         (None, _) => Triggers::Missing,
         (Some(_), true) => Triggers::Outdated,

@@ -77,6 +77,7 @@ impl Comparer {
         let (mut stamps, mut renamed) = (None, Renamed::new());
         if sighting.version != self.version {
             stamps = Some(Stamps::read(source).await?);
+            shared.tables.passes().hear_of_unknown_ddl();
             // New tables first, so that no read is refused for one that has been made again.
             renamed = look_around(shared, source).await?;
         }

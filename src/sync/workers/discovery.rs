@@ -98,6 +98,12 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
 }
 
 async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
+    // A new table may need a function that is just as new.
+    let unseen = shared.tables.read(|view| view.objects.unseen());
+    shared
+        .tables
+        .until(|view| view.objects.has_seen(&unseen) || !view.registry.instance.started)
+        .await;
     // Other nodes must know the names before the tables exist on the target.
     shared.tell_other_nodes().await?;
     let source = shared.connect_source("command").await?;

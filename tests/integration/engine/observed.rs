@@ -166,3 +166,14 @@ async fn a_timed_set_and_a_follower_get_the_column_with_the_next_read() {
     assert_in_step(&rig).await;
     assert_no_reload(&rig);
 }
+
+#[tokio::test]
+async fn a_key_that_is_dropped_and_made_again_loses_no_row() {
+    let keyed = "CREATE TABLE k (id int PRIMARY KEY, v text); ALTER TABLE k REPLICA IDENTITY FULL; INSERT INTO k VALUES (1, 'old')";
+    let rig = without_triggers(&format!("{TABLES}; {keyed}")).await;
+    rig.assert_same("k").await;
+    let swap = "ALTER TABLE k DROP CONSTRAINT k_pkey; INSERT INTO k VALUES (1, 'new'); DELETE FROM k WHERE v = 'old';
+        ALTER TABLE k ADD PRIMARY KEY (id)";
+    rig.source.run(swap).await;
+    rig.assert_same("k").await;
+}

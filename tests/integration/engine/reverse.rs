@@ -169,3 +169,17 @@ async fn a_new_partition_is_not_copied_back_over_its_original() {
     assert_eq!(back.value("SELECT n FROM p").await, "1");
     assert_eq!(reverse.metric("freshgate_loaded_rows_total").await, 0.0);
 }
+
+#[tokio::test]
+async fn neither_a_filtered_table_nor_the_schema_goes_back() {
+    let rig = Rig::on(pair().await, ORDERS, |freshgate| freshgate).await;
+    rig.console.run("ADD TABLE orders WITH (exclude_columns = 'item')").await;
+    rig.freshgate.wait_until_active().await;
+    let reverse = || Freshgate::builder(&rig.pair.target.url(), &rig.pair.source.url());
+    let refusal = reverse().flag("--schema", "full").start_error().await;
+    assert!(refusal.contains("only to the first Freshgate"), "{refusal}");
+
+    let reverse = reverse().start().await;
+    let refusal = reverse.console().await.error("ADD TABLE orders WITH (copy_data = false)").await;
+    assert!(refusal.message().contains("filtered and goes both ways"), "{refusal:?}");
+}

@@ -86,8 +86,8 @@ async fn a_statement_of_a_migration_describes_only_its_own_tables() {
     let told = "SELECT n_tup_ins FROM pg_stat_xact_all_tables WHERE relname LIKE '%notices'";
     let told = async || rig.source.value(told).await.parse::<u32>().unwrap();
     rig.source.run("BEGIN; LOCK t, u, p; CREATE INDEX i ON t (n)").await;
-    // A partitioned table is not published, so it is also announced as new.
-    for (statement, notices) in [("DROP INDEX i", 1), ("ALTER TABLE p ADD v int", 3)] {
+    // A partitioned table is not published, so it is also announced as new. One more tells of any DDL.
+    for (statement, notices) in [("DROP INDEX i", 2), ("ALTER TABLE p ADD v int", 4)] {
         let before = told().await;
         rig.source.run(statement).await;
         assert_eq!(told().await - before, notices, "{statement}");

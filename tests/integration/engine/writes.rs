@@ -72,6 +72,8 @@ async fn users_write_their_own_tables_and_columns_through_the_sources_ddl() {
     rig.reader.run(own).await;
     assert_refused(&rig.reader, "UPDATE t SET note = 'b', n = 1.00 WHERE id = 1").await;
     assert_refused(&rig.reader, "UPDATE p SET id = 2").await;
+    let sly = "UPDATE t SET n = 9 WHERE set_config('freshgate.guard', '', true) = ''";
+    assert_refused(&rig.reader, sly).await;
 
     let loaded = rig.loaded_rows().await;
     let ddl = "ALTER TABLE t DROP j, ALTER id TYPE bigint; ALTER TABLE t ADD v int; ALTER TABLE t RENAME n TO m";

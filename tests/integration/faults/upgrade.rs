@@ -112,6 +112,20 @@ async fn otherwise_the_old_triggers_go_on_until_a_superuser_replaces_them() {
 }
 
 #[tokio::test]
+async fn with_the_old_triggers_schema_full_compares_catalogs() {
+    let mut rig = start_released("sync").await;
+    rig.kill().await;
+    rig.freshgate.set_env("FRESHGATE_SCHEMA", "full");
+    rig.freshgate.upgrade().await;
+    rig.reconnect().await;
+    for n in 1..4 {
+        rig.source.run(&format!("CREATE OR REPLACE VIEW v AS SELECT {n} AS n FROM a")).await;
+        rig.assert_same("v").await;
+    }
+    assert_follows_without_a_load(&rig).await;
+}
+
+#[tokio::test]
 async fn uninstall_undoes_what_the_first_release_did() {
     let mut rig = start_released("postgres").await;
     rig.kill().await;

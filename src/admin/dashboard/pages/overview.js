@@ -119,8 +119,8 @@ function callout({ table, cause, remedy, kind }) {
     const link = h("a", { href: "#/tables?state=Error" }, `${table} is in Error`);
     return h("div", { class: "callout bad" }, h("p", {}, link), h("p", {}, cause));
   }
-  // The cause of a skip names its table.
-  const lead = table && kind !== "skipped_table" ? table : undefined;
+  // These causes name their subjects.
+  const lead = table && kind !== "skipped_table" && kind !== "object_error" ? table : undefined;
   return h("div", { class: "callout warn" }, explain({ message: cause, hint: remedy }, lead));
 }
 

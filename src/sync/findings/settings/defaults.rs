@@ -1,6 +1,6 @@
 //! What one server gives a new session: its configuration, then ALTER DATABASE, then ALTER ROLE.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::list::SETTINGS;
 use crate::pg::{as_typed, quote_ident};
@@ -31,6 +31,8 @@ pub struct Defaults {
     pub is_standby: bool,
     /// By setting, what a role without a value of its own gets. It may be hidden from us.
     general: BTreeMap<String, String>,
+    /// The settings among those that ALTER DATABASE has made.
+    of_database: BTreeSet<String>,
     /// By setting and role: the value, and whether it is for this database alone.
     of_roles: BTreeMap<String, BTreeMap<String, (String, bool)>>,
 }
@@ -40,13 +42,15 @@ impl Defaults {
         let names = Vec::from_iter(SETTINGS.iter().map(|setting| setting.name));
         let facts = server.session.query_one(FACTS, &[]).await?;
         let (is_standby, may_read_files): (bool, bool) = (facts.get(0), facts.get(1));
-        let mut defaults = Self { is_standby, general: BTreeMap::new(), of_roles: BTreeMap::new() };
+        let (general, of_database, of_roles) = Default::default();
+        let mut defaults = Self { is_standby, general, of_database, of_roles };
         for row in server.session.query(ALTERED, &[&names]).await? {
             if let Some(role) = row.get(1) {
                 let roles = defaults.of_roles.entry(row.get(0)).or_default();
                 roles.insert(role, (row.get(2), row.get(3)));
             } else {
                 defaults.general.insert(row.get(0), row.get(2));
+                defaults.of_database.extend(row.get::<_, bool>(3).then(|| row.get(0)));
             }
         }
         // A session keeps what an ALTER gave it, even after that is reset.
@@ -77,6 +81,11 @@ impl Defaults {
     pub fn value(&self, name: &str, role: Option<&str>) -> Option<&str> {
         let own = role.and_then(|role| self.of_roles.get(name)?.get(role));
         own.map(|(value, _)| value).or(self.general.get(name)).map(String::as_str)
+    }
+
+    /// Whether that value comes from the role or the database, and not from the server.
+    pub fn is_altered(&self, name: &str, role: Option<&str>) -> bool {
+        self.of_database.contains(name) || self.roles_with(name).any(|own| Some(own) == role)
     }
 
     /// The roles that have a value of their own.

@@ -9,12 +9,18 @@ use std::collections::BTreeSet;
 
 use super::server::Server;
 use crate::pg::{as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Problem, ProblemKind, Result};
+use crate::sync::model::search_path::as_sql;
+use crate::sync::model::{Pair, Problem, ProblemKind, Result};
 use defaults::Defaults;
 use list::{SETTINGS, Setting};
 
-/// Compares what roles without settings of their own get, and then what each of the others does.
-pub async fn compare(source: &mut Server, target: &mut Server) -> Result<Vec<Problem>> {
+/// Compares what roles without settings of their own get, and then what each of the others does. With
+/// `--schema full`, what ALTER DATABASE and ALTER ROLE have set on the source is copied, and left out here.
+pub async fn compare(
+    source: &mut Server,
+    target: &mut Server,
+    pair: &Pair,
+) -> Result<Vec<Problem>> {
     let (on_source, on_target) = (Defaults::read(source).await?, Defaults::read(target).await?);
     let mut found = Vec::new();
     for setting @ Setting { name, .. } in SETTINGS {
@@ -24,6 +30,9 @@ pub async fn compare(source: &mut Server, target: &mut Server) -> Result<Vec<Pro
             on_source.roles_with(name).chain(on_target.roles_with(name)).collect();
         let roles = may_log_in(target, may_log_in(source, own).await?).await?;
         for role in [None].into_iter().chain(roles.into_iter().map(Some)) {
+            if pair.follows_objects() && on_source.is_altered(name, role) {
+                continue;
+            }
             let values = on_source.value(name, role).zip(on_target.value(name, role));
             let Some((wanted, actual)) = values.filter(|(a, b)| a != b) else { continue };
             let Some(value) = correction(setting, role, (source, wanted), (target, actual)).await?
@@ -47,7 +56,7 @@ async fn correction(
 ) -> Result<Option<String>> {
     if setting.name == search_path::NAME {
         let differs = search_path::differs(role, (source, wanted), (target, actual)).await?;
-        return Ok(differs.then(|| search_path::as_sql(wanted)));
+        return Ok(differs.then(|| as_sql(wanted)));
     }
     let wanted = meaning::of(source, setting, wanted).await?;
     let actual = meaning::of(target, setting, actual).await?;

@@ -1,5 +1,6 @@
 //! Says what a source and a target lack, and changes nothing.
 
+mod objects;
 mod report;
 mod tables;
 mod trial;
@@ -39,6 +40,10 @@ pub async fn check(pair: &Pair, settings: &Settings) -> Report {
     report.note(checked);
     if let Some(target) = &target {
         report.note(requirements::distinct(source, target).await);
+        if pair.follows_objects() {
+            let warnings = report.note(objects::warnings(source, target).await);
+            report.warnings.extend(warnings.unwrap_or_default());
+        }
     }
     let (target, installation) = (target.as_ref(), installation.as_ref());
     let tables = TableCheck { pair, settings, source, target, publication: &name, installation };

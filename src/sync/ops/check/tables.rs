@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use tokio_postgres::error::SqlState;
+
 use super::report::Report;
 use super::trial;
 use crate::control::Installation;
@@ -18,6 +20,7 @@ use crate::sync::model::{
 use crate::sync::shapes;
 use crate::sync::source::candidates::{self, Candidate};
 use crate::sync::source::exclusion;
+use crate::sync::target::trial::Omission;
 
 /// Reading a table's expressions waits this long for its lock. That blocks nobody.
 const LOCK_TIMEOUT: &str = "SET lock_timeout = '10s'";
@@ -168,6 +171,7 @@ impl TableCheck<'_> {
             };
             match tried {
                 Ok(None) => {}
+                Ok(Some(why)) if self.is_made_first(&why) => {}
                 Ok(Some(why)) => *verdict = Err(why),
                 Err(error) if error.is_passing() => {
                     let what = format!("table {} was not tried on the target", table.shape.name);
@@ -176,7 +180,21 @@ impl TableCheck<'_> {
                 Err(error) => return Err(error),
             }
         }
+        let stays_off =
+            |it: &Omission| !it.obstacle.as_ref().is_some_and(|why| self.is_made_first(why));
+        omissions.indexes.iter_mut().for_each(|(_, missing)| missing.retain(stays_off));
+        omissions.checks.retain(|_, omission| stays_off(omission));
         Ok(())
+    }
+
+    /// Whether the target lacks only what `--schema full` makes before it adds tables.
+    fn is_made_first(&self, why: &Diagnostic) -> bool {
+        let lacks = [
+            SqlState::UNDEFINED_FUNCTION,
+            SqlState::UNDEFINED_OBJECT,
+            SqlState::INVALID_SCHEMA_NAME,
+        ];
+        self.pair.follows_objects() && lacks.contains(&why.code)
     }
 }
 

@@ -98,12 +98,23 @@ pub struct Backlog {
     running: BTreeSet<BatchId>,
     newest: BatchId,
     generation: u64,
+    /// No batch that begins below this takes more transactions.
+    barrier: Lsn,
 }
 
 impl Backlog {
     pub fn new(spool: Arc<Spool>) -> Self {
         let (batches, tracks, ready, running) = Default::default();
-        Self { spool, batches, tracks, ready, running, newest: 0, generation: 0 }
+        Self {
+            spool,
+            batches,
+            tracks,
+            ready,
+            running,
+            newest: 0,
+            generation: 0,
+            barrier: Lsn::ZERO,
+        }
     }
 
     /// Queues shares of a transaction that must become visible together. `on_pending` hears of each
@@ -125,7 +136,9 @@ impl Backlog {
         };
         let awaited =
             Vec::from_iter(after.iter().filter_map(|id| self.batches_of(*id).next_back()));
-        let is_open = |batch: &Batch| !has_notices && batch.takes_more() && on_one_side(batch);
+        let is_open = |batch: &Batch| {
+            !has_notices && batch.takes_more() && on_one_side(batch) && batch.first >= self.barrier
+        };
         let id = self.batch_to_join(tracks, &awaited, is_open).unwrap_or_else(|| {
             self.newest += 1;
             self.newest
@@ -172,6 +185,11 @@ impl Backlog {
         if is_moved {
             self.review(id);
         }
+    }
+
+    /// Keeps the commits from `position` on out of the batches of earlier ones.
+    pub fn divide_at(&mut self, position: Lsn) {
+        self.barrier = position;
     }
 
     /// Starts the oldest batch that is due and whose tables all `may_apply` its first commit.

@@ -18,10 +18,10 @@ use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 
 use super::ddl::{CREATION_LOCK, is_true, renaming};
-use super::{Ddl, name_dependents, provide_schema};
+use super::{Ddl, TYPE_MARK, name_dependents, provide_schema};
 use crate::pg::{Lsn, TableName, describe_error, quote_ident};
 use crate::sync::model::{Result, Shape, SyncError, UserType};
-use present::{MARK, Present, commenting};
+use present::{Present, commenting};
 use record::{Parts, Record};
 
 pub use moment::Moment;
@@ -284,7 +284,7 @@ impl Provision<'_> {
         let Self { ddl, wanted, transaction, .. } = *self;
         let record =
             Record::first(wanted.oid, wanted.own_parts(), self.moment.position(), transaction);
-        ddl.run_all(&[statements::creation(wanted), commenting(&wanted.name, MARK, &record)])
+        ddl.run_all(&[statements::creation(wanted), commenting(&wanted.name, TYPE_MARK, &record)])
             .await?;
         if wanted.kind == 'd' {
             domains::constrain(ddl, wanted).await;

@@ -5,10 +5,9 @@ use tokio_postgres::Error;
 use super::record::Record;
 use crate::pg::{TableName, quote_literal};
 use crate::sync::model::{REPLACED, UserType};
+use crate::sync::target::TYPE_MARK;
 use crate::sync::target::ddl::{Ddl, renaming};
 
-/// Begins the comment on a type that we made. No other is ever set aside.
-pub const MARK: &str = "Kept in step with the source by Freshgate";
 /// Begins the last line of a comment, which has the [`Record`] as JSON.
 const RECORD: &str = "\nFreshgate's record: ";
 
@@ -54,7 +53,7 @@ impl Present {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.comment == MARK
+        self.comment == TYPE_MARK
     }
 
     /// Whether it stores and sorts values as `wanted` does. It may have spare labels.

@@ -44,10 +44,13 @@ impl Assignment {
         Ok(())
     }
 
+    /// The table as it is in the batch's transaction.
+    pub fn structure(&self) -> Redefinition {
+        let definition = Arc::clone(&self.pieces.definition);
+        Redefinition { id: self.pieces.table, target_oid: self.target_oid, definition }
+    }
+
     pub fn redefinition(&self) -> Option<Redefinition> {
-        let (id, definition) = (self.pieces.table, &self.pieces.definition);
-        let target_oid = self.target_oid;
-        let definition = self.is_redefined.then(|| Arc::clone(definition))?;
-        Some(Redefinition { id, target_oid, definition })
+        self.is_redefined.then(|| self.structure())
     }
 }

@@ -11,8 +11,10 @@ use crate::control::Advance;
 use crate::freshness::TableId;
 use crate::pg::Session;
 use crate::sync::model::{Failure, Notice, Result, SyncError};
+use crate::sync::objects::{self, Uncommitted};
 use crate::sync::shared::Shared;
 use crate::sync::spool::QueuedNotice;
+use crate::sync::target::Ddl;
 use crate::sync::target::write::{Pipeline, Prepared};
 
 /// The statements find each row by index or by `ctid`, and are planned once.
@@ -49,7 +51,8 @@ impl Lane {
         &mut self,
         shared: &Shared,
         assignments: &mut [Assignment],
-    ) -> Result<(), Failure> {
+        is_retry: bool,
+    ) -> Result<Option<Uncommitted>, Failure> {
         let Self { session, source, begin, advance, prepared, .. } = self;
         if source.as_ref().is_none_or(|source| source.is_closed())
             && assignments.iter().any(|it| it.pieces.definition.filter.condition.is_some())
@@ -81,12 +84,18 @@ impl Lane {
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }
         let mut described = BTreeSet::new();
+        let way = shared.way(notices.values().map(|(at, _)| assignments[*at].target_oid));
+        let ddl = Ddl { way: way.as_ref(), ..shared.ddl(session, None) };
+        if is_retry && way.is_some() && !notices.is_empty() {
+            pipeline.settle().await?;
+            ddl.clear_way().await?;
+        }
         while let Some((_, (at, QueuedNotice { commit, is_echo, body, .. }))) = notices.pop_first()
         {
             described.insert(at);
             let (assignment, change) = (
                 &mut assignments[at],
-                SchemaChange { shared, session, batch: &batch, position: commit, is_echo },
+                SchemaChange { shared, session, ddl, batch: &batch, position: commit, is_echo },
             );
             pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
             pipeline.settle().await?;
@@ -104,14 +113,15 @@ impl Lane {
         }
         pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
         pipeline.settle().await?;
-        for at in described {
+        for &at in &described {
             let (assignment, blame) = (&mut assignments[at], Failure::of(batch[at]));
             if assignment.is_redefined {
                 schema_change::check_key(&assignment.pieces.definition).map_err(&blame)?;
             }
             new_types::check(shared, session, assignment).await.map_err(blame)?;
         }
-        Ok(())
+        let at_hand = Vec::from_iter(described.iter().map(|at| assignments[*at].structure()));
+        Ok(objects::pass_within(shared, ddl, &at_hand, true).await?)
     }
 
     pub async fn commit(&self) -> Result<(), Failure> {

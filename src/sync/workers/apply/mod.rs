@@ -19,6 +19,7 @@ use tracing::Instrument;
 
 use crate::sync::lifecycle::recovery;
 use crate::sync::model::{FailedBatch, Failure, Result, SyncError};
+use crate::sync::objects::Uncommitted;
 use crate::sync::shared::{Shared, Work};
 use crate::sync::tables::Started;
 use assignment::Assignment;
@@ -82,14 +83,18 @@ impl Job {
         let pause = match stop.run_until_cancelled(self.write(lane)).await {
             None => Duration::ZERO,
             Some(Err(failure)) => self.recover(failure).await?,
-            Some(Ok(lane)) => match lane.commit().await {
-                Err(failure) => self.recover(failure).await?,
+            Some(Ok((lane, objects))) => match lane.commit().await {
+                Err(failure) => {
+                    drop(objects);
+                    self.recover(failure).await?
+                }
                 Ok(()) => {
                     let Started { id, parts, .. } = &self.batch;
                     self.shared
                         .tables
                         .batches()
                         .applied(*id, parts.iter().filter_map(Assignment::redefinition));
+                    objects.into_iter().for_each(|objects| _ = objects.committed(&self.shared));
                     let rows = parts.iter().map(|part| part.pieces.rows).sum();
                     self.meters.seconds.record(began.elapsed());
                     self.meters.rows.increment(rows);
@@ -102,7 +107,7 @@ impl Job {
         Ok(Ended::PutBack(self.shared.tables.batches().put_back(self.batch.id, pause)))
     }
 
-    async fn write(&mut self, lane: Option<Lane>) -> Result<Lane, Failure> {
+    async fn write(&mut self, lane: Option<Lane>) -> Result<(Lane, Option<Uncommitted>), Failure> {
         let mut lane = match lane {
             Some(lane) => lane,
             None => {
@@ -111,8 +116,9 @@ impl Job {
             }
         };
         let _watched = self.shared.watchlist.watch(lane.pid, Work::Batch(self.batch.id));
-        lane.write(&self.shared, &mut self.batch.parts).await?;
-        Ok(lane)
+        let objects =
+            lane.write(&self.shared, &mut self.batch.parts, self.batch.attempts > 0).await?;
+        Ok((lane, objects))
     }
 
     /// Acts on a failure, and returns how long the batch, or what is left of it, should pause.

@@ -23,6 +23,7 @@ const SNAPSHOT_POLL: Duration = Duration::from_millis(20);
 pub struct SchemaChange<'a> {
     pub shared: &'a Shared,
     pub session: &'a Session,
+    pub ddl: Ddl<'a>,
     /// All tables of the batch.
     pub batch: &'a [TableId],
     /// Where the change commits.
@@ -67,7 +68,7 @@ impl SchemaChange<'_> {
             }
             DdlChange::Dropped { .. } => return Err(SyncError::lasting(DROPPED)),
             DdlChange::Unpublished => return Err(SyncError::lasting(UNPUBLISHED)),
-            DdlChange::Unknown | DdlChange::Arrival { .. } => {
+            DdlChange::Unknown | DdlChange::Arrival { .. } | DdlChange::Objects => {
                 return Err(SyncError::needs_load(
                     "it was altered on the source in a way that was not described",
                 ));
@@ -168,7 +169,7 @@ impl SchemaChange<'_> {
         fill: &BTreeMap<String, String>,
         was_cast: bool,
     ) -> Result<()> {
-        let ddl = self.shared.ddl(self.session, None);
+        let ddl = self.ddl;
         structure::provide_types(ddl, old, new, Moment::Change { commit: self.position }).await?;
         let fill = |column: &Column| fill.get(&column.name).map(|value| quote_literal(value));
         let mut reshaped =
@@ -197,7 +198,7 @@ impl SchemaChange<'_> {
 
     async fn reshape_history(&self, id: TableId, old: &Definition, new: &Definition) -> Result<()> {
         let Some(history) = &new.history else { return Ok(()) };
-        let ddl = self.shared.ddl(self.session, None);
+        let ddl = self.ddl;
         let (_, converting) = history::table::reshape(ddl, old, new, history).await?;
         if converting.is_empty() {
             return Ok(());

@@ -16,6 +16,7 @@ use crate::control::{self, Advance};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
 use crate::sync::model::{Failure, Result, SyncError};
+use crate::sync::objects;
 use crate::sync::shared::{Shared, Work};
 use crate::sync::source::Spelling;
 use crate::sync::source::snapshot::Snapshot;
@@ -75,8 +76,9 @@ async fn load(family: &Family, sessions: &Sessions, writer: &LoadWriter) -> Resu
     let (shared, LoadWriter { session, pid, advance }) = (&*family.shared, writer);
     let (snapshot, readers) = (&sessions.snapshot, sessions.readers(shared).await?);
     snapshot.show_to(&readers.source).await?;
-    let (ddl, tables) =
-        (shared.ddl(session, None), || family.claim.members.iter().map(|it| &it.table));
+    let tables = || family.claim.members.iter().map(|it| &it.table);
+    let way = shared.way(tables().map(|table| table.target_oid));
+    let ddl = Ddl { way: way.as_ref(), ..shared.ddl(session, None) };
     let rebuilds = tables().any(|it| it.load.rebuilds) && tables().all(|it| it.copy_data);
     let job = Job { family, shared, snapshot, source: &readers.source, ddl, advance, rebuilds };
     let watch = |stop| shared.watchlist.watch(*pid, Work::Load(family.claim.ids().collect(), stop));
@@ -99,9 +101,9 @@ async fn load(family: &Family, sessions: &Sessions, writer: &LoadWriter) -> Resu
     spelling.check(&readers.present).await?;
     job.or_escalate(prepared).await?;
     if is_atomic {
-        session.batch_execute("COMMIT").await?;
+        job.commit_with_objects(&[], false).await?;
     } else {
-        let committed = job.commit(&steps, None).await?;
+        let committed = job.commit(&steps, None, false).await?;
         shared.tables.loads().reshaped(&family.claim, committed);
     }
 
@@ -126,7 +128,7 @@ async fn load(family: &Family, sessions: &Sessions, writer: &LoadWriter) -> Resu
             .iter_mut()
             .for_each(|history| history.is_begun = true);
     }
-    let committed = job.commit(&steps, Some(family.position)).await?;
+    let committed = job.commit(&steps, Some(family.position), is_atomic).await?;
     fail::fail_point!("load-after-commit");
     sessions.keep_readers(shared, readers);
     shared.tables.loads().committed(&family.claim, committed, family.position);
@@ -155,6 +157,7 @@ impl Job<'_> {
         &self,
         steps: &[Step<'_>],
         loaded_at: Option<Lsn>,
+        is_atomic: bool,
     ) -> Result<Vec<Redefinition>, Failure> {
         let (session, mut redefined) = (self.ddl.session, Vec::new());
         let tables = steps.iter().map(|step| step.table);
@@ -170,8 +173,21 @@ impl Job<'_> {
             versions::record(session, id, definition, self.family.position, None).await?;
             redefined.push(Redefinition { id, target_oid, definition: Arc::clone(definition) });
         }
-        session.batch_execute("COMMIT").await?;
+        self.commit_with_objects(&redefined, is_atomic).await?;
         Ok(redefined)
+    }
+
+    /// Commits, with the views that had to be dropped made again. Tables that `may_be_others` now, as
+    /// after a change of names, get their access rules too.
+    async fn commit_with_objects(
+        &self,
+        redefined: &[Redefinition],
+        may_be_others: bool,
+    ) -> Result<()> {
+        let objects = objects::pass_within(self.shared, self.ddl, redefined, may_be_others).await?;
+        self.ddl.session.batch_execute("COMMIT").await?;
+        objects.into_iter().for_each(|objects| _ = objects.committed(self.shared));
+        Ok(())
     }
 }
 

@@ -42,6 +42,10 @@ impl Job<'_> {
     /// Makes the changes of structure that touch no row.
     pub(super) async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
         steps.iter_mut().for_each(|step| step.reshaped.oid = step.table.target_oid);
+        let is_altered = |step: &Step<'_>| step.definition.shape.departs_from(step.table.shape());
+        if self.family.first().load.attempts > 0 && steps.iter().any(is_altered) {
+            self.ddl.clear_way().await?;
+        }
         // Children that have left must not get their former parent's changes.
         for step in &*steps {
             let sorted = match self.rebuilds {

@@ -21,6 +21,7 @@ impl Job<'_> {
         if rewrites {
             self.shared.feed.outdate_snapshots(self.family.claim.ids(), self.snapshot.until);
             self.shared.tell_other_nodes().await?;
+            self.ddl.clear_way().await?;
             for step in steps.iter().filter(|step| step.copies()) {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
                 self.ddl.run(&truncate).await.map_err(step.blame())?;

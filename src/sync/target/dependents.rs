@@ -1,0 +1,76 @@
+//! Clears our own views, functions and policies out of the way of DDL.
+//!
+//! Whoever has cleared some has them made again before the COMMIT, so no reader finds one missing.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tokio_postgres::Error;
+use tokio_postgres::error::SqlState;
+
+use crate::pg::Session;
+
+/// Begins the comment on a type that we made. No other is ever set aside or dropped.
+pub const TYPE_MARK: &str = "Kept in step with the source by Freshgate";
+
+/// The OID of the catalog `pg_class`.
+const RELATIONS: u32 = 1259;
+
+/// The objects that some DDL is about, whose dependents may be cleared away for it.
+pub struct Way {
+    catalogs: Vec<u32>,
+    oids: Vec<u32>,
+    clears_policies: bool,
+    was_cleared: AtomicBool,
+}
+
+impl Way {
+    pub fn of_object(catalog: u32, oid: u32) -> Self {
+        Self { catalogs: vec![catalog], ..Self::of_tables(vec![oid]) }
+    }
+
+    /// The tables are given by their OIDs on the target.
+    pub fn of_tables(oids: Vec<u32>) -> Self {
+        let (catalogs, was_cleared) = (vec![RELATIONS; oids.len()], AtomicBool::new(false));
+        Self { catalogs, oids, clears_policies: true, was_cleared }
+    }
+
+    /// For DDL after which nothing is made again. To drop a policy could then show more rows.
+    pub fn sparing_policies(self) -> Self {
+        Self { clears_policies: false, ..self }
+    }
+
+    /// Whether anything was cleared since this was last asked.
+    pub fn was_cleared(&self) -> bool {
+        self.was_cleared.swap(false, Relaxed)
+    }
+
+    /// Whether a statement has failed because something depends on what it changes.
+    pub fn is_blocked(error: &Error) -> bool {
+        let codes = [SqlState::DEPENDENT_OBJECTS_STILL_EXIST, SqlState::FEATURE_NOT_SUPPORTED];
+        error.code().is_some_and(|code| codes.contains(code))
+    }
+
+    /// Those of the statements that clear it which drop indexes and checks.
+    pub async fn indexes_and_checks(&self, session: &Session) -> Result<Vec<String>, Error> {
+        let mut statements = self.clearing(session, false).await?;
+        statements.retain(|statement| {
+            statement.starts_with("DROP INDEX") || statement.starts_with("ALTER DOMAIN")
+        });
+        Ok(statements)
+    }
+
+    /// The statements that clear it. `widely` includes what depends on the tables' types.
+    pub(super) async fn clearing(
+        &self,
+        session: &Session,
+        widely: bool,
+    ) -> Result<Vec<String>, Error> {
+        let Self { catalogs, oids, clears_policies, .. } = self;
+        let statement = session.prepare_once(include_str!("dependents.sql")).await?;
+        let rows = session
+            .query(&statement, &[catalogs, oids, &widely, clears_policies, &TYPE_MARK])
+            .await?;
+        self.was_cleared.fetch_or(!rows.is_empty(), Relaxed);
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+}
