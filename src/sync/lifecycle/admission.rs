@@ -3,7 +3,7 @@
 //! Whoever calls this has the lock on commands.
 
 use super::plan::Tree;
-use super::{Request, Roots, record};
+use super::{Occasion, Request, Roots, record};
 use crate::freshness::TableId;
 use crate::pg::{Diagnostic, Session, TableName};
 use crate::sync::model::{Registry, Result, Shape, SyncError, Table, TableOptions};
@@ -104,14 +104,8 @@ pub async fn adopt_children(
         full_refresh: definition.full_refresh,
         ..TableOptions::default()
     };
-    let mut admission = Admission::new(Request {
-        shared,
-        source,
-        set,
-        options,
-        is_unattended: true,
-        is_by_operator: false,
-    });
+    let mut admission =
+        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
     let added = admission.add(shared.tables.registry(new_children)).await?;
     match admission.list_skipped().into_values().flatten().next() {
         Some((_, why)) => Err(SyncError::Later(why.message)),

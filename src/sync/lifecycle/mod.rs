@@ -14,4 +14,4 @@ mod renaming;
 pub mod succession;
 
 pub use admission::{Admission, adopt_children};
-pub use plan::{Request, Roots, awaited_key};
+pub use plan::{Occasion, Request, Roots, awaited_key};

@@ -39,10 +39,17 @@ pub struct Request<'a> {
     pub source: &'a Session,
     pub set: &'a str,
     pub options: &'a TableOptions,
-    /// Whether no operator asked, so that a name which may soon be free is worth waiting for.
-    pub is_unattended: bool,
-    /// Whether this is ADD TABLE, which neither `--exclude` nor the filter of a namesake binds.
-    pub is_by_operator: bool,
+    pub occasion: Occasion,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// The tables that `--tables` matches when the engine starts.
+    Start,
+    /// ADD TABLE, which neither `--exclude` nor the filter of a namesake binds.
+    Command,
+    /// No operator has asked, so a name that may soon be free is worth waiting for.
+    Unattended,
 }
 
 /// Hears of each table that is passed over, and why.
@@ -52,13 +59,22 @@ type Skip<'a> = &'a mut (dyn FnMut((u32, TableName), SyncError) + Send);
 type Database = (String, String);
 
 impl Request<'_> {
+    pub(super) fn is_unattended(&self) -> bool {
+        self.occasion == Occasion::Unattended
+    }
+
+    fn is_by_operator(&self) -> bool {
+        self.occasion == Occasion::Command
+    }
+
     pub(super) async fn plan(&self, roots: Roots, skip: Skip<'_>) -> Result<Vec<Tree>> {
         if roots.is_empty() {
             return Ok(Vec::new());
         }
         let found = self.read(&roots, skip).await?;
         let database = shapes::database(self.source).await?;
-        let filtering = Filtering::new(self.shared, self.source, self.options, self.is_by_operator);
+        let filtering =
+            Filtering::new(self.shared, self.source, self.options, self.is_by_operator());
         // Parents have the larger trees, so they come first and take their descendants along.
         let mut trees: Vec<_> =
             roots.keys().map(|root| candidates::tree_of(*root, &found)).collect();
@@ -167,7 +183,7 @@ impl Request<'_> {
             let parents = shape.parents.iter().filter_map(|oid| Some(registry.by_source(*oid)?.id));
             registry.each(registry.with_ancestors(parents)).any(|it| pair.wants(&it.shape().name))
         };
-        !self.is_by_operator && (pair.wants(&shape.name) || tables.registry(has_wanted_ancestor))
+        !self.is_by_operator() && (pair.wants(&shape.name) || tables.registry(has_wanted_ancestor))
     }
 
     /// `None` for a table that the set has already.

@@ -27,7 +27,7 @@ pub async fn run<'t>(
 ) -> Result<Vec<TableId>, (&'t Tree, SyncError)> {
     let (shared, mut culprit, mut ids) = (request.shared, &trees[0], Vec::new());
     let definitions = Vec::from_iter(trees.iter().flat_map(|tree| &tree.definitions));
-    let predecessors = match request.is_unattended {
+    let predecessors = match request.is_unattended() {
         true => predecessors::of(shared, &definitions).await.map_err(|error| (culprit, error))?,
         false => Vec::new(),
     };
@@ -57,7 +57,7 @@ pub async fn run<'t>(
         // A read that is under way must not find a table empty, so only its load gives it that name.
         let may_be_read =
             |view: View<'_>| definitions.iter().any(|it| view.may_be_read(&it.target));
-        if request.is_unattended && shared.tables.read(may_be_read) {
+        if request.is_unattended() && shared.tables.read(may_be_read) {
             for (oid, spare) in &created {
                 structure::rename(ddl, *oid, spare).await?;
             }
@@ -77,7 +77,7 @@ fn check_names(
     let (name, history) = (&definition.target, definition.history.as_ref().filter(|it| it.mirror));
     request.shared.tables.read(|view| {
         // A dropped table that has not made way by now keeps its name.
-        let may_wait = request.is_unattended && !view.named(name).is_some_and(Table::is_dropped);
+        let may_wait = request.is_unattended() && !view.named(name).is_some_and(Table::is_dropped);
         view.check_name(name, may_wait, predecessors)?;
         let mut others =
             added.iter().map(|it| &it.definition.target).chain(history.map(|it| &it.name));
@@ -90,7 +90,7 @@ fn check_names(
 
 /// Makes the target table or takes it over. Returns its record, and whether it is new.
 async fn provide(
-    Request { shared, source, set, options, is_unattended, .. }: Request<'_>,
+    request @ Request { shared, source, set, options, .. }: Request<'_>,
     ddl: Ddl<'_>,
     definition: &Arc<Definition>,
     is_hurried: bool,
@@ -109,7 +109,7 @@ async fn provide(
         return Err(SyncError::refused(SqlState::FEATURE_NOT_SUPPORTED, FILTERED_BOTH_WAYS, hint));
     }
     // In two-way replication, a table is not copied back over its original.
-    let copy_data = options.copy_data && !(is_unattended && goes_both_ways);
+    let copy_data = options.copy_data && !(request.is_unattended() && goes_both_ways);
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (target_oid, is_new) =
         structure::provide(ddl, definition, options.overwrite || !copy_data).await?;

@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::{Admission, Request, Roots, predecessors, recovery};
+use super::{Admission, Occasion, Request, Roots, predecessors, recovery};
 use crate::pg::Session;
 use crate::sync::model::{Life, Result, Shape, Table, TableOptions, name_is_taken};
 use crate::sync::shared::Shared;
@@ -67,14 +67,8 @@ async fn replace(
         full_refresh: old.full_refresh,
         ..TableOptions::default()
     };
-    let mut admission = Admission::new(Request {
-        shared,
-        source,
-        set,
-        options,
-        is_unattended: true,
-        is_by_operator: false,
-    });
+    let mut admission =
+        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
     let roots = Roots::from([(shape.oid, false)]);
     let (family, is_dropping) = shared.tables.read(|View { registry, backlog, .. }| {
         let is_dropping = registry.with_descendants([*id]).iter().any(|id| backlog.has_ddl(*id));

@@ -6,7 +6,7 @@ use tokio_postgres::error::SqlState;
 use super::{sets, tables};
 use crate::control::DEFAULT_SET;
 use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
-use crate::sync::lifecycle::{Admission, Request, Roots};
+use crate::sync::lifecycle::{Admission, Occasion, Request, Roots};
 use crate::sync::model::{Result, SyncError, Table, TableOptions};
 use crate::sync::objects;
 use crate::sync::shared::Shared;
@@ -30,14 +30,8 @@ pub async fn configured(shared: &Shared) -> Result<()> {
     objects::catch_up(shared).await?;
     discovery::look(shared, source, true).await?;
     let (set, options) = (DEFAULT_SET, &TableOptions::default());
-    let mut admission = Admission::new(Request {
-        shared,
-        source,
-        set,
-        options,
-        is_unattended: false,
-        is_by_operator: false,
-    });
+    let mut admission =
+        Admission::new(Request { shared, source, set, options, occasion: Occasion::Start });
     let patterns = Vec::from_iter(shared.pair.patterns().cloned());
     let mut roots =
         matching(shared, source, &patterns, Known::Skip, &mut admission.warnings).await?;
@@ -64,14 +58,8 @@ pub async fn tables(
         let set = set.unwrap_or(DEFAULT_SET);
         sets::find(shared, set)?;
         let source = &shared.connect_source("command").await?;
-        let mut admission = Admission::new(Request {
-            shared,
-            source,
-            set,
-            options,
-            is_unattended: false,
-            is_by_operator: true,
-        });
+        let mut admission =
+            Admission::new(Request { shared, source, set, options, occasion: Occasion::Command });
         let known = if if_not_exists { Known::Warn } else { Known::Refuse };
         let roots = matching(shared, source, patterns, known, &mut admission.warnings).await?;
         if options.is_filtered() {

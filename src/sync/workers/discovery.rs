@@ -9,7 +9,9 @@ use foldhash::HashMap;
 
 use crate::control::DEFAULT_SET;
 use crate::pg::{Diagnostic, Lsn, Session, TableName};
-use crate::sync::lifecycle::{Admission, Request, Roots, adopt_children, recovery, succession};
+use crate::sync::lifecycle::{
+    Admission, Occasion, Request, Roots, adopt_children, recovery, succession,
+};
 use crate::sync::model::{DROPPED, Definition, Life, Result, Shape, Table, TableOptions, backoff};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
@@ -145,14 +147,8 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     shared.tables.fail(&dropped, DROPPED).await?;
     postponed.extend(succession::add_remade(shared, &source, &mut roots, &shapes).await?);
     let (source, set, options) = (&source, DEFAULT_SET, &TableOptions::default());
-    let mut admission = Admission::new(Request {
-        shared,
-        source,
-        set,
-        options,
-        is_unattended: true,
-        is_by_operator: false,
-    });
+    let mut admission =
+        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
     let added = admission.add(roots).await?;
     if !added.is_empty() {
         tracing::info!(tables = ?shared.tables.names(added), "added, since they match --tables");
