@@ -22,7 +22,9 @@ WITH RECURSIVE schema AS (
     UNION ALL
     SELECT 'type', t.tableoid, t.oid, typnamespace, typname, '', typowner, NULL,
         concat(typtype, t.oid, ' ', typnotnull, members, (SELECT sum(xmin::text::int8) FROM pg_constraint WHERE contypid = t.oid)),
-        jsonb_build_object('members', members, 'is_marked', obj_description(t.oid, 'pg_type') LIKE $1::text || '%')
+        jsonb_build_object('members', members, 'is_marked', obj_description(t.oid, 'pg_type') LIKE $1::text || '%',
+            'is_not_null', typnotnull,
+            'checks', ARRAY(SELECT oid::int8 FROM pg_constraint WHERE contypid = t.oid AND contype = 'c'))
     FROM pg_type t, LATERAL (SELECT ARRAY(SELECT name FROM (
         SELECT enumlabel::text, enumsortorder FROM pg_enum WHERE enumtypid = t.oid
         UNION ALL

@@ -67,6 +67,9 @@ pub struct Facts {
     pub members: Vec<String>,
     /// Whether its comment says that we made it for a table.
     pub is_marked: bool,
+    /// A domain's constraints: NOT NULL, and the OIDs of its checks.
+    pub is_not_null: bool,
+    pub checks: Vec<i64>,
     pub code: Option<Code>,
     /// The names of the built-in functions and relations in a view's or a function's tree.
     pub builtins: Vec<String>,

@@ -108,6 +108,12 @@ pub struct TypeMember {
     pub body: String,
 }
 
+impl UserType {
+    pub fn is_not_null(&self) -> bool {
+        self.body.ends_with(" NOT NULL")
+    }
+}
+
 impl Column {
     /// Whether both have the same place, name and kind of values.
     pub fn is_like(&self, other: &Self) -> bool {

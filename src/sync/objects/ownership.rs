@@ -129,9 +129,7 @@ fn of_tables_type(
     let fits = |actual: &&Object| {
         actual.facts.members.iter().filter(|it| members.contains(it)).eq(members)
     };
-    let is_changed =
-        progress.ledger.records.get(&wanted.key).is_some_and(|it| it.source != wanted.digest());
-    match actual.filter(fits).filter(|_| !(is_changed && scene.tables.may_alter(wanted))) {
+    match actual.filter(fits).filter(|_| !scene.tables.have_yet_to_relax(wanted)) {
         Some(actual) if actual.facts.is_marked => {
             let record = progress.ledger.adopt(wanted, Some(actual));
             (record.source_oid, record.source, record.target) =

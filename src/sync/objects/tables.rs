@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use crate::freshness::TableId;
 use crate::pg::{Lsn, TableName};
-use crate::sync::inventory::{Catalog, Object};
-use crate::sync::model::{Definition, Life, ObjectKind, Pair, Standing, Table};
+use crate::sync::inventory::{Catalog, Facts, Object};
+use crate::sync::model::{Definition, Life, ObjectKind, Pair, Standing, Table, UserType};
 use crate::sync::tables::{Redefinition, View};
 
 /// A table that `--tables` matches and that nothing has announced is waited for this long.
@@ -137,12 +137,16 @@ impl Tables {
             || wanted.kind() == ObjectKind::Type && self.type_oids.contains(&wanted.oid())
     }
 
-    /// Whether a table that uses the type has DDL to apply.
-    pub fn may_alter(&self, wanted: &Object) -> bool {
-        let uses_it = |table: &Synchronized| {
-            table.definition.shape.types.iter().any(|it| it.oid == wanted.oid())
+    /// Whether the source's domain has lost a constraint that a table has yet to drop from the target's.
+    pub fn have_yet_to_relax(&self, wanted: &Object) -> bool {
+        let Facts { is_not_null, checks, .. } = &wanted.facts;
+        let is_stricter = |applied: &UserType| {
+            applied.is_not_null() && !is_not_null
+                || applied.members.iter().any(|check| !checks.contains(&check.id))
         };
-        self.by_source.values().any(|table| table.has_pending_ddl && uses_it(table))
+        let altering = self.by_source.values().filter(|table| table.has_pending_ddl);
+        let mut types = altering.flat_map(|table| &table.definition.shape.types);
+        types.any(|it| it.kind == 'd' && it.oid == wanted.oid() && is_stricter(it))
     }
 
     pub fn any_is_filtered(&self) -> bool {

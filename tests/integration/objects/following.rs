@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use rustix::process::{Pid, kill_process};
+
 use super::SHOP;
 use super::oracle::{Oracle, answer, errors, full, reader, start, until_settled};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Sql, eventually};
+use crate::support::{Signal, Sql, eventually};
 
 /// Each step, and the read that has to show it at once.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -252,16 +254,24 @@ async fn a_transaction_that_began_before_the_pass_sees_what_it_made() {
 #[tokio::test]
 async fn a_view_waits_for_a_domain_that_tables_keep_in_step() {
     let rig = start(
-        "CREATE DOMAIN small AS int CONSTRAINT low CHECK (VALUE < 9); CREATE TABLE t (id int PRIMARY KEY, n small);
-        CREATE VIEW v AS SELECT (random() * 0 + 10)::int::small",
+        "CREATE DOMAIN small AS int NOT NULL CONSTRAINT low CHECK (VALUE < 9); CREATE TABLE t (id int PRIMARY KEY, n small);
+        CREATE VIEW large AS SELECT (random() * 0 + 10)::int::small; CREATE VIEW void AS SELECT nullif(random() * 0, 0)::int::small",
     )
     .await;
-    let blocker = rig.block("t").await;
-    rig.source.run("INSERT INTO t VALUES (1); ALTER DOMAIN small DROP CONSTRAINT low").await;
-    assert_eq!(
-        answer(&rig.freshgate.waiting_client(1).await, "TABLE v").await,
-        Err("57W01".into())
-    );
-    drop(blocker);
-    rig.assert_same("v").await;
+    let sender = rig.source.value("SELECT pid FROM pg_stat_replication").await;
+    let sender = Pid::from_raw(sender.parse().unwrap()).unwrap();
+    for (id, view, change) in [(1, "large", "DROP CONSTRAINT low"), (2, "void", "DROP NOT NULL")] {
+        let blocker = rig.block("t").await;
+        // A pass finds the change before the stream tells of it.
+        kill_process(sender, Signal::STOP).unwrap();
+        let ddl = format!("ALTER DOMAIN small {change}; COMMENT ON VIEW {view} IS 'seen'");
+        rig.source.run(&format!("INSERT INTO t VALUES ({id}, 1); {ddl}")).await;
+        let comment = format!("SELECT obj_description('{view}'::regclass) IS NOT NULL");
+        until_value(&rig.target, &comment, "t").await;
+        kill_process(sender, Signal::CONT).unwrap();
+        let read = answer(&rig.freshgate.waiting_client(1).await, &format!("TABLE {view}")).await;
+        assert_eq!(read, Err("57W01".into()), "{change}");
+        drop(blocker);
+        rig.assert_same(view).await;
+    }
 }

@@ -31,10 +31,9 @@ pub async fn relax(
     source: Option<&Locale>,
 ) -> Result<()> {
     let mut actions = Vec::new();
-    let is_not_null = |domain: &UserType| domain.body.ends_with(" NOT NULL");
     if present.not_null
-        && !is_not_null(wanted)
-        && (present.is_ours() || before.is_some_and(is_not_null))
+        && !wanted.is_not_null()
+        && (present.is_ours() || before.is_some_and(UserType::is_not_null))
     {
         actions.push("DROP NOT NULL".to_owned());
     }
