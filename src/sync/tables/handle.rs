@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::batches::Batches;
 use super::loads::Loads;
@@ -27,6 +27,9 @@ use crate::sync::model::{
 };
 use crate::sync::spool::Spool;
 
+/// How long a command waits for a lost connection to the target to be made again.
+const REOPENING: Duration = Duration::from_secs(3);
+
 pub struct Tables {
     pub signals: Arc<Signals>,
     /// Unique to this process.
@@ -34,6 +37,7 @@ pub struct Tables {
     feed: Feed,
     term: watch::Sender<Term>,
     store: tokio::sync::Mutex<Option<Store>>,
+    reopened: Notify,
     state: Mutex<State>,
 }
 
@@ -171,7 +175,7 @@ impl Tables {
         let state = State::new(feed.clone(), spool, registry, pair, settings.early_cycles);
         term.send_replace(Term { epoch: store.epoch, is_informed: true });
         let (signals, store) = (Arc::clone(&state.signals), Some(store).into());
-        Ok(Self { signals, node, feed, term, store, state: state.into() })
+        Ok(Self { signals, node, feed, term, store, reopened: Notify::new(), state: state.into() })
     }
 
     /// Connects to the target again if need be, and reads everything back if then or if `stale`.
@@ -199,6 +203,7 @@ impl Tables {
         }
         let term = Term { epoch: store.epoch, is_informed: true };
         self.term.send_if_modified(|old| std::mem::replace(old, term) != term);
+        self.reopened.notify_waiters();
         Ok(slot.insert(store).session().closed())
     }
 
@@ -403,7 +408,13 @@ impl Tables {
 
     /// Runs `write` under the store's lock. If it fails or is cancelled, the store is dropped.
     async fn with_store<T>(&self, write: impl AsyncFnOnce(&Store) -> Result<T>) -> Result<T> {
+        let reopened = self.reopened.notified();
         let mut slot = self.store.lock().await;
+        if slot.as_ref().is_none_or(|store| store.session().is_closed()) {
+            drop(slot);
+            tokio::time::timeout(REOPENING, reopened).await.ok();
+            slot = self.store.lock().await;
+        }
         let store = slot.take().ok_or(SyncError::NoTarget)?;
         let result = write(&store).await;
         match &result {

@@ -72,3 +72,17 @@ async fn a_commit_that_fails_is_no_refusal_of_the_table_that_it_was_adding() {
     rig.assert_same("c").await;
     assert_eq!(rig.target.value("SELECT last_value FROM commits").await, "2");
 }
+
+#[tokio::test]
+async fn a_command_waits_for_the_control_connection_to_be_made_again() {
+    let rig = Rig::start("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let cut = "SELECT count(pg_terminate_backend(pid, 5000)) FROM pg_stat_activity
+        WHERE application_name LIKE 'freshgate control %'";
+    // The pause before each new attempt doubles, and the later commands fall into it.
+    for command in ["STOP SYNC", "START SYNC"].repeat(3) {
+        assert_eq!(rig.target.value(cut).await, "1");
+        rig.console.run(command).await;
+    }
+    rig.source.run("INSERT INTO t VALUES (1)").await;
+    rig.assert_same("t").await;
+}
