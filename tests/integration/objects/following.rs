@@ -217,7 +217,7 @@ async fn a_catalog_of_many_objects_is_made_in_several_transactions() {
 async fn an_index_is_built_again_when_what_it_calls_has_changed() {
     let rig = start(
         "CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1); END';
-        CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT fold($1)';
+        CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT public.fold($1)';
         CREATE TABLE t (id int PRIMARY KEY, name text); INSERT INTO t VALUES (1, 'Ann'); CREATE INDEX by_key ON t (key(name))",
     )
     .await;

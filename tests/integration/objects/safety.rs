@@ -8,11 +8,11 @@ use crate::support::{Sql, connect};
 const SETUP: &str = "CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app; SET ROLE app;
     CREATE FUNCTION note(n int) RETURNS int LANGUAGE plpgsql AS 'BEGIN PERFORM lo_create(0); RETURN n; END';
     CREATE FUNCTION step(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n';
-    CREATE FUNCTION key(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN step(n); END';
+    CREATE FUNCTION key(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN public.step(n); END';
     CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)";
 
 const TURN: &str =
-    "CREATE OR REPLACE FUNCTION step(n int) RETURNS int LANGUAGE sql AS 'SELECT note(n)'";
+    "CREATE OR REPLACE FUNCTION step(n int) RETURNS int LANGUAGE sql AS 'SELECT public.note(n)'";
 
 async fn assert_nothing_ran(rig: &Rig) {
     assert_eq!(rig.target.value("SELECT count(*) FROM pg_largeobject_metadata").await, "0");
