@@ -91,10 +91,15 @@ WHEN 'mappings' THEN (
         FROM pg_ts_config_map WHERE (mapcfg, maptokentype) = (c.oid, tokid)) m (dictionaries)
     WHERE c.oid = $2)
 -- What makes a function fail whenever it is called.
-WHEN 'refusal' THEN (
-    SELECT format('CREATE OR REPLACE FUNCTION %s.%I(%s) RETURNS %s LANGUAGE plpgsql AS %L',
-        pronamespace::regnamespace, proname, pg_get_function_arguments(oid), pg_get_function_result(oid),
-        format('BEGIN RAISE EXCEPTION USING ERRCODE = ''55000'', MESSAGE = %L; END',
-            format('the function %s is not as on the source; see SHOW OBJECTS', oid::regprocedure)))
-    FROM pg_proc WHERE oid = $2)
+-- All of a function that can be replaced in place, up to its body. Its default arguments are code too.
+WHEN 'heading' THEN (
+    SELECT format('CREATE OR REPLACE FUNCTION %s.%I(%s) RETURNS %s', pronamespace::regnamespace, proname, (
+        SELECT string_agg(concat_ws(' ',
+            CASE mode WHEN 'o' THEN 'OUT' WHEN 'b' THEN 'INOUT' WHEN 'v' THEN 'VARIADIC' END,
+            quote_ident(nullif(name, '')), type::regtype,
+            CASE WHEN pg_get_function_arg_default(p.oid, place::int) IS NOT NULL THEN 'DEFAULT NULL' END), ', ' ORDER BY place)
+        FROM unnest(coalesce(proallargtypes, proargtypes::oid[]), proargmodes, proargnames) WITH ORDINALITY a (type, mode, name, place)
+        WHERE mode IS DISTINCT FROM 't'
+    ), pg_get_function_result(p.oid))
+    FROM pg_proc p WHERE p.oid = $2)
 END

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use tokio_postgres::error::SqlState;
 
-use super::roles;
+use super::{purity, roles};
 use crate::pg::{Session, TableName, quote_ident, quote_literal};
 use crate::sync::inventory::{Catalog, Object};
 use crate::sync::model::{ObjectKey, ObjectKind, Result, SyncError};
@@ -153,8 +153,9 @@ impl Maker<'_> {
     pub async fn disarm(&mut self, function: &Object, present: &Catalog) -> Result<()> {
         match self.remove(function, present).await {
             Err(error) if !error.needs_restart() => {
-                let refusal = definition(self.ddl.session, function, "refusal").await?;
-                self.run(&[refusal], None).await
+                let heading = definition(self.ddl.session, function, "heading").await?;
+                let body = quote_literal(purity::REFUSAL);
+                self.run(&[format!("{heading} LANGUAGE plpgsql AS {body}")], None).await
             }
             outcome => outcome,
         }

@@ -6,13 +6,13 @@ use foldhash::HashMap;
 
 use super::done::Done;
 use super::ledger::Ledger;
-use super::leftovers;
 use super::maker::Maker;
 use super::obstacles::{Scene, Stage};
 use super::progress::{Past, Progress};
 use super::round::Round;
 use super::tables::Tables;
 use super::wanted::Wanted;
+use super::{leftovers, purity};
 use crate::pg::Session;
 use crate::sync::inventory::Catalog;
 use crate::sync::model::{ObjectKey, ObjectKind, Result, SyncError};
@@ -156,9 +156,10 @@ fn note_local_grants(scene: &Scene<'_>, ledger: &mut Ledger) {
 /// Comes first: once what they call has been replaced, they could run anything as our role.
 async fn disarm_impure(scene: &Scene<'_>, progress: &mut Progress<'_>) -> Result<()> {
     let impure = BTreeSet::from_iter(scene.wanted.impure.keys().map(|(_, key)| key));
-    for actual in impure.into_iter().filter_map(|key| scene.present.objects.get(key)) {
-        let is_ours = progress.ledger.records.contains_key(&actual.key);
-        if is_ours && actual.kind() == ObjectKind::Function && actual.is_immutable() {
+    for actual in scene.present.of_kind(ObjectKind::Function).filter(|it| it.is_immutable()) {
+        let is_unfit = impure.contains(&actual.key)
+            || purity::is_bound(actual) && scene.wanted.is_unfit_for_tables(&actual.key);
+        if is_unfit && progress.ledger.records.contains_key(&actual.key) {
             progress.ledger.note_unfit(&actual.key);
             progress.taken_up.insert(actual.key.clone());
             progress.maker.disarm(actual, &scene.present).await?;

@@ -6,6 +6,9 @@
 //! is *pure*: it reads no table, runs no dynamic SQL, and calls nothing that has effects or is not pure
 //! itself. Others are made STABLE, which changes none of their answers.
 //!
+//! A function that a table already uses is never replaced by one that is not IMMUTABLE and pure. It is
+//! dropped, or else gets the body [`REFUSAL`] for as long as it is used.
+//!
 //! Calls go by name alone, in any schema. The target's older versions count too, since those stay in
 //! use until their tables have caught up.
 
@@ -25,6 +28,19 @@ const RISKY: &str = "SELECT DISTINCT proname::text FROM pg_proc WHERE provolatil
 /// A statement can use these without spelling them, as IN does.
 const IMPLIED_OPERATORS: [&str; 6] = ["=", "<>", "<", ">", "<=", ">="];
 
+pub const REFUSAL: &str = "BEGIN RAISE EXCEPTION USING ERRCODE = '55000', \
+    MESSAGE = 'a function is not as on the source; see SHOW OBJECTS'; END";
+
+/// Whether writing a row may call the target's `function`, in a place that admits only IMMUTABLE ones.
+pub fn is_bound(function: &Object) -> bool {
+    let is_bound = |code: &Code| code.serves_tables && (code.is_immutable || refuses(code));
+    function.kind() == ObjectKind::Function && function.facts.code.as_ref().is_some_and(is_bound)
+}
+
+fn refuses(code: &Code) -> bool {
+    code.body.as_deref() == Some(REFUSAL)
+}
+
 /// One version of a routine, an operator or a cast.
 pub struct Version {
     pub key: ObjectKey,
@@ -37,7 +53,7 @@ impl Version {
     pub fn of(object: &Object, is_trusted: bool, is_on_target: bool) -> Option<Self> {
         Some(Self {
             key: object.key.clone(),
-            code: object.facts.code.clone()?,
+            code: object.facts.code.clone().filter(|code| !refuses(code))?,
             is_trusted,
             is_on_target,
         })

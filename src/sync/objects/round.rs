@@ -10,7 +10,7 @@ use tokio_postgres::error::SqlState;
 use super::obstacles::Scene;
 use super::ownership::{self, Claim};
 use super::progress::Progress;
-use super::{outdated_indexes, policies, roles, setbacks};
+use super::{outdated_indexes, policies, purity, roles, setbacks};
 use crate::pg::Lsn;
 use crate::sync::inventory::{Object, Rights};
 use crate::sync::model::{ObjectKey, ObjectKind, Result, Standing, SyncError};
@@ -116,6 +116,13 @@ impl Round<'_, '_> {
                     all.database_owner(),
                 );
                 maker.run_as_for(wanted, &statements, None).await?;
+            }
+            (_, Some(actual)) if purity::is_bound(actual) && all.is_unfit_for_tables(key) => {
+                return Err(SyncError::refused(
+                    SqlState::DEPENDENT_OBJECTS_STILL_EXIST,
+                    "a table on the target uses it, and it no longer computes from its arguments alone",
+                    "On the source, make it IMMUTABLE and have it do so; or drop the column or index that uses it.",
+                ));
             }
             _ => {
                 if let Some(actual) = actual

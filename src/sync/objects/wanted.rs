@@ -66,6 +66,11 @@ impl Wanted {
         self.impure.get(&(false, key.clone()))
     }
 
+    /// Whether the source has a version of the function that tables may not use.
+    pub fn is_unfit_for_tables(&self, key: &ObjectKey) -> bool {
+        self.objects.get(key).is_some_and(|it| !it.is_immutable()) || self.impurity(key).is_some()
+    }
+
     /// The role that owns the source's database.
     pub fn database_owner(&self) -> Option<&String> {
         self.source.of_kind(ObjectKind::Database).find_map(|it| it.rights.owner.as_ref())

@@ -1,8 +1,8 @@
 //! No user of the source gains our role's rights on the target, and the source is not held up.
 
-use super::oracle::{answer, error_of, start, until_settled};
+use super::oracle::{answer, error_of, errors, start, until_settled};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Sql, connect};
+use crate::support::{Sql, connect, eventually};
 
 /// `note` leaves a trace in `pg_largeobject_metadata` of whoever runs it.
 const SETUP: &str = "CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app; SET ROLE app;
@@ -38,13 +38,40 @@ async fn an_index_gets_no_function_that_has_effects() {
 
 #[tokio::test]
 async fn a_generated_column_stops_its_table_rather_than_run_one() {
-    let rig =
-        start(&format!("{SETUP}; ALTER TABLE t ADD k int GENERATED ALWAYS AS (key(id)) STORED"))
-            .await;
-    rig.assert_same("t").await;
-    rig.source.run(&format!("{TURN}; INSERT INTO t VALUES (2)")).await;
-    rig.error_of("public.t").await;
-    assert_nothing_ran(&rig).await;
+    let key = |how: &str, body: &str| {
+        let heading = "key(n int, m int DEFAULT public.step(0), OUT k int)";
+        format!("CREATE OR REPLACE FUNCTION {heading} {how} LANGUAGE sql AS 'SELECT {body}'")
+    };
+    let harmless = format!(
+        "CREATE OR REPLACE FUNCTION step(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n'; {}",
+        key("IMMUTABLE", "public.step(n)")
+    );
+    let column = "ALTER TABLE t ADD k int GENERATED ALWAYS AS (key(id)) STORED";
+    let rig = start(&format!("{SETUP}; DROP FUNCTION key; {harmless}; {column}")).await;
+    let turns = [
+        vec![TURN.to_owned()],
+        vec![key("VOLATILE", "public.note(n)")],
+        vec![key("STABLE", "public.step(n)"), TURN.to_owned()],
+    ];
+    for (id, steps) in (2..).zip(turns) {
+        for step in steps {
+            rig.source.run(&step).await;
+            rig.assert_refused("key(1)", "55W02").await;
+        }
+        rig.source.run(&format!("INSERT INTO t VALUES ({id})")).await;
+        rig.error_of("public.t").await;
+        assert!(
+            error_of(&rig, "public.key(integer, integer)")
+                .await
+                .contains("a table on the target uses it")
+        );
+        assert_nothing_ran(&rig).await;
+
+        rig.source.run(&harmless).await;
+        eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
+        rig.console.run("RELOAD TABLE t").await;
+        rig.assert_same("t").await;
+    }
 }
 
 #[tokio::test]
