@@ -125,14 +125,15 @@ impl Endpoint {
         if self.pin.as_ref().is_some_and(|pin| pin.state.lock().is_balanced) { FIND_ALL } else { 1 }
     }
 
-    /// Whether somebody else's connection to `run` has missed the server that we are connected to.
+    /// Whether somebody else's connection to `run` has missed our server. At an address with only one,
+    /// that can be told only while we are connected, since it may have been restarted.
     /// If so, we find out soon whether the address still leads to ours.
     pub fn has_missed(&self, run: ServerRun) -> bool {
         let Some(pin) = self.pin.as_ref().filter(|_| run != ServerRun::UNKNOWN) else {
             return false;
         };
         let mut state = pin.state.lock();
-        if state.has_chosen(run) || !state.is_connected() {
+        if state.has_chosen(run) || !state.is_connected() && !state.is_balanced {
             return false;
         }
         state.is_balanced = true;

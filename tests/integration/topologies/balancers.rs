@@ -112,6 +112,25 @@ async fn every_kind_of_node_keeps_to_one_server_of_its_target() {
 }
 
 #[tokio::test]
+async fn clients_find_our_server_while_we_have_no_connection_to_it() {
+    let pair = Pair::start().await;
+    pair.source.connect().await.run(TABLES).await;
+    let target = pair.target.connect().await;
+    target.run("CREATE ROLE node LOGIN SUPERUSER").await;
+    let lagging = paused_standby(&pair.target).await;
+    let balancer = Relay::round_robin(&[lagging.port(), pair.target.port()]).await;
+    let url = balancer.url().replace("postgres@", "node@");
+    let node = pair.freshgate().target(&url).tables("public.*").start().await;
+
+    target.run("ALTER ROLE node NOLOGIN").await;
+    balancer.cut();
+    node.wait_for_log("synchronization is interrupted").await;
+    for _ in 0..4 {
+        assert_eq!(node.connect().await.value(PORT).await, pair.target.port().to_string());
+    }
+}
+
+#[tokio::test]
 async fn the_engine_never_takes_a_clone_for_its_source_or_its_target() {
     let mut pair = Pair::start_with(Cluster::builder(), with_passwords()).await;
     let source = pair.source.connect().await;
