@@ -23,6 +23,8 @@ pub struct ColumnChanges {
     pub closing: Vec<String>,
     /// Whether a parent's columns have to change first.
     pub needs_parent: bool,
+    /// Whether a column that is dropped or renamed is still inherited as it was.
+    pub is_ahead_of_parent: bool,
     /// Whether the target had a column that is new, or lacks one that is not, or has it with
     /// another type. Only a load gives it the source's values then.
     pub needs_rows: bool,
@@ -148,6 +150,7 @@ pub fn changes(
             // The target may still have it attached to a parent that it has left.
             let stays = new.successor(old, column).is_some_and(|later| later.name == column.name);
             changes.needs_parent |= !stays && new.parents.is_empty();
+            changes.is_ahead_of_parent |= !stays;
             continue;
         }
         // No column becomes generated, except in a table that was made anew.

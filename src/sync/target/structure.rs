@@ -29,6 +29,7 @@ pub struct Reshaped {
     /// Whether the columns have changed, or still must, in a way that parents and children share.
     pub touches_family: bool,
     pub needs_parent: bool,
+    pub is_ahead_of_parent: bool,
     /// Whether a column is left without the source's values.
     pub needs_rows: bool,
 }
@@ -187,6 +188,7 @@ async fn reshape_mirror(
         touches_family: !actual.children.is_empty()
             && (!changes.quick.is_empty() || !changes.rewriting.is_empty()),
         needs_parent: changes.needs_parent,
+        is_ahead_of_parent: changes.is_ahead_of_parent,
         needs_rows: changes.needs_rows,
         rewriting: alter(&changes.rewriting),
         converting_history: Vec::new(),

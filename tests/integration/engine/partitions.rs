@@ -139,3 +139,23 @@ async fn a_child_of_two_parents_follows_both() {
     rig.console.run(refusal.hint().unwrap().split_once(": ").unwrap().1).await;
     assert_eq!(rig.console.lines("SHOW TABLES").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_child_that_loads_alone_does_not_keep_a_column_that_its_parent_has_yet_to_drop() {
+    let rig = Rig::start(
+        "CREATE TABLE a (id int PRIMARY KEY, c int); CREATE TABLE k (PRIMARY KEY (id)) INHERITS (a);
+        INSERT INTO k VALUES (1, 1)",
+    )
+    .await;
+    // The target's child now has the column as its own too, as after a load that added it there first.
+    rig.target.run("ALTER TABLE k NO INHERIT a; ALTER TABLE k INHERIT a").await;
+    let blocker = rig.block("ONLY a").await;
+    rig.source.run("INSERT INTO a VALUES (2, 2)").await;
+    rig.source.run("ALTER TABLE a DROP c").await;
+    rig.console.run("RELOAD TABLE k").await;
+    let early = rig.freshgate.waiting_client(2).await.simple_query("SELECT c FROM k").await;
+    assert!(early.is_err(), "{early:?}");
+    drop(blocker);
+    rig.assert_same("a").await;
+    rig.assert_same("k").await;
+}

@@ -83,6 +83,8 @@ impl Job<'_> {
                 Ok(reshaped)
             };
             step.reshaped = reshape.await.map_err(step.blame())?;
+            // Alone, it would keep the column and store a shape that no longer knows of it.
+            step.reshaped.needs_parent |= step.reshaped.is_ahead_of_parent;
             concerns_family |= step.reshaped.touches_family || step.reshaped.needs_parent;
         }
         let (mut active, left) = (self.active_relatives(), self.left(steps));
