@@ -113,7 +113,7 @@ impl Endpoint {
             let state = pin.state.lock();
             if state.has_chosen(run) {
                 return Ok(server);
-            } else if !state.is_connected() && !state.is_balanced {
+            } else if state.may_have_restarted() {
                 break;
             }
         }
@@ -133,7 +133,7 @@ impl Endpoint {
             return false;
         };
         let mut state = pin.state.lock();
-        if state.has_chosen(run) || !state.is_connected() && !state.is_balanced {
+        if state.has_chosen(run) || state.may_have_restarted() {
             return false;
         }
         state.is_balanced = true;
@@ -206,6 +206,11 @@ impl State {
     /// Whether a session with the chosen server is open, so that it is presumably still running.
     fn is_connected(&self) -> bool {
         self.sessions.iter().any(|driver| !driver.is_finished())
+    }
+
+    /// Whether another run at this address may just be the chosen server's next.
+    fn may_have_restarted(&self) -> bool {
+        !self.is_connected() && !self.is_balanced
     }
 
     /// Whether to stop looking for the chosen server, now that an attempt has landed on `latest`.
