@@ -74,12 +74,15 @@ impl Ddl<'_> {
         if clearing.is_empty() {
             return Ok(None);
         }
+        let mut may_repeat = true;
         loop {
             let both = format!("{}; {statement}", clearing.join("; "));
             let Err(error) = self.run_alone(&both).await else { return Ok(Some(())) };
             // Whoever had the locks that we waited for may have renamed or dropped what is named there.
             match way.clearing(self.session, widely).await {
                 Ok(now) if now != clearing => clearing = now,
+                // And a pass may have given it its name back since.
+                Ok(_) if may_repeat && SyncError::is_catalog_race(&error) => may_repeat = false,
                 _ => return Err(error),
             }
         }
