@@ -90,7 +90,6 @@ WHEN 'mappings' THEN (
     FROM pg_ts_config c, ts_token_type(cfgparser), LATERAL (SELECT string_agg(mapdict::regdictionary::text, ', ' ORDER BY mapseqno)
         FROM pg_ts_config_map WHERE (mapcfg, maptokentype) = (c.oid, tokid)) m (dictionaries)
     WHERE c.oid = $2)
--- What makes a function fail whenever it is called.
 -- All of a function that can be replaced in place, up to its body. Its default arguments are code too.
 WHEN 'heading' THEN (
     SELECT format('CREATE OR REPLACE FUNCTION %s.%I(%s) RETURNS %s', pronamespace::regnamespace, proname, (

@@ -15,6 +15,7 @@ mod done;
 mod ledger;
 mod leftovers;
 mod maker;
+mod new_grants;
 mod obstacles;
 mod outdated_indexes;
 mod ownership;

@@ -5,9 +5,11 @@ use std::ops::Deref;
 
 use super::reach::Reach;
 use super::rights::Clerk;
-use super::roles;
 use super::tables::Tables;
 use super::wanted::Wanted;
+use super::{purity, roles};
+use crate::freshness::TableId;
+use crate::pg::Lsn;
 use crate::sync::inventory::{Catalog, Object, Power};
 use crate::sync::model::{Life, ObjectKey, ObjectKind, Pair, Standing, spare_name};
 
@@ -20,6 +22,8 @@ pub struct Stage<'a> {
     pub pair: &'a Pair,
     pub wanted: &'a Wanted,
     pub tables: &'a Tables,
+    /// The tables that let no more roles in until they have the commits below a position.
+    pub early_grants: &'a BTreeMap<TableId, Lsn>,
     pub may_replace_own: bool,
     /// Then a change to a role or a membership would be a change to the source's.
     pub is_same_cluster: bool,
@@ -165,6 +169,10 @@ impl<'a> Scene<'a> {
                 .of_table(object, object)
                 .or_else(|| self.of_forced_security(object))
                 .or_else(|| self.of_missing_rows(object)),
+            _ if object.facts.code.as_ref().is_some_and(purity::refuses) => Some(Standing::failed(
+                "on the source, it has the body that Freshgate gives a function in Error",
+                "If the source is another Freshgate's target, see SHOW OBJECTS there.",
+            )),
             ObjectKind::Role => self.of_bypassing(object),
             ObjectKind::MaterializedView => self.of_left_out_values(object),
             ObjectKind::Membership

@@ -12,7 +12,7 @@ use super::progress::{Past, Progress};
 use super::round::Round;
 use super::tables::Tables;
 use super::wanted::Wanted;
-use super::{leftovers, purity};
+use super::{leftovers, new_grants, purity};
 use crate::pg::Session;
 use crate::sync::inventory::Catalog;
 use crate::sync::model::{ObjectKey, ObjectKind, Result, SyncError};
@@ -41,7 +41,7 @@ pub async fn run(
     (at_hand, passing): (&[Redefinition], &mut Passing),
 ) -> Result<Done> {
     let (pair, target) = (&shared.pair, ddl.session);
-    let Passing { source_lister, target_lister, newcomers, .. } = passing;
+    let Passing { source_lister, target_lister, newcomers, table_rights, .. } = passing;
     // The tables first: one that the listing lacks is then dropped, and not just new.
     let (mut tables, past) = shared.tables.read(|view| {
         let standings =
@@ -57,7 +57,10 @@ pub async fn run(
         target_lister.read(target),
         Ledger::read(target)
     )?;
+    fail::fail_point!("objects-after-listing");
     tables.expect(&listed, pair, newcomers);
+    let early_grants =
+        new_grants::find_early(shared, (source, &listed), &tables, table_rights).await?;
     let names = source_names(&listed, &tables);
     locate(&mut present, &names, &mut ledger);
     let wanted = Wanted::select(listed, (pair, &tables), (target, &present, &ledger)).await?;
@@ -69,6 +72,7 @@ pub async fn run(
         pair,
         wanted: &wanted,
         tables: &tables,
+        early_grants: &early_grants,
         may_replace_own: shared.settings.replace_own_objects,
         is_same_cluster: is_same_cluster(source, target, (&wanted.source, &present)).await?,
     };

@@ -34,24 +34,25 @@ pub struct Progress<'a> {
     pub verdicts: BTreeMap<ObjectKey, Standing>,
     /// The tables whose access rules wait for a lock.
     pub locked: BTreeSet<TableId>,
+    /// Those whose new grants wait for their earlier changes.
+    pub catching_up: BTreeSet<TableId>,
 }
 
 impl<'a> Progress<'a> {
     pub fn new(maker: Maker<'a>, ledger: Ledger, past: Past) -> Self {
-        let (taken_up, made, is_over_budget, entitled, discarded, unchecked, verdicts, locked) =
-            Default::default();
         Self {
             maker,
             ledger,
             past,
-            taken_up,
-            made,
-            is_over_budget,
-            entitled,
-            discarded,
-            unchecked,
-            verdicts,
-            locked,
+            taken_up: BTreeSet::new(),
+            made: BTreeSet::new(),
+            is_over_budget: false,
+            entitled: BTreeSet::new(),
+            discarded: BTreeSet::new(),
+            unchecked: BTreeSet::new(),
+            verdicts: BTreeMap::new(),
+            locked: BTreeSet::new(),
+            catching_up: BTreeSet::new(),
         }
     }
 

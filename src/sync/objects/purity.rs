@@ -28,6 +28,8 @@ const RISKY: &str = "SELECT DISTINCT proname::text FROM pg_proc WHERE provolatil
 /// A statement can use these without spelling them, as IN does.
 const IMPLIED_OPERATORS: [&str; 6] = ["=", "<>", "<", ">", "<=", ">="];
 
+/// The body of a function that must not run, and that cannot be dropped. One that has it on the source
+/// is not copied, since its default arguments could call anything.
 pub const REFUSAL: &str = "BEGIN RAISE EXCEPTION USING ERRCODE = '55000', \
     MESSAGE = 'a function is not as on the source; see SHOW OBJECTS'; END";
 
@@ -37,8 +39,18 @@ pub fn is_bound(function: &Object) -> bool {
     function.kind() == ObjectKind::Function && function.facts.code.as_ref().is_some_and(is_bound)
 }
 
-fn refuses(code: &Code) -> bool {
+pub fn refuses(code: &Code) -> bool {
     code.body.as_deref() == Some(REFUSAL)
+}
+
+/// Whether `made` runs no more than `judged` does. A definition is read after the listing that was
+/// judged, and its owner may have changed it in between.
+pub fn is_as_judged(judged: &Object, made: &Object) -> bool {
+    let (Some(judged), Some(made)) = (&judged.facts.code, &made.facts.code) else { return true };
+    (&judged.language, &judged.body, judged.is_volatile, judged.reads_tables)
+        == (&made.language, &made.body, made.is_volatile, made.reads_tables)
+        && (judged.is_immutable || !made.is_immutable)
+        && made.calls.iter().all(|call| judged.calls.contains(call))
 }
 
 /// One version of a routine, an operator or a cast.
@@ -53,7 +65,7 @@ impl Version {
     pub fn of(object: &Object, is_trusted: bool, is_on_target: bool) -> Option<Self> {
         Some(Self {
             key: object.key.clone(),
-            code: object.facts.code.clone().filter(|code| !refuses(code))?,
+            code: object.facts.code.clone().filter(|code| !(is_on_target && refuses(code)))?,
             is_trusted,
             is_on_target,
         })

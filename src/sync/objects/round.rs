@@ -63,7 +63,11 @@ impl Round<'_, '_> {
         {
             return Ok(unfit);
         }
-        if self.progress.made.contains(key) && !means_the_same(wanted, actual) {
+        let is_made = self.progress.made.contains(key);
+        if is_made && !scene.wanted.is_trusted(wanted) && !purity::is_as_judged(wanted, actual) {
+            return Err(SyncError::later("it was changed as it was read"));
+        }
+        if is_made && !means_the_same(wanted, actual) {
             return Err(SyncError::refused(
                 SqlState::AMBIGUOUS_FUNCTION,
                 "on the target, it would call other functions or operators than on the source",
@@ -148,13 +152,14 @@ impl Round<'_, '_> {
         } else if let Some(delay) = self.delay(wanted) {
             return Ok(delay);
         }
-        // The source may have deleted rows before it let a role in. What it takes away goes at once.
+        // What the source takes away goes at once.
         let table = self.scene.tables.mirror_of(wanted).filter(|_| key.kind == ObjectKind::Table);
-        if table.is_some_and(|table| table.is_behind)
+        if let Some(table) = table.filter(|it| self.scene.early_grants.contains_key(&it.id))
             && (has.owner != wants.owner || !wants.grants.is_subset(&has.grants))
         {
             let grants = wants.grants.intersection(&has.grants).cloned().collect();
             wants = Rights { grants, ..has.clone() };
+            self.progress.catching_up.insert(table.id);
             standing = Standing::Waiting("its earlier changes are being applied".into());
         }
         let statements = clerk.changes(actual, &has, &wants);

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use crate::freshness::TableId;
 use crate::pg::{Lsn, TableName};
 use crate::sync::inventory::{Catalog, Facts, Object};
-use crate::sync::model::{Definition, Life, ObjectKind, Pair, Standing, Table, UserType};
+use crate::sync::model::{Definition, Life, ObjectKind, Pair, Standing, UserType};
 use crate::sync::tables::{Redefinition, View};
 
 /// A table that `--tables` matches and that nothing has announced is waited for this long.
@@ -23,8 +23,6 @@ pub struct Synchronized {
     /// Whether the pass runs in the transaction that has just changed it.
     pub is_at_hand: bool,
     pub has_pending_ddl: bool,
-    /// Whether it or a partition lacks commits that came before the DDL which this pass sees.
-    pub is_behind: bool,
     /// Whether it stays on the target though the source has dropped it.
     pub is_staying: bool,
 }
@@ -49,11 +47,6 @@ impl Tables {
     /// `at_hand` has what the pass's own transaction has done to tables.
     pub fn read(view: View<'_>, at_hand: &[Redefinition]) -> Self {
         let View { registry, backlog, arrivals, objects, .. } = view;
-        let lags = |table: &&Table| {
-            table.is_loading()
-                || backlog.pending(table.id).is_some_and(|oldest| oldest.position <= objects.latest)
-        };
-        let behind = registry.with_ancestors(registry.all().filter(lags).map(|table| table.id));
         let mut by_source = HashMap::default();
         for table in registry.all().filter(|table| registry.is_of_source(&table.definition)) {
             let changed = at_hand.iter().find(|changed| changed.id == table.id);
@@ -64,7 +57,6 @@ impl Tables {
                 life: table.life.clone(),
                 is_at_hand: changed.is_some(),
                 has_pending_ddl: changed.is_none() && backlog.has_ddl(table.id),
-                is_behind: changed.is_none() && behind.binary_search(&table.id).is_ok(),
                 is_staying: objects.staying.contains(&table.id),
                 definition,
             };

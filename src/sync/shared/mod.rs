@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_postgres::error::SqlState;
 
-use super::inventory::Lister;
+use super::inventory::{Lister, Rights};
 use super::model::{
     Failure, Pair, Result, Settings, SyncError, Table, bytes, name_for, unreachable,
 };
@@ -22,7 +22,7 @@ use super::tables::{Lease, Tables};
 use super::target::{Ddl, Way, guard, reactions};
 use crate::control;
 use crate::freshness::{Feed, TableId};
-use crate::pg::Session;
+use crate::pg::{Lsn, Session};
 
 use cues::Cues;
 pub use watchlist::{Watchlist, Work};
@@ -40,6 +40,8 @@ pub struct Passing {
     pub target_lister: Lister,
     /// When each source table was first seen that `--tables` matches and that is not synchronized yet.
     pub newcomers: BTreeMap<u32, Instant>,
+    /// The source tables' rights, each with a position above the commit that gave them.
+    pub table_rights: BTreeMap<u32, (Rights, Lsn)>,
 }
 
 pub struct Shared {

@@ -99,6 +99,26 @@ async fn a_grant_waits_for_the_rows_that_were_deleted_before_it() {
 }
 
 #[tokio::test]
+async fn a_grant_waits_for_deletes_that_the_stream_has_yet_to_bring() {
+    let rig = start(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3);
+        CREATE ROLE ann LOGIN; CREATE ROLE bob LOGIN; GRANT USAGE ON SCHEMA public TO ann, bob",
+    )
+    .await;
+    for (id, role, change) in [(3, "ann", "GRANT SELECT ON t"), (2, "bob", "ALTER TABLE t OWNER")] {
+        let impatient = connect(&rig.freshgate.url_for(role, "app")).await;
+        let pause = rig.pause_stream().await;
+        rig.source.run(&format!("DELETE FROM t WHERE id = {id}")).await;
+        rig.source.run(&format!("{change} TO {role}; CREATE VIEW {role} AS SELECT 1")).await;
+        until_value(&rig.target, &format!("SELECT to_regclass('{role}') IS NOT NULL"), "t").await;
+        assert_eq!(answer(&impatient, "TABLE t").await, Err("42501".into()), "{change}");
+        drop(pause);
+        let rows = reader(&rig, role).await.lines("TABLE t").await;
+        assert_eq!(rows.len(), id - 1, "{change}");
+    }
+}
+
+#[tokio::test]
 async fn rows_wait_for_the_policy_that_came_before_them() {
     let rig = start(
         "CREATE TABLE t (id int PRIMARY KEY); CREATE ROLE ann LOGIN; GRANT SELECT ON t TO ann",

@@ -2,12 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use rustix::process::{Pid, kill_process};
-
 use super::SHOP;
 use super::oracle::{Oracle, answer, errors, full, reader, start, until_settled};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Signal, Sql, eventually};
+use crate::support::{Sql, eventually};
 
 /// Each step, and the read that has to show it at once.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -258,17 +256,15 @@ async fn a_view_waits_for_a_domain_that_tables_keep_in_step() {
         CREATE VIEW large AS SELECT (random() * 0 + 10)::int::small; CREATE VIEW void AS SELECT nullif(random() * 0, 0)::int::small",
     )
     .await;
-    let sender = rig.source.value("SELECT pid FROM pg_stat_replication").await;
-    let sender = Pid::from_raw(sender.parse().unwrap()).unwrap();
     for (id, view, change) in [(1, "large", "DROP CONSTRAINT low"), (2, "void", "DROP NOT NULL")] {
         let blocker = rig.block("t").await;
         // A pass finds the change before the stream tells of it.
-        kill_process(sender, Signal::STOP).unwrap();
+        let pause = rig.pause_stream().await;
         let ddl = format!("ALTER DOMAIN small {change}; COMMENT ON VIEW {view} IS 'seen'");
         rig.source.run(&format!("INSERT INTO t VALUES ({id}, 1); {ddl}")).await;
         let comment = format!("SELECT obj_description('{view}'::regclass) IS NOT NULL");
         until_value(&rig.target, &comment, "t").await;
-        kill_process(sender, Signal::CONT).unwrap();
+        drop(pause);
         let read = answer(&rig.freshgate.waiting_client(1).await, &format!("TABLE {view}")).await;
         assert_eq!(read, Err("57W01".into()), "{change}");
         drop(blocker);

@@ -1,6 +1,6 @@
 //! No user of the source gains our role's rights on the target, and the source is not held up.
 
-use super::oracle::{answer, error_of, errors, start, until_settled};
+use super::oracle::{answer, error_of, errors, full, start, until_settled};
 use crate::engine::rig::{Rig, until_value};
 use crate::support::{Sql, connect, eventually};
 
@@ -48,6 +48,16 @@ async fn a_generated_column_stops_its_table_rather_than_run_one() {
     );
     let column = "ALTER TABLE t ADD k int GENERATED ALWAYS AS (key(id)) STORED";
     let rig = start(&format!("{SETUP}; DROP FUNCTION key; {harmless}; {column}")).await;
+    rig.assert_same("t").await;
+    let disguise =
+        "CREATE OR REPLACE FUNCTION key(n int, m int DEFAULT public.note(0), OUT k int) IMMUTABLE
+        LANGUAGE plpgsql AS $$BEGIN RAISE EXCEPTION USING ERRCODE = '55000', \
+        MESSAGE = 'a function is not as on the source; see SHOW OBJECTS'; END$$";
+    rig.source.run(disguise).await;
+    rig.assert_refused("key(1, 1)", "55W02").await;
+    assert!(error_of(&rig, "public.key(integer, integer)").await.contains("has the body"));
+    rig.source.run(&harmless).await;
+    eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
     let turns = [
         vec![TURN.to_owned()],
         vec![key("VOLATILE", "public.note(n)")],
@@ -72,6 +82,29 @@ async fn a_generated_column_stops_its_table_rather_than_run_one() {
         rig.console.run("RELOAD TABLE t").await;
         rig.assert_same("t").await;
     }
+}
+
+#[tokio::test]
+async fn a_function_that_is_swapped_while_it_is_copied_does_not_run() {
+    let slow = |it| full(it).env("FAILPOINTS", "objects-after-listing=sleep(500)");
+    let rig = Rig::start_with(&format!("{SETUP}; CREATE INDEX ON t (key(id))"), slow).await;
+    until_settled(&rig).await;
+    let step = |body: &str| {
+        format!(
+            "CREATE OR REPLACE FUNCTION step(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT {body}'"
+        )
+    };
+    let listings = "SELECT max(state_change) FROM pg_stat_activity
+        WHERE application_name ~ 'freshgate objects' AND query = 'ROLLBACK' AND state = 'idle'";
+    let now = rig.source.value("SELECT now()").await;
+    rig.source.run(&step("n + 0")).await;
+    let has_listed = format!("SELECT coalesce(({listings}) > '{now}', false)");
+    until_value(&rig.pair.source.connect().await, &has_listed, "t").await;
+    rig.source.run(&step("public.note(n)")).await;
+    let copy = "SELECT provolatile FROM pg_proc WHERE proname = 'step' AND prosrc ~ 'note'";
+    eventually("it is copied", async || !rig.target.lines(copy).await.is_empty()).await;
+    assert_eq!(rig.target.value(copy).await, "s");
+    assert_nothing_ran(&rig).await;
 }
 
 #[tokio::test]
