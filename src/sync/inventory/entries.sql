@@ -15,6 +15,8 @@
     UNION ALL SELECT oid, xmin FROM pg_proc WHERE oid >= 16384
     UNION ALL SELECT refobjid, xmin FROM pg_depend
         WHERE refclassid = 'pg_proc'::regclass AND classid = ANY ('{pg_class, pg_attrdef, pg_constraint}'::regclass[])
+    UNION ALL SELECT oprcode::oid, d.xmin FROM pg_operator o JOIN pg_depend d ON (refclassid, refobjid) = (o.tableoid, o.oid)
+        WHERE o.oid >= 16384 AND classid = ANY ('{pg_class, pg_attrdef, pg_constraint}'::regclass[])
     UNION ALL SELECT oid, xmin FROM pg_operator WHERE oid >= 16384
     UNION ALL SELECT oid, xmin FROM pg_collation WHERE oid >= 16384
     UNION ALL SELECT oid, xmin FROM pg_cast WHERE oid >= 16384

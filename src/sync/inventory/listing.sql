@@ -45,13 +45,18 @@ WITH RECURSIVE schema AS (
         CASE WHEN prokind = 'a' AND pronargs = 0 THEN '(*)' ELSE '(' || oidvectortypes(proargtypes) || ')' END,
         proowner, coalesce(proacl, acldefault('f', proowner)), concat(p.oid, '/', p.xmin),
         jsonb_build_object('code', jsonb_build_object(
+            'xmin', p.xmin::text,
             'is_immutable', provolatile = 'i',
             'is_volatile', provolatile = 'v',
             'language', lanname,
             'body', CASE WHEN prosqlbody IS NULL THEN prosrc END,
             'has_own_path', prosqlbody IS NOT NULL OR EXISTS (SELECT FROM unnest(proconfig) s WHERE s LIKE 'search\_path=%'),
-            'serves_tables', EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = (p.tableoid, p.oid)
-                AND classid = ANY ('{pg_class, pg_attrdef, pg_constraint}'::regclass[])),
+            'serves_tables', EXISTS (
+                SELECT FROM (SELECT p.tableoid, p.oid UNION ALL
+                    SELECT classid, objid FROM pg_depend
+                    WHERE (refclassid, refobjid, classid) = (p.tableoid, p.oid, 'pg_operator'::regclass)) way (catalog, oid)
+                JOIN pg_depend ON (refclassid, refobjid) = (way.catalog, way.oid)
+                WHERE classid = ANY ('{pg_class, pg_attrdef, pg_constraint}'::regclass[])),
             'reads_tables', provolatile <> 'v' AND prosqlbody::text ~ ' :relid [1-9]',
             'calls', ARRAY(
                 SELECT called.proname FROM (

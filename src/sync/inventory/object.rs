@@ -96,6 +96,8 @@ pub struct Facts {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Code {
+    /// That of a routine's row in the catalog.
+    pub xmin: Option<String>,
     pub is_immutable: bool,
     pub is_volatile: bool,
     pub language: String,

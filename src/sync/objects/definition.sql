@@ -3,6 +3,7 @@
 SELECT CASE $1::text
 WHEN 'function' THEN pg_get_functiondef($2)
 WHEN 'procedure' THEN pg_get_functiondef($2)
+WHEN 'xmin' THEN (SELECT xmin::text FROM pg_proc WHERE oid = $2)
 WHEN 'view' THEN (
     SELECT format('CREATE OR REPLACE VIEW %s%s AS %s', oid::regclass, ' WITH (' || (
         SELECT string_agg(format('%I = %L', option_name, option_value), ', ') FROM pg_options_to_table(reloptions)) || ')',

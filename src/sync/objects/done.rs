@@ -109,8 +109,8 @@ fn dropped_tables(scene: &Scene<'_>) -> impl Iterator<Item = ObjectStatus> {
     )
 }
 
-/// A table whose new access rules wait goes on only through the commits that they may be waiting for.
-/// One that has no record is closed, and need not stop.
+/// A table whose new access rules wait goes on only through the DDL that they may be waiting for. One
+/// that has no record is closed, and need not stop. Nor need one that only lacks grants.
 fn held(
     scene: &Scene<'_>,
     progress: &Progress<'_>,
@@ -121,11 +121,9 @@ fn held(
             && progress.ledger.records.contains_key(key)
     };
     let waiting = scene.wanted.source.of_kind(ObjectKind::Table).filter(|table| waits(&table.key));
-    let limit = |id: TableId| {
-        let grants = scene.early_grants.get(&id).filter(|_| progress.catching_up.contains(&id));
-        (id, Lsn(scene.tables.latest_ddl.0 + 1).max(grants.copied().unwrap_or_default()))
-    };
-    let waiting = waiting.filter_map(|table| Some(limit(scene.tables.mirror_of(table)?.id)));
+    let limit = Lsn(scene.tables.latest_ddl.0 + 1);
+    let waiting = waiting.filter_map(|table| Some((scene.tables.mirror_of(table)?.id, limit)));
+    let waiting = waiting.filter(|(id, _)| !progress.catching_up.contains(id));
     waiting.chain(progress.locked.iter().map(|id| (*id, Lsn::ZERO))).collect()
 }
 

@@ -190,6 +190,12 @@ impl Maker<'_> {
             )
         };
         let first = read(&kind.to_string()).await?;
+        // Only the code that was listed has been judged.
+        if let Some(listed) = wanted.facts.code.as_ref().and_then(|code| code.xmin.as_ref())
+            && read("xmin").await? != *listed
+        {
+            return Err(SyncError::later("it was changed as it was read"));
+        }
         Ok(match kind {
             ObjectKind::Configuration => vec![first, read("mappings").await?],
             ObjectKind::Collation => vec![CREATION_LOCK.into(), first],

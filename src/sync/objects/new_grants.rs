@@ -4,7 +4,7 @@
 //! A listing can have a grant before the stream tells of it, and no trigger tells of some. So a
 //! table's rights are dated by a position from just after the first listing that had them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -21,14 +21,14 @@ use crate::sync::tables::View;
 /// A pass waits this long for the stream to reach a new grant. Else it is left to a later pass.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-/// The tables that lack commits from before their rights, each with the position of those. `listed` has
-/// just been read from `source`, and `dated` is kept from pass to pass.
-pub async fn find_early(
+/// The tables that lack commits from before their rights. `listed` has just been read from `source`,
+/// and `dated` is kept from pass to pass.
+pub async fn find_lagging(
     shared: &Shared,
     (source, listed): (&Session, &Catalog),
     tables: &Tables,
     dated: &mut BTreeMap<u32, (Rights, Lsn)>,
-) -> Result<BTreeMap<TableId, Lsn>> {
+) -> Result<BTreeSet<TableId>> {
     let followed = Vec::from_iter(
         listed
             .of_kind(ObjectKind::Table)
@@ -52,12 +52,11 @@ pub async fn find_early(
         let mirror = tables.mirror_of(table).filter(|it| !(it.is_at_hand && it.is_loading()))?;
         Some((mirror.id, dated.get(&table.oid())?.1))
     });
-    let mut positions = BTreeMap::from_iter(positions);
-    shared.tables.read(|view| keep_unreached(view, &mut positions));
-    Ok(positions)
+    Ok(shared.tables.read(|view| short_of(view, positions)))
 }
 
-fn keep_unreached(view: View<'_>, positions: &mut BTreeMap<TableId, Lsn>) {
+/// The tables that have yet to reach their positions, themselves or in a partition.
+fn short_of(view: View<'_>, positions: impl Iterator<Item = (TableId, Lsn)>) -> BTreeSet<TableId> {
     let mut reached = BTreeMap::new();
     for table in view.registry.all() {
         let oldest = match view.backlog.pending(table.id) {
@@ -69,5 +68,7 @@ fn keep_unreached(view: View<'_>, positions: &mut BTreeMap<TableId, Lsn>) {
             reached.entry(id).and_modify(|it| *it = oldest.min(*it)).or_insert(oldest);
         }
     }
-    positions.retain(|id, position| *reached.get(id).unwrap_or(&view.captured) < *position);
+    let short =
+        positions.filter(|(id, position)| reached.get(id).unwrap_or(&view.captured) < position);
+    short.map(|(id, _)| id).collect()
 }

@@ -1,6 +1,6 @@
 //! What keeps the target from having an object, before any statement is tried. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
 use super::reach::Reach;
@@ -9,7 +9,6 @@ use super::tables::Tables;
 use super::wanted::Wanted;
 use super::{purity, roles};
 use crate::freshness::TableId;
-use crate::pg::Lsn;
 use crate::sync::inventory::{Catalog, Object, Power};
 use crate::sync::model::{Life, ObjectKey, ObjectKind, Pair, Standing, spare_name};
 
@@ -22,8 +21,8 @@ pub struct Stage<'a> {
     pub pair: &'a Pair,
     pub wanted: &'a Wanted,
     pub tables: &'a Tables,
-    /// The tables that let no more roles in until they have the commits below a position.
-    pub early_grants: &'a BTreeMap<TableId, Lsn>,
+    /// The tables that lack commits from before their grants, and so let no more roles in.
+    pub lagging: &'a BTreeSet<TableId>,
     pub may_replace_own: bool,
     /// Then a change to a role or a membership would be a change to the source's.
     pub is_same_cluster: bool,

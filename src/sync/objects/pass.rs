@@ -59,8 +59,8 @@ pub async fn run(
     )?;
     fail::fail_point!("objects-after-listing");
     tables.expect(&listed, pair, newcomers);
-    let early_grants =
-        new_grants::find_early(shared, (source, &listed), &tables, table_rights).await?;
+    let lagging =
+        new_grants::find_lagging(shared, (source, &listed), &tables, table_rights).await?;
     let names = source_names(&listed, &tables);
     locate(&mut present, &names, &mut ledger);
     let wanted = Wanted::select(listed, (pair, &tables), (target, &present, &ledger)).await?;
@@ -72,7 +72,7 @@ pub async fn run(
         pair,
         wanted: &wanted,
         tables: &tables,
-        early_grants: &early_grants,
+        lagging: &lagging,
         may_replace_own: shared.settings.replace_own_objects,
         is_same_cluster: is_same_cluster(source, target, (&wanted.source, &present)).await?,
     };

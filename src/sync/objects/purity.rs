@@ -22,7 +22,7 @@ use crate::sync::inventory::{Code, Object};
 use crate::sync::model::{ObjectKey, ObjectKind, Result, SyncError};
 
 /// The target's functions that have effects, or that show what only our role may see.
-const RISKY: &str = "SELECT DISTINCT proname::text FROM pg_proc WHERE provolatile = 'v'
+const RISKY: &str = "SELECT DISTINCT proname::text FROM pg_proc WHERE provolatile = 'v' AND prosrc <> $1
     OR oid < 16384 AND provolatile = 's' AND proname ~ '_to_xml|^current_setting$|^pg_(?!typeof|column_size)'";
 
 /// A statement can use these without spelling them, as IN does.
@@ -41,16 +41,6 @@ pub fn is_bound(function: &Object) -> bool {
 
 pub fn refuses(code: &Code) -> bool {
     code.body.as_deref() == Some(REFUSAL)
-}
-
-/// Whether `made` runs no more than `judged` does. A definition is read after the listing that was
-/// judged, and its owner may have changed it in between.
-pub fn is_as_judged(judged: &Object, made: &Object) -> bool {
-    let (Some(judged), Some(made)) = (&judged.facts.code, &made.facts.code) else { return true };
-    (&judged.language, &judged.body, judged.is_volatile, judged.reads_tables)
-        == (&made.language, &made.body, made.is_volatile, made.reads_tables)
-        && (judged.is_immutable || !made.is_immutable)
-        && made.calls.iter().all(|call| judged.calls.contains(call))
 }
 
 /// One version of a routine, an operator or a cast.
@@ -105,7 +95,7 @@ pub async fn judge(target: &Session, versions: Vec<Version>) -> Result<Impure> {
     if versions.iter().all(|it| it.is_trusted) || !versions.iter().any(is_at_stake) {
         return Ok(Impure::new());
     }
-    let risky = target.query(RISKY, &[]).await?.iter().map(|row| row.get(0)).collect();
+    let risky = target.query(RISKY, &[&REFUSAL]).await?.iter().map(|row| row.get(0)).collect();
     let (reply, answer) = oneshot::channel();
     let thread =
         std::thread::Builder::new().name("sql-analysis".into()).stack_size(Reads::STACK_BYTES);

@@ -63,11 +63,7 @@ impl Round<'_, '_> {
         {
             return Ok(unfit);
         }
-        let is_made = self.progress.made.contains(key);
-        if is_made && !scene.wanted.is_trusted(wanted) && !purity::is_as_judged(wanted, actual) {
-            return Err(SyncError::later("it was changed as it was read"));
-        }
-        if is_made && !means_the_same(wanted, actual) {
+        if self.progress.made.contains(key) && !means_the_same(wanted, actual) {
             return Err(SyncError::refused(
                 SqlState::AMBIGUOUS_FUNCTION,
                 "on the target, it would call other functions or operators than on the source",
@@ -154,12 +150,12 @@ impl Round<'_, '_> {
         }
         // What the source takes away goes at once.
         let table = self.scene.tables.mirror_of(wanted).filter(|_| key.kind == ObjectKind::Table);
-        if let Some(table) = table.filter(|it| self.scene.early_grants.contains_key(&it.id))
-            && (has.owner != wants.owner || !wants.grants.is_subset(&has.grants))
-        {
+        let is_widened = has.owner != wants.owner || !wants.grants.is_subset(&has.grants);
+        let lagging =
+            table.map(|it| it.id).filter(|id| is_widened && self.scene.lagging.contains(id));
+        if lagging.is_some() {
             let grants = wants.grants.intersection(&has.grants).cloned().collect();
             wants = Rights { grants, ..has.clone() };
-            self.progress.catching_up.insert(table.id);
             standing = Standing::Waiting("its earlier changes are being applied".into());
         }
         let statements = clerk.changes(actual, &has, &wants);
@@ -171,6 +167,7 @@ impl Round<'_, '_> {
             ));
         }
         self.progress.maker.run(&statements, None).await?;
+        self.progress.catching_up.extend(lagging);
         self.progress.taken_up.extend(statements.first().map(|_| key.clone()));
         self.progress.ledger.adopt(wanted, Some(actual)).commented =
             wants.comments.into_keys().collect();

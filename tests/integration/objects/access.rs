@@ -119,6 +119,33 @@ async fn a_grant_waits_for_deletes_that_the_stream_has_yet_to_bring() {
 }
 
 #[tokio::test]
+async fn grants_on_a_busy_partitioned_table_hold_nothing_up() {
+    let rig = start(
+        "CREATE ROLE ann LOGIN; GRANT USAGE ON SCHEMA public TO ann; CREATE TABLE owners (id int PRIMARY KEY);
+        CREATE TABLE t (id int PRIMARY KEY, owner int REFERENCES owners) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (MINVALUE) TO (0); CREATE TABLE high PARTITION OF t DEFAULT;
+        CREATE SEQUENCE ids",
+    )
+    .await;
+    let (writer, ann) = (rig.pair.source.connect().await, reader(&rig, "ann").await);
+    let writing = async {
+        for _ in 0..1_000_000 {
+            writer.run("INSERT INTO t VALUES (-nextval('ids'))").await;
+            writer.run("INSERT INTO owners VALUES (nextval('ids')); INSERT INTO t VALUES (lastval(), lastval())").await;
+        }
+    };
+    let granting = async {
+        for _ in 0..5 {
+            rig.source.run("GRANT SELECT ON t TO ann").await;
+            ann.run("TABLE t LIMIT 1").await;
+            rig.source.run("REVOKE SELECT ON t FROM ann").await;
+            assert_eq!(answer(&ann, "TABLE t LIMIT 1").await, Err("42501".into()));
+        }
+    };
+    tokio::select! { () = writing => panic!("the grants never came"), () = granting => {} }
+}
+
+#[tokio::test]
 async fn rows_wait_for_the_policy_that_came_before_them() {
     let rig = start(
         "CREATE TABLE t (id int PRIMARY KEY); CREATE ROLE ann LOGIN; GRANT SELECT ON t TO ann",

@@ -85,6 +85,31 @@ async fn a_generated_column_stops_its_table_rather_than_run_one() {
 }
 
 #[tokio::test]
+async fn a_generated_column_runs_no_such_function_through_an_operator() {
+    let sum = |how: &str, body: &str| {
+        format!(
+            "CREATE OR REPLACE FUNCTION add(a int, b int) RETURNS int {how} LANGUAGE plpgsql AS 'BEGIN RETURN {body}; END'"
+        )
+    };
+    let recursive = sum("IMMUTABLE", "CASE b WHEN 0 THEN a ELSE public.add(a + 1, b - 1) END");
+    let rig = start(&format!(
+        "{SETUP}; {recursive}; CREATE OPERATOR ### (FUNCTION = add, LEFTARG = int, RIGHTARG = int);
+        ALTER TABLE t ADD k int GENERATED ALWAYS AS (id ### 1) STORED"
+    ))
+    .await;
+    rig.assert_same("t").await;
+    rig.source.run(&sum("VOLATILE", "public.note(a)")).await;
+    rig.assert_refused("add(1, 1)", "55W02").await;
+    rig.source.run("INSERT INTO t VALUES (2)").await;
+    rig.error_of("public.t").await;
+    assert_nothing_ran(&rig).await;
+
+    rig.source.run(&recursive).await;
+    eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
+    rig.assert_same("add(1, 2)").await;
+}
+
+#[tokio::test]
 async fn a_function_that_is_swapped_while_it_is_copied_does_not_run() {
     let slow = |it| full(it).env("FAILPOINTS", "objects-after-listing=sleep(500)");
     let rig = Rig::start_with(&format!("{SETUP}; CREATE INDEX ON t (key(id))"), slow).await;
