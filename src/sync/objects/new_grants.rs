@@ -29,11 +29,8 @@ pub async fn find_lagging(
     tables: &Tables,
     dated: &mut BTreeMap<u32, (Rights, Lsn)>,
 ) -> Result<BTreeSet<TableId>> {
-    let followed = Vec::from_iter(
-        listed
-            .of_kind(ObjectKind::Table)
-            .filter(|it| tables.mirror_of(it).is_some() || tables.is_arriving(it)),
-    );
+    let followed =
+        Vec::from_iter(listed.of_kind(ObjectKind::Table).filter(|it| tables.include(it)));
     let date = |table: &Object| {
         let (known, position) = dated.get(&table.oid())?;
         (known.owner == table.rights.owner && known.grants == table.rights.grants)

@@ -118,6 +118,11 @@ impl Tables {
         self.arriving.contains(&table.oid()) && !self.by_source.contains_key(&table.oid())
     }
 
+    /// Whether the target has the rows of the source's `table`, or is about to.
+    pub fn include(&self, table: &Object) -> bool {
+        self.mirror_of(table).is_some() || self.is_arriving(table)
+    }
+
     /// Whether an object of either server is a type or a collation that is left to the tables.
     pub fn use_name_of(&self, object: &Object) -> bool {
         self.type_names.contains(&(object.kind(), object.key.name.clone()))

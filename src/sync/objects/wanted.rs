@@ -30,7 +30,7 @@ impl Wanted {
     ) -> Result<Self> {
         let is_followed = |object: &&Object| match object.kind() {
             ObjectKind::Role | ObjectKind::Membership | ObjectKind::Setting => false,
-            ObjectKind::Table => tables.mirror_of(object).is_some() || tables.is_arriving(object),
+            ObjectKind::Table => tables.include(object),
             ObjectKind::View | ObjectKind::MaterializedView => !pair.excludes(&object.key.name),
             _ => true,
         };

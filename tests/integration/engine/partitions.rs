@@ -153,9 +153,8 @@ async fn a_child_that_loads_alone_does_not_keep_a_column_that_its_parent_has_yet
     rig.source.run("INSERT INTO a VALUES (2, 2)").await;
     rig.source.run("ALTER TABLE a DROP c").await;
     rig.console.run("RELOAD TABLE k").await;
-    let early = rig.freshgate.waiting_client(2).await.simple_query("SELECT c FROM k").await;
-    let code = early.unwrap_err().code().unwrap().code().to_owned();
-    assert!(["57W01", "42703"].contains(&&*code), "{code}");
+    let early = rig.freshgate.waiting_client(2).await.error("SELECT c FROM k").await;
+    assert!(["57W01", "42703"].contains(&early.code().code()), "{early:?}");
     drop(blocker);
     rig.assert_same("a").await;
     rig.assert_same("k").await;

@@ -60,6 +60,10 @@ pub async fn errors(rig: &Rig) -> Vec<String> {
     objects
 }
 
+pub async fn until_no_errors(rig: &Rig) {
+    eventually("no object is in Error", async || errors(rig).await.is_empty()).await;
+}
+
 /// The cause of an object's Error, once it is in that state.
 pub async fn error_of(rig: &Rig, name: &str) -> String {
     let mut cause = None;

@@ -1,8 +1,8 @@
 //! A user's own objects on the target.
 
-use super::oracle::{error_of, errors, full, start};
+use super::oracle::{error_of, errors, full, start, until_no_errors};
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Pair, Sql, eventually};
+use crate::support::{Pair, Sql};
 
 const ON_BOTH: &str = "CREATE VIEW alike AS SELECT 1 AS n";
 
@@ -52,7 +52,7 @@ async fn what_they_build_on_ours_is_never_dropped() {
 
     rig.target.run("DROP VIEW mine; DROP INDEX my_index").await;
     until_value(&rig.target, "SELECT to_regclass('u') IS NULL", "t").await;
-    eventually("the view is made", async || errors(&rig).await.is_empty()).await;
+    until_no_errors(&rig).await;
     rig.assert_same("v").await;
 }
 

@@ -1,6 +1,6 @@
 //! No user of the source gains our role's rights on the target, and the source is not held up.
 
-use super::oracle::{answer, error_of, errors, full, start, until_settled};
+use super::oracle::{answer, error_of, full, start, until_no_errors, until_settled};
 use crate::engine::rig::{Rig, until_value};
 use crate::support::{Sql, connect, eventually};
 
@@ -57,7 +57,7 @@ async fn a_generated_column_stops_its_table_rather_than_run_one() {
     rig.assert_refused("key(1, 1)", "55W02").await;
     assert!(error_of(&rig, "public.key(integer, integer)").await.contains("has the body"));
     rig.source.run(&harmless).await;
-    eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
+    until_no_errors(&rig).await;
     let turns = [
         vec![TURN.to_owned()],
         vec![key("VOLATILE", "public.note(n)")],
@@ -78,7 +78,7 @@ async fn a_generated_column_stops_its_table_rather_than_run_one() {
         assert_nothing_ran(&rig).await;
 
         rig.source.run(&harmless).await;
-        eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
+        until_no_errors(&rig).await;
         rig.console.run("RELOAD TABLE t").await;
         rig.assert_same("t").await;
     }
@@ -105,7 +105,7 @@ async fn a_generated_column_runs_no_such_function_through_an_operator() {
     assert_nothing_ran(&rig).await;
 
     rig.source.run(&recursive).await;
-    eventually("no object is in Error", async || errors(&rig).await.is_empty()).await;
+    until_no_errors(&rig).await;
     rig.assert_same("add(1, 2)").await;
 }
 
