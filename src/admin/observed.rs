@@ -14,7 +14,7 @@ pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
             && (overview.tables.is_empty() || !overview.tables.iter().all(is_stopped)),
         slot: String::new(),
         captured: Some(overview.captured).filter(|position| *position != Lsn::ZERO),
-        interruption: overview.withdrawn,
+        interruption: overview.interruption,
         acknowledged: None,
         lag: tables.iter().filter_map(|table| table.lag).max().unwrap_or_default(),
         retained_wal_bytes: 0,
@@ -26,7 +26,7 @@ pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
 /// Those of a replica that PostgreSQL keeps.
 pub fn problems(gate: &Gate, findings: &Watcher) -> Vec<Problem> {
     let overview = gate.overview();
-    let interruption = overview.withdrawn.map(Problem::interruption);
+    let interruption = overview.interruption.map(Problem::interruption);
     let broken = overview.tables.into_iter().filter(|(entry, _)| entry.state == TableState::Error);
     let broken = broken.map(|(entry, _)| Problem {
         kind: ProblemKind::TableError,

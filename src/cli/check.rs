@@ -1,14 +1,14 @@
 //! `freshgate check`, `freshgate triggers` and `freshgate uninstall`.
 
-use super::{Failure, say};
+use super::{Failure, node, say};
 use crate::config::Config;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
 use crate::replica::Watch;
-use crate::sync::Pair;
 use crate::sync::ops::{check, uninstall};
 
 pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
+    let pair = &node::pinned(pair, topology);
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
     let findings = match topology.follow {
         Some(kind) => {
@@ -23,6 +23,11 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));
     if !findings.problems.is_empty() {
         return Err(Failure::Unfit(findings.problems.len()));
+    }
+    match findings.survives_failover {
+        Some(true) => say("A failover of the source would be survived."),
+        Some(false) => say("A failover of the source may not be survived: see the warnings."),
+        None => {}
     }
     let but = match (findings.differences, findings.left_out) {
         (0, 0) => "",
@@ -41,13 +46,13 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     Ok(())
 }
 
-pub async fn triggers(pair: &Pair) -> Result<(), Failure> {
-    say(check::trigger_script(pair).await?);
+pub async fn triggers(Config { pair, topology, .. }: &Config) -> Result<(), Failure> {
+    say(check::trigger_script(&node::pinned(pair, topology)).await?);
     Ok(())
 }
 
-pub async fn uninstall(pair: &Pair) -> Result<(), Failure> {
-    say(match uninstall::uninstall(pair).await? {
+pub async fn uninstall(Config { pair, topology, .. }: &Config) -> Result<(), Failure> {
+    say(match uninstall::uninstall(&node::pinned(pair, topology)).await? {
         Some(name) => format!(
             "Removed the slot {name}, its publications and its triggers from the source, and the \
              control schema from the target.\nThe tables and their replica identities are as they were."

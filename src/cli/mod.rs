@@ -92,8 +92,8 @@ async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
         Invocation::Demo(flags) => demo::run(flags).await,
         Invocation::Check(flags) => check::run(&configure(flags)?).await,
         Invocation::Status(flags) => status::run(flags).await,
-        Invocation::Triggers(flags) => check::triggers(&configure(flags)?.pair).await,
-        Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?.pair).await,
+        Invocation::Triggers(flags) => check::triggers(&configure(flags)?).await,
+        Invocation::Uninstall(flags) => check::uninstall(&configure(flags)?).await,
     }
 }
 

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -12,31 +13,53 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::admin::{Admin, Role};
 use crate::config::Topology;
 use crate::control::lease;
-use crate::freshness::{Feed, Setbacks};
-use crate::nodes::{Servers, follower, leader};
-use crate::pg::Diagnostic;
-use crate::replica::Watch;
+use crate::freshness::{Feed, Holdup, Setbacks};
+use crate::nodes::{FED_PRIMARY, FED_TARGET, Servers, follower, leader};
+use crate::pg::{Diagnostic, Endpoint, Preference};
+use crate::replica::{Kind, Watch};
 use crate::sync::{Engine, Lease, Pair, Settings, Watcher};
 
 /// After failing to lead, a node leaves the lease to others for this long.
 const STEP_BACK: Duration = Duration::from_secs(1);
+/// How many connections to the target a node holds on to, in use or spare.
+const LEADER_CONNECTIONS: usize = 13;
+const OTHER_CONNECTIONS: usize = 5;
+const STALL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// If the source leads to several servers: the primary that feeds others. A copy made by
+/// `pg_basebackup` has no slots.
+const SOURCE: Preference = Preference {
+    side: "source",
+    wants_standby: false,
+    score: "SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_stat_replication)",
+    shuns_copies: true,
+};
 
 struct Node {
     settings: Settings,
     pair: Pair,
+    /// `--primary`.
+    primary: Option<Endpoint>,
     feed: Feed,
     admin: Admin,
     role: watch::Sender<Role>,
     stop: CancellationToken,
 }
 
-/// The tasks of a leader. The engine's ends when the node stops, or another has the lease.
+/// The tasks of a leader. The engine's ends when the node stops or can lead no longer.
 struct Leadership {
     engine: JoinHandle<()>,
     _others: [AbortOnDropHandle<Infallible>; 2],
 }
 
-/// Returns once reads can be served. The task runs until `stop`.
+/// The same servers, of which each side keeps to one.
+pub fn pinned(pair: &Pair, topology: &Topology) -> Pair {
+    let mut target = topology.follow.map_or(FED_TARGET, Kind::preference);
+    target.wants_standby |= pair.target.prefers_standby();
+    Pair { source: pair.source.pinned(SOURCE), target: pair.target.pinned(target), ..pair.clone() }
+}
+
+/// Returns once reads can be served. The task runs until `stop`. `pair` is [`pinned`].
 pub async fn start(
     settings: Settings,
     pair: Pair,
@@ -45,21 +68,25 @@ pub async fn start(
     stop: CancellationToken,
 ) -> Result<(Admin, JoinHandle<()>), Diagnostic> {
     let (Pair { source, target, .. }, feed) = (pair.clone(), feed.clone());
+    let primary = topology.primary.map(|primary| primary.pinned(FED_PRIMARY));
+    let endpoints = [&source, &target].into_iter().chain(&primary).cloned().collect();
+    tokio::spawn(stop.clone().run_until_cancelled_owned(tend(endpoints, feed.clone())));
     if let Some(kind) = topology.follow {
         let watch = Watch::open(kind, &feed, &source, &target).await?;
         watch.require_replica()?;
         let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(feed.gate())));
         let admin = Admin::new(watch::channel(role).1, Arc::clone(feed.gate()), target.clone());
+        target.keep_connections(OTHER_CONNECTIONS);
         let task = async move {
             stop.run_until_cancelled(watch.run(kind, source, target)).await;
         };
         return Ok((admin, tokio::spawn(task)));
     }
     feed.hand_over("this node is starting");
-    let servers = Servers::find(&source, &target, topology.primary.as_ref()).await?;
+    let servers = Servers::find(&source, &target, primary.as_ref()).await?;
     let (role, roles) = watch::channel(Role::Follower(Box::new(servers.primary.clone())));
     let admin = Admin::new(roles, Arc::clone(feed.gate()), target.clone());
-    let node = Node { settings, pair, feed, admin: admin.clone(), role, stop };
+    let node = Node { settings, pair, primary, feed, admin: admin.clone(), role, stop };
     let lease = if servers.standby.is_none() { Lease::take(&target).await? } else { None };
     let leadership = match lease {
         Some(lease) => Some(node.lead(lease).await?),
@@ -68,8 +95,19 @@ pub async fn start(
     Ok((admin, tokio::spawn(node.run(servers, leadership))))
 }
 
+/// Looks out for failovers, and tells the gate of connections that have gone silent.
+async fn tend(endpoints: Vec<Endpoint>, feed: Feed) {
+    let reporting = async {
+        loop {
+            feed.set_holdup(Holdup::Stall, endpoints.iter().find_map(Endpoint::stall));
+            tokio::time::sleep(STALL_INTERVAL).await;
+        }
+    };
+    tokio::join!(join_all(endpoints.iter().map(Endpoint::tend)), reporting);
+}
+
 impl Node {
-    async fn run(self, servers: Servers, mut leadership: Option<Leadership>) {
+    async fn run(self, mut servers: Servers, mut leadership: Option<Leadership>) {
         let mut pause = Duration::ZERO;
         loop {
             if let Some(leadership) = leadership.take()
@@ -79,6 +117,7 @@ impl Node {
             }
             self.role.send_replace(Role::Follower(Box::new(servers.primary.clone())));
             self.feed.hand_over("this node is looking for the leader");
+            self.pair.target.keep_connections(OTHER_CONNECTIONS);
             let lease = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
@@ -87,6 +126,10 @@ impl Node {
                     follower::run(&self.feed, &servers).await
                 } => match never {},
                 lease = self.succeed(pause), if servers.standby.is_none() => lease,
+                now = servers.after_failover(&self.pair.target, self.primary.as_ref()) => {
+                    servers = now;
+                    continue;
+                }
             };
             self.feed.hand_over("this node is taking over as the leader");
             match self.stop.run_until_cancelled(self.lead(lease)).await {
@@ -130,6 +173,7 @@ impl Node {
         let (settings, pair, feed) = (self.settings.clone(), self.pair.clone(), self.feed.clone());
         let (engine, task) = Engine::start(lease, settings, pair, feed, self.stop.clone()).await?;
         self.role.send_replace(Role::Leader(engine));
+        self.pair.target.keep_connections(LEADER_CONNECTIONS);
         tracing::info!("leading");
         Ok(Leadership {
             engine: task,

@@ -15,22 +15,11 @@ use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
 use crate::config::{Config, Topology, Tuning};
 use crate::freshness::Feed;
-use crate::nodes::FED_TARGET;
-use crate::pg::Preference;
 use crate::proxy::{Proxy, Tls};
-use crate::replica::Kind;
 use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
-
-/// If the source's address leads to several servers: the primary that feeds others. A copy made by
-/// `pg_basebackup` has no slots.
-const SOURCE: Preference = Preference {
-    wants_standby: false,
-    score: "SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_stat_replication)",
-    shuns_copies: true,
-};
 
 pub async fn run(config: Config) -> Result<(), Failure> {
     let mut signals = StopSignals::catch()?;
@@ -103,12 +92,11 @@ impl Instance {
             (draining.clone().drop_guard(), stopping.clone().drop_guard());
         tracing::info!(source = %pair.source, target = %pair.target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
 
+        pair = node::pinned(&pair, &topology);
         let dashboard =
             Dashboard::new(tuning.dashboard, &tuning.proxy, tls.as_ref(), &pair, http_address);
         let http = Http::install(dashboard, draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
-        pair.source = pair.source.pinned(SOURCE);
-        pair.target = pair.target.pinned(topology.follow.map_or(FED_TARGET, Kind::preference));
         let feed = Feed::new(Arc::default());
         let (gate, target) = (Arc::clone(feed.gate()), pair.target.clone());
         let (admin, engine_task) =

@@ -22,7 +22,7 @@ pub struct Store {
 
 /// Opens a connection that may write synchronized tables.
 pub async fn open_writer(target: &Endpoint, purpose: &str) -> Result<Session, ControlError> {
-    let session = target.connect(&format!("writer ({purpose})")).await?;
+    let session = target.connect_sparingly(&format!("writer ({purpose})")).await?;
     session.batch_execute("SET row_security = off").await?;
     Ok(session)
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::waiters::deadlock;
-use super::watermarks::{Goal, Relayed, Watermarks};
+use super::watermarks::{Goal, Holdup, Relayed, Watermarks};
 use super::{Feed, Pending, Precondition, Revision, Scope, Sighting, Stall, TableEntry, TableId};
 use crate::pg::{Lsn, TableName};
 
@@ -45,6 +45,8 @@ pub struct Positions {
     /// The catalog that the leader has last accepted, and the position past the changes that it found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     compared: Option<(Sighting, Lsn)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holdup: Option<String>,
 }
 
 /// The state at one moment. The list of tables is left out if its revision is `known`.
@@ -77,6 +79,7 @@ pub fn export(feed: &Feed, known: Option<u64>) -> (Revision, Option<TableList>, 
             stalls: stalls.clone(),
             stall_reports: *stall_reports,
             compared: watermarks.comparisons.accepted.clone(),
+            holdup: watermarks.holdup().map(str::to_owned),
         };
         (Revision { any: revision.any + generation, ..revision }, tables, positions)
     })
@@ -123,8 +126,16 @@ impl Importer {
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.
     pub fn positions(&mut self, feed: &Feed, positions: Positions, shares_backends: bool) {
-        let Positions { captured, pending, arrival, generation, stalls, stall_reports, compared } =
-            positions;
+        let Positions {
+            captured,
+            pending,
+            arrival,
+            generation,
+            stalls,
+            stall_reports,
+            compared,
+            holdup,
+        } = positions;
         if self.generation.replace(generation) != Some(generation) {
             feed.catalog_changed();
         }
@@ -136,6 +147,7 @@ impl Importer {
             Ok((position, lag)) => {
                 watermarks.replace_pending(pending.collect(), arrival);
                 watermarks.comparisons.accepted = compared;
+                watermarks.set_holdup(Holdup::Leader, holdup);
                 watermarks.set_captured(position, lag);
             }
             // Not twice: the reads would fetch new fences, and have this read again, without end.

@@ -12,8 +12,8 @@ use super::snapshot::OlderSnapshots;
 use super::waiters::deadlock;
 use super::watermarks::Watermarks;
 use super::{
-    Demand, Fences, Gate, Pending, Precondition, Reader, Revision, Sighting, Stall, TableEntry,
-    TableId, TableState, Trust, Wait,
+    Demand, Fences, Gate, Holdup, Pending, Precondition, Reader, Revision, Sighting, Stall,
+    TableEntry, TableId, TableState, Trust, Wait,
 };
 use crate::pg::{ConnectError, Lsn, ServerRun, Session, TableName};
 
@@ -130,6 +130,11 @@ impl Feed {
     /// Takes back all watermarks and fences until the next [`Self::set_captured`].
     pub fn withdraw(&self, cause: impl Into<String>) {
         self.update(|watermarks| watermarks.withdraw(cause.into()));
+    }
+
+    /// Says what keeps the watermarks from moving, or that it no longer does.
+    pub fn set_holdup(&self, kind: Holdup, cause: Option<String>) {
+        self.update(|watermarks| watermarks.set_holdup(kind, cause));
     }
 
     /// Readies the gate for another source of watermarks. The tables stay until that replaces them,

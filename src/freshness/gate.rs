@@ -70,7 +70,7 @@ pub struct WaiterStatus {
 pub struct Overview {
     pub running: bool,
     pub captured: Lsn,
-    pub withdrawn: Option<String>,
+    pub interruption: Option<String>,
     pub tables: Vec<(TableEntry, Progress)>,
 }
 
@@ -128,12 +128,16 @@ impl Gate {
         self.read(|watermarks| Overview {
             running: watermarks.is_running(),
             captured: watermarks.captured(),
-            withdrawn: watermarks.withdrawn().map(str::to_owned),
+            interruption: watermarks.interruption().map(str::to_owned),
             tables: (watermarks.tables().iter())
                 .filter(|(_, table)| table.entry.is_table())
                 .filter_map(|(id, table)| Some((table.entry.clone(), watermarks.progress(*id)?)))
                 .collect(),
         })
+    }
+
+    pub fn holdup(&self) -> Option<String> {
+        self.read(|watermarks| watermarks.holdup().map(str::to_owned))
     }
 
     pub fn progress(&self, id: TableId) -> Option<Progress> {

@@ -54,4 +54,4 @@ pub use table::{
 };
 pub use wait::Wait;
 pub use waiters::{Demand, Reader};
-pub use watermarks::Revision;
+pub use watermarks::{Holdup, Revision};

@@ -153,7 +153,7 @@ fn heading(
 }
 
 fn cause(obstacle: Obstacle, watermarks: &Watermarks, id: TableId, entry: &TableEntry) -> String {
-    match (obstacle, &entry.stopped_set, watermarks.withdrawn(), &entry.cause) {
+    match (obstacle, &entry.stopped_set, watermarks.interruption(), &entry.cause) {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if watermarks.is_running() => {
             format!("its set {set} is stopped")

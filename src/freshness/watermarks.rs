@@ -53,6 +53,17 @@ pub enum Event {
     Withdrawn,
 }
 
+/// What can keep all watermarks from moving, while they stay true.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holdup {
+    /// One of this node's connections has gone silent.
+    Stall,
+    /// The source waits for a standby before it sends changes.
+    Standby,
+    /// Whatever holds the leader up.
+    Leader,
+}
+
 /// Counts the changes to the list of tables, and to anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
@@ -80,6 +91,7 @@ pub struct Watermarks {
     tables: BTreeMap<TableId, Table>,
     /// Why and since when the watermarks are withdrawn.
     withdrawn: Option<(String, Instant)>,
+    holdups: BTreeMap<Holdup, String>,
     captured: Lsn,
     capture_lag: Duration,
     /// The highest `whole_from` of any table.
@@ -232,11 +244,18 @@ impl Watermarks {
         let since = self.withdrawn.take().map_or_else(Instant::now, |(_, since)| since);
         (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
         self.comparisons.forget_sightings();
+        self.holdups.retain(|kind, _| *kind == Holdup::Stall);
         // The next fences lie above these, unless the source is another, where they mean nothing.
         if std::mem::take(&mut self.whole_from) > Lsn::ZERO {
             self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
         }
         self.note(Event::Withdrawn);
+    }
+
+    pub fn set_holdup(&mut self, kind: Holdup, cause: Option<String>) {
+        let before = self.holdups.remove(&kind);
+        self.revision.any += u64::from(before != cause);
+        self.holdups.extend(cause.map(|cause| (kind, cause)));
     }
 
     /// True if it is another than before.
@@ -355,6 +374,15 @@ impl Watermarks {
 
     pub fn withdrawn(&self) -> Option<&str> {
         self.withdrawn.as_ref().map(|(cause, _)| cause.as_str())
+    }
+
+    pub fn holdup(&self) -> Option<&str> {
+        self.holdups.values().next().map(String::as_str)
+    }
+
+    /// Why no watermark moves, if none does.
+    pub fn interruption(&self) -> Option<&str> {
+        self.withdrawn().or(self.holdup())
     }
 
     /// The age of the oldest commit that may not be captured.

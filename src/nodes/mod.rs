@@ -5,4 +5,4 @@ pub mod follower;
 pub mod leader;
 mod servers;
 
-pub use servers::{FED_TARGET, Servers};
+pub use servers::{FED_PRIMARY, FED_TARGET, Servers};

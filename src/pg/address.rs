@@ -11,6 +11,10 @@ use tokio::net::{TcpStream, UnixStream};
 use super::UrlError;
 use super::conninfo::Keywords;
 
+const DEFAULT_PORT: u16 = 5432;
+/// Each is watched over a connection of its own.
+const MAX_HOSTS: usize = 16;
+
 /// By default a silent peer is probed after this long, then at this interval, and given up after three.
 const KEEPALIVE_SECONDS: u32 = 10;
 const KEEPALIVE_COUNT: u32 = 3;
@@ -46,12 +50,36 @@ pub enum Place<'a> {
 }
 
 impl Address {
-    pub fn from_keywords(keywords: &Keywords) -> Result<Self, UrlError> {
-        let is_list = |key| keywords.get(key).is_some_and(|value| value.contains(','));
-        if ["host", "hostaddr", "port"].into_iter().any(is_list) {
-            return Err(UrlError::ManyHosts);
+    /// One for each host. As in libpq, one port can stand for all, and an empty item for the default.
+    pub fn list_from(keywords: &Keywords) -> Result<Vec<Self>, UrlError> {
+        let list = |key| keywords.get(key).map_or(Vec::new(), |it| it.split(',').collect());
+        let (hosts, hostaddrs, ports) = (list("host"), list("hostaddr"), list("port"));
+        let count = hosts.len().max(hostaddrs.len()).max(1);
+        if count > MAX_HOSTS {
+            return Err(UrlError::invalid("host", &format!("at most {MAX_HOSTS} hosts")));
+        } else if hosts.len() != hostaddrs.len() && !hosts.is_empty() && !hostaddrs.is_empty() {
+            return Err(UrlError::invalid("hostaddr", "one address for each host"));
+        } else if ports.len() > 1 && ports.len() != count {
+            return Err(UrlError::invalid("port", "one port, or one for each host"));
         }
-        let port = keywords.number("port", "a number from 1 to 65535")?;
+        let item = |list: &[&str], at: usize| {
+            list.get(at).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
+        };
+        let settings = Self::without_place(keywords)?;
+        let address = |at| {
+            let port = item(&ports, at % ports.len().max(1)).map(|it| it.parse()).transpose();
+            let port = port.map_err(|_| UrlError::invalid("port", "a number from 1 to 65535"))?;
+            Ok(Self {
+                host: item(&hosts, at),
+                hostaddr: item(&hostaddrs, at),
+                port: port.map_or(DEFAULT_PORT, NonZeroU16::get),
+                ..settings.clone()
+            })
+        };
+        (0..count).map(address).collect()
+    }
+
+    fn without_place(keywords: &Keywords) -> Result<Self, UrlError> {
         let seconds = |key| {
             let seconds = keywords.positive(key)?.unwrap_or(KEEPALIVE_SECONDS);
             Ok::<_, UrlError>(Duration::from_secs(seconds.into()))
@@ -62,12 +90,11 @@ impl Address {
             .with_retries(keywords.positive("keepalives_count")?.unwrap_or(KEEPALIVE_COUNT));
         let keeps_alive = keywords.number::<i32>("keepalives", "1 or 0")? != Some(0);
         let user_timeout = keywords.positive("tcp_user_timeout")?;
-        let text = |key| keywords.get(key).map(str::to_owned);
         Ok(Self {
-            host: text("host"),
-            hostaddr: text("hostaddr"),
-            port: port.map_or(5432, NonZeroU16::get),
-            requirepeer: text("requirepeer"),
+            host: None,
+            hostaddr: None,
+            port: DEFAULT_PORT,
+            requirepeer: keywords.get("requirepeer").map(str::to_owned),
             keepalive: keeps_alive.then_some(keepalive),
             user_timeout: user_timeout.map(|ms| Duration::from_millis(ms.into())),
         })

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use super::address::Place;
+use super::address::{Address, Place};
 use super::frame::Frame;
 use super::tls::Encryption;
 use super::{ConnectError, Endpoint, Peer, Stream};
@@ -93,10 +93,10 @@ impl Endpoint {
         &self,
         attempt: impl Fn(Stream) -> F,
     ) -> Result<T, LoginFailure> {
-        let mut reported: Option<LoginFailure> = None;
-        for place in self.address.places(self.tls.is_required()) {
+        let (address, mut reported) = (self.address(), None::<LoginFailure>);
+        for place in address.places(self.tls.is_required()) {
             for &encryption in self.tls.attempts() {
-                let opened = self.in_time(self.open_at(place, encryption)).await;
+                let opened = self.in_time(self.open_at(address, place, encryption)).await;
                 // Without TLS on the server's side, a second attempt would only repeat the first.
                 let has_alternative = match &opened {
                     Ok(Stream::Unix(_)) => false,
@@ -129,20 +129,25 @@ impl Endpoint {
         }))
     }
 
-    async fn open_at(&self, place: Place<'_>, tls: Encryption) -> Result<Stream, LoginFailure> {
+    async fn open_at(
+        &self,
+        address: &Address,
+        place: Place<'_>,
+        tls: Encryption,
+    ) -> Result<Stream, LoginFailure> {
         let socket = match place {
             // As in libpq, sslmode does not apply to a Unix socket.
             Place::Unix(directory) => {
-                let socket = self.address.dial_unix(directory).await;
+                let socket = address.dial_unix(directory).await;
                 return socket.map(Stream::Unix).map_err(LoginFailure::Unreachable);
             }
-            Place::Tcp(host) => self.address.dial_tcp(host).await,
+            Place::Tcp(host) => address.dial_tcp(host).await,
         };
         let socket = socket.map_err(LoginFailure::Unreachable)?;
         if tls == Encryption::Off {
             return Ok(Stream::Tcp(socket));
         }
-        match self.tls.negotiate(socket, self.address.name()).await? {
+        match self.tls.negotiate(socket, address.name()).await? {
             Stream::Tcp(_) if tls == Encryption::Needed => {
                 let text = "the server has no TLS, which sslmode requires";
                 Err(LoginFailure::Unreachable(io::Error::other(text)))

@@ -1,20 +1,24 @@
 //! A server, and as whom and how safely to connect to it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio_postgres::error::SqlState;
 use uzers::os::unix::UserExt;
 
 use super::address::Address;
-use super::conninfo::{Keywords, passfile};
+use super::conninfo::Keywords;
 use super::pin::Pin;
 use super::requirements::Requirements;
 use super::scram::Credential;
+use super::secrets::{self, Secrets};
 use super::tls::ClientTls;
 use super::{AuthCheck, ChannelBinding, Diagnostic, UrlError};
 
@@ -33,15 +37,35 @@ pub enum ConnectError {
     NoPassword,
 }
 
+impl ConnectError {
+    /// Whether no server is there to take connections, as against one that turns us away.
+    pub fn is_absence(&self) -> bool {
+        match self {
+            Self::Io(_) => true,
+            Self::Refused(why) => why.code.code().starts_with("57P"),
+            Self::NoPassword => false,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::Refused(why) if why.code == SqlState::TOO_MANY_CONNECTIONS)
+    }
+}
+
 /// A server, a database and a role, from a libpq connection string.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub(super) address: Address,
+    /// One for each host.
+    addresses: Arc<[Address]>,
+    /// Which of them this endpoint and its clones dial. A pin moves it.
+    host: Arc<AtomicUsize>,
     user: String,
     dbname: String,
-    pub(super) password: Option<String>,
-    /// These stand in for the password under SCRAM.
-    pub(super) scram_keys: Option<Credential>,
+    secrets: Arc<Mutex<Secrets>>,
+    /// The server and the database of the endpoint that this one was derived from, if it was.
+    listed_as: Option<Arc<(Address, String)>>,
+    /// What it was made from, without the secrets.
+    parameters: Arc<BTreeMap<String, String>>,
     pub(super) options: String,
     /// Whether our settings are left out of the login.
     pub(super) keeps_defaults: bool,
@@ -66,10 +90,10 @@ impl FromStr for Endpoint {
         let keywords = Keywords::parse(text, &env)?;
         let text = |key| keywords.get(key).map(str::to_owned);
 
-        let address = Address::from_keywords(&keywords)?;
+        let addresses = Address::list_from(&keywords)?;
         let requirements = Requirements::from_keywords(&keywords)?;
         let tls = ClientTls::from_keywords(&keywords)?;
-        if address.is_tcp() {
+        if addresses.iter().any(Address::is_tcp) {
             tls.check_files()?;
         }
         let user = text("user")
@@ -77,18 +101,16 @@ impl FromStr for Endpoint {
             .or_else(|| env("USER"))
             .unwrap_or_else(|| "postgres".into());
         let dbname = text("dbname").unwrap_or_else(|| user.clone());
-        let password = text("password").or_else(|| {
-            let file = text("passfile").map(PathBuf::from).or(keywords.in_home(".pgpass"))?;
-            passfile::lookup(&file, [address.name(), &address.port.to_string(), &dbname, &user])
-        });
         let seconds = keywords.positive("connect_timeout")?;
         let seconds = seconds.unwrap_or(DEFAULT_CONNECT_TIMEOUT_SECONDS);
         Ok(Self {
-            address,
+            addresses: addresses.into(),
+            host: Arc::default(),
             user,
             dbname,
-            password,
-            scram_keys: scram_keys(&keywords)?,
+            secrets: Arc::new(Secrets::from_keywords(&keywords)?.into()),
+            listed_as: None,
+            parameters: keywords.without(&secrets::KEYWORDS).into(),
             options: text("options").unwrap_or_default(),
             keeps_defaults: false,
             tls,
@@ -97,16 +119,6 @@ impl FromStr for Endpoint {
             pin: None,
         })
     }
-}
-
-fn scram_keys(keywords: &Keywords) -> Result<Option<Credential>, UrlError> {
-    let (client, server) = (keywords.get("scram_client_key"), keywords.get("scram_server_key"));
-    if client.or(server).is_none() {
-        return Ok(None);
-    }
-    let keys = Credential::from_keys(client.unwrap_or_default(), server.unwrap_or_default());
-    let key = "scram_client_key or scram_server_key";
-    keys.map(Some).ok_or_else(|| UrlError::invalid(key, "both, each 32 bytes in Base64"))
 }
 
 impl Endpoint {
@@ -118,10 +130,40 @@ impl Endpoint {
         &self.dbname
     }
 
+    pub fn host_count(&self) -> usize {
+        self.addresses.len()
+    }
+
+    /// The same endpoint with only one of its hosts, whether that is a primary or a standby.
+    pub fn any_server_on(&self, host: usize) -> Self {
+        let mut endpoint = self.on_host(host);
+        endpoint.requirements.standby = None;
+        endpoint
+    }
+
+    /// Whether `target_session_attrs` asks for a standby, if only by preference.
+    pub fn prefers_standby(&self) -> bool {
+        self.requirements.prefers_standby
+    }
+
+    /// Has this endpoint and its clones use the password of a newer one. False, and no change, if
+    /// they differ in anything else.
+    pub fn take_secrets_of(&self, newer: &Self) -> bool {
+        let is_same = self.parameters == newer.parameters;
+        if is_same {
+            let secrets = newer.secrets.lock().clone();
+            *self.secrets.lock() = secrets;
+        }
+        is_same
+    }
+
     /// The same database, role and settings on another server.
     pub fn at(&self, host: &str, port: u16) -> Self {
-        let requirements = Requirements { standby: None, ..self.requirements.clone() };
-        Self { address: self.address.moved(host, None, port), requirements, ..self.unpinned() }
+        let mut other = self.any_server_on(self.host());
+        other.addresses = [self.address().moved(host, None, port)].into();
+        other.listed_as =
+            other.listed_as.or_else(|| Some((self.address().clone(), self.dbname.clone()).into()));
+        other
     }
 
     /// The same role and password at a proxy in front of this server.
@@ -130,7 +172,8 @@ impl Endpoint {
     /// travels no less safely. On this machine, TLS is taken if it is offered, and not checked.
     pub fn through(&self, host: &str, address: SocketAddr, dbname: &str) -> Self {
         let mut proxy = self.at(host, address.port());
-        proxy.address = self.address.moved(host, Some(address.ip().to_string()), address.port());
+        let ip = Some(address.ip().to_string());
+        proxy.addresses = [self.address().moved(host, ip, address.port())].into();
         proxy.dbname = dbname.to_owned();
         if address.ip().is_loopback() {
             proxy.requirements.channel_binding = ChannelBinding::Disable;
@@ -143,8 +186,38 @@ impl Endpoint {
 
     /// The same database for somebody else, with none of our own secrets or options but for TLS.
     pub fn as_role(&self, role: &str, password: &str) -> Self {
-        let (user, password) = (role.to_owned(), Some(password.to_owned()));
-        Self { user, password, scram_keys: None, options: String::new(), ..self.clone() }
+        let (user, secrets) = (role.to_owned(), Arc::new(Secrets::only(password).into()));
+        Self { user, secrets, options: String::new(), ..self.clone() }
+    }
+
+    /// The host that is dialled now.
+    pub(super) fn host(&self) -> usize {
+        self.host.load(Relaxed)
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.addresses[self.host()]
+    }
+
+    pub(super) fn dial_host(&self, host: usize) {
+        self.host.store(host, Relaxed);
+    }
+
+    /// The same endpoint with only one of its hosts, and no pin.
+    pub(super) fn on_host(&self, host: usize) -> Self {
+        let addresses = [self.addresses[host].clone()].into();
+        Self { addresses, host: Arc::default(), ..self.unpinned() }
+    }
+
+    /// The password file is asked for the server and the database of the connection string.
+    pub(super) fn password(&self) -> Option<String> {
+        let (secrets, listed) = (self.secrets.lock().clone(), self.listed_as.as_deref());
+        let (address, dbname) = listed.map_or((self.address(), &self.dbname), |it| (&it.0, &it.1));
+        secrets.password(address, dbname, &self.user)
+    }
+
+    pub(super) fn scram_keys(&self) -> Option<Credential> {
+        self.secrets.lock().scram_keys.clone()
     }
 
     /// What checks one login against the demands of the connection string.
@@ -167,7 +240,8 @@ impl Endpoint {
 /// Shows where the server is, never the password.
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}:{}/{}", self.user, self.address.name(), self.address.port, self.dbname)
+        let hosts = self.addresses.iter().map(|it| format!("{}:{}", it.name(), it.port));
+        write!(f, "{}@{}/{}", self.user, Vec::from_iter(hosts).join(","), self.dbname)
     }
 }
 

@@ -6,12 +6,14 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::login::LoggedIn;
+use super::pulse::Pulse;
 use super::{Stream, frame};
 
 pub struct Handover {
@@ -20,6 +22,7 @@ pub struct Handover {
     unread: Bytes,
     /// All that the driver writes before its first read is its start-up packet.
     has_read: bool,
+    pub pulse: Arc<Pulse>,
 }
 
 impl Handover {
@@ -30,7 +33,12 @@ impl Handover {
             frame::put(&mut unread, message.tag, &[&message.body]);
         }
         unread.extend_from_slice(&server.input);
-        Self { stream: server.stream, unread: unread.freeze(), has_read: false }
+        Self {
+            stream: server.stream,
+            unread: unread.freeze(),
+            has_read: false,
+            pulse: Arc::default(),
+        }
     }
 }
 
@@ -41,7 +49,13 @@ impl AsyncRead for Handover {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return Pin::new(&mut self.stream).poll_read(cx, buf);
+            let read = Pin::new(&mut self.stream).poll_read(cx, buf);
+            if read.is_ready() {
+                self.pulse.has_read()
+            } else {
+                self.pulse.listens(true)
+            }
+            return read;
         }
         self.has_read = true;
         let count = self.unread.len().min(buf.remaining());
@@ -59,7 +73,10 @@ impl AsyncWrite for Handover {
         if !self.has_read {
             return Poll::Ready(Ok(buf.len()));
         }
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+        let written = Pin::new(&mut self.stream).poll_write(cx, buf);
+        let bytes = if let Poll::Ready(Ok(count)) = written { Some(&buf[..count]) } else { None };
+        self.pulse.has_written(bytes);
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

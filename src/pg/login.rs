@@ -16,6 +16,15 @@ pub(super) struct LoggedIn {
     was_asked: bool,
 }
 
+impl LoggedIn {
+    /// The connection, and the PID that its BackendKeyData names.
+    pub fn with_pid(self) -> (Peer, i32) {
+        let key = self.greeting.iter().find(|frame| frame.tag == b'K');
+        let pid = key.and_then(|key| key.body.first_chunk()).map(|pid| i32::from_be_bytes(*pid));
+        (self.server, pid.unwrap_or_default())
+    }
+}
+
 impl Endpoint {
     /// Logs in and out again. Returns whether the server asked for the password.
     pub async fn try_login(&self) -> Result<bool, ConnectError> {
@@ -44,17 +53,16 @@ impl Endpoint {
     /// Goes as far as AuthenticationOk.
     async fn authenticate(&self, mut server: Peer) -> Result<(Peer, AuthCheck), LoginFailure> {
         let (mut check, mut scram) = (self.auth_check(), None);
-        let password =
-            || self.password.as_ref().map(String::as_bytes).ok_or(LoginFailure::NoPassword);
+        let password = || self.password().map(String::into_bytes).ok_or(LoginFailure::NoPassword);
         loop {
             let Frame { tag: b'R', body } = server.reply().await? else { continue };
             match check.request(body).map_err(LoginFailure::Unfit)? {
                 Challenge::Ok => return Ok((server, check)),
                 Challenge::Cleartext => {
-                    frontend::password_message(password()?, &mut server.output)?
+                    frontend::password_message(&password()?, &mut server.output)?
                 }
                 Challenge::Md5(salt) => {
-                    let hash = md5_hash(self.user().as_bytes(), password()?, salt);
+                    let hash = md5_hash(self.user().as_bytes(), &password()?, salt);
                     frontend::password_message(hash.as_bytes(), &mut server.output)?;
                 }
                 Challenge::Scram { offers_binding } => {
@@ -86,9 +94,8 @@ impl Endpoint {
         check: &AuthCheck,
         offers_binding: bool,
     ) -> Result<ClientExchange, LoginFailure> {
-        let password = || self.password.clone().map(Credential::Password);
-        let credential =
-            self.scram_keys.clone().or_else(password).ok_or(LoginFailure::NoPassword)?;
+        let password = || self.password().map(Credential::Password);
+        let credential = self.scram_keys().or_else(password).ok_or(LoginFailure::NoPassword)?;
         let may_bind = check.channel_binding() != ChannelBinding::Disable;
         let (mechanism, scram) = match server.stream.peer_channel_binding().filter(|_| may_bind) {
             Some(binding) if offers_binding => {

@@ -28,6 +28,8 @@ pub struct Requirements {
     pub channel_binding: ChannelBinding,
     /// Whether the server must be a standby, or must not.
     pub standby: Option<bool>,
+    /// Whether a standby is the better one, of several servers.
+    pub prefers_standby: bool,
 }
 
 impl Requirements {
@@ -49,17 +51,20 @@ impl Requirements {
         let channel_binding = keywords.choice("channel_binding", &bindings)?;
         // Our sessions set default_transaction_read_only, so only a standby is read-only for them.
         let kinds = [
-            ("any", None),
-            ("read-write", Some(false)),
-            ("read-only", Some(true)),
-            ("primary", Some(false)),
-            ("standby", Some(true)),
-            ("prefer-standby", None),
+            ("any", (None, false)),
+            ("read-write", (Some(false), false)),
+            ("read-only", (Some(true), true)),
+            ("primary", (Some(false), false)),
+            ("standby", (Some(true), true)),
+            ("prefer-standby", (None, true)),
         ];
+        let (standby, prefers_standby) =
+            keywords.choice("target_session_attrs", &kinds)?.unwrap_or_default();
         Ok(Self {
             methods: keywords.get("require_auth").map_or(Ok(METHODS.to_vec()), allowed_methods)?,
             channel_binding: channel_binding.unwrap_or(ChannelBinding::Prefer),
-            standby: keywords.choice("target_session_attrs", &kinds)?.flatten(),
+            standby,
+            prefers_standby,
         })
     }
 }

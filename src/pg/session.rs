@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio::sync::{Mutex, mpsc};
@@ -13,6 +14,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handover::Handover;
+use super::pulse::Pulse;
 use super::{ConnectError, Diagnostic, Endpoint, ServerRun};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
@@ -58,17 +60,23 @@ const MAX_NOTIFICATIONS: usize = 32;
 
 /// A SQL connection. Dropping it closes the socket at once, even in the middle of a statement.
 pub struct Session {
-    client: Client,
+    client: Arc<Client>,
+    pulse: Arc<Pulse>,
     closed: CancellationToken,
     notifications: Mutex<mpsc::Receiver<String>>,
     statements: parking_lot::Mutex<HashMap<&'static str, Statement>>,
-    _driver: AbortOnDropHandle<()>,
+    driver: AbortOnDropHandle<()>,
+    deadline: Option<AbortOnDropHandle<()>>,
     /// Where it has landed, if its endpoint is pinned.
     pub server: ServerRun,
 }
 
 impl Session {
-    fn new(client: Client, mut connection: Connection<Handover, NoTlsStream>) -> Self {
+    fn new(
+        client: Client,
+        pulse: Arc<Pulse>,
+        mut connection: Connection<Handover, NoTlsStream>,
+    ) -> Self {
         let (closed, (notify, notifications)) =
             (CancellationToken::new(), mpsc::channel(MAX_NOTIFICATIONS));
         let guard = closed.clone().drop_guard();
@@ -82,18 +90,33 @@ impl Session {
             drop(guard);
         });
         Self {
-            client,
+            client: Arc::new(client),
+            pulse,
             closed,
             notifications: Mutex::new(notifications),
             statements: Default::default(),
-            _driver: AbortOnDropHandle::new(driver),
+            driver: AbortOnDropHandle::new(driver),
+            deadline: None,
             server: ServerRun::UNKNOWN,
         }
     }
 
-    /// Aborting it closes the connection.
-    pub(super) fn driver(&self) -> tokio::task::AbortHandle {
-        self._driver.abort_handle()
+    /// Closes the connection when `deadline` returns.
+    pub(super) fn close_after<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        deadline: impl FnOnce(Arc<Client>, Arc<Pulse>) -> F,
+    ) {
+        let deadline = deadline(Arc::clone(&self.client), Arc::clone(&self.pulse));
+        let (closed, driver) = (self.closing(), self.driver.abort_handle());
+        self.deadline = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            closed.run_until_cancelled(deadline).await;
+            driver.abort();
+        })));
+    }
+
+    /// Is cancelled once the connection is gone.
+    pub(super) fn closing(&self) -> CancellationToken {
+        self.closed.clone()
     }
 
     /// Prepares a statement that is costly to plan, once for this session.
@@ -116,7 +139,7 @@ impl Session {
 
     /// Returns once the connection is gone.
     pub fn closed(&self) -> WaitForCancellationFutureOwned {
-        self.closed.clone().cancelled_owned()
+        self.closing().cancelled_owned()
     }
 }
 
@@ -149,10 +172,10 @@ impl Endpoint {
             [("application_name", &*name), ("client_encoding", "UTF8"), ("options", &options)];
         self.in_time(async {
             let socket = Handover::new(self.log_in(&parameters).await?);
-            let mut config = Config::new();
+            let (pulse, mut config) = (Arc::clone(&socket.pulse), Config::new());
             let connecting = config.user(self.user()).connect_raw(socket, NoTls);
             let (client, connection) = connecting.await.map_err(connect_error)?;
-            let session = Session::new(client, connection);
+            let session = Session::new(client, pulse, connection);
             session.batch_execute(setup).await.map_err(connect_error)?;
             Ok(session)
         })

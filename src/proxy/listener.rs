@@ -179,6 +179,7 @@ impl Proxy {
         self.vet(&startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
             let startup = startup.for_database(self.target.dbname());
+            let _room = self.target.make_room().await;
             login::log_in(self, client, &startup, None).await?.0.peer.leave().await.ok();
             return Ok(Admitted::Console { role });
         }

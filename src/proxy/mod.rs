@@ -73,8 +73,7 @@ impl Proxy {
         console: Arc<dyn Console>,
     ) -> Self {
         Self {
-            // Logins must go on while our own server is away.
-            verifiers: login::Verifiers::new(target.unpinned()),
+            verifiers: login::Verifiers::new(target.clone()),
             cancels: cancel::Registry::default(),
             free_connections: Semaphore::new(settings.max_connections.get() as usize),
             spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),

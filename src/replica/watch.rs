@@ -38,7 +38,12 @@ impl Kind {
             Self::Subscription => "SELECT count(pid) FROM pg_stat_subscription",
             Self::Standby => "SELECT (pg_last_wal_replay_lsn() - '0/0')::int8",
         };
-        Preference { wants_standby: self == Self::Standby, score, shuns_copies: false }
+        Preference {
+            side: "target",
+            wants_standby: self == Self::Standby,
+            score,
+            shuns_copies: false,
+        }
     }
 }
 

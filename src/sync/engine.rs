@@ -6,7 +6,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::findings::Watcher;
-use super::model::{Pair, Problem, Result, Settings, SyncError};
+use super::model::{Pair, Problem, Result, Settings};
 use super::ops;
 use super::shared::Shared;
 use super::source::requirements;
@@ -40,7 +40,7 @@ impl Engine {
         let shared = Shared::open(lease, settings, pair, feed).await?;
         let has_run = shared.tables.instance().fingerprint.is_some();
         let configured = match configure(&shared).await {
-            Err(SyncError::Unreachable { .. }) if has_run => false,
+            Err(error) if has_run && (error.is_passing() || error.needs_restart()) => false,
             result => result.map(|()| true)?,
         };
         let task = tokio::spawn(Supervisor::new(Arc::clone(&shared), configured).run(stop));

@@ -21,7 +21,7 @@ use super::workers::capture::Capture;
 use super::workers::comparison::{self, Comparer};
 use super::workers::upkeep::Upkeep;
 use super::workers::{
-    self, apply, attach, discovery, load, pruning, recheck, retention, takeover, watchdog,
+    self, apply, attach, discovery, load, pruning, recheck, release, retention, takeover, watchdog,
 };
 use crate::control::ControlError;
 use crate::freshness::Prober;
@@ -59,6 +59,9 @@ impl Supervisor {
             let Some(Err(error)) = stop.run_until_cancelled(self.run_once()).await else { break };
             if matches!(error, SyncError::Control(ControlError::LeaseHeld)) {
                 tracing::warn!("another node has taken over as the leader");
+                break;
+            } else if matches!(error, SyncError::TargetIsStandby) {
+                tracing::warn!("the target has become a standby, so this node stops leading");
                 break;
             }
             let cause = error.to_string();
@@ -126,9 +129,8 @@ impl Supervisor {
         if catalog_version.is_none() {
             comparison::look_around(shared, &link.session).await?;
         }
-        let (acknowledged, to_report) = watch::channel(link.start);
-        let upkeep =
-            Upkeep::new(Arc::clone(shared), link.session, link.precondition, acknowledged).await?;
+        let (released, to_report) = watch::channel(link.start);
+        let upkeep = Upkeep::new(Arc::clone(shared), link.session).await?;
         // After upkeep has found the tables that go both ways, which must not be reloaded.
         let comparer = match catalog_version {
             Some(version) => Some(Comparer::new(Arc::clone(shared), version).await?),
@@ -149,6 +151,7 @@ impl Supervisor {
         self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
         self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
+        self.tasks.spawn(release::run(Arc::clone(shared), link.precondition, released));
         if shared.pair.follows_objects() {
             self.tasks.spawn(workers::objects::run(Arc::clone(shared)));
             self.tasks.spawn(workers::fills::run(Arc::clone(shared)));

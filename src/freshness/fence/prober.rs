@@ -14,7 +14,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::fencer::{Fencer, Flush};
 use super::sampler::Sampler;
 use super::{Fence, Fences};
-use crate::pg::{ConnectError, Endpoint, Lsn, Session, describe_error};
+use crate::pg::{ConnectError, Endpoint, Lsn, ServerRun, Session, describe_error};
 
 /// How long a busy source gets to flush a fence by itself.
 const FLUSH_GRACE: Duration = Duration::from_millis(2);
@@ -43,6 +43,8 @@ pub enum ProbeError {
     NoAnswer,
     #[error("the source is not the server, or not in the state, that the stream was opened for")]
     PreconditionFailed,
+    #[error("another server has taken the source's place")]
+    Superseded,
 }
 
 /// What must be true for the stream to carry all that a fence covers. Every probe checks it, so no
@@ -68,6 +70,7 @@ impl Precondition {
 /// Two connections to the source, so that a flush never delays a probe.
 pub struct Prober {
     fences: Arc<Fences>,
+    source: Endpoint,
     sampler: Sampler,
     precondition: Precondition,
     flusher: Flusher,
@@ -101,15 +104,16 @@ impl Prober {
         let fencer = Mutex::new(Fencer::new(bytes(0), bytes(1)));
         let flush_statement = if row.get(2) { FLUSH_SINCE_17 } else { FLUSH_BY_COMMIT };
         let flusher = Flusher { session, flush_statement, is_direct: sampler.is_direct(), fencer };
-        Ok(Self { fences, sampler, precondition, flusher })
+        source.look_around().await;
+        Ok(Self { fences, source: source.clone(), sampler, precondition, flusher })
     }
 
     /// Serves reads until a connection fails. Withdraw the watermarks then: that forgets the fences.
     pub async fn run(self) -> ProbeError {
-        let Self { fences, sampler, precondition, flusher } = self;
+        let Self { fences, source, sampler, precondition, flusher } = self;
         let (unflushed, wanted) = watch::channel((Lsn::ZERO, Flush::Done));
         let Err(error) = tokio::select! {
-            result = probe(&fences, sampler, &precondition, &flusher.fencer, &unflushed) => result,
+            result = probe(&fences, (&source, flusher.session.server), sampler, &precondition, &flusher.fencer, &unflushed) => result,
             result = flusher.run(&fences, wanted) => result,
             // It is closed when the source's address comes to lead elsewhere. The sampler is not.
             () = flusher.session.closed() => Err(ProbeError::NoAnswer),
@@ -120,6 +124,7 @@ impl Prober {
 
 async fn probe(
     fences: &Fences,
+    (source, run): (&Endpoint, ServerRun),
     mut sampler: Sampler,
     precondition: &Precondition,
     fencer: &Mutex<Fencer>,
@@ -148,7 +153,11 @@ async fn probe(
             }
             sampler.sample().await.map(Some)
         };
-        let answer = tokio::time::timeout(PROBE_TIMEOUT, asking).await;
+        let (answer, is_primary) =
+            tokio::join!(tokio::time::timeout(PROBE_TIMEOUT, asking), source.is_still(run));
+        if !is_primary {
+            return Err(ProbeError::Superseded);
+        }
         let mut flush = Flush::Done;
         if let Some((sample, value)) = answer.map_err(|_| ProbeError::NoAnswer)?? {
             if value != precondition.value {

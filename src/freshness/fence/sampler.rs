@@ -53,7 +53,7 @@ impl Sampler {
             ("client_encoding", "UTF8"),
             ("options", &options),
         ];
-        let server = source.open_pinned(&parameters).await?;
+        let (server, _) = source.open_pinned(&parameters).await?;
         let (sighting, budget, sample, snapshot_only, snapshot, is_direct) = Default::default();
         let mut sampler =
             Self { sighting, budget, server, sample, snapshot_only, snapshot, is_direct };

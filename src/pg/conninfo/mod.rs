@@ -79,8 +79,6 @@ pub enum UrlError {
     Form,
     #[error("it is malformed; in a password, write / as %2F, ? as %3F, @ as %40 and % as %25")]
     Escape,
-    #[error("it names several hosts; name one")]
-    ManyHosts,
     #[error("its parameter {key:?} is not supported; use those of libpq, such as sslmode")]
     Keyword { key: String },
     #[error("its {key} is invalid; use {expected}")]
@@ -183,6 +181,13 @@ impl Keywords {
         Ok(number.filter(|number| *number > 0).map(i32::unsigned_abs))
     }
 
+    /// All the parameters but these.
+    pub fn without(&self, keys: &[&str]) -> BTreeMap<String, String> {
+        let mut values = self.values.clone();
+        values.retain(|key, _| !keys.contains(&key.as_str()));
+        values
+    }
+
     pub fn in_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.home.as_ref()?.join(path))
     }
@@ -205,6 +210,8 @@ mod tests {
             flat("postgres://a%40b:p@ss@[::1]:5/app?sslmode=verify-full&application_name=x"),
             "dbname=app host=::1 password=p@ss port=5 sslmode=verify-full user=a@b"
         );
+        assert_eq!(flat("postgres://a:1,[::1],c:3"), "host=a,::1,c password=env port=1,,3");
+        assert_eq!(flat("postgres://a,b/d"), "dbname=d host=a,b password=env port=,");
         assert_eq!(flat("postgresql:///app?host=/run/pg"), "dbname=app host=/run/pg password=env");
         assert_eq!(flat(r"host = h password='a \'b' port=1"), "host=h password=a 'b port=1");
         assert_eq!(flat("postgres://u:a?b@h/d@e"), "dbname=d@e host=h password=a?b user=u");

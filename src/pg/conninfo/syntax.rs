@@ -45,13 +45,8 @@ fn from_url(rest: &str) -> Result<Pairs, UrlError> {
     if login.is_empty() && address.contains(':') && dbname.contains('@') {
         return Err(UrlError::Escape);
     }
-    if address.contains(',') {
-        return Err(UrlError::ManyHosts);
-    }
-    let (host, port) = match address.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-        Some((host, rest)) => (host, rest.trim_start_matches(':')),
-        None => address.split_once(':').unwrap_or((address, "")),
-    };
+    let (hosts, ports): (Vec<_>, Vec<_>) = address.split(',').map(host_and_port).unzip();
+    let (host, port) = (&*hosts.join(","), &*ports.join(","));
     let mut pairs = Pairs::new();
     let parts = [("user", user), ("password", password), ("host", host), ("port", port)];
     for (key, value) in parts.into_iter().chain([("dbname", dbname)]) {
@@ -67,6 +62,13 @@ fn from_url(rest: &str) -> Result<Pairs, UrlError> {
         });
     }
     Ok(pairs)
+}
+
+fn host_and_port(address: &str) -> (&str, &str) {
+    match address.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, rest)) => (host, rest.trim_start_matches(':')),
+        None => address.split_once(':').unwrap_or((address, "")),
+    }
 }
 
 fn from_words(mut text: &str) -> Result<Pairs, UrlError> {

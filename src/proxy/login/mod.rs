@@ -32,6 +32,7 @@ pub async fn place(
     startup: &Startup,
     option: Option<Period>,
 ) -> Result<NewBackend, LoginError> {
+    proxy.target.secure_reserve().await;
     let (mut backend, proof) = log_in(proxy, client, startup, None).await?;
     if option.is_some_and(|period| period.is_zero() || proxy.target.spread() == 1) {
         return Ok(NewBackend { waitfordata: option, ..backend });

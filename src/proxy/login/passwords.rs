@@ -33,6 +33,7 @@ impl Passwords {
             return Err(wrong_password(role));
         }
         let _turn = self.turns.acquire().await;
+        let _room = self.target.make_room().await;
         let was_asked = match self.target.as_role(role, password).try_login().await {
             Ok(was_asked) => was_asked,
             Err(ConnectError::Refused(refusal)) => return Err(*refusal),

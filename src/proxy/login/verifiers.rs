@@ -51,7 +51,12 @@ impl Verifiers {
         if let Some(session) = &*kept {
             return Ok(Arc::clone(session));
         }
-        let session = self.target.connect("login").await.map_err(unreachable_target)?;
+        let session = match self.target.connect("login").await {
+            // Logins must go on while our own server is away.
+            Err(error) if error.is_absence() => self.target.unpinned().connect("login").await,
+            session => session,
+        };
+        let session = session.map_err(unreachable_target)?;
         Ok(Arc::clone(kept.insert(Arc::new(session))))
     }
 }

@@ -4,6 +4,7 @@
 //! and a finding goes once its remedy has been applied. `freshgate check` looks once, and the
 //! [`Watcher`] keeps looking.
 
+mod failover;
 mod left_off;
 mod locale;
 mod row_security;
@@ -14,6 +15,7 @@ mod watcher;
 use super::model::{Pair, Problem, Result};
 use server::Server;
 
+pub use self::failover::Failover;
 pub use self::left_off::{LeftOff, Omissions};
 pub use self::row_security::Replicated;
 pub use self::watcher::Watcher;

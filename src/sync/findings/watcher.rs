@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
-use super::{LeftOff, Replicated, locale, row_security, settings};
+use super::{Failover, LeftOff, Replicated, locale, row_security, settings};
 use crate::freshness::{Gate, ObjectClass};
 use crate::pg::Endpoint;
 use crate::sync::model::{Definition, Pair, Problem, Result};
@@ -71,6 +71,7 @@ struct Found {
     settings: Vec<Problem>,
     row_security: Vec<Problem>,
     left_off: LeftOff,
+    failover: (Failover, Vec<Problem>),
     /// What the last look spent on indexes, if it left some for the next. That work ends, so it
     /// does not lengthen the rest.
     time_on_backlog: Duration,
@@ -92,7 +93,7 @@ impl Task {
                 }
                 Err(_) => (self.source, self.target) = (None, None),
             }
-            let Found { locale, settings, row_security, left_off, .. } = &self.found;
+            let Found { locale, settings, row_security, left_off, failover, .. } = &self.found;
             let mut all =
                 Vec::from_iter(locale.iter().chain(settings).chain(row_security).cloned());
             if all.len() > std::mem::replace(&mut differences, all.len()) {
@@ -102,6 +103,7 @@ impl Task {
                 );
             }
             all.extend(left_off.omissions().problems());
+            all.extend_from_slice(&failover.1);
             report.send_replace(all);
             let cost = began.elapsed().saturating_sub(self.found.time_on_backlog);
             // A single slow look, which had to connect or met a lock, does not delay the next.
@@ -124,6 +126,12 @@ impl Task {
             outcome = is_done.map(drop);
         }
         let source = connected(&mut self.source, "source", &self.pair.source).await?;
+        if let Some(engine) = &self.engine {
+            let ((failover, problems), slot) = (&mut found.failover, engine.source_name());
+            let source = (&source.session, &self.pair.source);
+            let outlook = failover.look(source, Some(&slot), &engine.settings, true).await;
+            outcome = outcome.and(outlook.map(|outlook| *problems = outlook.problems));
+        }
         let locale = locale::compare(source, target).await.map(|now| found.locale = now);
         let settings =
             settings::compare(source, target, &self.pair).await.map(|now| found.settings = now);

@@ -27,6 +27,7 @@ pub async fn recover(
         },
         Remedy::RetryCarefully => shared.tables.batches().be_careful(blamed.iter().map(|it| it.0)),
         Remedy::Reload => reload_or_fail(shared, blamed, &cause).await?,
+        Remedy::MendGap => mend_gap(shared, blamed, &cause).await?,
         Remedy::Regroup => regroup(shared, blamed).await?,
         Remedy::Forget => return forget_dropped(shared, blamed).await,
         Remedy::GiveUp => shared.tables.fail(blamed, &cause).await?,
@@ -36,11 +37,22 @@ pub async fn recover(
 
 /// Has tables loaded again that the stream cannot bring up to date, if that is allowed.
 pub async fn reload_or_fail(shared: &Shared, blamed: &[TableEpoch], cause: &str) -> Result<()> {
-    let tables = &shared.tables;
-    if !shared.settings.auto_reload {
-        let cause = format!("it needs a reload, and auto_reload is off: {cause}");
-        return tables.fail(blamed, &cause).await;
+    if shared.settings.auto_reload {
+        return reload(shared, blamed, cause).await;
     }
+    shared.tables.fail(blamed, &format!("it needs a reload, and auto_reload is off: {cause}")).await
+}
+
+/// The same for tables that have a gap.
+pub async fn mend_gap(shared: &Shared, blamed: &[TableEpoch], cause: &str) -> Result<()> {
+    match shared.settings.reload_after_gap {
+        true => reload(shared, blamed, cause).await,
+        false => shared.tables.fail(blamed, cause).await,
+    }
+}
+
+async fn reload(shared: &Shared, blamed: &[TableEpoch], cause: &str) -> Result<()> {
+    let tables = &shared.tables;
     let (kept, others): (Vec<_>, Vec<_>) = blamed.iter().partition(|(id, _)| {
         tables.read(|view| view.two_way.contains(id))
             || tables.get(*id).is_some_and(|it| it.definition.keeps_rows)

@@ -37,6 +37,8 @@ pub enum SyncError {
     Probe(#[from] ProbeError),
     #[error("the target is not connected")]
     NoTarget,
+    #[error("the target is a standby")]
+    TargetIsStandby,
     #[error("another writer has moved the table's position")]
     Superseded,
     #[error("the work was stopped")]
@@ -52,6 +54,9 @@ pub enum SyncError {
     /// The stream cannot bring the table up to date.
     #[error("{0}")]
     NeedsLoad(String),
+    /// The stream has missed changes to the table.
+    #[error("{0}")]
+    Gap(&'static str),
     #[error("its partitions or inheritance children have changed")]
     Regrouped,
     #[error("it was a part of another table, and was dropped on the source")]
@@ -163,6 +168,10 @@ impl From<SyncError> for Diagnostic {
                 Some(
                     "Check that the server is running, and the host, port, role, password and database in its URL.",
                 ),
+            ),
+            SyncError::TargetIsStandby => (
+                SqlState::READ_ONLY_SQL_TRANSACTION,
+                Some("Point --target at a server that takes writes."),
             ),
             SyncError::Control(ControlError::LeaseHeld) => (
                 SqlState::OBJECT_IN_USE,

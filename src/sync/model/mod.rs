@@ -24,6 +24,7 @@ pub mod search_path;
 mod settings;
 mod shape;
 mod table;
+mod timelines;
 mod visibility;
 mod widening;
 
@@ -55,4 +56,5 @@ pub use report::{
 pub use settings::{Pair, SchemaScope, Settings, Writes, bytes};
 pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};
 pub use table::{BatchId, Life, Reset, Stage, Table, TableEpoch};
+pub use timelines::Timelines;
 pub use visibility::Visibility;

@@ -19,6 +19,8 @@ pub enum Remedy {
     /// Merging may be to blame: try once more, the careful way.
     RetryCarefully,
     Reload,
+    /// Reload the table if the operator allows that after a gap, or else put it in Error.
+    MendGap,
     /// Load a parent, which sorts out its children.
     Regroup,
     /// Drop the target table and its record.
@@ -47,10 +49,11 @@ impl SyncError {
             Self::Unreachable { .. } | Self::Later(_) | Self::NameInUse(..) => Remedy::Retry,
             Self::Stream(ConnectError::Refused(_)) => Remedy::Retry,
             Self::Stream(_) | Self::Io(_) | Self::Control(_) | Self::Probe(_) => Remedy::Restart,
-            Self::NoTarget | Self::Superseded => Remedy::Restart,
+            Self::NoTarget | Self::TargetIsStandby | Self::Superseded => Remedy::Restart,
             Self::Stopped => Remedy::Nothing,
             Self::RowMissing(_) => Remedy::RetryCarefully,
             Self::NeedsLoad(_) => Remedy::Reload,
+            Self::Gap(_) => Remedy::MendGap,
             Self::Regrouped => Remedy::Regroup,
             Self::PartDropped => Remedy::Forget,
             Self::Refused(_) | Self::Conflict(..) => Remedy::GiveUp,
@@ -89,7 +92,7 @@ impl SyncError {
             Remedy::Restart if !matches!(self, Self::Superseded) => self,
             _ if was_stopped => Self::Stopped,
             Remedy::Restart | Remedy::Nothing | Remedy::Retry | Remedy::Forget => self,
-            Remedy::Reload | Remedy::Regroup => Self::later(self),
+            Remedy::Reload | Remedy::MendGap | Remedy::Regroup => Self::later(self),
             Remedy::RetryCarefully | Remedy::GiveUp => {
                 Self::lasting(format!("the load failed: {self}"))
             }

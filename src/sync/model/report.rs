@@ -125,6 +125,7 @@ pub enum ProblemKind {
     RowSecurity,
     Locale,
     Setting,
+    Failover,
     SkippedTable,
     MissingIndex,
     MissingCheck,

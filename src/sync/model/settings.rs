@@ -97,6 +97,8 @@ pub struct Settings {
     pub install_triggers: bool,
     /// Whether a schema change that the stream cannot carry reloads the table, or puts it in Error.
     pub auto_reload: bool,
+    /// Whether a table that has a gap is reloaded, or put in Error.
+    pub reload_after_gap: bool,
     /// Whether character columns are widened even if converting to Unicode cannot lengthen a value.
     pub widen_columns: bool,
     /// A widened column of more than 10 characters gets at least this many times its width.
@@ -124,6 +126,7 @@ impl Default for Settings {
             lock_timeout_milliseconds: amount(200),
             install_triggers: true,
             auto_reload: true,
+            reload_after_gap: false,
             widen_columns: false,
             widening_factor: 2.0,
             early_cycles: true,

@@ -107,7 +107,8 @@ impl Shared {
 
     /// Why changes are not flowing from the source, if they are not.
     pub fn interruption(&self) -> Option<String> {
-        self.tables.read(|view| view.interruption.map(str::to_owned)).or_else(|| self.spool.fault())
+        let interruption = self.tables.read(|view| view.interruption.map(str::to_owned));
+        interruption.or_else(|| self.spool.fault()).or_else(|| self.feed.gate().holdup())
     }
 
     /// Whether users may write the table on the target, for that to be sent back.

@@ -8,7 +8,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::AsyncReadExt;
 
 use crate::pg::frame::{Fields, Frame};
-use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Peer};
+use crate::pg::{ConnectError, Endpoint, Lsn, NO_TRANSACTION_TIMEOUT, Peer, PeerDeadline};
 use crate::sync::pgoutput::malformed;
 
 /// The `application_name` of the stream.
@@ -22,6 +22,7 @@ const TRICKLE_BYTES: usize = 8 * 1024;
 
 pub struct ReplicationConnection {
     server: Peer,
+    deadline: PeerDeadline,
     /// Whether the last read left nothing in the socket.
     is_drained: bool,
 }
@@ -50,8 +51,9 @@ impl ReplicationConnection {
             ("application_name", application_name),
             ("options", &options),
         ];
-        let server = source.open_pinned(&parameters).await?;
-        let mut connection = Self { server, is_drained: false };
+        let (server, pid) = source.open_pinned(&parameters).await?;
+        let deadline = source.deadline_for(&server, pid)?;
+        let mut connection = Self { server, deadline, is_drained: false };
         let setup =
             "SELECT set_config('client_encoding', current_setting('server_encoding'), false)";
         connection.command(&format!("{setup}; {NO_TRANSACTION_TIMEOUT}")).await?;
@@ -62,9 +64,20 @@ impl ReplicationConnection {
     /// After START_REPLICATION, it returns when the stream begins.
     pub async fn command(&mut self, text: &str) -> Result<Vec<String>, ConnectError> {
         frontend::query(text, &mut self.server.output)?;
-        let mut values = Vec::new();
+        let (mut values, mut refusal) = (Vec::new(), None);
         loop {
-            let frame = self.server.answer(MAX_MESSAGE_BYTES).await?;
+            self.deadline.pulse.listens(true);
+            let frame = self.server.answer(MAX_MESSAGE_BYTES).await;
+            self.deadline.pulse.has_read();
+            let frame = match frame {
+                Ok(frame) => frame,
+                // ReadyForQuery follows, unless the connection ends.
+                Err(why @ ConnectError::Refused(_)) => {
+                    refusal = Some(why);
+                    continue;
+                }
+                Err(error) => return Err(refusal.unwrap_or(error)),
+            };
             match frame.tag {
                 b'D' => {
                     for value in Fields(&frame.body).values().ok_or_else(malformed)? {
@@ -72,25 +85,28 @@ impl ReplicationConnection {
                             .push(String::from_utf8_lossy(value.unwrap_or_default()).into_owned());
                     }
                 }
-                b'Z' | b'W' => return Ok(values),
+                b'Z' | b'W' => return refusal.map_or(Ok(values), Err),
                 _ => {}
             }
         }
     }
 
-    /// Waits for more of the stream, and reads what has come, up to a limit. Safe to cancel.
+    /// Waits for more of the stream, and reads what has come, up to a limit. Safe to cancel. The
+    /// connection is given up if the source stays silent, so keep asking it for replies.
     pub async fn fill(&mut self) -> io::Result<()> {
         let Peer { stream, input: buffer, .. } = &mut self.server;
         if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
             buffer.reserve(READ_BYTES);
         }
         let before = buffer.len();
+        self.deadline.pulse.listens(true);
         if stream.read_buf(buffer).await? == 0 {
             return Err(io::Error::new(
                 io::ErrorKind::UnexpectedEof,
                 "the source closed the stream",
             ));
         }
+        self.deadline.pulse.has_read();
         // TLS hands over a little at a time. An end or a failure shows again at the next call, after
         // the source's last words have been read.
         self.is_drained = false;
@@ -102,6 +118,11 @@ impl ReplicationConnection {
             }
         }
         Ok(())
+    }
+
+    /// Says that we are not reading, so that the source's silence means nothing.
+    pub fn stop_listening(&self) {
+        self.deadline.pulse.listens(false);
     }
 
     pub fn is_drained(&self) -> bool {

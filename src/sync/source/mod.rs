@@ -16,6 +16,7 @@ pub mod requirements;
 pub mod slot;
 pub mod snapshot;
 mod spelling;
+pub mod standbys;
 pub mod statements;
 mod stream;
 pub mod triggers;

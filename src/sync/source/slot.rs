@@ -30,6 +30,7 @@ impl Slot {
                 wal_status = 'lost' OR restart_lsn IS NULL OR confirmed_flush_lsn IS NULL
                 OR plugin IS DISTINCT FROM 'pgoutput' OR two_phase
                 OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL
+                OR to_jsonb(slot) ->> 'conflicting' IS NOT DISTINCT FROM 'true'
             FROM pg_replication_slots slot WHERE slot_name = $1::text";
         let row = session.query_opt(sql, &[&name]).await?;
         Ok(row.map(|row| Self { confirmed: row.get(0), invalidated: row.get(1) }))
@@ -63,6 +64,17 @@ impl Slot {
         // A negative setting means that the source has no limit.
         let limit = u64::try_from(row.get::<_, i64>(2)).unwrap_or(u64::MAX);
         Ok((written.bytes_since(oldest.unwrap_or(written)), limit))
+    }
+
+    /// From PostgreSQL 17 on, has standbys copy the slot.
+    pub async fn enable_failover(stream: &mut ReplicationConnection, name: &str) -> Result<()> {
+        let is_off = format!(
+            "SELECT to_jsonb(slot) ->> 'failover' FROM pg_replication_slots slot WHERE slot_name = '{name}'"
+        );
+        if stream.command(&is_off).await? == ["false"] {
+            stream.command(&format!("ALTER_REPLICATION_SLOT {name} (FAILOVER)")).await?;
+        }
+        Ok(())
     }
 
     /// Makes the slot anew, and returns where it starts.

@@ -132,6 +132,14 @@ impl Arrivals {
         self.announce(waiting.map(|(oid, _)| (*oid, Vec::new())).collect(), Lsn::ZERO);
     }
 
+    /// The commits that announced the tables may be lost, or lie below the positions that they had.
+    pub(super) fn forget_positions(&mut self) {
+        if !self.pending.is_empty() {
+            self.pending.values_mut().for_each(|arrival| arrival.position = Lsn::ZERO);
+            self.tell_gate();
+        }
+    }
+
     /// Whether a table that is about to be added has this name.
     pub fn awaits(&self, name: &TableName) -> bool {
         self.pending.values().any(|arrival| !arrival.is_overdue && arrival.names.contains(name))

@@ -258,8 +258,12 @@ impl Tables {
         .await
     }
 
-    /// After a gap, the positions of cycles may be those of another source.
+    /// After a gap or a failover, the positions of cycles above `start` may be those of other WAL.
     pub async fn restart_cycles(&self, start: Lsn) -> Result<()> {
+        for table in self.state.lock().registry.tables.values_mut() {
+            table.load.wanted = Lsn::ZERO;
+        }
+        self.arrivals(Arrivals::forget_positions);
         for set in self.registry(|registry| Vec::from_iter(registry.sets.keys().cloned())) {
             self.state.lock().cycles.forget(&set);
             self.update_set(&set, |set| set.released = set.released.min(start)).await?;

@@ -45,9 +45,7 @@ pub async fn open_store(target: &Endpoint, node: &str) -> Result<Store> {
         ControlError::Query(error)
             if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) =>
         {
-            let diagnostic =
-                Diagnostic::new(SqlState::READ_ONLY_SQL_TRANSACTION, "the target is a standby");
-            diagnostic.with_hint("Point --target at a server that takes writes.").into()
+            SyncError::TargetIsStandby
         }
         error => SyncError::on_target(target, error),
     })

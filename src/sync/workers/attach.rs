@@ -1,16 +1,16 @@
 //! Provides our objects on the source, and opens the stream only where it continues what is stored.
 
-use super::{comparison, takeover};
+use super::{comparison, gaps, takeover};
 use crate::control::Instance;
 use crate::freshness::Precondition;
-use crate::pg::{Lsn, Session};
+use crate::pg::{Diagnostic, Lsn, Session};
 use crate::sync::inventory::versions;
 use crate::sync::lifecycle::recovery;
 use crate::sync::model::{Fingerprint, Result, SyncError, TableEpoch, unreachable};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::comparison::catalog_version;
-use crate::sync::source::continuity::{self, Found};
+use crate::sync::source::continuity::{self, Found, Verdict};
 use crate::sync::source::slot::{self, Slot};
 use crate::sync::source::triggers::{self, Triggers};
 use crate::sync::source::{
@@ -31,7 +31,7 @@ pub struct Link {
 }
 
 /// Opens the stream, once all that happened to the source meanwhile is accounted for. If changes may
-/// have been missed, the Active tables go to Error, and the slot is made anew.
+/// have been missed, all tables have a gap, and the slot is made anew.
 pub async fn run(shared: &Shared) -> Result<Link> {
     let (source, tables, name) = (&shared.pair.source, &shared.tables, shared.source_name());
     let session = shared.connect_source("upkeep").await?;
@@ -62,21 +62,30 @@ pub async fn run(shared: &Shared) -> Result<Link> {
         (Some(_), false) => Triggers::Current,
     });
 
-    let Instance { fingerprint: stored, acknowledged: mut start, .. } = tables.instance();
-    let gap = tables.registry(|it| continuity::gap(it, &fingerprint, slot.as_ref(), flushed));
-    if let Some(cause) = gap {
-        tables.fail(&loaded(shared), &format!("changes may have been missed: {cause}")).await?;
-        tables.interrupt(slot::CREATING.into());
-        start = Slot::renew(&mut connection, &name, slot.is_some()).await?;
-        tables.restart_cycles(start).await?;
-    }
-    let is_unbroken = stored.as_ref().is_some_and(|stored| {
-        Fingerprint { witness: fingerprint.witness.clone(), ..stored.clone() } == fingerprint
-    });
+    let Instance { fingerprint: stored, acknowledged, .. } = tables.instance();
+    let verdict = tables.registry(|it| continuity::judge(it, &fingerprint, slot.as_ref(), flushed));
+    let start = match verdict {
+        Verdict::OldPrimary => return Err(old_primary(&name)),
+        Verdict::Continues { start, fork: None } => start,
+        Verdict::Continues { start, fork: Some(fork) } => {
+            gaps::after_fork(shared, &session, fork).await?;
+            tables.restart_cycles(fork).await?;
+            start
+        }
+        Verdict::Gap(cause) => {
+            gaps::in_all(shared, &session, cause).await?;
+            tables.interrupt(slot::CREATING.into());
+            let start = Slot::renew(&mut connection, &name, slot.is_some()).await?;
+            tables.restart_cycles(start).await?;
+            start
+        }
+    };
+    Slot::enable_failover(&mut connection, &name).await?;
+    let is_unbroken = stored.as_ref().is_some_and(|it| it.has_heard_all_ddl_until(&fingerprint));
     if notices.is_some() && !is_unbroken {
         comparison::catch_up(shared, &session).await?;
     }
-    if gap.is_some() || stored.as_ref() != Some(&fingerprint) {
+    if (stored.as_ref(), acknowledged) != (Some(&fingerprint), start) {
         let now = (Some(fingerprint), start);
         tables.save_instance(|it| (it.fingerprint, it.acknowledged) = now).await?;
     }
@@ -158,6 +167,13 @@ async fn excuse_new_owner(tables: &Tables, source: &Session, name: &str) -> Resu
         return Ok(());
     }
     tables.save_instance(|instance| instance.fingerprint = Some(excused)).await
+}
+
+fn old_primary(slot: &str) -> SyncError {
+    let hint = format!(
+        "Have --source lead to the new one. To go back to this one and reload every table, run on it: SELECT pg_drop_replication_slot('{slot}')"
+    );
+    Diagnostic::unready("the source is an old primary, from before a failover", hint).into()
 }
 
 /// Never returns: a copy that tried again would take the slot when the original next restarts.

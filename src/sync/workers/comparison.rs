@@ -138,7 +138,7 @@ async fn compare_tables(
         shared.tables.fail(dropped, DROPPED).await?;
     }
     if !unpublished.is_empty() {
-        shared.tables.fail(unpublished, UNPUBLISHED).await?;
+        recovery::mend_gap(shared, unpublished, UNPUBLISHED).await?;
     }
     if !altered.is_empty() {
         recovery::reload_or_fail(shared, altered, UNEXPLAINED).await?;

@@ -5,9 +5,12 @@
 //! leader's `application_name` ends with its instance and its node, and whoever has the lease ends
 //! the sessions of the instance's other nodes. Those that a node has as a follower are not signed.
 //! Writers go with [`crate::control::Store::read_back`], and senders with `Slot::take_over`.
+//!
+//! After a failover of the target, its old primary may still run, with a leader of its own. So a
+//! leader shows the target's timeline on the source, and one with an earlier timeline gives way.
 
 use crate::pg::Session;
-use crate::sync::model::Result;
+use crate::sync::model::{Result, SyncError};
 use crate::sync::shapes;
 use crate::sync::shared::Shared;
 use crate::sync::source::slot::Slot;
@@ -19,6 +22,16 @@ const END: &str = "SELECT pg_terminate_backend(pid)
       AND (NOT owner.rolsuper OR current_setting('is_superuser')::bool)
       AND application_name LIKE 'freshgate % ' || $1 || '/%' AND application_name NOT LIKE '%/' || $2";
 
+const TIMELINE: &str = "SELECT left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)";
+const SUCCESSORS: &str = r#"SELECT FROM pg_stat_activity
+    WHERE application_name LIKE 'freshgate monitor ________ ' || $1 || '/%'
+      AND split_part(application_name, ' ', 3) > $2 COLLATE "C""#;
+
+/// Opens the session with the source that shows the timeline of `target`.
+pub async fn connect_monitor(shared: &Shared, target: &Session) -> Result<Session> {
+    shared.connect_source(&format!("monitor {}", timeline(target).await?)).await
+}
+
 /// Call with the lease, before anything that may wait for an earlier leader's locks.
 pub async fn run(shared: &Shared) -> Result<()> {
     let target = shared.connect_target("takeover").await?;
@@ -29,7 +42,16 @@ pub async fn run(shared: &Shared) -> Result<()> {
     if is_copy_in_use(shared, &source, &database).await? {
         return Ok(());
     }
+    let ours = (shared.tables.instance().id, timeline(&target).await?);
+    if source.execute(SUCCESSORS, &[&ours.0, &ours.1]).await? > 0 {
+        let cause = "the target is an old primary, and another node feeds its successor";
+        return Err(SyncError::later(cause));
+    }
     end_others(shared, &source, "source").await
+}
+
+async fn timeline(target: &Session) -> Result<String> {
+    Ok(target.query_typed_one(TIMELINE, &[]).await?.get(0))
 }
 
 /// Whether the `target` database is a copy of one that is being fed from our slot.

@@ -1,21 +1,17 @@
-//! Once a second: lets the source release WAL, and looks for what the stream does not tell.
+//! Once a second: looks for what the stream does not tell.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tokio::sync::watch;
 
 use super::two_way::{self, Widener};
-use crate::freshness::{Precondition, ProbeError};
-use crate::pg::{Lsn, Session};
+use crate::pg::Session;
 use crate::sync::lifecycle::{guards, publishing};
-use crate::sync::model::{Result, Table, TableEpoch, bytes};
+use crate::sync::model::{Result, TableEpoch};
 use crate::sync::shared::Shared;
-use crate::sync::source::requirements;
 use crate::sync::source::triggers::{self, Triggers};
-use crate::sync::tables::View;
 use crate::sync::target;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -30,20 +26,13 @@ pub struct Upkeep {
     shared: Arc<Shared>,
     source: Session,
     target: Session,
-    precondition: Precondition,
-    acknowledged: watch::Sender<Lsn>,
 }
 
 impl Upkeep {
     /// Looks at the target once, before any read passes.
-    pub async fn new(
-        shared: Arc<Shared>,
-        source: Session,
-        precondition: Precondition,
-        acknowledged: watch::Sender<Lsn>,
-    ) -> Result<Self> {
+    pub async fn new(shared: Arc<Shared>, source: Session) -> Result<Self> {
         let target = shared.connect_target("upkeep").await?;
-        let upkeep = Self { shared, source, target, precondition, acknowledged };
+        let upkeep = Self { shared, source, target };
         upkeep.inspect_target().await?;
         if let Ok(_no_commands) = upkeep.shared.commands.try_lock() {
             tolerate(guards::align(&upkeep.shared, &upkeep.source, &upkeep.target).await)?;
@@ -52,13 +41,6 @@ impl Upkeep {
     }
 
     pub async fn run(self) -> Result<Infallible> {
-        tokio::select! {
-            result = self.release_wal() => result,
-            result = self.keep_inspecting() => result,
-        }
-    }
-
-    async fn keep_inspecting(&self) -> Result<Infallible> {
         let (mut rest, mut widener) = (INTERVAL, Widener::default());
         loop {
             tokio::time::sleep(rest).await;
@@ -79,57 +61,6 @@ impl Upkeep {
                 tolerate(guards::align(&self.shared, &self.source, &self.target).await)?;
             }
         }
-    }
-
-    async fn release_wal(&self) -> Result<Infallible> {
-        let facts = format!(
-            "SELECT pg_current_wal_lsn(), current_setting('synchronous_standby_names'), {}",
-            self.precondition.expression
-        );
-        // On a connection of its own, where no DDL of ours can be in its way.
-        let session = self.shared.connect_source("monitor").await?;
-        let facts = session.prepare(&facts).await?;
-        loop {
-            let row = session.query_one(&facts, &[]).await?;
-            if let Some(harm) = requirements::synchronous_standby(row.get(1)) {
-                return Err(harm.into());
-            }
-            if row.get::<_, &str>(2) != self.precondition.value {
-                return Err(ProbeError::PreconditionFailed.into());
-            }
-            self.enforce_wal_limit(row.get(0)).await?;
-            if let Some(position) = self.shared.tables.acknowledge().await? {
-                fail::fail_point!("acknowledge-after-store");
-                self.acknowledged.send_replace(position);
-            }
-            tokio::time::sleep(INTERVAL).await;
-        }
-    }
-
-    async fn enforce_wal_limit(&self, written: Lsn) -> Result<()> {
-        let limit = self.shared.settings.max_retained_wal_megabytes;
-        // WAL that capture has yet to read is no table's fault, unless capture cannot go on.
-        let is_stuck = self.shared.spool.fault().is_some();
-        let lagging: Vec<TableEpoch> =
-            self.shared.tables.read(|View { registry, backlog, captured, .. }| {
-                let lags = |table: &Table| {
-                    let oldest =
-                        backlog.pending(table.id).map_or(captured, |oldest| oldest.position);
-                    let behind = if is_stuck { written } else { captured }.bytes_since(oldest);
-                    (table.is_enabled() && behind > bytes(limit)).then(|| table.epoch())
-                };
-                match is_stuck {
-                    true => registry.all().filter_map(lags).collect(),
-                    false => registry.each(backlog.tables()).filter_map(lags).collect(),
-                }
-            });
-        if lagging.is_empty() {
-            return Ok(());
-        }
-        let cause = format!(
-            "it fell so far behind that the source's WAL was released (max_retained_wal_megabytes = {limit})"
-        );
-        self.shared.tables.fail(&lagging, &cause).await
     }
 
     /// Finds target tables that were dropped or are read back, and the foreign keys between tables.

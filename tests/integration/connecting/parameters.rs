@@ -36,6 +36,8 @@ async fn a_login_is_held_to_what_the_string_demands() {
         ("PGGSSENCMODE=require", Err("gssencmode=require")),
         ("gssencmode=disable krbsrvname=x keepalives_idle=5 tcp_user_timeout=9000", CONNECTS),
         ("keepalives=0 connect_timeout=-1 target_session_attrs=read-write", CONNECTS),
+        ("host=/nowhere,127.0.0.1", CONNECTS),
+        ("host=/nowhere,127.0.0.1,127.0.0.1 target_session_attrs=prefer-standby", CONNECTS),
         ("target_session_attrs=standby", Err("rules out this primary")),
         ("PGOPTIONS=--no_such=1", Err("unrecognized configuration parameter")),
         ("PGOPTIONS=--no_such=1 options=''", CONNECTS),
@@ -43,8 +45,8 @@ async fn a_login_is_held_to_what_the_string_demands() {
     ];
     trial.all(Agrees, &cases).await;
     for (case, words) in [
-        ("host=127.0.0.1,127.0.0.1", "several hosts"),
-        ("hostaddr=127.0.0.1,127.0.0.1", "several hosts"),
+        ("host=127.0.0.1,127.0.0.1 port=1,2,3", "one for each host"),
+        ("host=a,b,c hostaddr=127.0.0.1,127.0.0.1", "one address for each host"),
         ("min_protocol_version=3.2", "which Freshgate cannot give"),
     ] {
         assert!(trial.ours(case).await.contains(words), "{case}");

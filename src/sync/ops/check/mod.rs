@@ -8,7 +8,7 @@ mod trial;
 use crate::control::Installation;
 use crate::freshness::Gate;
 use crate::pg::{Diagnostic, Endpoint, Session, quote_ident};
-use crate::sync::findings::{self, Replicated};
+use crate::sync::findings::{self, Failover, Replicated};
 use crate::sync::model::{
     Definition, Fingerprint, Pair, Result, Settings, SyncError, name_for, unreachable,
 };
@@ -38,6 +38,14 @@ pub async fn check(pair: &Pair, settings: &Settings) -> Report {
     let has_run = installation.as_ref().is_some_and(|found| found.fingerprint.is_some());
     let checked = report.check_triggers(source, has_run.then_some(&name)).await;
     report.note(checked);
+    let (mut failover, slot) = (Failover::default(), has_run.then_some(&*name));
+    match failover.look((source, &pair.source), slot, settings, false).await {
+        Ok(outlook) => {
+            report.survives_failover = outlook.has_standbys.then_some(outlook.problems.is_empty());
+            report.warn_of(outlook.problems);
+        }
+        Err(error) => report.warn_of_failure("the source's standbys could not be examined", error),
+    }
     if let Some(target) = &target {
         report.note(requirements::distinct(source, target).await);
         if pair.follows_objects() {

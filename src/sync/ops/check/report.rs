@@ -15,6 +15,8 @@ pub struct Report {
     pub differences: usize,
     /// Those that are of tables, indexes and checks which the target does not get.
     pub left_out: usize,
+    /// Whether a failover of the source would be survived, if the source has a standby.
+    pub survives_failover: Option<bool>,
 }
 
 impl Report {

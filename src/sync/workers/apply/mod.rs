@@ -64,6 +64,8 @@ pub async fn run(shared: Arc<Shared>, encoding: Option<String>) -> Result<Infall
             () = shared.tables.signals.batch_ready.notified() => {}
             Some(_) = pauses.join_next() => {}
             Some(ended) = busy.join_next() => match ended.map_err(std::io::Error::other)?? {
+                // Loads may need its connection.
+                Ended::Applied(_) if !idle.is_empty() && shared.pair.target.is_short_of_connections() => {}
                 Ended::Applied(lane) => idle.push(*lane),
                 Ended::PutBack(due) => drop(pauses.spawn(tokio::time::sleep_until(due.into()))),
             },

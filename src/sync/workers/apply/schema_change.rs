@@ -38,7 +38,7 @@ impl SchemaChange<'_> {
         let old = Arc::clone(&table.pieces.definition);
         let (shape, fill) = match change {
             DdlChange::Altered { membership, .. } if membership != old.membership => {
-                return Err(SyncError::lasting(UNPUBLISHED));
+                return Err(SyncError::Gap(UNPUBLISHED));
             }
             DdlChange::Altered { shape, fill, indexed, .. } => {
                 (old.shape.altered(*shape, indexed), fill)
@@ -67,7 +67,7 @@ impl SchemaChange<'_> {
                 return Err(SyncError::PartDropped);
             }
             DdlChange::Dropped { .. } => return Err(SyncError::lasting(DROPPED)),
-            DdlChange::Unpublished => return Err(SyncError::lasting(UNPUBLISHED)),
+            DdlChange::Unpublished => return Err(SyncError::Gap(UNPUBLISHED)),
             DdlChange::Unknown | DdlChange::Arrival { .. } | DdlChange::Objects => {
                 return Err(SyncError::needs_load(
                     "it was altered on the source in a way that was not described",

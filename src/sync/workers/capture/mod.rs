@@ -31,7 +31,7 @@ use marks::MarkChecker;
 const ASK_INTERVAL: Duration = Duration::from_millis(1);
 /// We report this often in any case, which keeps `wal_sender_timeout` from firing.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
-/// A source that leaves our requests unanswered for this long is gone.
+/// A sender that leaves our requests unanswered for this long hangs, even if it seems to be working.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct Capture {
@@ -108,6 +108,7 @@ impl Capture {
                 _ = ticks.tick() => {
                     if paused {
                         self.heard = Instant::now();
+                        self.stream.connection.stop_listening();
                     } else if self.heard.elapsed() > MAX_SILENCE {
                         return Err(io::Error::other("the source stopped answering").into());
                     }
