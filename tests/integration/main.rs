@@ -6,6 +6,7 @@ mod connecting;
 mod dashboard;
 mod deploy;
 mod engine;
+mod failover;
 mod faults;
 mod objects;
 mod program;

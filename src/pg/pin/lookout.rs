@@ -7,7 +7,6 @@
 //! whether one has, and from then on each has a new connection made, for a while.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -24,11 +23,11 @@ use crate::pg::{ConnectError, Endpoint, ServerRun, Session};
 const PURPOSE: &str = "lookout";
 const HOST_INTERVAL: Duration = Duration::from_millis(200);
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// A server that takes longer is out of reach, and probes do without it until it has answered again.
+/// A server that takes longer is out of reach.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// For this long after a standby has left, each probe has a new connection made.
 const SUSPICION: Duration = Duration::from_secs(30);
-/// Those begin at least this far apart, to spare the server.
+/// Connections for probes begin at least this far apart, to spare the server.
 const LANDING_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The PIDs of the WAL senders that feed standbys. Logical ones are connected to a database.
@@ -49,7 +48,18 @@ pub struct Lookout {
 struct Post {
     session: Mutex<Option<Arc<Session>>>,
     connecting: tokio::sync::Mutex<()>,
-    is_out_of_reach: AtomicBool,
+    reach: Mutex<Reach>,
+}
+
+/// How the last look at a host went.
+#[derive(Clone, Copy, Default)]
+enum Reach {
+    #[default]
+    Answered,
+    /// It turned us away at this time, as while it restarts. It may be promoted right after that.
+    Refused(Instant),
+    /// Probes do without it until it has answered the patrol.
+    Silent,
 }
 
 /// Those of a server behind one address.
@@ -90,8 +100,10 @@ impl Endpoint {
                 Box::pin(pin.check_standbys()).await;
             }
         } else {
-            let is_asked = |host: &usize| {
-                *host != self.host() && !pin.lookout.posts[*host].is_out_of_reach.load(Relaxed)
+            let is_asked = |host: &usize| match *pin.lookout.posts[*host].reach.lock() {
+                Reach::Answered => *host != self.host(),
+                Reach::Refused(at) => *host != self.host() && at.elapsed() > LANDING_INTERVAL,
+                Reach::Silent => false,
             };
             join_all((0..self.host_count()).filter(is_asked).map(|host| pin.look_at(host))).await;
         }
@@ -100,12 +112,8 @@ impl Endpoint {
 
     /// Takes a first look at the chosen server's standbys. Call it before [`Self::is_still`].
     pub async fn look_around(&self) {
-        match &self.pin {
-            Some(pin) if self.host_count() == 1 => pin.count_standbys().await,
-            Some(pin) => {
-                pin.lookout.posts.iter().for_each(|it| it.is_out_of_reach.store(false, Relaxed))
-            }
-            None => {}
+        if let Some(pin) = self.pin.as_ref().filter(|_| self.host_count() == 1) {
+            pin.count_standbys().await;
         }
     }
 }
@@ -191,10 +199,14 @@ impl Pin {
 
     /// Moves the pin if the server of this host is fitter than the chosen one.
     async fn look_at(&self, host: usize) {
-        let inquiry = self.inquiry(host);
+        let (inquiry, began) = (self.inquiry(host), Instant::now());
         let row = timeout(PATIENCE, self.ask(host, inquiry.question(), &[])).await;
         let server = row.ok().and_then(|row| inquiry.read(&row.ok()?).ok());
-        self.lookout.posts[host].is_out_of_reach.store(server.is_none(), Relaxed);
+        *self.lookout.posts[host].reach.lock() = match server {
+            Some(_) => Reach::Answered,
+            None if began.elapsed() < HOST_INTERVAL => Reach::Refused(began),
+            None => Reach::Silent,
+        };
         let (Some(server), choice) = (server, &mut *self.choice.lock()) else { return };
         // The chosen server itself may have been promoted.
         if choice.is(server.run) && choice.is_connected() || choice.is_outdone_by(&server) {

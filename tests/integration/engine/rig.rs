@@ -1,10 +1,9 @@
 //! A source, a target and a Freshgate between them, with a connection to each.
 
-use rustix::process::{Pid, kill_process};
 use tokio_postgres::Client;
 use tokio_postgres::error::DbError;
 
-use crate::support::{Freshgate, FreshgateBuilder, Pair, Signal, Sql, eventually};
+use crate::support::{Freshgate, FreshgateBuilder, Pair, Paused, Sql, eventually};
 
 /// Makes both servers print values alike, whatever their own settings.
 const PLAIN_OUTPUT: &str = "SET DateStyle = ISO; SET TimeZone = UTC; SET IntervalStyle = postgres;
@@ -18,15 +17,6 @@ pub struct Rig {
     pub console: Client,
     /// Through the proxy, with the register set.
     pub reader: Client,
-}
-
-/// A process that is stopped until this is dropped.
-pub struct Paused(Pid);
-
-impl Drop for Paused {
-    fn drop(&mut self) {
-        kill_process(self.0, Signal::CONT).unwrap();
-    }
 }
 
 impl Rig {
@@ -113,10 +103,7 @@ impl Rig {
 
     /// Keeps the source from sending changes.
     pub async fn pause_stream(&self) -> Paused {
-        let sender = self.source.value("SELECT pid FROM pg_stat_replication").await;
-        let sender = Pid::from_raw(sender.parse().unwrap()).unwrap();
-        kill_process(sender, Signal::STOP).unwrap();
-        Paused(sender)
+        Paused::new(&self.source.value("SELECT pid FROM pg_stat_replication").await)
     }
 
     /// How many rows loads have copied, over this run of the program.

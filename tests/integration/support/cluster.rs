@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use freshgate::testing::{Programs, Server, Shutdown, Template};
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio_postgres::Client;
 
 use super::{Freshgate, FreshgateBuilder, Output, connect, psql, run_command};
@@ -118,8 +119,18 @@ impl Cluster {
 
     /// A streaming standby of this server.
     pub async fn standby(&self) -> Self {
-        let standby = Self { server: copy_template(Kind::default()) };
-        let directory = standby.data_directory();
+        let mut standby = Self::unstarted();
+        standby.rebuild_as_standby_of(self).await;
+        standby
+    }
+
+    pub fn unstarted() -> Self {
+        Self { server: copy_template(Kind::default()) }
+    }
+
+    /// Replaces all but the port and the settings of a server that is not running, and starts it.
+    pub async fn rebuild_as_standby_of(&mut self, primary: &Self) {
+        let directory = self.data_directory();
         let (owner, own) = (
             directory.metadata().unwrap(),
             std::fs::read(directory.join("postgresql.conf")).unwrap(),
@@ -131,7 +142,7 @@ impl Cluster {
             "--checkpoint=fast",
             "--no-sync",
             "--dbname",
-            &self.url(),
+            &primary.url(),
         ]);
         run_command(backup.arg("--pgdata").arg(&directory), "").await.success();
         let mut chown = tokio::process::Command::new("chown");
@@ -141,10 +152,8 @@ impl Cluster {
         )
         .await
         .success();
-        standby.write_file("postgresql.conf", own);
-        let mut standby = standby;
-        standby.start_again().await;
-        standby
+        self.write_file("postgresql.conf", own);
+        self.start_again().await;
     }
 
     pub fn port(&self) -> u16 {
@@ -193,6 +202,23 @@ impl Cluster {
         std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid())).unwrap();
     }
 
+    /// Makes a directory in the data directory, unless it is there.
+    pub fn create_directory(&self, name: &str) {
+        let (owner, path) =
+            (self.data_directory().metadata().unwrap(), self.data_directory().join(name));
+        std::fs::create_dir_all(&path).unwrap();
+        std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid())).unwrap();
+    }
+
+    /// Freezes all of the server's processes.
+    pub fn pause(&self) -> Vec<Paused> {
+        let file = std::fs::read_to_string(self.data_directory().join("postmaster.pid")).unwrap();
+        let pid = file.lines().next().unwrap();
+        let postmaster = Paused::new(pid);
+        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        children.split_whitespace().map(Paused::new).chain([postmaster]).collect()
+    }
+
     /// A fast shutdown.
     pub async fn stop(&mut self) {
         self.server.stop(Shutdown::Fast).await.expect("the server should shut down");
@@ -211,6 +237,23 @@ impl Cluster {
     pub async fn restart(&mut self) {
         self.stop().await;
         self.start_again().await;
+    }
+}
+
+/// A process that is stopped until this is dropped.
+pub struct Paused(Pid);
+
+impl Paused {
+    pub fn new(pid: &str) -> Self {
+        let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
+        kill_process(pid, Signal::STOP).unwrap();
+        Self(pid)
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        kill_process(self.0, Signal::CONT).unwrap();
     }
 }
 

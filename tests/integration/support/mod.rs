@@ -15,6 +15,7 @@
 mod api;
 mod background;
 mod cluster;
+mod couple;
 mod eventually;
 mod pooler;
 mod program;
@@ -23,7 +24,8 @@ mod sql;
 
 pub use api::Api;
 pub use background::Background;
-pub use cluster::{Cluster, ClusterBuilder, Pair, programs};
+pub use cluster::{Cluster, ClusterBuilder, Pair, Paused, programs};
+pub use couple::Couple;
 pub use eventually::{eventually, in_time};
 pub use pooler::Pooler;
 pub use program::{Freshgate, FreshgateBuilder, binary, program, released, try_get};

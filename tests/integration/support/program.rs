@@ -249,6 +249,11 @@ impl Freshgate {
         eventually(&format!("the log says {text:?}"), async || self.log().contains(text)).await;
     }
 
+    /// It is written anew at each start.
+    pub fn config_file(&self) -> PathBuf {
+        self.scratch.path().join("freshgate.toml")
+    }
+
     pub fn state_dir(&self) -> PathBuf {
         self.scratch.path().join("state")
     }

@@ -1,9 +1,10 @@
-//! A TCP relay on loopback that can cut the connections through it, and balance them.
+//! A TCP relay on loopback that can cut the connections through it, silence them, and balance them.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::broadcast;
 use tokio::task::{JoinHandle, JoinSet};
 
 pub struct Relay {
@@ -11,6 +12,7 @@ pub struct Relay {
     /// The open connections; `None` while new ones are turned away.
     links: Arc<Mutex<Option<JoinSet<()>>>>,
     upstreams: Arc<Mutex<Vec<u16>>>,
+    silenced: broadcast::Sender<u16>,
     acceptor: JoinHandle<()>,
 }
 
@@ -28,6 +30,8 @@ impl Relay {
         let port = listener.local_addr().unwrap().port();
         let links = Arc::new(Mutex::new(Some(JoinSet::new())));
         let open = Arc::clone(&links);
+        let silenced = broadcast::Sender::new(256);
+        let news = silenced.clone();
         let acceptor = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let upstream = {
@@ -37,11 +41,21 @@ impl Relay {
                     next
                 };
                 if let Some(links) = open.lock().as_mut() {
-                    links.spawn(async move { drop(link(client, upstream).await) });
+                    let silenced = news.subscribe();
+                    links.spawn(async move { drop(link(client, upstream, silenced).await) });
                 }
             }
         });
-        Self { port, links, upstreams, acceptor }
+        Self { port, links, upstreams, silenced, acceptor }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Stops forwarding on the connection that has this `client_port` on the server, and keeps it open.
+    pub fn silence(&self, client_port: u16) {
+        self.silenced.send(client_port).ok();
     }
 
     /// Has new connections go to these ports, beginning with the first. Open ones stay.
@@ -69,11 +83,21 @@ impl Relay {
     }
 }
 
-async fn link(mut client: TcpStream, upstream: u16) -> std::io::Result<(u64, u64)> {
+async fn link(
+    mut client: TcpStream,
+    upstream: u16,
+    mut silenced: broadcast::Receiver<u16>,
+) -> std::io::Result<(u64, u64)> {
     let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await
+    let port = server.local_addr()?.port();
+    let until_silenced = async { while silenced.recv().await.is_ok_and(|it| it != port) {} };
+    tokio::select! {
+        biased;
+        () = until_silenced => std::future::pending().await,
+        copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied,
+    }
 }
 
 impl Drop for Relay {
