@@ -1,11 +1,12 @@
 # FRESHGATE_PG_BIN=<directory> selects a PostgreSQL installation.
 # Missing system packages are announced and installed; FRESHGATE_NO_INSTALL=1 only names them.
 
-.PHONY: help demo test bench lint openssl postgres pgbouncer
+.PHONY: help demo test chaos bench lint openssl postgres pgbouncer
 
 help:
 	@echo 'make demo   run Freshgate over a throw-away source and target'
 	@echo 'make test   run every test; make test ONLY=console runs those that match'
+	@echo 'make chaos  put two nodes through faults; takes FAULTS= or MINUTES=, and SEED='
 	@echo 'make bench  measure against PgBouncer and native replication; takes ONLY= and ROUNDS='
 	@echo 'make lint   check formats and run the linters'
 
@@ -19,6 +20,10 @@ test: openssl postgres pgbouncer
 	@tests/drivers/install.sh
 	-@scripts/build-released.sh >/dev/null
 	cargo test --locked --no-fail-fast -- $(ONLY)
+
+chaos: openssl postgres
+	FRESHGATE_CHAOS_FAULTS=$(or $(FAULTS),$(if $(MINUTES),,100)) FRESHGATE_CHAOS_MINUTES=$(MINUTES) \
+		FRESHGATE_TEST_SEED=$(or $(SEED),1) cargo test --locked --test integration -- failover::chaos --nocapture
 
 # Only the harness is built with the tests' features. FRESHGATE_BINARY=<file> measures another build.
 bench: openssl postgres pgbouncer

@@ -71,11 +71,12 @@ impl Supervisor {
             if failures == 0 || cause != last_cause {
                 tracing::warn!(?cause, "synchronization is interrupted; trying again");
             }
-            refusals = if error.is_undecodable() && cause == last_cause { refusals + 1 } else { 0 };
+            let is_hopeless = error.is_undecodable() || error.is_missing_wal();
+            refusals = if is_hopeless && cause == last_cause { refusals + 1 } else { 0 };
             if refusals == MAX_REFUSALS {
                 refusals = 0;
                 if let Some(Err(error)) =
-                    stop.run_until_cancelled(attach::abandon_slot(&self.shared, &cause)).await
+                    stop.run_until_cancelled(attach::abandon_slot(&self.shared, &error)).await
                 {
                     tracing::warn!(cause = ?error.to_string(), "the replication slot was not replaced");
                 }

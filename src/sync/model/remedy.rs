@@ -130,6 +130,11 @@ impl SyncError {
         matches!(self, Self::Stream(ConnectError::Refused(why)) if matches!(why.code.code(), "XX000" | "54000"))
     }
 
+    /// Whether the source lacks WAL that our slot needs, as a standby can that was given an old copy of it.
+    pub fn is_missing_wal(&self) -> bool {
+        matches!(self, Self::Stream(ConnectError::Refused(why)) if why.code == SqlState::UNDEFINED_FILE)
+    }
+
     /// Whether a read of the catalog may have met concurrent DDL: a failed cache lookup, something
     /// undefined, or a transaction that one of these has aborted.
     pub fn is_catalog_race(error: &Error) -> bool {

@@ -101,12 +101,15 @@ pub async fn run(shared: &Shared) -> Result<Link> {
     Ok(Link { stream, start, precondition, notices, encoding, session })
 }
 
-/// Drops a slot whose stream cannot get past some change, and has the tables loaded again. That can
-/// happen to one that was created while a transaction was creating a table.
-pub async fn abandon_slot(shared: &Shared, cause: &str) -> Result<()> {
+/// Drops a slot whose stream cannot get past some point. Missing WAL is a gap. Otherwise the tables are
+/// loaded again: that can happen to a slot that was created while a transaction was creating a table.
+pub async fn abandon_slot(shared: &Shared, error: &SyncError) -> Result<()> {
     let (session, name) = (shared.connect_source("upkeep").await?, shared.source_name());
-    let cause = format!("the source cannot decode its changes: {cause}");
-    recovery::reload_or_fail(shared, &loaded(shared), &cause).await?;
+    let cause = format!("the source cannot decode its changes: {error}");
+    match error.is_missing_wal() {
+        true => gaps::in_all(shared, &session, &cause).await?,
+        false => recovery::reload_or_fail(shared, &loaded(shared), &cause).await?,
+    }
     Slot::take_over(&session, &name).await?;
     Ok(Slot::drop(&session, &name).await?)
 }

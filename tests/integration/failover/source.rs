@@ -156,6 +156,21 @@ async fn a_slot_that_was_made_after_the_promotion_is_a_gap() {
     );
 }
 
+#[tokio::test]
+async fn a_copy_of_the_slot_without_its_wal_is_a_gap() {
+    let mut scene = Scene::ready("", RELOAD).await;
+    scene.node.stop().await;
+    let primary = scene.source.primary.connect().await;
+    primary.run("UPDATE quiet SET v = 'missed'").await;
+    let needed = primary.value("SELECT pg_walfile_name(pg_current_wal_lsn())").await;
+    primary.run("SELECT pg_switch_wal()").await;
+    scene.source.switch_over().await;
+    std::fs::remove_file(scene.source.primary.data_directory().join("pg_wal").join(needed))
+        .unwrap();
+    scene.node.start_again().await;
+    scene.assert_same("quiet").await;
+}
+
 /// Promotes the standby while the primary goes on, and reads at once what the new one commits.
 async fn assert_no_fence_from_the_old_primary(scene: &mut Scene, moved: impl FnOnce(&Cluster)) {
     let (reader, writer) =

@@ -73,6 +73,13 @@ impl Couple {
     /// Copies the slot's file while the standby is down, which is how Patroni does it.
     async fn copy_slot(&mut self) {
         let primary = self.primary.connect().await;
+        let oldest = "SELECT min(name) FROM pg_ls_waldir() WHERE length(name) = 24";
+        let oldest = self.standby.connect().await.value(oldest).await;
+        let has_wal = format!(
+            "CHECKPOINT; SELECT right(pg_walfile_name(restart_lsn), 16) >= right('{oldest}', 16) {OUR_SLOT}"
+        );
+        eventually("the standby has the slot's WAL", async || primary.value(&has_wal).await == "t")
+            .await;
         let name = primary.value(&format!("CHECKPOINT; SELECT slot_name {OUR_SLOT}")).await;
         let path = format!("pg_replslot/{name}");
         let state = std::fs::read(self.primary.data_directory().join(&path).join("state")).unwrap();

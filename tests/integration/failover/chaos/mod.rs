@@ -51,7 +51,13 @@ async fn no_read_is_stale_or_torn_and_no_operator_is_needed() {
         }
         let fault: Fault = deck.pop().unwrap();
         println!("{number}: {fault:?} at {:.0?}", began.elapsed());
-        times.entry(fault).or_default().push(stage.strike(fault).await);
+        let logged = stage.nodes.each_ref().map(|node| node.log().len());
+        let took = stage.strike(fault).await;
+        if took > Duration::from_secs(5) {
+            let [a, b] = [0, 1].map(|node| stage.nodes[node].log().split_off(logged[node]));
+            println!("That took {took:.1?}. One node logged:\n{a}The other:\n{b}");
+        }
+        times.entry(fault).or_default().push(took);
         // It would mean that a table needs RELOAD TABLE.
         assert!(!stage.bank.tally.refusals.lock().contains_key("55W02"), "a table is in Error");
     }
