@@ -32,6 +32,22 @@ tests:
         eval_time: 13m
         exp_samples: [{labels: '{alertname="FreshgateDisconnected"}', value: 1}]
 
+  - name: a connection that was given up, and a standby that stays unfit
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_abandoned_connections_total{job="freshgate", server="target"}', values: 0x4 1x30}
+      - {series: 'freshgate_problems{job="freshgate", kind="failover"}', values: 0x4 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="FreshgateConnectionsStalling"}', value: 1}]
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="FreshgateFailoverAtRisk"}', value: 1}]
+
   - name: restarts that go on between connections
     interval: 1m
     input_series:

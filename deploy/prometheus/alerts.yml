@@ -28,6 +28,21 @@ groups:
           summary: "Synchronization keeps starting over."
           description: "The leader's log gives each cause."
 
+      - alert: FreshgateConnectionsStalling
+        expr: increase(freshgate_abandoned_connections_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Connections from {{ $labels.instance }} to the {{ $labels.server }} have gone silent."
+          description: "Freshgate replaces them. Look for a frozen server, or a relay or firewall that drops them."
+
+      - alert: FreshgateFailoverAtRisk
+        expr: max by (job) (freshgate_problems{kind="failover"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A failover of the source would cost a reload or an operator."
+          description: "SHOW PROBLEMS gives the cause and the remedy."
+
       - alert: FreshgateStopped
         expr: max by (job) (freshgate_sync_started) == 0
         for: 15m
