@@ -31,6 +31,8 @@ impl Couple {
             server.configure(
                 "wal_retrieve_retry_interval = 100ms\nwal_receiver_status_interval = 1s",
             );
+            // A slot that is copied later needs it.
+            server.configure("wal_keep_size = 64MB");
             if has_failover_slots {
                 server.configure("sync_replication_slots = on");
             }

@@ -23,6 +23,7 @@ pub enum Fault {
     Ddl,
     CutConnections(Side),
     KillBackend(Side),
+    /// One of ours, or all of them.
     SilenceConnection(Side),
     PauseServer(Side),
     CrashServer(Side),
@@ -129,8 +130,13 @@ impl Stage {
                 couple.primary.connect().await.run(&end).await;
             }
             Fault::SilenceConnection(_) => {
-                let port = couple.primary.connect().await.value(&one_of_ours("client_port")).await;
-                couple.relays.iter().for_each(|relay| relay.silence(port.parse().unwrap()));
+                let ports = match choice % 2 {
+                    0 => one_of_ours("client_port"),
+                    _ => format!("SELECT client_port {OURS}"),
+                };
+                for port in couple.primary.connect().await.lines(&ports).await {
+                    couple.relays.iter().for_each(|relay| relay.silence(port.parse().unwrap()));
+                }
             }
             Fault::PauseServer(_) => {
                 let _paused = couple.primary.pause();

@@ -53,8 +53,10 @@ async fn no_read_is_stale_or_torn_and_no_operator_is_needed() {
         println!("{number}: {fault:?} at {:.0?}", began.elapsed());
         let logged = stage.nodes.each_ref().map(|node| node.log().len());
         let took = stage.strike(fault).await;
+        let [a, b] = [0, 1].map(|node| stage.nodes[node].log().split_off(logged[node]));
+        // A reload would hide it.
+        assert!(![&a, &b].iter().any(|it| it.contains("may have been missed")), "there is a gap");
         if took > Duration::from_secs(5) {
-            let [a, b] = [0, 1].map(|node| stage.nodes[node].log().split_off(logged[node]));
             println!("That took {took:.1?}. One node logged:\n{a}The other:\n{b}");
         }
         times.entry(fault).or_default().push(took);
