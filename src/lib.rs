@@ -10,6 +10,7 @@ mod cli;
 mod config;
 mod control;
 mod freshness;
+mod limits;
 mod nodes;
 mod pg;
 mod proxy;

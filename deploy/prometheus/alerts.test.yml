@@ -197,3 +197,15 @@ tests:
       - expr: *firing
         eval_time: 16m
         exp_samples: [{labels: '{alertname="FreshgateClientsNearLimit"}', value: 1}]
+
+  - name: memory
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_client_memory_refusals_total{job="freshgate", instance="a"}', values: 0x9 1+1x19}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="FreshgateOutOfMemory"}', value: 1}]

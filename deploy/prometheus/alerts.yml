@@ -124,3 +124,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its clients."
           description: "Raise proxy.max_connections and the target's max_connections, or add a pooler."
+
+      - alert: FreshgateOutOfMemory
+        expr: increase(freshgate_client_memory_refusals_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing requests for want of memory."
+          description: "Raise proxy.max_memory_megabytes, or have clients send less at a time and close prepared statements."

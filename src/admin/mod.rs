@@ -9,6 +9,7 @@ mod observed;
 mod options;
 mod remote;
 mod report;
+mod weight;
 
 use std::sync::Arc;
 

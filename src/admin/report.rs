@@ -12,6 +12,14 @@ pub struct Reply {
     pub rows: Vec<Vec<Value>>,
 }
 
+impl Reply {
+    /// The memory that its rows take.
+    pub fn bytes(&self) -> usize {
+        let text = |value: &Value| if let Value::Text(text) = value { text.len() } else { 0 };
+        self.rows.iter().flatten().map(|value| size_of::<Value>() + text(value)).sum()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Text,

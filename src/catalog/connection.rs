@@ -11,6 +11,7 @@ use super::facts::{
 };
 use super::node_tree;
 use super::search_path::BodyPath;
+use crate::freshness::ConflictMark;
 use crate::pg::{Session, TableName};
 use crate::sql::{Access, Language};
 
@@ -104,6 +105,10 @@ impl Connection {
             Err(error) if error.as_db_error().is_some() => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    pub async fn conflict_marks(&self) -> Result<Vec<ConflictMark>, Error> {
+        ConflictMark::list(&self.session).await
     }
 
     /// One fact for each key, in their order.

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::connection::Connection;
 use super::facts::Key;
 use super::store::{Known, Store};
+use crate::freshness::ConflictMark;
 use crate::pg::{ConnectError, Endpoint, describe_error};
 
 /// Further reads wait for room in the queue, within their own time limit.
@@ -29,6 +30,11 @@ pub enum Request {
         text: Vec<u8>,
         encoding: &'static str,
         reply: oneshot::Sender<Option<String>>,
+    },
+    /// It is dropped if the backend has none.
+    ConflictMark {
+        pid: i32,
+        reply: oneshot::Sender<ConflictMark>,
     },
 }
 
@@ -97,14 +103,21 @@ impl Loader {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let mut askers = Vec::new();
+        let (mut askers, mut signalled) = (Vec::new(), Vec::new());
         for request in batch {
             match request {
                 Request::Facts { keys, reply } => askers.push((keys, reply)),
+                Request::ConflictMark { pid, reply } => signalled.push((pid, reply)),
                 Request::Decode { reply, .. } if !connection.is_utf8() => _ = reply.send(None),
                 Request::Decode { text, encoding, reply } => {
                     _ = reply.send(connection.decode(&text, encoding).await?);
                 }
+            }
+        }
+        if !signalled.is_empty() {
+            let marks = connection.conflict_marks().await?;
+            for (pid, reply) in signalled {
+                marks.iter().find(|mark| mark.pid == pid).map(|mark| reply.send(*mark));
             }
         }
         let known = self.load(&connection, askers.iter().flat_map(|(keys, _)| keys)).await?;

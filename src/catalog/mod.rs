@@ -10,6 +10,7 @@
 //! are told of DDL ([`store`]). So an idle Freshgate asks nothing, and no cost grows with the number
 //! of tables. A copy of the whole catalog would need a scan to find out whether it had changed.
 
+mod analysts;
 mod cache;
 mod connection;
 mod facts;
@@ -38,12 +39,13 @@ use tokio_util::sync::CancellationToken;
 pub use trace::{Trace, TraceStart};
 pub use verdict::{Reason, Resolution, Verdict};
 
+use self::analysts::Analyst;
 use self::cache::Bounded;
 use self::loader::{Loader, Request};
 use self::readings::Readings;
 use self::store::Store;
 use self::walk::{Context, Goal, Lack, Walk};
-use crate::freshness::{Gate, Scope};
+use crate::freshness::{ConflictMark, Gate, Scope};
 use crate::pg::{Endpoint, TablePattern};
 use crate::sql::{Encoding, Reads, Shape};
 
@@ -143,6 +145,11 @@ impl Catalog {
         self.store.invalidate();
     }
 
+    /// The leader's mark on the backend `pid`, if it has one and the target answers.
+    pub async fn conflict_mark(&self, pid: i32) -> Option<ConflictMark> {
+        self.in_time(self.ask(|reply| Request::ConflictMark { pid, reply })).await.ok()
+    }
+
     async fn analyse(&self, shape: &Shape) -> Result<Arc<Reads>, Reason> {
         let bytes = shape.text()?;
         if let Some(analysis) = self.analyses.get(shape) {
@@ -150,7 +157,8 @@ impl Catalog {
         }
         let analysis = match self.decode(bytes, shape.encoding()).await? {
             Some(text) => {
-                let reads = apart(move || Reads::of(&text)).await.ok_or(Reason::Unparsed)?;
+                let analyst = self.in_time(Analyst::next_free()).await?;
+                let reads = analyst.run(move || Reads::of(&text)).await.ok_or(Reason::Unparsed)?;
                 reads.map(Arc::new).map_err(Reason::from)
             }
             None => Err(Reason::Encoding),
@@ -188,7 +196,8 @@ impl Catalog {
                 }
                 Err(Lack::Readings(sources)) => {
                     let readings = Arc::clone(&self.readings);
-                    walk.learn_readings(apart(move || readings.read(sources)).await?);
+                    let analyst = Analyst::next_free().await?;
+                    walk.learn_readings(analyst.run(move || readings.read(sources)).await?);
                 }
             }
         }
@@ -204,13 +213,4 @@ impl Catalog {
         let outcome = tokio::time::timeout(self.lookup_timeout, lookup).await;
         outcome.ok().flatten().ok_or(Reason::CatalogUnavailable)
     }
-}
-
-/// Runs an analysis on a thread of its own, where it has the stack that it needs, delays no
-/// traffic, and cannot take a connection down with a panic in the parser.
-async fn apart<T: Send + 'static>(analysis: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (reply, answer) = oneshot::channel();
-    let thread = std::thread::Builder::new().name("sql-analysis".into());
-    thread.stack_size(Reads::STACK_BYTES).spawn(move || reply.send(analysis())).ok()?;
-    answer.await.ok()
 }

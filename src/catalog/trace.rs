@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::analysts::Analyst;
 use super::facts::Oid;
 use super::walk::Goal;
 use super::{Catalog, Reason, SearchPath, Verdict};
@@ -61,6 +62,7 @@ impl Catalog {
 
     async fn guess(&self, text: &[u8], encoding: Encoding) -> Option<Arc<Reads>> {
         let text = self.decode(text, encoding).await.ok()??;
-        tokio::task::spawn_blocking(move || Reads::of_code(&text)).await.ok()?.ok().map(Arc::new)
+        let analyst = self.in_time(Analyst::next_free()).await.ok()?;
+        analyst.run(move || Reads::of_code(&text)).await?.ok().map(Arc::new)
     }
 }

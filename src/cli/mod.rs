@@ -11,6 +11,7 @@ mod status;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -21,6 +22,9 @@ use crate::pg::Diagnostic;
 pub mod testing {
     pub use super::demo::server::{Port, Programs, Scratch, Server, Shutdown, Template};
 }
+
+/// A thread that waits for a stalled disk must not keep the process from ending.
+const BLOCKED_THREAD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A PostgreSQL proxy and sync engine whose reads can wait for all that the source had committed
 #[derive(Parser)]
@@ -76,7 +80,12 @@ pub fn run() -> ExitCode {
     #[cfg(feature = "test-support")]
     let _failpoints = fail::FailScenario::setup();
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
-    match runtime.and_then(|runtime| runtime.block_on(dispatch(invocation))) {
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(invocation));
+        runtime.shutdown_timeout(BLOCKED_THREAD_PATIENCE);
+        outcome
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             let _ = writeln!(std::io::stderr(), "freshgate: {failure}");

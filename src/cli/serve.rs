@@ -15,9 +15,10 @@ use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
 use crate::config::{Config, Topology, Tuning};
 use crate::freshness::Feed;
+use crate::limits::MemoryBudget;
 use crate::nodes::FED_TARGET;
 use crate::pg::Preference;
-use crate::proxy::{Proxy, Tls};
+use crate::proxy::{Proxy, Terms, Tls};
 use crate::replica::Kind;
 use crate::sync::Pair;
 
@@ -103,9 +104,10 @@ impl Instance {
             (draining.clone().drop_guard(), stopping.clone().drop_guard());
         tracing::info!(source = %pair.source, target = %pair.target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
 
-        let dashboard =
-            Dashboard::new(tuning.dashboard, &tuning.proxy, tls.as_ref(), &pair, http_address);
-        let http = Http::install(dashboard, draining.clone());
+        let memory = MemoryBudget::new(tuning.proxy.max_memory_bytes());
+        let terms = Terms { settings: tuning.proxy, register: tuning.register, tls };
+        let dashboard = Dashboard::new(tuning.dashboard, &terms, &pair, http_address);
+        let http = Http::install(dashboard, memory.clone(), draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
         pair.source = pair.source.pinned(SOURCE);
         pair.target = pair.target.pinned(topology.follow.map_or(FED_TARGET, Kind::preference));
@@ -115,7 +117,7 @@ impl Instance {
             node::start(tuning.sync, pair, topology, &feed, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
         let console = Arc::new(admin.clone());
-        let proxy = Proxy::new(tuning.proxy, tuning.register, tls, target, gate, catalog, console);
+        let proxy = Proxy::new(terms, memory, target, gate, catalog, console);
         let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
 
         http.set_started(admin);

@@ -23,6 +23,7 @@
 //! delays every read.
 
 mod comparison;
+mod conflict;
 mod exchange;
 mod feed;
 mod fence;
@@ -42,6 +43,7 @@ mod wait;
 mod waiters;
 mod watermarks;
 
+pub use conflict::ConflictMark;
 pub use exchange::{Importer, TableList, export};
 pub use feed::Feed;
 pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};

@@ -47,6 +47,15 @@ impl Wait {
         self
     }
 
+    /// Takes the fence of a statement that arrived in the same message, if that has got one.
+    #[must_use]
+    pub fn sharing_fence_of(mut self, other: Option<&Self>) -> Self {
+        if let Some(other) = other.filter(|other| other.fence.is_some()) {
+            (self.ticket, self.fence) = (other.ticket, other.fence);
+        }
+        self
+    }
+
     /// Whether the statement came for another server than the gate's, with a catalog of its own.
     pub fn is_elsewhere(&self) -> bool {
         self.watched.is_some_and(|watched| self.server != Some(watched))

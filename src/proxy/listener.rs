@@ -1,14 +1,15 @@
 //! Accepting connections, and taking each from its first byte to its last.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::SemaphorePermit;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,7 +19,8 @@ use tracing::{Instrument, Level, Span};
 use super::login::startup::{self, Opening, Startup};
 use super::login::{self, LoginError, NewBackend};
 use super::relay::{CLOSE_TIMEOUT, Relay};
-use super::{CONSOLE_DATABASE, Proxy, waits, wire};
+use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, waits, wire};
+use crate::limits::{Lobby, Seat};
 use crate::pg::{Diagnostic, Peer};
 
 const CLIENTS: &str = "freshgate_clients";
@@ -26,17 +28,15 @@ const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
 const CONNECTIONS: &str = "freshgate_connections_total";
 const REFUSED_LOGINS: &str = "freshgate_logins_refused_total";
 
-/// Sockets beyond `max_connections`, for logins, cancel requests and the console.
-const SPARE_SOCKETS: usize = 256;
-/// The pause after a failure to accept, such as for lack of file descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// All of `max_connections` may log in at once, and this many more connections.
+const SPARE_SEATS: usize = 256;
 /// A client that is silent for this long is probed, so that a vanished one frees its backend.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// What a connection turned out to be.
 enum Admitted<'a> {
     Cancel,
-    Console { role: String },
+    Console { role: String, _permit: SemaphorePermit<'a> },
     Client { role: String, backend: Box<NewBackend>, _permit: SemaphorePermit<'a> },
 }
 
@@ -74,35 +74,32 @@ impl Proxy {
         connections: &TaskTracker,
         stop: &CancellationToken,
     ) {
-        let sockets = self.settings.max_connections.get() as usize + SPARE_SOCKETS;
-        let sockets = Arc::new(Semaphore::new(sockets));
-        while let Ok(place) = Arc::clone(&sockets).acquire_owned().await {
-            match listener.accept().await {
-                Ok((socket, address)) => {
-                    metrics::counter!(CONNECTIONS).increment(1);
-                    let (proxy, stop) = (Arc::clone(self), stop.child_token());
-                    connections.spawn(async move {
-                        proxy.serve(socket, address, stop).await;
-                        drop(place);
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_RETRY).await;
-                }
-            }
+        let mut lobby = Lobby::new(listener, "proxy");
+        loop {
+            let seats = self.settings.max_connections.get() as usize + SPARE_SEATS;
+            let (socket, address, seat) = lobby.accept(seats).await;
+            metrics::counter!(CONNECTIONS).increment(1);
+            let (proxy, stop) = (Arc::clone(self), stop.child_token());
+            connections.spawn(async move { proxy.serve(socket, address, seat, stop).await });
         }
     }
 
-    async fn serve(&self, socket: TcpStream, address: SocketAddr, stop: CancellationToken) {
+    async fn serve(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+        seat: Seat,
+        stop: CancellationToken,
+    ) {
         // At the highest level, so that a line of any level has it.
         let span = tracing::error_span!("client", %address, role = Empty, pid = Empty);
         // Boxed, so that an idle client does not carry the state of its login.
-        match Box::pin(self.greet(socket, &stop).instrument(span.clone())).await {
+        match Box::pin(self.greet(socket, seat, &stop).instrument(span.clone())).await {
             None | Some((_, Admitted::Cancel)) => {}
-            Some((mut client, Admitted::Console { role })) => {
+            Some((mut client, Admitted::Console { role, _permit })) => {
                 if client.flush().await.is_ok() {
-                    let serving = self.console.serve(Box::new(client.stream), role);
+                    let memory = self.memory.open_account();
+                    let serving = self.console.serve(Box::new(client.stream), role, memory);
                     stop.run_until_cancelled(serving.instrument(span)).await;
                 }
             }
@@ -125,27 +122,28 @@ impl Proxy {
     async fn greet(
         &self,
         socket: TcpStream,
+        seat: Seat,
         stop: &CancellationToken,
     ) -> Option<(Peer, Admitted<'_>)> {
-        let seconds = self.settings.login_timeout_seconds.get();
-        let deadline = Instant::now() + Duration::from_secs(seconds.into());
+        let mut cut_off = pin!(self.cut_off(&seat));
         socket.set_nodelay(true).ok()?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
         SockRef::from(&socket).set_tcp_keepalive(&keepalive).ok()?;
 
-        let negotiated = timeout_at(deadline, startup::negotiate(socket, self.tls.as_ref())).await;
-        let (stream, head) = negotiated
-            .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .inspect_err(|error| tracing::debug!(%error, "no start-up packet"))
-            .ok()?;
+        let negotiated = tokio::select! {
+            negotiated = startup::negotiate(socket, self.tls.as_ref()) => negotiated,
+            why = &mut cut_off => Err(std::io::Error::other(why.message)),
+        };
+        let (stream, head) =
+            negotiated.inspect_err(|error| tracing::debug!(%error, "no start-up packet")).ok()?;
         let mut client = Peer::new(stream);
-        let admitted = timeout_at(deadline, self.admit(&mut client, head, stop));
-        let error = match admitted.await {
-            Ok(Ok(admitted)) => return Some((client, admitted)),
-            Ok(Err(error)) => error,
-            Err(_) => Diagnostic::new(SqlState::QUERY_CANCELED, "canceling login due to timeout")
-                .with_detail(format!("proxy.login_timeout_seconds is {seconds}."))
-                .into(),
+        let admitted = tokio::select! {
+            admitted = self.admit(&mut client, head, &seat, stop) => admitted,
+            why = cut_off => Err(why.into()),
+        };
+        let error = match admitted {
+            Ok(admitted) => return Some((client, admitted)),
+            Err(error) => error,
         };
         match &error {
             LoginError::Client(_) => return None,
@@ -158,15 +156,33 @@ impl Proxy {
         None
     }
 
+    /// Returns when a login may go on no longer, with the reason.
+    async fn cut_off(&self, seat: &Seat) -> Diagnostic {
+        let seconds = self.settings.login_timeout_seconds.get();
+        tokio::select! {
+            () = sleep(Duration::from_secs(seconds.into())) => {
+                Diagnostic::new(SqlState::QUERY_CANCELED, "canceling login due to timeout")
+                    .with_detail(format!("proxy.login_timeout_seconds is {seconds}."))
+            }
+            () = seat.displaced() => {
+                Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "too many clients are logging in")
+                    .with_hint("Try again, or raise Freshgate's proxy.max_connections.")
+            }
+        }
+    }
+
     async fn admit(
         &self,
         client: &mut Peer,
         head: [u8; 8],
+        seat: &Seat,
         stop: &CancellationToken,
     ) -> Result<Admitted<'_>, LoginError> {
         let opening =
             startup::read(&mut client.stream, head, self.settings.max_startup_bytes.get());
-        let startup = match opening.await? {
+        let opening = opening.await?;
+        seat.set_busy();
+        let startup = match opening {
             Opening::Startup(startup) => startup,
             Opening::Cancel { key } => {
                 self.cancels.cancel(&key).await;
@@ -178,9 +194,14 @@ impl Proxy {
         Span::current().record("role", role.as_str());
         self.vet(&startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
+            let _permit = self.free_consoles.try_acquire().map_err(|_| {
+                Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+                    .with_detail(format!("The console takes {MAX_CONSOLE_SESSIONS} sessions."))
+                    .with_hint("Close idle ones.")
+            })?;
             let startup = startup.for_database(self.target.dbname());
             login::log_in(self, client, &startup, None).await?.0.peer.leave().await.ok();
-            return Ok(Admitted::Console { role });
+            return Ok(Admitted::Console { role, _permit });
         }
         let register = startup.register()?;
         let _permit = self.free_connections.try_acquire().map_err(|_| {

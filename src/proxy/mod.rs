@@ -6,10 +6,11 @@
 //! | `session` | Every decision about the protocol, without sockets |
 //! | `relay`, `socket`, `pipe` | Moving the bytes |
 //! | `waits` | Waiting, for the reads of a message that the session holds |
-//! | `cancel` | Cancel requests |
+//! | `cancel`, `inquiry` | Cancel requests, and why a backend was interrupted |
 
 mod cancel;
 mod doorbell;
+mod inquiry;
 mod listener;
 mod login;
 mod pipe;
@@ -33,16 +34,28 @@ pub use self::settings::{RegisterSettings, Settings};
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;
 use crate::freshness::Gate;
+use crate::limits::{Account, MemoryBudget};
 use crate::pg::{Duplex, Endpoint};
 
 /// The database name that leads to the console.
 pub const CONSOLE_DATABASE: &str = "freshgate";
 
+/// Console sessions have places of their own, so that an operator gets in whatever clients do.
+const MAX_CONSOLE_SESSIONS: usize = 256;
+
 /// Serves the clients of [`CONSOLE_DATABASE`].
 #[async_trait]
 pub trait Console: Send + Sync {
     /// `client` has proved to be the target's `role`, and has just been sent AuthenticationOk.
-    async fn serve(&self, client: Box<dyn Duplex>, role: String);
+    async fn serve(&self, client: Box<dyn Duplex>, role: String, memory: Account);
+}
+
+/// What the operator has set for the clients of both ports.
+#[derive(Clone)]
+pub struct Terms {
+    pub settings: Settings,
+    pub register: RegisterSettings,
+    pub tls: Option<Tls>,
 }
 
 /// What all connections share.
@@ -50,6 +63,7 @@ pub struct Proxy {
     settings: Settings,
     register: RegisterSettings,
     tls: Option<Tls>,
+    memory: MemoryBudget,
     target: Endpoint,
     gate: Arc<Gate>,
     catalog: Arc<Catalog>,
@@ -57,6 +71,7 @@ pub struct Proxy {
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
     free_connections: Semaphore,
+    free_consoles: Semaphore,
     spinner: spin::Spinner,
     /// Whether to check a password even if the target asks for none. The listener settles it.
     needs_password: bool,
@@ -64,9 +79,8 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(
-        settings: Settings,
-        register: RegisterSettings,
-        tls: Option<Tls>,
+        Terms { settings, register, tls }: Terms,
+        memory: MemoryBudget,
         target: Endpoint,
         gate: Arc<Gate>,
         catalog: Arc<Catalog>,
@@ -77,11 +91,13 @@ impl Proxy {
             verifiers: login::Verifiers::new(target.unpinned()),
             cancels: cancel::Registry::default(),
             free_connections: Semaphore::new(settings.max_connections.get() as usize),
+            free_consoles: Semaphore::new(MAX_CONSOLE_SESSIONS),
             spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),
             needs_password: true,
             settings,
             register,
             tls,
+            memory,
             target,
             gate,
             catalog,

@@ -10,7 +10,9 @@ use crate::pg::frame::{HEADER_BYTES, Header, InvalidLength};
 /// The size of a buffer at rest.
 const SMALL_BYTES: usize = 4 * 1024;
 /// The size of a buffer under a stream, and how far reading may run ahead of writing.
-const LARGE_BYTES: usize = 64 * 1024;
+pub const LARGE_BYTES: usize = 64 * 1024;
+/// A larger buffer has held one message, and goes with it.
+const OVERSIZE_BYTES: usize = 8 * LARGE_BYTES;
 
 #[derive(Default)]
 pub struct Pipe {
@@ -59,6 +61,24 @@ impl Pipe {
     pub fn has(&mut self, count: usize) -> bool {
         self.needed = count;
         self.undecided().len() >= count
+    }
+
+    /// Whether the next `count` bytes fit in the buffer, with a read after them.
+    pub fn has_room_for(&self, count: usize) -> bool {
+        self.input.capacity() >= count + LARGE_BYTES
+    }
+
+    /// Moves the undecided bytes to a buffer that has just that room. Growing would double it.
+    pub fn make_room_for(&mut self, count: usize) {
+        self.commit();
+        let mut input = BytesMut::with_capacity(count + LARGE_BYTES);
+        input.extend_from_slice(self.undecided());
+        (self.input, self.start, self.cursor) = (input, 0, 0);
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.input.capacity() + self.output.capacity()
     }
 
     /// The body of the next message, once all of it is here.
@@ -123,7 +143,9 @@ impl Pipe {
         if self.output.len() >= LARGE_BYTES || undecided >= self.needed.max(LARGE_BYTES) {
             return None;
         }
-        if self.start > 0 {
+        if self.start > 0 && self.input.capacity() > OVERSIZE_BYTES && self.needed <= LARGE_BYTES {
+            self.make_room_for(0);
+        } else if self.start > 0 {
             self.input.copy_within(self.start.., 0);
             self.input.truncate(undecided);
             (self.start, self.cursor) = (0, 0);
@@ -144,6 +166,9 @@ impl Pipe {
         if self.written == self.output.len() {
             self.output.clear();
             self.written = 0;
+            if self.output.capacity() > OVERSIZE_BYTES {
+                self.output = BytesMut::new();
+            }
         }
     }
 

@@ -19,6 +19,7 @@ use tracing::Span;
 
 use super::cancel::{self, Registration};
 use super::doorbell::Doorbell;
+use super::inquiry::Inquiry;
 use super::login::NewBackend;
 use super::session::{Backend, Client, Hold, Session, Topic};
 use super::socket::Socket;
@@ -63,6 +64,7 @@ pub struct Relay<'a> {
     registration: Registration<'a>,
     /// While a cancel request is on its way to the target, no request is sent after it.
     cancelling: Option<BoxFuture<'a, ()>>,
+    inquiry: Inquiry<'a>,
     /// Completes at the signal to stop, and after that at the end of the drain.
     stop: BoxFuture<'static, ()>,
     is_stopping: bool,
@@ -93,6 +95,7 @@ impl<'a> Relay<'a> {
         let mut session = Session::new(
             Client::new(register, &proxy.settings),
             Backend::new(backend.server.unwrap_or(ServerRun::UNKNOWN), key),
+            proxy.memory.open_account(),
         );
         session.up.room().expect("it is empty").extend_from_slice(&client.input);
         session.down.inject().extend_from_slice(&client.output);
@@ -114,6 +117,7 @@ impl<'a> Relay<'a> {
             backend: Socket::new(backend.peer.stream),
             registration,
             cancelling: None,
+            inquiry: Inquiry::default(),
             stop: stop.cancelled_owned().boxed(),
             is_stopping: false,
             catalog_generation: 0,
@@ -186,6 +190,15 @@ impl<'a> Relay<'a> {
                 while self.exchange(context)? {}
             }
         }
+        while let Some(signal) = self.session.unexplained_signal() {
+            let signalled = (self.reader.backend_pid, signal);
+            let Poll::Ready(cause) = self.inquiry.poll(&self.proxy.catalog, signalled, context)
+            else {
+                return Ok(());
+            };
+            self.session.explain_signal(cause);
+            while self.exchange(context)? {}
+        }
         if self.backend.has_ended && self.session.down.outgoing().is_empty() {
             return Err(End::Closed);
         }
@@ -196,6 +209,7 @@ impl<'a> Relay<'a> {
         if self.session.is_at_rest() {
             self.session.shrink();
         }
+        self.session.report_memory();
         if self.is_stopping
             && self.session.is_at_rest()
             && !self.session.is_in_transaction()
@@ -225,6 +239,7 @@ impl<'a> Relay<'a> {
         if self.cancelling.is_some() {
             return Ok(());
         }
+        self.session.report_memory();
         let advanced = if self.session.up.undecided().len() < HEAVY_BYTES {
             self.session.advance_requests()
         } else {

@@ -18,6 +18,8 @@ pub struct Settings {
     pub max_startup_bytes: NonZeroU32,
     /// Size of a message with SQL text. Parameters, results and COPY data have no limit.
     pub max_statement_bytes: NonZeroU32,
+    /// Memory for all clients together, with those of the console and the API.
+    pub max_memory_megabytes: NonZeroU32,
     /// Time that open transactions get to finish at shutdown.
     pub drain_seconds: u32,
     /// Refuse clients that do not use TLS.
@@ -38,12 +40,19 @@ impl Default for Settings {
             login_timeout_seconds: limit(60),
             max_startup_bytes: limit(10_000),
             max_statement_bytes: limit(128 << 20),
+            max_memory_megabytes: limit(512),
             drain_seconds: 8,
             require_tls: false,
             allow_passwordless: false,
             ask_password_over_tls: false,
             spin_microseconds: 250,
         }
+    }
+}
+
+impl Settings {
+    pub fn max_memory_bytes(&self) -> usize {
+        (self.max_memory_megabytes.get() as usize).saturating_mul(1 << 20)
     }
 }
 

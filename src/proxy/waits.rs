@@ -5,6 +5,9 @@
 //! under its own read and under the earlier reads of the message. So all are resolved again, each with
 //! its old fence and deadline, until a round has found nothing new to wait for.
 //!
+//! The statements of a message came together, so they share a fence, and one period for their analysis.
+//! Once that is spent, the rest wait for all tables.
+//!
 //! A wait for all tables leaves out those that the source has dropped. If there are any, the statement
 //! is traced afterwards, and waits by name for those that it is seen to read.
 
@@ -38,6 +41,7 @@ pub async fn serve(relay: &mut Relay<'_>) -> Result<Infallible, End> {
 async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
     let (since, mut refusal) = (Instant::now(), None);
     let (mut reached, mut progresses) = (&reads[..], Vec::new());
+    let mut analysis = Duration::ZERO;
     for round in 1.. {
         // A function that we cannot see into may change the search path of the statements after it.
         let (mut trusts_path, mut is_stable) = (true, true);
@@ -46,14 +50,19 @@ async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
                 let server = relay.session.backend().server();
                 let wait =
                     Wait::new(&relay.proxy.gate, read.period, Arc::clone(&relay.reader)).on(server);
+                let wait = wait.sharing_fence_of(progresses.last().map(|it: &Progress| &it.wait));
                 if wait.is_elsewhere() {
                     // This has us look whether the address still leads to our server at all.
                     relay.proxy.target.has_missed(server);
                 }
                 progresses.push(Progress::new(wait));
             }
-            let mut this = Round { relay, read, progress: &mut progresses[place] };
-            match this.run(trusts_path, round > MAX_ROUNDS).await {
+            let gives_up = match round > MAX_ROUNDS {
+                true => Some(Reason::CatalogUnavailable),
+                false => is_late(read, analysis).then_some(Reason::TooComplex),
+            };
+            let (progress, analysis) = (&mut progresses[place], &mut analysis);
+            match (Round { relay, read, progress, analysis }).run(trusts_path, gives_up).await {
                 Ok(is_new) => is_stable &= !is_new,
                 Err(Stop::Ended(end)) => return Err(end),
                 Err(Stop::Refused(index, error)) => {
@@ -124,11 +133,13 @@ struct Round<'a, 'r> {
     relay: &'a mut Relay<'r>,
     read: &'a Read,
     progress: &'a mut Progress,
+    /// The time that finding the tables of the whole message has taken.
+    analysis: &'a mut Duration,
 }
 
 impl Round<'_, '_> {
     /// False if the read comes to what it has waited for already.
-    async fn run(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
+    async fn run(&mut self, trusts_path: bool, gives_up: Option<Reason>) -> Result<bool, Stop> {
         if !std::mem::replace(&mut self.progress.has_begun, true)
             && self.progress.wait.needs_revalidation()
         {
@@ -157,10 +168,14 @@ impl Round<'_, '_> {
         self.progress.resolution.take_if(|resolution| !catalog.is_current(resolution)).is_some()
     }
 
-    async fn resolve_and_wait(&mut self, trusts_path: bool, gives_up: bool) -> Result<bool, Stop> {
+    async fn resolve_and_wait(
+        &mut self,
+        trusts_path: bool,
+        gives_up: Option<Reason>,
+    ) -> Result<bool, Stop> {
         let mut resolution = match gives_up {
-            true => Resolution::all(Reason::CatalogUnavailable),
-            false => self.resolve_on_path(trusts_path).await?,
+            Some(reason) => Resolution::all(reason),
+            None => self.resolve_on_path(trusts_path).await?,
         };
         // The name may be a new table's, and then no other table should delay or fail the read.
         let may_wait = self.read.waits_for_own_tables && !self.progress.snapshot_is_taken;
@@ -246,10 +261,10 @@ impl Round<'_, '_> {
         let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
         let starts = [&read.statement].into_iter().chain(&read.body).map(|it| start_of(it));
         let Some(starts) = starts.collect::<Option<Vec<_>>>() else { return Ok(None) };
-        if read.opaque == Some(Reason::UnknownStatement) {
+        if is_late(read, *self.analysis) || read.opaque == Some(Reason::UnknownStatement) {
             return Ok(None);
         }
-        during(self.relay, read, catalog.trace(&starts, path).map(Ok)).await
+        timed(self.analysis, during(self.relay, read, catalog.trace(&starts, path).map(Ok))).await
     }
 
     async fn wait_for_snapshot(&mut self) -> Result<(), Stop> {
@@ -270,7 +285,7 @@ impl Round<'_, '_> {
             self.progress.snapshot_is_taken = true;
         }
         self.relay.session.ask(Topic::SearchPath);
-        let answer = self.relay.until(|hold| hold.search_path.take()).await;
+        let answer = timed(self.analysis, self.relay.until(|hold| hold.search_path.take())).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
         let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
         let path = path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path });
@@ -294,7 +309,7 @@ impl Round<'_, '_> {
             let Some(body) = &read.body else { return Ok(own) };
             Ok(own.and(resolve(catalog, body, path).await))
         });
-        during(self.relay, read, looking_up).await
+        timed(self.analysis, during(self.relay, read, looking_up)).await
     }
 }
 
@@ -319,6 +334,17 @@ fn start_of(statement: &Statement) -> Option<TraceStart<'_>> {
         (None, Reads::Function(oid)) => Some(TraceStart::Function(*oid)),
         _ => None,
     }
+}
+
+/// Whether the time for `analysis` is spent. A lone statement has only the catalog's own limits.
+fn is_late(read: &Read, analysis: Duration) -> bool {
+    read.index > 0 && analysis > read.period
+}
+
+/// Adds the time that `step` takes to `total`.
+async fn timed<T>(total: &mut Duration, step: impl Future<Output = T>) -> T {
+    let began = Instant::now();
+    step.inspect(|_| *total += began.elapsed()).await
 }
 
 /// Runs a step of `read`, unless it is cancelled or the connection ends.

@@ -6,8 +6,6 @@ use super::cursor::{Cursor, spelling};
 use super::lexer::{Token, TokenKind};
 use super::{Encoding, Syntax};
 
-/// A longer shape is not analysed. Literals do not count, however long or many.
-const MAX_SHAPE_BYTES: usize = 64 * 1024;
 /// How many different rows of one VALUES list are remembered, to drop their repetitions.
 const MAX_DISTINCT_ROWS: usize = 64;
 
@@ -34,6 +32,9 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// A longer shape is not analysed. Literals do not count, however long or many.
+    pub const MAX_BYTES: usize = 64 * 1024;
+
     /// The shape of one statement.
     pub fn of(statement: &[u8], syntax: Syntax) -> Self {
         let text = if syntax.encoding.is_ambiguous(statement) {
@@ -62,6 +63,11 @@ impl Shape {
     /// The bytes that a copy takes on the heap.
     pub fn size(&self) -> usize {
         self.text().map_or(0, <[u8]>::len)
+    }
+
+    /// The bytes that this one takes there.
+    pub fn capacity(&self) -> usize {
+        self.text.as_ref().map_or(0, Vec::capacity)
     }
 
     /// The encoding of [`Self::text`].
@@ -105,7 +111,7 @@ impl Writer {
                 TokenKind::Mark(b'(' | b'[') => self.open(token.text),
                 TokenKind::Mark(b')' | b']') => self.close(token.text),
                 TokenKind::Unterminated => return Err(Unreadable::Unparsed),
-                _ if token.text.len() > MAX_SHAPE_BYTES => return Err(Unreadable::TooComplex),
+                _ if token.text.len() > Shape::MAX_BYTES => return Err(Unreadable::TooComplex),
                 TokenKind::UnicodeName => {
                     let own_escape = tokens.peek().is_some_and(|next| next.is("uescape"));
                     if own_escape || spelling(&token, syntax).is_none() {
@@ -115,7 +121,7 @@ impl Writer {
                 }
                 _ => self.other(&token),
             }
-            if self.out.len() > MAX_SHAPE_BYTES {
+            if self.out.len() > Shape::MAX_BYTES {
                 return Err(Unreadable::TooComplex);
             }
         }

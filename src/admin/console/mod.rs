@@ -1,5 +1,7 @@
 //! The console: commands over PostgreSQL's protocol, in the database `freshgate` on the proxy port.
 
+mod inbox;
+mod ledger;
 mod parser;
 mod session;
 mod words;
@@ -9,17 +11,21 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::{SinkExt, StreamExt};
-use pgwire::api::{DefaultClient, NoopHandler, PgWireConnectionState};
+use futures_util::SinkExt;
+use pgwire::api::{ClientInfo, DefaultClient, NoopHandler, PgWireConnectionState};
 use pgwire::error::{ErrorInfo, PgWireError};
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use pgwire::tokio::server::{PgWireMessageServerCodec, process_error, process_message};
+use tokio_postgres::error::SqlState;
 use tokio_util::codec::Framed;
 
+use self::inbox::{Arrival, Inbox};
+use self::ledger::Item;
 use self::session::Session;
 use super::Admin;
+use crate::limits::Account;
 use crate::pg::{Diagnostic, Duplex};
 use crate::proxy::Console;
 
@@ -36,14 +42,19 @@ const PARAMETERS: [(&str, &str); 7] = [
 
 #[async_trait]
 impl Console for Admin {
-    async fn serve(&self, client: Box<dyn Duplex>, role: String) {
-        if let Err(error) = converse(self.clone(), client, role).await {
+    async fn serve(&self, client: Box<dyn Duplex>, role: String, memory: Account) {
+        if let Err(error) = converse(self.clone(), client, role, memory).await {
             tracing::debug!(%error, "a console connection broke");
         }
     }
 }
 
-async fn converse(admin: Admin, client: Box<dyn Duplex>, role: String) -> io::Result<()> {
+async fn converse(
+    admin: Admin,
+    client: Box<dyn Duplex>,
+    role: String,
+    memory: Account,
+) -> io::Result<()> {
     // The proxy has done the start-up and the login; pgwire's record of the peer is not used.
     let mut state = DefaultClient::new(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), false);
     state.state = PgWireConnectionState::ReadyForQuery;
@@ -62,26 +73,39 @@ async fn converse(admin: Admin, client: Box<dyn Duplex>, role: String) -> io::Re
     let ready = ReadyForQuery::new(TransactionStatus::Idle);
     socket.send(PgWireBackendMessage::ReadyForQuery(ready)).await?;
 
-    let session = Arc::new(Session::new(admin, role));
-    while let Some(message) = socket.next().await {
-        let message = message.map_err(io::Error::other)?;
-        if matches!(message, PgWireFrontendMessage::Terminate(_)) {
-            break;
-        }
-        let extended = message.is_extended_query();
-        let none = || Arc::new(NoopHandler);
-        let (simple, prepared) = (Arc::clone(&session), Arc::clone(&session));
-        let handling =
-            process_message(message, &mut socket, none(), simple, prepared, none(), none());
-        if let Err(error) = handling.await {
-            let fatal = error.is_fatal();
-            process_error(&mut socket, error, extended).await?;
-            if fatal {
-                break;
+    let (session, mut inbox) = (Arc::new(Session::new(admin, role, memory)), Inbox::default());
+    loop {
+        session.ledger().strike(&Item::Message);
+        let is_skipping = matches!(socket.state(), PgWireConnectionState::AwaitingSync);
+        let (outcome, is_extended) = match inbox.next(socket.get_mut(), &session).await? {
+            Arrival::Message(PgWireFrontendMessage::Terminate(_)) => return Ok(()),
+            Arrival::Message(message) => {
+                let (is_extended, none) = (message.is_extended_query(), || Arc::new(NoopHandler));
+                let handling = async {
+                    if !is_skipping {
+                        session.account_for(&message).map_err(failure)?;
+                    }
+                    let (simple, prepared) = (Arc::clone(&session), Arc::clone(&session));
+                    process_message(message, &mut socket, none(), simple, prepared, none(), none())
+                        .await
+                };
+                (handling.await, is_extended)
+            }
+            Arrival::Refused { .. } if is_skipping => continue,
+            Arrival::Refused { error, is_extended } => (Err(failure(*error)), is_extended),
+            Arrival::Breach(message) => {
+                let breach = Diagnostic::new(SqlState::PROTOCOL_VIOLATION, message);
+                (Err(PgWireError::UserError(Box::new(error_info("FATAL", breach)))), true)
+            }
+        };
+        if let Err(error) = outcome {
+            let is_fatal = error.is_fatal();
+            process_error(&mut socket, error, is_extended).await?;
+            if is_fatal {
+                return Ok(());
             }
         }
     }
-    Ok(())
 }
 
 fn error_info(severity: &str, diagnostic: Diagnostic) -> ErrorInfo {

@@ -14,23 +14,24 @@ pub enum Statement {
     Rollback,
 }
 
-/// Parses statements that are separated by semicolons.
-pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
-    let words = &mut Words::new(text);
-    let mut statements = Vec::new();
-    loop {
+/// Parses statements that are separated by semicolons, one at a time. Read no further than an error.
+pub fn parse(text: &str) -> impl Iterator<Item = Result<Statement, Diagnostic>> {
+    let mut words = Words::new(text);
+    std::iter::from_fn(move || {
         while words.cursor.eat_mark(b';') {}
-        if words.cursor.at_end() {
-            return Ok(statements);
-        }
-        statements.push(match ignored(words) {
-            Some(statement) => statement,
-            None => Statement::Command(command(words)?),
-        });
-        if !words.at_end_of_statement() {
-            return Err(words.unexpected("the end of the command"));
-        }
+        (!words.cursor.at_end()).then(|| statement(&mut words))
+    })
+}
+
+fn statement(words: &mut Words) -> Result<Statement, Diagnostic> {
+    let statement = match ignored(words) {
+        Some(statement) => statement,
+        None => Statement::Command(command(words)?),
+    };
+    if !words.at_end_of_statement() {
+        return Err(words.unexpected("the end of the command"));
     }
+    Ok(statement)
 }
 
 fn ignored(words: &mut Words) -> Option<Statement> {
@@ -176,6 +177,10 @@ mod tests {
     use super::*;
     use crate::pg::TableName;
     use tokio_postgres::error::SqlState;
+
+    fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
+        super::parse(text).collect()
+    }
 
     fn only(text: &str) -> Command {
         match parse(text).unwrap().as_slice() {

@@ -1,40 +1,77 @@
 //! One console connection's statements, by the simple and the extended protocol.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{Sink, SinkExt, stream};
+use parking_lot::{Mutex, MutexGuard};
 use pgwire::api::portal::{Format, Portal};
-use pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler};
+use pgwire::api::query::{
+    ExtendedQueryHandler, SimpleQueryHandler, send_execution_response, send_query_response,
+};
 use pgwire::api::results::{DataRowEncoder, FieldInfo, QueryResponse, Response, Tag};
 use pgwire::api::stmt::QueryParser;
-use pgwire::api::{ClientInfo, Type};
+use pgwire::api::{ClientInfo, DEFAULT_NAME, Type};
 use pgwire::error::{PgWireError, PgWireResult};
-use pgwire::messages::PgWireBackendMessage;
 use pgwire::messages::data::DataRow;
+use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use tokio_postgres::error::SqlState;
 
+use super::ledger::{Item, Ledger};
 use super::parser::{Statement, parse};
 use super::{error_info, failure};
 use crate::admin::Admin;
 use crate::admin::report::{Kind, Reply, Value};
+use crate::limits::Account;
 use crate::pg::Diagnostic;
 
 pub struct Session {
     admin: Admin,
     role: String,
+    ledger: Mutex<Ledger>,
 }
 
 impl Session {
-    pub fn new(admin: Admin, role: String) -> Self {
-        Self { admin, role }
+    pub fn new(admin: Admin, role: String, memory: Account) -> Self {
+        Self { admin, role, ledger: Mutex::new(Ledger::new(memory)) }
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    /// Enters what pgwire is about to keep of `message`, and strikes what it is about to drop.
+    pub fn account_for(&self, message: &PgWireFrontendMessage) -> Result<(), Diagnostic> {
+        let (mut ledger, name) =
+            (self.ledger(), |name: &Option<String>| name.clone().unwrap_or_default());
+        let bytes = ledger.bytes_of(&Item::Message);
+        match message {
+            PgWireFrontendMessage::Parse(parse) => {
+                ledger.enter(Item::Statement(name(&parse.name)), bytes)?;
+            }
+            // A portal keeps its statement, also after that is closed.
+            PgWireFrontendMessage::Bind(bind) => {
+                let bytes = bytes + ledger.bytes_of(&Item::Statement(name(&bind.statement_name)));
+                ledger.enter(Item::Portal(name(&bind.portal_name)), bytes)?;
+            }
+            PgWireFrontendMessage::Close(close) if close.target_type == b'S' => {
+                ledger.strike(&Item::Statement(name(&close.name)));
+            }
+            PgWireFrontendMessage::Close(close) if close.target_type == b'P' => {
+                ledger.strike_portal(name(&close.name));
+            }
+            PgWireFrontendMessage::Sync(_) => ledger.strike_portal(String::new()),
+            _ => {}
+        }
+        Ok(())
     }
 
     async fn run<C>(
         &self,
         client: &mut C,
         statement: &Statement,
-        format: &Format,
+        (portal, format): (&str, &Format),
     ) -> PgWireResult<Response>
     where
         C: Sink<PgWireBackendMessage> + Unpin,
@@ -53,6 +90,7 @@ impl Session {
                 ("ROLLBACK", Reply { warnings: vec![warning], rows: Vec::new() })
             }
         };
+        let bytes = reply.bytes();
         for warning in reply.warnings {
             let notice = error_info("WARNING", warning).into();
             client.feed(PgWireBackendMessage::NoticeResponse(notice)).await?;
@@ -60,6 +98,7 @@ impl Session {
         if fields.is_empty() {
             return Ok(Response::Execution(Tag::new(tag)));
         }
+        self.ledger().enter(Item::Rows(portal.to_owned()), bytes).map_err(failure)?;
         let mut encoder = DataRowEncoder::new(Arc::clone(&fields));
         let rows = reply.rows.into_iter().map(move |row| encode(&mut encoder, row));
         Ok(Response::Query(QueryResponse::new(fields, stream::iter(rows))))
@@ -68,23 +107,28 @@ impl Session {
 
 #[async_trait]
 impl SimpleQueryHandler for Session {
-    /// Runs nothing unless all of `query` parses, and nothing after a command that fails.
+    /// Runs nothing unless all of `query` parses, and nothing after a command that fails. Each answer
+    /// is sent before the next command runs, so only one is ever held.
     async fn do_query<C>(&self, client: &mut C, query: &str) -> PgWireResult<Vec<Response>>
     where
         C: Sink<PgWireBackendMessage> + Unpin + Send,
+        C::Error: Debug,
         PgWireError: From<C::Error>,
     {
-        let mut responses = Vec::new();
-        for statement in parse(query).map_err(failure)? {
-            match self.run(client, &statement, &Format::UnifiedText).await {
-                Ok(response) => responses.push(response),
-                Err(error) => {
-                    responses.push(Response::Error(Box::new(error.into())));
-                    break;
-                }
-            }
+        if parse(query).try_fold(0, |count, it| it.map(|_| count + 1)).map_err(failure)? == 0 {
+            return Ok(vec![Response::EmptyQuery]);
         }
-        Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
+        for statement in parse(query).map_while(Result::ok) {
+            match self.run(client, &statement, ("", &Format::UnifiedText)).await {
+                Ok(Response::Query(rows)) => send_query_response(client, rows, true).await?,
+                Ok(Response::Execution(tag)) => send_execution_response(client, tag).await?,
+                Ok(other) => return Ok(vec![other]),
+                Err(error) => return Ok(vec![Response::Error(Box::new(error.into()))]),
+            }
+            self.ledger().strike(&Item::Rows(String::new()));
+            tokio::task::consume_budget().await;
+        }
+        Ok(Vec::new())
     }
 }
 
@@ -107,7 +151,8 @@ impl ExtendedQueryHandler for Session {
         C: Sink<PgWireBackendMessage> + Unpin + Send,
         PgWireError: From<C::Error>,
     {
-        self.run(client, &portal.statement.statement, &portal.result_column_format).await
+        let name = if portal.name == DEFAULT_NAME { "" } else { &portal.name };
+        self.run(client, &portal.statement.statement, (name, &portal.result_column_format)).await
     }
 }
 
@@ -123,7 +168,8 @@ impl QueryParser for Preparer {
         sql: &str,
         _types: &[Option<Type>],
     ) -> PgWireResult<Option<Statement>> {
-        let mut statements = parse(sql).map_err(failure)?;
+        let mut statements: Vec<_> =
+            parse(sql).take(2).collect::<Result<_, _>>().map_err(failure)?;
         if statements.len() > 1 {
             let message = "cannot insert multiple commands into a prepared statement";
             return Err(failure(Diagnostic::new(SqlState::SYNTAX_ERROR, message)));

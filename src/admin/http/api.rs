@@ -1,11 +1,13 @@
 //! `/api/v1`: logging in, and running the console's commands.
 
+use std::sync::Arc;
+
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use percent_encoding::percent_decode_str;
@@ -16,14 +18,17 @@ use tracing::Instrument;
 use super::Http;
 use super::commands::{ACTIONS, Build, LISTINGS};
 use super::json::{Failure, Row, Success, read_options};
+use super::listener::MAX_CONNECTIONS;
 use super::selection::Selection;
 use crate::admin::options::Options;
 use crate::admin::report::Reply;
+use crate::admin::weight::MAX_REQUEST_BYTES;
 use crate::admin::{Admin, Command, Role};
+use crate::limits::Seat;
 use crate::pg::Diagnostic;
 
-/// Room for the longest names of 50,000 tables.
-const MAX_BODY_BYTES: usize = 8 << 20;
+/// A command's connection cannot be displaced, so these leave room for probes.
+pub const MAX_COMMANDS: usize = MAX_CONNECTIONS / 2;
 /// This body is read before anybody has logged in.
 const MAX_LOGIN_BYTES: usize = 8 << 10;
 
@@ -108,7 +113,7 @@ fn basic(encoded: &str) -> Option<(String, String)> {
 }
 
 async fn log_in(State(http): State<Http>, request: Request) -> Result<Response, Failure> {
-    let mut given = read_options(request, MAX_LOGIN_BYTES).await?;
+    let mut given = read_options(request, MAX_LOGIN_BYTES, &mut http.memory.open_account()).await?;
     let (role, password) = (given.text("role")?, given.text("password")?);
     given.finish()?;
     let Operator { role, .. } =
@@ -133,7 +138,18 @@ async fn log_out(State(http): State<Http>, headers: HeaderMap) -> StatusCode {
     StatusCode::NO_CONTENT
 }
 
-async fn run(operator: Operator, request: Request) -> Result<Response, Failure> {
+async fn run(
+    State(http): State<Http>,
+    Extension(seat): Extension<Arc<Seat>>,
+    operator: Operator,
+    request: Request,
+) -> Result<Response, Failure> {
+    let _place = http.dashboard.free_commands.try_acquire().map_err(|_| {
+        let message = format!("the API runs at most {MAX_COMMANDS} commands at once");
+        Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint("Try again.")
+    })?;
+    seat.reserve();
+    let mut memory = http.memory.open_account();
     let build = route(request.method(), request.uri().path().trim_matches('/'))?;
     let query = request.uri().query().unwrap_or_default();
     let is_listing = request.method() == Method::GET;
@@ -143,7 +159,7 @@ async fn run(operator: Operator, request: Request) -> Result<Response, Failure> 
     } else if is_listing {
         query_options(query)
     } else if query.is_empty() {
-        read_options(request, MAX_BODY_BYTES).await?
+        read_options(request, MAX_REQUEST_BYTES, &mut memory).await?
     } else {
         // Passing over ?set=sales would stop every set.
         let hint = "Put the options in a JSON body.";
@@ -159,7 +175,7 @@ async fn run(operator: Operator, request: Request) -> Result<Response, Failure> 
     let (page, total) = selection.apply(reply.rows);
     let rows = page.map(|values| Row(&columns, values)).collect();
     let warnings = reply.warnings.into_iter().map(|warning| warning.message).collect();
-    Ok(Json(Success { rows, total, warnings }).into_response())
+    Success { rows, total, warnings }.respond(memory)
 }
 
 fn route(method: &Method, path: &str) -> Result<Build, Failure> {

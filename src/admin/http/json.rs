@@ -1,6 +1,7 @@
 //! Requests and replies in JSON.
 
 use axum::Json;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -11,7 +12,9 @@ use tokio_postgres::error::SqlState;
 use super::listener::CLIENT_TIMEOUT;
 use crate::admin::options::Options;
 use crate::admin::report::{Column, Value};
-use crate::pg::Diagnostic;
+use crate::admin::weight;
+use crate::limits::Account;
+use crate::pg::{Diagnostic, MAX_NAME_BYTES};
 
 /// An error as the console would give it, with the status that fits its code.
 pub struct Failure(pub StatusCode, pub Diagnostic);
@@ -23,6 +26,7 @@ impl From<Diagnostic> for Failure {
             ("28", _) => StatusCode::UNAUTHORIZED,
             (_, "42501") => StatusCode::FORBIDDEN,
             (_, "42P01" | "42704") => StatusCode::NOT_FOUND,
+            ("54", _) => StatusCode::PAYLOAD_TOO_LARGE,
             ("2B" | "55", _) | (_, "42710") => StatusCode::CONFLICT,
             ("0A" | "22" | "23" | "42", _) => StatusCode::BAD_REQUEST,
             ("08" | "53" | "57", _) => StatusCode::SERVICE_UNAVAILABLE,
@@ -68,6 +72,26 @@ pub struct Success<'a> {
     pub warnings: Vec<String>,
 }
 
+impl Success<'_> {
+    /// A listing counts against `memory` until the client has taken it.
+    pub fn respond(self, mut memory: Account) -> Result<Response, Failure> {
+        struct Counted(Vec<u8>, #[expect(dead_code, reason = "held for its Drop")] Account);
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let body = serde_json::to_vec(&self).expect("replies are plain data");
+        // A change has been made by now, and must not be answered with an error.
+        if !self.rows.is_empty() {
+            memory.ask(body.capacity())?;
+        }
+        memory.report(body.capacity());
+        let body = Bytes::from_owner(Counted(body, memory));
+        Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    }
+}
+
 /// An object whose keys are in the order of the console's columns.
 pub struct Row<'a>(pub &'a [Column], pub Vec<Value>);
 
@@ -84,15 +108,24 @@ impl Serialize for Row<'_> {
 }
 
 /// Reads a body that is empty or one flat object. A list is an option that is repeated.
-pub async fn read_options(request: Request, max_bytes: usize) -> Result<Options, Failure> {
+pub async fn read_options(
+    request: Request,
+    max_bytes: usize,
+    memory: &mut Account,
+) -> Result<Options, Failure> {
+    let too_large = || {
+        let message = format!("the body is cut short, slow or over {max_bytes} bytes");
+        Failure::request(StatusCode::PAYLOAD_TOO_LARGE, message, "Send less at a time.")
+    };
+    let declared = request.body().size_hint().exact().unwrap_or(max_bytes as u64);
+    let declared = usize::try_from(declared).ok().filter(|bytes| *bytes <= max_bytes);
+    // Its pieces are joined at the end.
+    memory.ask(2 * declared.ok_or_else(too_large)?)?;
     let reading = axum::body::to_bytes(request.into_body(), max_bytes);
     let Ok(Ok(body)) = tokio::time::timeout(CLIENT_TIMEOUT, reading).await else {
-        return Err(Failure::request(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is cut short, slow or over {max_bytes} bytes"),
-            "Send less at a time.",
-        ));
+        return Err(too_large());
     };
+    memory.ask(weight::of(&body)?)?;
     parse_options(&body).map_err(|problem| {
         let example = r#"Send one JSON object in UTF-8, like {"tables": ["public.orders"]}."#;
         Failure::request(StatusCode::BAD_REQUEST, format!("invalid body: {problem}"), example)
@@ -109,6 +142,10 @@ fn parse_options(body: &[u8]) -> Result<Options, String> {
     }
     let fields: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|e| e.to_string())?;
     for (name, value) in fields {
+        // It is copied for each value.
+        if name.len() > MAX_NAME_BYTES {
+            return Err(format!("an option's name has over {MAX_NAME_BYTES} bytes"));
+        }
         if value.as_array().is_some_and(Vec::is_empty) {
             return Err(format!("{name} is empty; leave it out or give it a value"));
         }

@@ -5,65 +5,70 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::{Extension, Router};
+use axum::Router;
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::guard::Connection;
+use crate::limits::{Lobby, Seat};
 use crate::pg::Stream;
 
-/// Further ones wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 512;
+/// A further one displaces one that is idle.
+pub const MAX_CONNECTIONS: usize = 512;
 /// For the handshake, for a request's head or body, and for the pause between two requests.
 pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a body that was refused is still taken. Closing on it would lose the client the refusal.
+const LINGER: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// The pause after a failure to accept, such as for lack of file descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut lobby = Lobby::new(listener, "http");
     loop {
-        let place = Arc::clone(&places).acquire_owned().await;
-        match listener.accept().await {
-            Ok((socket, address)) => {
-                let (tls, routes) = (tls.clone(), routes.clone());
-                tokio::spawn(async move {
-                    if let Err(error) = converse(socket, address, tls, routes).await {
-                        tracing::debug!(%address, %error, "an HTTP connection broke");
-                    }
-                    drop(place);
-                });
+        let (socket, address, seat) = lobby.accept(MAX_CONNECTIONS).await;
+        let (seat, tls, routes) = (Arc::new(seat), tls.clone(), routes.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                ended = converse(socket, address, &seat, tls, routes) => if let Err(error) = ended {
+                    tracing::debug!(%address, %error, "an HTTP connection broke");
+                },
+                () = seat.displaced() => {}
             }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept an HTTP connection");
-                sleep(ACCEPT_RETRY).await;
-            }
-        }
+        });
     }
 }
 
 async fn converse(
     socket: TcpStream,
     address: SocketAddr,
+    seat: &Arc<Seat>,
     tls: Option<TlsAcceptor>,
     routes: Router,
 ) -> std::io::Result<()> {
-    let stream = timeout(CLIENT_TIMEOUT, negotiate(socket, tls)).await??;
+    let mut stream = timeout(CLIENT_TIMEOUT, negotiate(socket, tls)).await??;
     let connection = Connection { peer: address.ip(), is_tls: matches!(stream, Stream::Tls(_)) };
-    let service = TowerToHyperService::new(routes.layer(Extension(connection)));
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|mut request| {
+        seat.set_busy();
+        request.extensions_mut().insert(connection);
+        request.extensions_mut().insert(Arc::clone(seat));
+        routes.call(request).inspect(|_| seat.set_silent())
+    });
     http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(CLIENT_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(&mut stream), service)
         .await
-        .map_err(std::io::Error::other)
+        .map_err(std::io::Error::other)?;
+    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok();
+    Ok(())
 }
 
 async fn negotiate(socket: TcpStream, tls: Option<TlsAcceptor>) -> std::io::Result<Stream> {

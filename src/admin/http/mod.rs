@@ -29,6 +29,7 @@ use axum::routing::get;
 use axum::{Router, middleware};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +37,8 @@ use self::guard::Guard;
 use self::sessions::Sessions;
 pub use self::settings::Settings;
 use super::Admin;
-use crate::proxy::{self, Passwords, Tls};
+use crate::limits::MemoryBudget;
+use crate::proxy::{Passwords, Terms, Tls};
 use crate::sync::Pair;
 
 /// From a fence on a quiet pair to the longest period that the register takes.
@@ -55,19 +57,15 @@ pub struct Dashboard {
     tls: Option<TlsAcceptor>,
     passwords: Passwords,
     sessions: Sessions,
+    free_commands: Semaphore,
     /// The source and the target, for display.
     servers: [String; 2],
 }
 
 impl Dashboard {
     /// Logins obey the proxy's rules and use its certificate.
-    pub fn new(
-        settings: Settings,
-        proxy: &proxy::Settings,
-        tls: Option<&Tls>,
-        pair: &Pair,
-        address: SocketAddr,
-    ) -> Self {
+    pub fn new(settings: Settings, terms: &Terms, pair: &Pair, address: SocketAddr) -> Self {
+        let (proxy, tls) = (&terms.settings, terms.tls.as_ref());
         // On a loopback address, either setting means that something passes on others' requests.
         let is_fronted = settings.allow_plain_http || !settings.allowed_hosts.is_empty();
         let is_local = address.ip().to_canonical().is_loopback() && !is_fronted;
@@ -75,6 +73,7 @@ impl Dashboard {
             tls: tls.map(Tls::for_https),
             passwords: Passwords::new(pair.target.clone(), !is_local && !proxy.allow_passwordless),
             sessions: Sessions::new(Duration::from_secs(60) * settings.session_minutes.get()),
+            free_commands: Semaphore::new(api::MAX_COMMANDS),
             servers: [pair.source.to_string(), pair.target.to_string()],
             guard: Guard { settings, has_tls: tls.is_some(), require_tls: proxy.require_tls },
         }
@@ -85,6 +84,7 @@ impl Dashboard {
 pub struct Http {
     metrics: PrometheusHandle,
     dashboard: Arc<Dashboard>,
+    memory: MemoryBudget,
     /// Set once the instance has started.
     admin: Arc<OnceLock<Admin>>,
     stopping: CancellationToken,
@@ -92,14 +92,18 @@ pub struct Http {
 
 impl Http {
     /// Installs the process's metrics recorder, so it must come before anything that counts.
-    pub fn install(dashboard: Dashboard, stopping: CancellationToken) -> Self {
+    pub fn install(
+        dashboard: Dashboard,
+        memory: MemoryBudget,
+        stopping: CancellationToken,
+    ) -> Self {
         let metrics = PrometheusBuilder::new()
             .set_buckets(SECONDS_BUCKETS)
             .and_then(PrometheusBuilder::install_recorder)
             .expect("there are buckets, and no other recorder");
         metrics::describe_gauge!("freshgate_build_info", "Always 1; the label is the version.");
         metrics::gauge!("freshgate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-        Self { metrics, dashboard: Arc::new(dashboard), admin: Arc::default(), stopping }
+        Self { metrics, dashboard: Arc::new(dashboard), memory, admin: Arc::default(), stopping }
     }
 
     /// Says that the proxy takes clients from now on.
@@ -130,6 +134,7 @@ impl Http {
 }
 
 async fn scrape(State(http): State<Http>) -> impl IntoResponse {
+    http.memory.export_metrics();
     if let Some(admin) = http.admin.get() {
         admin.export_metrics();
     }

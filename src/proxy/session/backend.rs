@@ -7,10 +7,11 @@
 use bytes::Bytes;
 use postgres_protocol::message::frontend;
 
+use super::named::{Name, Named};
 use super::owed::{Owed, Queue, Reply};
 use super::question::{Question, Topic};
 use super::state::State;
-use super::statement::{Name, Portal};
+use super::statement::Portal;
 use crate::pg::ServerRun;
 use crate::pg::frame::Frame;
 use crate::proxy::pipe::Pipe;
@@ -22,7 +23,7 @@ pub struct Backend {
     /// The body of its BackendKeyData: the PID, then the secret.
     key: Bytes,
     /// Each with the number of its pipeline: it lasts no longer than the transaction then open.
-    portals: foldhash::HashMap<Name, (Portal, u64)>,
+    portals: Named<(Portal, u64)>,
     owed: Queue,
     /// Whether the next request is left undecided until nothing is owed.
     is_catching_up: bool,
@@ -107,7 +108,8 @@ impl Backend {
     }
 
     pub fn open_portal(&mut self, name: Name, portal: Portal) {
-        self.portals.insert(name, (portal, self.pipeline.number));
+        let bytes = portal.statement.bytes();
+        self.portals.insert(name, (portal, self.pipeline.number), bytes);
     }
 
     pub fn close_portal(&mut self, name: &Name) {
@@ -193,7 +195,7 @@ impl Backend {
     pub fn ready(&mut self, status: u8) {
         while self.pop_if(|owed| matches!(owed.reply, Reply::Statement { .. })).is_some() {}
         self.pop_if(Owed::is_ready);
-        if status == b'I' && !self.portals.is_empty() {
+        if status == b'I' {
             self.portals.retain(|_, (_, pipeline)| *pipeline >= self.readies);
         }
         self.syntax_is_doubtful &= !self.owed.is_empty();
@@ -204,6 +206,11 @@ impl Backend {
         self.readies += u64::from(owed.is_ready());
         self.is_catching_up &= !self.owed.is_empty();
         Some(owed)
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.portals.bytes() + self.owed.bytes()
     }
 
     pub fn shrink(&mut self) {

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::state::{FirstSnapshot, Register, State};
-use super::statement::{Assignment, Command, Name, Prepared, Statement};
+use super::statement::{Assignment, Command, Prepared, Statement};
 use crate::proxy::{RegisterSettings, Settings};
 use crate::sql::{Isolation, Kind, Syntax};
 
@@ -48,6 +49,11 @@ impl Client {
         self.prepared.get(name)
     }
 
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.prepared.bytes()
+    }
+
     pub fn take_catalog_change(&mut self) -> bool {
         std::mem::take(&mut self.state.catalog_changed)
     }
@@ -83,9 +89,9 @@ impl Client {
         self.state.take_snapshot(first_snapshot);
         self.assign(set);
         match reply {
-            Reply::Parse(name, statement) => _ = self.prepared.insert(name, statement),
+            Reply::Parse(name, statement) => self.prepare(name, statement),
             Reply::Bind => self.state.transaction.has_bound = true,
-            Reply::Close(Some(name)) => _ = self.prepared.remove(&name),
+            Reply::Close(Some(name)) => self.prepared.remove(&name),
             Reply::Execute { command, .. } => {
                 if self.state.may_have_committed(&command) {
                     self.state.doubt();
@@ -114,9 +120,7 @@ impl Client {
         self.state.complete(&command);
         self.forget_redefined(&command);
         match (command.kind, command.body) {
-            (Kind::Prepare { name, .. }, Some(body)) => {
-                self.prepared.insert(Name::new(&name), body);
-            }
+            (Kind::Prepare { name, .. }, Some(body)) => self.prepare(Name::new(&name), body),
             // A COMMIT that was prepared by Parse can be run by EXECUTE.
             (Kind::Execute { name: Some(name) }, _) => {
                 let body = self.prepared.get(&Name::new(&name)).map(|body| &body.command);
@@ -128,10 +132,15 @@ impl Client {
                 self.prepared.remove(&Name::new(&name));
             }
             (Kind::Deallocate { name: None } | Kind::DiscardAll, _) => {
-                self.prepared.retain(|name, _| *name == Name::new(b""));
+                self.prepared.retain(|name, _| name.is_empty());
             }
             _ => {}
         }
+    }
+
+    fn prepare(&mut self, name: Name, statement: Arc<Statement>) {
+        let bytes = statement.bytes();
+        self.prepared.insert(name, statement, bytes);
     }
 
     /// The names of queries then count as unknown, and wait for all tables.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 
+use super::named::Name;
 use super::owed::{Definition, Owed, Reply};
 use super::plan::Candidate;
 use super::prepare::{self, Lookahead};
 use super::request::Request;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Name, Portal, Reads, SqlText, Statement};
+use super::statement::{Assignment, Command, Portal, Reads, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::Fields;
 use crate::proxy::wire::{Bind, Parse};
@@ -30,6 +31,9 @@ pub fn parse(request: &mut Request) -> Option<()> {
         Ok((statement, rewritten)) => (Arc::new(statement), rewritten),
         Err(error) => return request.fail(error),
     };
+    // It is copied once more on its way out.
+    let copies = rewritten.as_ref().map_or(0, |message| 2 * message.len());
+    request.afford(statement.bytes() + copies, !name.is_empty())?;
     let first_snapshot = wait(request, &name, &statement, None)?;
     request.forward(rewritten, Owed { first_snapshot, ..Reply::Parse(name, statement).into() })
 }
@@ -42,6 +46,9 @@ pub fn bind(request: &mut Request) -> Option<()> {
         None => return None,
     };
     let statement = statement_named(request, &name)?;
+    if !portal.is_empty() || statement.command.body.is_some() {
+        request.afford(statement.bytes(), true)?;
+    }
     if statement.command.calls_set_config() && size <= request.client.max_statement_bytes() {
         request.buffer()?;
         let values = Bind::read(request.body()).map(|bind| bind.values).unwrap_or_default();

@@ -17,6 +17,9 @@ mod backend;
 mod client;
 mod extended;
 mod hold;
+mod interruption;
+mod memory;
+mod named;
 mod owed;
 mod plan;
 mod prepare;
@@ -35,6 +38,9 @@ use tokio_postgres::error::SqlState;
 pub use self::backend::Backend;
 pub use self::client::Client;
 pub use self::hold::{Hold, Outcome, cancelled};
+use self::interruption::Interruption;
+pub use self::interruption::Signal;
+use self::memory::{Holdings, Memory};
 use self::owed::Reply;
 pub use self::plan::{PathAccess, Read};
 pub use self::question::Topic;
@@ -42,6 +48,7 @@ use self::replies::Replies;
 use self::request::Request;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
+use crate::limits::Account;
 use crate::pg::Diagnostic;
 use crate::pg::frame::Header;
 use question::NewLock;
@@ -54,11 +61,14 @@ pub struct Session {
     pub hold: Hold,
     client: Client,
     backend: Backend,
+    memory: Memory,
+    interruption: Interruption,
 }
 
 impl Session {
-    pub fn new(client: Client, backend: Backend) -> Self {
-        Self { up: Pipe::default(), down: Pipe::default(), hold: Hold::default(), client, backend }
+    pub fn new(client: Client, backend: Backend, account: Account) -> Self {
+        let (up, down, hold, interruption) = Default::default();
+        Self { up, down, hold, client, backend, memory: Memory::new(account), interruption }
     }
 
     pub fn backend(&self) -> &Backend {
@@ -67,8 +77,18 @@ impl Session {
 
     /// Decides on all of the backend's messages that have come.
     pub fn advance_replies(&mut self) -> Result<(), Box<Diagnostic>> {
-        let Self { up, down, hold, client, backend } = self;
-        Replies { up, down, hold, client, backend }.advance().map_err(violation)
+        let Self { up, down, hold, client, backend, interruption, .. } = self;
+        Replies { up, down, hold, client, backend, interruption }.advance().map_err(violation)
+    }
+
+    /// The signal whose error is held back until [`Self::explain_signal`].
+    pub fn unexplained_signal(&self) -> Option<Signal> {
+        let Interruption::Unexplained(signal) = self.interruption else { return None };
+        Some(signal)
+    }
+
+    pub fn explain_signal(&mut self, is_conflict: bool) {
+        self.interruption = Interruption::Explained { is_conflict };
     }
 
     /// Decides on as many of the client's messages as it can.
@@ -86,7 +106,8 @@ impl Session {
     }
 
     fn decide(&mut self, header: Header) -> Result<(), Box<Diagnostic>> {
-        let (Self { up, hold, client, backend, .. }, size) = (self, header.frame_bytes());
+        let Self { up, down, hold, client, backend, memory, .. } = self;
+        let size = header.frame_bytes();
         let step = match header.tag {
             b'd' | b'H' | b'X' | b'c' | b'f' => {
                 if matches!(header.tag, b'c' | b'f') {
@@ -114,9 +135,14 @@ impl Session {
                 let message = format!("unexpected message type 0x{tag:02X} during COPY from stdin");
                 return Err(violation(message));
             }
-            _ if backend.owed().is_full() => _ = backend.catch_up(up),
+            // What is owed takes memory, so a client that has too much of that waits for it.
+            _ if backend.owed().is_full()
+                || memory.is_overdrawn() && !backend.owed().is_empty() =>
+            {
+                backend.catch_up(up);
+            }
             (tag, _) if tag != b'S' && backend.is_skipping() => up.discard(size),
-            _ => _ = step(&mut Request { header, up, hold, client, backend }),
+            _ => _ = step(&mut Request { header, up, down, hold, client, backend, memory }),
         }
         Ok(())
     }
@@ -168,6 +194,12 @@ impl Session {
 
     pub fn is_in_transaction(&self) -> bool {
         self.backend.is_in_transaction(self.client.state())
+    }
+
+    /// Tells the budget what is held now.
+    pub fn report_memory(&mut self) {
+        let Self { up, down, client, backend, memory, .. } = self;
+        memory.report(Holdings { up, down, client, backend });
     }
 
     /// Gives back the memory that a burst took.

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::named::Name;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Name, Statement};
+use super::statement::{Assignment, Command, Statement};
 use crate::pg::Diagnostic;
 
 /// A client that is this many replies ahead of the backend is not read from.
@@ -62,6 +63,14 @@ impl Owed {
         self.set.is_some() || self.command().is_some_and(Command::decides_waits)
     }
 
+    /// The memory of the statement that it defines.
+    fn defined_bytes(&self) -> usize {
+        match &self.reply {
+            Reply::Parse(_, statement) => statement.bytes(),
+            _ => self.command().map_or(0, Command::prepared_bytes),
+        }
+    }
+
     pub fn is_completed_by(&self, tag: u8) -> bool {
         match self.reply {
             Reply::Parse(..) => tag == b'1',
@@ -84,6 +93,7 @@ pub struct Queue {
     replies: VecDeque<Owed>,
     deciding: usize,
     parses: usize,
+    defined_bytes: usize,
 }
 
 /// What a name will stand for when the next message reaches the backend.
@@ -100,6 +110,7 @@ impl Queue {
     pub fn push(&mut self, owed: Owed) {
         self.deciding += usize::from(owed.decides_waits());
         self.parses += usize::from(matches!(owed.reply, Reply::Parse(..)));
+        self.defined_bytes += owed.defined_bytes();
         self.replies.push_back(owed);
     }
 
@@ -108,6 +119,10 @@ impl Queue {
         let owed = self.replies.pop_front()?;
         self.deciding -= usize::from(owed.decides_waits());
         self.parses -= usize::from(matches!(owed.reply, Reply::Parse(..)));
+        self.defined_bytes -= owed.defined_bytes();
+        if self.replies.is_empty() && self.replies.capacity() > MAX_REPLIES {
+            self.shrink();
+        }
         Some(owed)
     }
 
@@ -146,6 +161,11 @@ impl Queue {
             }
         }
         Definition::Unchanged
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.replies.capacity() * size_of::<Owed>() + self.defined_bytes
     }
 
     pub fn shrink(&mut self) {

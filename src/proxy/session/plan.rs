@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::Client;
+use super::named::Name;
 use super::state::{FirstSnapshot, State};
-use super::statement::{Assignment, Command, Name, Prepared, Reads, Statement};
+use super::statement::{Assignment, Command, Prepared, Reads, Statement};
 use crate::catalog::Reason;
 use crate::sql::{Isolation, Kind, RegisterValue, Transaction as Control};
 
@@ -234,7 +235,7 @@ impl Walk<'_> {
                 self.older = self.state.transaction.first_snapshot.clone();
             }
             (Kind::Prepare { name, .. }, Some(body)) => {
-                self.prepared_here.insert(Name::new(name), Arc::clone(body));
+                self.prepared_here.insert(Name::new(name), Arc::clone(body), 0);
             }
             _ => {}
         }

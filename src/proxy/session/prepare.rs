@@ -4,8 +4,9 @@ use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::named::Name;
 use super::stand_in;
-use super::statement::{Assignment, Command, Name, Reads, SqlText, Statement};
+use super::statement::{Assignment, Command, Reads, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{Fields, HEADER_BYTES, Header};
 use crate::proxy::wire::{Bind, Parse};

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::backend::Backend;
 use super::client::Client;
 use super::hold::{Hold, Outcome};
+use super::interruption::{Interruption, MAX_ERROR_BYTES, Signal};
 use super::owed::{Owed, Reply};
 use super::question::Topic;
 use super::stand_in::{self, Readback};
@@ -21,6 +22,7 @@ pub struct Replies<'a> {
     pub hold: &'a mut Hold,
     pub client: &'a mut Client,
     pub backend: &'a mut Backend,
+    pub interruption: &'a mut Interruption,
 }
 
 impl Replies<'_> {
@@ -53,7 +55,8 @@ impl Replies<'_> {
                 return Some(());
             }
         }
-        let is_replaced = self.substitute(header)?;
+        let is_replaced =
+            tag == b'E' && self.substitute_conflict(header)? || self.substitute(header)?;
         match tag {
             b'1' | b'2' | b'3' | b'n' | b'T' | b'C' | b'I' | b's' | b'V' => {
                 match self.backend.succeed(tag) {
@@ -101,6 +104,22 @@ impl Replies<'_> {
                 self.hold.isolation = Some(level);
             }
         }
+    }
+
+    /// Replaces the error of a reader that the leader has ended. False for any other.
+    fn substitute_conflict(&mut self, header: Header) -> Option<bool> {
+        if header.body_bytes > MAX_ERROR_BYTES {
+            return Some(false);
+        }
+        let Some(signal) = Signal::behind(self.down.body(header)?) else { return Some(false) };
+        let Interruption::Explained { is_conflict } = std::mem::take(self.interruption) else {
+            *self.interruption = Interruption::Unexplained(signal);
+            return None;
+        };
+        if is_conflict {
+            signal.put_conflict(self.down.inject());
+        }
+        Some(is_conflict)
     }
 
     /// Sends the client what it expects in place of a stand-in's reply. False for any other.

@@ -10,6 +10,7 @@ use tokio_postgres::error::SqlState;
 use super::backend::Backend;
 use super::client::Client;
 use super::hold::{Hold, Outcome};
+use super::memory::{Holdings, Memory};
 use super::owed::{Owed, Reply};
 use super::plan::{Candidate, Circumstances, plan};
 use super::question::Topic;
@@ -17,16 +18,18 @@ use super::stand_in;
 use super::statement::Assignment;
 use crate::pg::Diagnostic;
 use crate::pg::frame::{HEADER_BYTES, Header};
-use crate::proxy::pipe::Pipe;
+use crate::proxy::pipe::{LARGE_BYTES, Pipe};
 use crate::proxy::wire::Parse;
 use crate::sql::Syntax;
 
 pub struct Request<'a> {
     pub header: Header,
     pub up: &'a mut Pipe,
+    pub down: &'a Pipe,
     pub hold: &'a mut Hold,
     pub client: &'a Client,
     pub backend: &'a mut Backend,
+    pub memory: &'a mut Memory,
 }
 
 impl Request<'_> {
@@ -39,13 +42,44 @@ impl Request<'_> {
     /// Gives `Some` once the whole message is here. One that is too large is refused.
     pub fn buffer(&mut self) -> Option<()> {
         let (size, limit) = (self.header.body_bytes, self.client.max_statement_bytes());
-        if size <= limit {
-            return self.up.has(self.header.frame_bytes()).then_some(());
+        if size > limit {
+            let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "statement is too large")
+                .with_detail(format!("It has {size} bytes; proxy.max_statement_bytes is {limit}."))
+                .with_hint("Send large values as parameters or with COPY, or raise the setting.");
+            return self.fail(error);
         }
-        let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "statement is too large")
-            .with_detail(format!("It has {size} bytes; proxy.max_statement_bytes is {limit}."))
-            .with_hint("Send large values as parameters or with COPY, or raise the setting.");
-        self.fail(error)
+        let size = self.header.frame_bytes();
+        if size > LARGE_BYTES {
+            // With nothing before it, it is written from where it was read, and not copied.
+            self.up.outgoing().is_empty().then_some(())?;
+            if !self.up.has_room_for(size) {
+                self.pay(|memory, held| memory.ask_for_buffer(held, size))?;
+                self.up.make_room_for(size);
+            }
+        }
+        self.up.has(size).then_some(())
+    }
+
+    /// Refuses the message unless the budget has `bytes` for deciding on it. A little is always
+    /// granted, unless the session `keeps` it.
+    pub fn afford(&mut self, bytes: usize, keeps: bool) -> Option<()> {
+        if keeps || bytes > LARGE_BYTES {
+            self.pay(|memory, held| memory.ask(held, bytes))?;
+        }
+        Some(())
+    }
+
+    fn pay(
+        &mut self,
+        ask: impl FnOnce(&mut Memory, Holdings) -> Result<(), Diagnostic>,
+    ) -> Option<()> {
+        let held =
+            Holdings { up: self.up, down: self.down, client: self.client, backend: self.backend };
+        match ask(self.memory, held) {
+            // One that has waited must take its outcome, or the next message would.
+            Err(error) if !self.hold.is_released() => self.fail(error),
+            _ => Some(()),
+        }
     }
 
     /// Whether the text may be read differently by the backend. `None` until the backend has
@@ -128,6 +162,7 @@ impl Request<'_> {
 
     /// Refuses a message that has not waited.
     pub fn fail<T>(&mut self, error: Diagnostic) -> Option<T> {
+        self.hold.isolation = None;
         self.refuse(Outcome::refusing(error), None)
     }
 }

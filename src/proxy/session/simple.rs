@@ -1,22 +1,31 @@
 //! Query and FunctionCall: the messages that end with a ReadyForQuery of their own.
 
+use std::borrow::Borrow;
+
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 
 use super::client::Client;
 use super::hold::Outcome;
+use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::plan::Candidate;
 use super::request::Request;
 use super::stand_in;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Name, Reads, SqlText, Statement};
+use super::statement::{Assignment, Command, Reads, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields, HEADER_BYTES};
 use crate::sql::{self, Kind, RegisterValue};
 
 /// Each statement of a Query takes memory until it is answered.
 const MAX_STATEMENTS: usize = 1_000_000;
+/// More statements than this are counted before they are listed.
+const FEW_STATEMENTS: usize = 64;
+/// What a statement takes in the list and as a reply, each in a vector that may be half empty.
+const LISTED_BYTES: usize = 2 * size_of::<sql::Statement>() + 3 * size_of::<Owed>();
+/// About what the plan and the progress of its wait add.
+const WAIT_BYTES: usize = 768;
 
 pub fn query(request: &mut Request) -> Option<()> {
     request.buffer()?;
@@ -30,6 +39,7 @@ pub fn query(request: &mut Request) -> Option<()> {
     if let (Some(only), None) = (&first, &second)
         && !(may_wait && only.traits.takes_snapshot)
         && !concerns_register(only)
+        && !matches!(only.kind, Kind::Prepare { .. })
     {
         let first_snapshot = only.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
         let reply = Reply::Statement { command: Command::of(only, sql), quiet: false };
@@ -37,12 +47,18 @@ pub fn query(request: &mut Request) -> Option<()> {
         return send(request, None, [Owed { first_snapshot, ..reply.into() }]);
     }
 
-    let all = first.into_iter().chain(second).chain(statements);
-    let found: Vec<_> = all.take(MAX_STATEMENTS + 1).collect();
-    if found.len() > MAX_STATEMENTS {
-        let message = format!("a query may hold at most {MAX_STATEMENTS} statements");
-        let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message);
-        return request.fail(error.with_hint("Split it."));
+    let few = statements.by_ref().take(FEW_STATEMENTS);
+    let mut found: Vec<_> = first.into_iter().chain(second).chain(few).collect();
+    let cost = match statements.next() {
+        None => Cost::of(found.iter()),
+        Some(_) => Cost::of(sql.statements().take(MAX_STATEMENTS + 1)),
+    };
+    drop(statements);
+    let is_listed = cost.statements == found.len();
+    cost.pay(request, may_wait)?;
+    let sql = text_of(request, is_doubtful);
+    if !is_listed {
+        found = sql.statements().collect();
     }
     let invalid = found.iter().enumerate().find_map(|(index, statement)| {
         Some((index, Box::new(stand_in::invalid_value(statement).or(unbound(statement))?)))
@@ -77,6 +93,47 @@ pub fn function_call(request: &mut Request) -> Option<()> {
     }
     let reply = Reply::Statement { command, quiet: false };
     send(request, None, [Owed { first_snapshot: outcome.first_snapshot(0, true), ..reply.into() }])
+}
+
+/// What deciding on a Query takes, added up before any of it is taken.
+#[derive(Default)]
+struct Cost {
+    statements: usize,
+    prepared_bytes: usize,
+    /// Only if the statements are planned, after which they may be rewritten.
+    planned_bytes: usize,
+    concerns_register: bool,
+}
+
+impl Cost {
+    fn of(statements: impl Iterator<Item = impl Borrow<sql::Statement>>) -> Self {
+        let mut cost = Self::default();
+        for statement in statements {
+            let statement = statement.borrow();
+            let bytes = Statement::bytes_for(statement.range.len());
+            cost.statements += 1;
+            cost.planned_bytes += bytes + WAIT_BYTES;
+            cost.concerns_register |= concerns_register(statement);
+            if matches!(statement.kind, Kind::Prepare { .. }) {
+                cost.prepared_bytes += bytes;
+            }
+        }
+        cost
+    }
+
+    /// Gives `None` if the Query is refused.
+    fn pay(self, request: &mut Request, may_wait: bool) -> Option<()> {
+        if self.statements > MAX_STATEMENTS {
+            let message = format!("a query may hold at most {MAX_STATEMENTS} statements");
+            let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message);
+            return request.fail(error.with_hint("Split it."));
+        }
+        let mut bytes = self.statements * LISTED_BYTES + self.prepared_bytes;
+        if may_wait || self.concerns_register {
+            bytes += self.planned_bytes + 2 * request.header.body_bytes;
+        }
+        request.afford(bytes, self.prepared_bytes > 0)
+    }
 }
 
 fn text_of<'a>(request: &'a Request, is_doubtful: bool) -> SqlText<'a> {

@@ -3,24 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::named::Named;
 use super::stand_in;
-use crate::pg::MAX_NAME_BYTES;
 use crate::sql::{self, Code, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
 
-/// The name of a prepared statement or a portal, cut short as PostgreSQL cuts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Name([u8; MAX_NAME_BYTES]);
-
-impl Name {
-    pub fn new(name: &[u8]) -> Self {
-        let (mut padded, length) = ([0; MAX_NAME_BYTES], name.len().min(MAX_NAME_BYTES));
-        padded[..length].copy_from_slice(&name[..length]);
-        Self(padded)
-    }
-}
-
 /// The protocol's Parse and SQL's PREPARE share one set of names.
-pub type Prepared = foldhash::HashMap<Name, Arc<Statement>>;
+pub type Prepared = Named<Arc<Statement>>;
 
 /// What running a statement does to the session.
 #[derive(Clone, Debug)]
@@ -62,6 +50,11 @@ impl Command {
             self.kind,
             Kind::SetRegister { .. } | Kind::ResetAll | Kind::DiscardAll | Kind::Prepare { .. }
         )
+    }
+
+    /// The memory of the statement that running it leaves prepared, if it does.
+    pub fn prepared_bytes(&self) -> usize {
+        self.body.as_ref().map_or(0, |body| body.bytes())
     }
 
     pub fn calls_set_config(&self) -> bool {
@@ -157,6 +150,19 @@ impl Statement {
 
     pub fn unknown() -> Self {
         Self::new(Command::plain(Kind::Data, true), Reads::Unknown)
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let shape = if let Reads::Shape(shape) = &self.reads { shape.capacity() } else { 0 };
+        let code = self.code.as_ref().map_or(0, |code| code.text.len());
+        let types = size_of_val(&*self.parameter_types);
+        size_of::<Self>() + shape + code + types + self.command.prepared_bytes()
+    }
+
+    /// About the most that one takes whose text has `length` bytes. A shape spaces its tokens out.
+    pub fn bytes_for(length: usize) -> usize {
+        size_of::<Self>() + (3 * length).min(2 * Shape::MAX_BYTES + Code::MAX_BYTES)
     }
 
     pub fn has_stand_in(&self) -> bool {

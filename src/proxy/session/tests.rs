@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::limits::MemoryBudget;
 use crate::pg::frame::{self, Frame};
 use crate::proxy::{RegisterSettings, Settings, wire};
 
@@ -35,7 +36,8 @@ impl Session {
     fn at(seconds: &str) -> Self {
         let register =
             RegisterSettings { waitfordata: seconds.parse().unwrap(), ..Default::default() };
-        Self::new(Client::new(register, &Settings::default()), Backend::default())
+        let account = MemoryBudget::new(usize::MAX).open_account();
+        Self::new(Client::new(register, &Settings::default()), Backend::default(), account)
     }
 
     /// The tags of what the backend is sent when the client sends `messages`.

@@ -9,8 +9,6 @@ use crate::sql::cursor::{Cursor, plain_value, spelling};
 use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::{Encoding, Syntax, Unreadable};
 
-/// Longer code is neither kept nor read.
-const MAX_CODE_BYTES: usize = 1 << 20;
 /// How many strings, one inside the other, are read as code.
 const MAX_QUOTING: usize = 4;
 
@@ -32,16 +30,19 @@ pub struct Code {
 }
 
 impl Code {
+    /// Longer code is neither kept nor read.
+    pub const MAX_BYTES: usize = 1 << 20;
+
     /// `None` if it is too long.
     pub fn keep(text: &[u8], encoding: Encoding) -> Option<Self> {
-        (text.len() <= MAX_CODE_BYTES).then(|| Self { text: text.into(), encoding })
+        (text.len() <= Self::MAX_BYTES).then(|| Self { text: text.into(), encoding })
     }
 }
 
 impl Reads {
     /// What `code` appears to name.
     pub fn of_code(code: &str) -> Result<Self, Unreadable> {
-        if code.len() > MAX_CODE_BYTES {
+        if code.len() > Code::MAX_BYTES {
             return Err(Unreadable::TooComplex);
         }
         let mut reads = Self { casts: true, has_other_purpose: true, ..Self::default() };

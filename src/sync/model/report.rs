@@ -122,6 +122,7 @@ pub enum ProblemKind {
     NoTriggers,
     TableError,
     ObjectError,
+    BlockedTable,
     RowSecurity,
     Locale,
     Setting,

@@ -2,6 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -93,6 +94,9 @@ pub struct Settings {
     pub max_retained_wal_megabytes: NonZeroU32,
     /// How long one attempt at DDL, on either server, waits for a lock.
     pub lock_timeout_milliseconds: NonZeroU32,
+    /// After this long, a reader of the target that blocks our DDL is ended.
+    #[serde(deserialize_with = "delay")]
+    pub max_reader_delay_seconds: Option<Duration>,
     /// Whether event triggers are put on the source when its slot is made, if our role may.
     pub install_triggers: bool,
     /// Whether a schema change that the stream cannot carry reloads the table, or puts it in Error.
@@ -122,6 +126,7 @@ impl Default for Settings {
             max_spool_megabytes: amount(16 * 1024),
             max_retained_wal_megabytes: amount(16 * 1024),
             lock_timeout_milliseconds: amount(200),
+            max_reader_delay_seconds: None,
             install_triggers: true,
             auto_reload: true,
             widen_columns: false,
@@ -145,6 +150,13 @@ fn factor<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::E
     let factor =
         Some(f64::deserialize(deserializer)?).filter(|factor| (1.0..=100.0).contains(factor));
     factor.ok_or_else(|| serde::de::Error::custom("expected a number from 1 to 100"))
+}
+
+/// As in PostgreSQL's `max_standby_streaming_delay`, -1 is no limit.
+fn delay<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let seconds = Some(f64::deserialize(deserializer)?).filter(|seconds| *seconds != -1.0);
+    let delay = seconds.map(Duration::try_from_secs_f64).transpose();
+    delay.map_err(|_| serde::de::Error::custom("expected seconds from 0 up, or -1 for no limit"))
 }
 
 pub fn bytes(megabytes: NonZeroU32) -> u64 {

@@ -99,6 +99,8 @@ pub struct Delay {
     pub note: Option<String>,
     /// A backend on the target whose lock is in the way.
     pub blocked_by: Option<i32>,
+    /// Since when some backend has been in the way.
+    pub blocked_since: Option<Instant>,
     /// Its next name on the target, while another table has that.
     pub awaited_name: Option<TableName>,
 }

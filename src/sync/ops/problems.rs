@@ -1,10 +1,15 @@
 //! The engine's answer to SHOW PROBLEMS.
 
+use std::time::Duration;
+
 use crate::pg::{Diagnostic, TableName};
 use crate::sync::model::{Pair, Problem, ProblemKind, Registry, Table, remedy_for_rejected};
 use crate::sync::shared::Shared;
 use crate::sync::source::triggers::{self, Triggers};
 use crate::sync::tables::View;
+
+/// A shorter wait for a lock needs no operator.
+const LASTING_BLOCK: Duration = Duration::from_secs(2);
 
 /// Those that the engine meets itself.
 pub fn list(shared: &Shared) -> Vec<Problem> {
@@ -22,6 +27,7 @@ pub fn list(shared: &Shared) -> Vec<Problem> {
     }));
     shared.tables.read(|View { registry, arrivals, .. }| {
         problems.extend(registry.all().filter_map(|it| error_of(&shared.pair, registry, it)));
+        problems.extend(registry.all().filter_map(blocked));
         problems.extend(arrivals.skipped.values().map(|(name, why)| skipped(name, why)));
     });
     problems.extend(super::objects::problems(shared));
@@ -39,6 +45,18 @@ fn error_of(pair: &Pair, registry: &Registry, table: &Table) -> Option<Problem> 
         format!("RELOAD TABLE {name};")
     };
     Some(Problem { kind: ProblemKind::TableError, table: Some(name.clone()), cause, remedy })
+}
+
+fn blocked(table: &Table) -> Option<Problem> {
+    table.delay.blocked_since.filter(|since| since.elapsed() >= LASTING_BLOCK)?;
+    let remedy = match table.delay.blocked_by? {
+        0 => "On the target, commit or roll back the transaction in pg_prepared_xacts.".to_owned(),
+        pid => format!(
+            "sync.max_reader_delay_seconds ends readers that delay a schema change. Wait for this one, or on the target run: SELECT pg_terminate_backend({pid})"
+        ),
+    };
+    let (name, cause) = (table.shape().name.clone(), table.waiting_for()?);
+    Some(Problem { kind: ProblemKind::BlockedTable, table: Some(name), cause, remedy })
 }
 
 fn skipped(name: &TableName, why: &Diagnostic) -> Problem {

@@ -76,7 +76,7 @@ impl Shared {
         metrics::gauge!("freshgate_spool_limit_bytes")
             .set(bytes(settings.max_spool_megabytes) as f64);
         let spool = Spool::new(pair.state_dir.clone(), bytes(settings.queue_megabytes));
-        spool.try_out().map_err(|error| {
+        spool.try_out().await.map_err(|error| {
             let message =
                 format!("cannot write to the state directory {:?}: {error}", pair.state_dir);
             let hint = "Give --state-dir a directory that this user can write to.";

@@ -4,15 +4,30 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak, mpsc};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::meter::{Charge, Meter};
 
 /// A file takes no more chunks past this size. Its space is freed when its last chunk is.
 const FILE_BYTES: u64 = 16 << 20;
+
+/// A disk that takes longer over one round of writes counts as stalled.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Closing a file frees its blocks. One thread does that for all, so a stalled disk holds only that one.
+static CLOSER: LazyLock<mpsc::Sender<Option<File>>> = LazyLock::new(|| {
+    let (closer, files) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("spool-closer".into());
+    // Without the thread, a file is closed where it is sent.
+    thread.spawn(move || files.into_iter().for_each(drop)).ok();
+    closer
+});
 
 pub struct Spool {
     dir: PathBuf,
@@ -31,6 +46,8 @@ pub struct Spool {
 struct Overflow {
     chunks: Vec<Weak<Mutex<Place>>>,
     fault: Option<String>,
+    /// Whether a round of writes is under way.
+    is_writing: bool,
 }
 
 struct SpoolFile {
@@ -66,33 +83,46 @@ impl Spool {
 
     /// Why nothing more should be queued: memory is used up and the disk takes nothing.
     pub fn fault(&self) -> Option<String> {
-        let Overflow { chunks, fault } = &*self.overflow.lock();
+        let Overflow { chunks, fault, .. } = &*self.overflow.lock();
         let is_short = || self.resident.get() >= self.budget_bytes / 2;
         fault.clone().filter(|_| is_short() && chunks.iter().any(|chunk| chunk.strong_count() > 0))
     }
 
     /// Checks that the directory takes files.
-    pub fn try_out(&self) -> io::Result<()> {
-        self.create_file().map(drop)
+    pub async fn try_out(self: &Arc<Self>) -> io::Result<()> {
+        let spool = Arc::clone(self);
+        // If it stalls, that shows when it is needed.
+        let trial = timeout(DISK_PATIENCE, spawn_blocking(move || spool.create_file().map(drop)));
+        trial.await.unwrap_or(Ok(Ok(())))?
     }
 
-    /// Moves the chunks that are over the budget to disk. A failure loses nothing: they stay in
-    /// memory until the next call, and [`Self::fault`] says so.
+    /// Moves the chunks that are over the budget to disk. A failure or a stall loses nothing: they
+    /// stay in memory until a later call, and [`Self::fault`] says so.
     pub async fn spill(self: &Arc<Self>) -> io::Result<()> {
-        let (spool, chunks) = (Arc::clone(self), self.overflow.lock().chunks.clone());
-        if chunks.is_empty() {
-            return Ok(());
-        }
+        let (spool, chunks) = match &mut *self.overflow.lock() {
+            Overflow { chunks, is_writing, .. } if !chunks.is_empty() && !*is_writing => {
+                *is_writing = true;
+                (Arc::clone(self), chunks.clone())
+            }
+            _ => return Ok(()),
+        };
         let write_all = move || {
             let mut live = chunks.iter().filter_map(Weak::upgrade);
             let failed = live.try_for_each(|chunk| spool.write(&chunk)).err();
-            let Overflow { chunks: left, fault } = &mut *spool.overflow.lock();
+            let Overflow { chunks: left, fault, is_writing } = &mut *spool.overflow.lock();
+            *is_writing = false;
             let is_resident = |chunk: Arc<Mutex<_>>| matches!(*chunk.lock(), Place::Resident(_));
             left.retain(|chunk| chunk.upgrade().is_some_and(is_resident));
             *fault =
                 failed.map(|error| format!("cannot write the spool in {:?}: {error}", spool.dir));
         };
-        Ok(tokio::task::spawn_blocking(write_all).await?)
+        let written = timeout(DISK_PATIENCE, spawn_blocking(write_all)).await;
+        let mut overflow = self.overflow.lock();
+        if overflow.is_writing {
+            let stall = format!("cannot write the spool in {:?}: the disk has stalled", self.dir);
+            overflow.fault = Some(stall);
+        }
+        Ok(written.unwrap_or(Ok(()))?)
     }
 
     /// With `may_spill`, the bytes go to disk if they are over the budget.
@@ -141,11 +171,9 @@ impl SpoolFile {
 }
 
 impl Drop for SpoolFile {
-    /// Closing frees the file's blocks, and the last chunk often goes under a lock.
+    /// The last chunk often goes under a lock.
     fn drop(&mut self) {
-        if let (Ok(runtime), file) = (tokio::runtime::Handle::try_current(), self.file.take()) {
-            runtime.spawn_blocking(move || drop(file));
-        }
+        CLOSER.send(self.file.take()).ok();
     }
 }
 
@@ -157,7 +185,7 @@ impl Chunk {
             Place::Spilled { file, offset, length } => {
                 let mut bytes = vec![0; length];
                 let read = move || file.open().read_exact_at(&mut bytes, offset).map(|()| bytes);
-                Ok(tokio::task::spawn_blocking(read).await??.into())
+                Ok(spawn_blocking(read).await??.into())
             }
         }
     }

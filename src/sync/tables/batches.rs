@@ -149,7 +149,11 @@ impl Batches<'_> {
         let changed = tables.filter(|it| it.delay.blocked_by != blocked.get(&it.id).copied());
         let ids = Vec::from_iter(changed.map(|table| table.id));
         if !ids.is_empty() {
-            state.edit(ids.clone(), |it| it.delay.blocked_by = blocked.get(&it.id).copied());
+            state.edit(ids.clone(), |it| {
+                it.delay.blocked_by = blocked.get(&it.id).copied();
+                let since = it.delay.blocked_since.unwrap_or_else(Instant::now);
+                it.delay.blocked_since = it.delay.blocked_by.map(|_| since);
+            });
             state.tell_gate(ids);
         }
     }

@@ -1,6 +1,7 @@
 //! The SQL for the target: DDL, and the statements that write rows. It changes no state of the engine.
 
 mod columns;
+pub mod conflicts;
 mod ddl;
 mod dependents;
 pub mod dropping;

@@ -12,6 +12,7 @@ pub mod late_indexes;
 pub mod load;
 pub mod objects;
 pub mod pruning;
+mod readers;
 pub mod recheck;
 pub mod retention;
 pub mod takeover;

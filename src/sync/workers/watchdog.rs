@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::freshness::Stall;
-use crate::pg::Lsn;
+use super::readers;
+use crate::freshness::{Stall, TableId};
+use crate::pg::{Lsn, Session};
 use crate::sync::model::Result;
 use crate::sync::shared::{Shared, Work};
 use crate::sync::tables::View;
@@ -27,12 +28,32 @@ const YIELD_PAUSE: Duration = Duration::from_millis(500);
 /// the wait on to the application there.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Why a table waits.
+#[derive(Clone, Copy)]
+struct Cause {
+    blocker: i32,
+    /// Its writer's PID, and when that began its work.
+    writer: (i32, Instant),
+    seen: Instant,
+}
+
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let session = shared.connect_target("watchdog").await?;
+    tokio::select! {
+        ended = watch_writers(&shared, &session) => ended,
+        ended = readers::run(&shared, &session) => ended,
+    }
+}
+
+async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible> {
     let (list, batches) = (&shared.watchlist, shared.tables.batches());
     let mut blocked_for = HashMap::<(i32, Instant), Duration>::default();
+    // DDL lets go between its attempts, and is blocked none the less.
+    let pause = Duration::from_millis(shared.settings.lock_timeout_milliseconds.get().into());
+    let mut causes = BTreeMap::<TableId, Cause>::new();
     loop {
         if list.writers().is_empty() {
+            causes.clear();
             batches.set_blocked(BTreeMap::new());
             shared.feed.break_deadlocks(&[]);
             list.added().await;
@@ -40,8 +61,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
         tokio::time::sleep(INTERVAL).await;
         let mut slow = list.writers();
         slow.retain(|_, (since, _)| since.elapsed() > INTERVAL / 2);
-        let blocked =
-            target::inspection::blockers(&session, slow.keys().copied().collect()).await?;
+        let blocked = target::inspection::blockers(session, slow.keys().copied().collect()).await?;
 
         // Under the state's lock, so that no batch which is listed here has been applied meanwhile.
         let (mut stalls, mut yielding) = (Vec::new(), Vec::new());
@@ -51,6 +71,11 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
             let lanes_are_short = lanes >= shared.settings.max_lanes.get()
                 && backlog.has_ready(|id, commit| registry.may_apply_at(id, commit));
             blocked_for.retain(|(pid, since), _| writers.get(pid).is_some_and(|it| it.0 == *since));
+            causes.retain(|_, cause| {
+                let is_at_it =
+                    writers.get(&cause.writer.0).is_some_and(|it| it.0 == cause.writer.1);
+                is_at_it && cause.seen.elapsed() < pause + 4 * INTERVAL
+            });
             for (pid, blockers) in blocked {
                 // It may have got its lock and moved on since.
                 let tables = match writers.get(&pid).filter(|(since, _)| *since == slow[&pid].0) {
@@ -66,15 +91,14 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
                         tables.iter().map(|id| (*id, Lsn::ZERO)).collect()
                     }
                 };
+                let blocker = blockers.first().copied().unwrap_or_default();
+                let cause = Cause { blocker, writer: (pid, slow[&pid].0), seen: Instant::now() };
+                causes.extend(BTreeMap::keys(&tables).map(|id| (*id, cause)));
                 stalls.push(Stall { tables, blockers });
             }
             shared.feed.break_deadlocks(&stalls);
         });
         yielding.into_iter().for_each(|batch| batches.postpone(batch, YIELD_PAUSE));
-        let causes = stalls.iter().flat_map(|stall| {
-            let pid = stall.blockers.first().copied().unwrap_or_default();
-            stall.tables.keys().map(move |id| (*id, pid))
-        });
-        batches.set_blocked(causes.collect());
+        batches.set_blocked(causes.iter().map(|(id, cause)| (*id, cause.blocker)).collect());
     }
 }

@@ -1,7 +1,12 @@
 //! Limits, memory and shutdown.
 
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpStream;
+
 use super::raw::*;
-use super::{COUNT, Shop};
+use super::{COUNT, Shop, TIMEOUT};
 use crate::support::{Signal, Sql, eventually};
 
 #[tokio::test]
@@ -37,6 +42,57 @@ async fn each_limit_names_its_setting() {
 
     expect(&stalling.next().await.unwrap(), "57014", "proxy.login_timeout_seconds");
     assert_eq!(silent.next().await, None);
+}
+
+#[tokio::test]
+async fn silent_sockets_keep_no_probe_and_no_login_out() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let shop = Shop::open().await;
+    let (mut early, console) = (shop.raw().await, shop.freshgate.console().await);
+    let mut silent = Vec::new();
+    for (port, count) in
+        [(shop.freshgate.http_address().port(), 520), (shop.freshgate.port(), 1300)]
+    {
+        for _ in 0..count {
+            silent.push(TcpStream::connect(("127.0.0.1", port)).await.unwrap());
+        }
+    }
+
+    // The first of them time out after 20 s.
+    let began = Instant::now();
+    assert_eq!(shop.freshgate.get("/healthz").await.status, 200);
+    assert_eq!(shop.freshgate.api().column("status", "state").await, ["Started"]);
+    assert_eq!(shop.raw().await.query(COUNT).await, "T [1] SELECT 1 ZI");
+    shop.freshgate.console().await.run("SHOW STATUS").await;
+    assert!(began.elapsed() < Duration::from_secs(10), "it took {:?}", began.elapsed());
+
+    assert_eq!(early.query(COUNT).await, "T [1] SELECT 1 ZI");
+    console.run("SHOW STATUS").await;
+    let displaced = r#"freshgate_connections_displaced_total{port="proxy"}"#;
+    assert!((44.0..50.0).contains(&shop.freshgate.metric(displaced).await));
+}
+
+#[tokio::test]
+async fn one_period_bounds_the_analysis_of_a_query_and_the_rest_wait_for_all_tables() {
+    const STATEMENTS: usize = 10_000;
+    let shop = Shop::open().await;
+    let reads = (0..STATEMENTS).map(|n| format!("SELECT count(*) AS c{n} FROM t;"));
+    let (reads, reader) = (reads.collect::<String>(), shop.freshgate.waiting_client(0.3).await);
+    shop.source.run("INSERT INTO t VALUES (2)").await;
+    shop.freshgate.waiting_client(30).await.run(COUNT).await;
+    let probes = async || shop.freshgate.metric("freshgate_fence_probes_total").await;
+    let before = probes().await;
+
+    // The first read has a longer period, so that a busy machine does not fail its fence.
+    let answers = reader.lines(&format!("/* waitfordata=30 */ TABLE other; {reads}")).await;
+    assert_eq!(answers[1..], ["2"; STATEMENTS]);
+    let unanalysed = r#"freshgate_wait_for_all_total{reason="too_complex"}"#;
+    assert!(shop.freshgate.metric(unanalysed).await > STATEMENTS as f64 / 2.0);
+    assert!(probes().await - before < 100.0);
+
+    shop.lag("other").await;
+    assert_eq!(reader.error(&reads).await.code().code(), TIMEOUT);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod holding;
 mod isolation;
 mod limits;
 mod login;
+mod memory;
 mod raw;
 mod redefinition;
 mod register;

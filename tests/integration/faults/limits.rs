@@ -93,6 +93,25 @@ async fn a_disk_that_stays_full_holds_only_so_much_wal() {
 }
 
 #[tokio::test]
+async fn a_disk_that_stalls_is_shown_and_stops_neither_reads_nor_the_lease() {
+    let mut rig = two_tables_on(Cluster::builder(), |freshgate| {
+        let stalling = freshgate.env("FAILPOINTS", "spool-write=pause");
+        // Whatever blocks this thread then stops everything.
+        stalling.config("sync.queue_megabytes = 1").env("TOKIO_WORKER_THREADS", "1")
+    })
+    .await;
+    let follower = rig.pair.freshgate().start().await;
+    rig.source.run(&insert_kilobytes("a", 1, 3000)).await;
+    rig.until_interrupted("the disk has stalled").await;
+    assert_eq!(rig.freshgate.connect().await.value("SELECT count(*) FROM b").await, "1");
+    rig.assert_times_out("a").await;
+    assert_eq!(follower.metric("freshgate_leader").await, 0.0);
+
+    rig.freshgate.stop().await;
+    assert_eq!(follower.waiting_client(60).await.value("SELECT count(*) FROM a").await, "3001");
+}
+
+#[tokio::test]
 async fn an_open_transaction_of_several_tables_is_not_blamed_on_another() {
     let config = "[sync]\nqueue_megabytes = 1\nmax_spool_megabytes = 4";
     let source = Cluster::builder().setting("logical_decoding_work_mem", "64kB");

@@ -12,6 +12,7 @@ mod limits;
 mod matrix;
 mod memory;
 mod random;
+mod readers;
 mod roles;
 mod sets;
 mod upgrade;

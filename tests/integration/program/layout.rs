@@ -6,14 +6,15 @@ use super::{imports, repository};
 const MAY_USE: &[(&str, &[&str])] = &[
     ("pg", &[]),
     ("sql", &[]),
+    ("limits", &[]),
     ("freshness", &[]),
     ("control", &["freshness"]),
     ("catalog", &["sql", "freshness"]),
-    ("proxy", &["sql", "catalog", "freshness"]),
+    ("proxy", &["sql", "limits", "catalog", "freshness"]),
     ("sync", &["sql", "control", "freshness"]),
     ("nodes", &["control", "freshness"]),
     ("replica", &["freshness"]),
-    ("admin", &["sql", "freshness", "control", "catalog", "proxy", "sync"]),
+    ("admin", &["sql", "limits", "freshness", "control", "catalog", "proxy", "sync"]),
 ];
 
 const WITHOUT_CIRCLES: &[&str] = &["freshness", "nodes", "proxy", "replica", "sync"];

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 
 use freshgate::testing::{Port, Scratch};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -259,8 +259,21 @@ impl Freshgate {
 
     /// The most memory that the process has had resident.
     pub fn peak_rss_bytes(&self) -> u64 {
+        self.memory_bytes("VmHWM")
+    }
+
+    /// Has the kernel refuse the process more than `bytes` on top of what it has allocated.
+    pub fn cap_memory_growth(&self, bytes: u64) {
+        let (cap, pid) =
+            (Some(self.memory_bytes("VmData") + bytes), Pid::from_raw(self.pid() as i32));
+        prlimit(pid, Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
+    }
+
+    /// A line of the kernel's `status` file.
+    pub fn memory_bytes(&self, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
     }
 

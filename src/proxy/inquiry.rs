@@ -1,0 +1,32 @@
+//! Finds out whether a backend was signalled because its locks delayed a schema change.
+
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::session::Signal;
+use crate::catalog::Catalog;
+use crate::freshness::ConflictMark;
+
+#[derive(Default)]
+pub struct Inquiry<'a> {
+    asking: Option<BoxFuture<'a, Option<ConflictMark>>>,
+    /// A mark outlasts the statement that it was made for, and explains no later cancel.
+    spent: Option<ConflictMark>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn poll(
+        &mut self,
+        catalog: &'a Catalog,
+        (pid, signal): (i32, Signal),
+        context: &mut Context,
+    ) -> Poll<bool> {
+        let asking = self.asking.get_or_insert_with(|| catalog.conflict_mark(pid).boxed());
+        let mark = ready!(asking.poll_unpin(context));
+        let is_conflict = mark.is_some() && (mark != self.spent || signal == Signal::Terminate);
+        (self.asking, self.spent) = (None, mark.or(self.spent));
+        Poll::Ready(is_conflict)
+    }
+}

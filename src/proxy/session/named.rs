@@ -1,0 +1,74 @@
+//! Prepared statements and portals by their names, with the memory that they take.
+
+use crate::pg::MAX_NAME_BYTES;
+
+/// The table keeps this much room, however empty it is.
+const RESTING_ENTRIES: usize = 64;
+
+/// The name of a prepared statement or a portal, cut short as PostgreSQL cuts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name([u8; MAX_NAME_BYTES]);
+
+impl Name {
+    pub fn new(name: &[u8]) -> Self {
+        let (mut padded, length) = ([0; MAX_NAME_BYTES], name.len().min(MAX_NAME_BYTES));
+        padded[..length].copy_from_slice(&name[..length]);
+        Self(padded)
+    }
+
+    /// Whether it is that of the unnamed statement or portal, which the next one replaces.
+    pub fn is_empty(&self) -> bool {
+        self.0[0] == 0
+    }
+}
+
+pub struct Named<T> {
+    /// Each with the bytes that it has on the heap.
+    entries: foldhash::HashMap<Name, (T, usize)>,
+    heap_bytes: usize,
+}
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self { entries: Default::default(), heap_bytes: 0 }
+    }
+}
+
+impl<T> Named<T> {
+    pub fn get(&self, name: &Name) -> Option<&T> {
+        self.entries.get(name).map(|(value, _)| value)
+    }
+
+    pub fn get_mut(&mut self, name: &Name) -> Option<&mut T> {
+        self.entries.get_mut(name).map(|(value, _)| value)
+    }
+
+    pub fn insert(&mut self, name: Name, value: T, heap_bytes: usize) {
+        self.heap_bytes += heap_bytes;
+        self.heap_bytes -= self.entries.insert(name, (value, heap_bytes)).map_or(0, |old| old.1);
+    }
+
+    pub fn remove(&mut self, name: &Name) {
+        self.heap_bytes -= self.entries.remove(name).map_or(0, |old| old.1);
+        self.shrink();
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&Name, &T) -> bool) {
+        if !self.entries.is_empty() {
+            let gone = self.entries.extract_if(|name, (value, _)| !keeps(name, value));
+            self.heap_bytes -= gone.map(|(_, (_, bytes))| bytes).sum::<usize>();
+            self.shrink();
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.heap_bytes + self.entries.capacity() * size_of::<(Name, (T, usize))>()
+    }
+
+    fn shrink(&mut self) {
+        let enough = RESTING_ENTRIES.max(2 * self.entries.len());
+        if self.entries.capacity() > 2 * enough {
+            self.entries.shrink_to(enough);
+        }
+    }
+}

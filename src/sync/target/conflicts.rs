@@ -1,0 +1,59 @@
+//! The transactions of others whose locks keep our DDL waiting.
+
+use crate::pg::Session;
+use crate::sync::model::Result;
+
+/// Our sessions are told by their role and their names. Those of an instance whose source is this
+/// database have neither our id nor a writer's name, so their waits do not count.
+const LIST: &str = "
+    WITH waiter AS MATERIALIZED (
+        SELECT pid FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND datname = current_database() AND usename = session_user
+          AND application_name LIKE ANY (ARRAY[
+              'freshgate writer %', 'freshgate control %', 'freshgate command ' || $1 || '/%'])),
+    lock AS MATERIALIZED (
+        SELECT pid, virtualtransaction, mode, granted,
+            concat_ws(':', locktype, database, relation, classid, objid) AS object
+        FROM pg_locks WHERE locktype IN ('relation', 'object') AND EXISTS (TABLE waiter))
+    SELECT DISTINCT wanted.virtualtransaction || ' ' || object, held.pid, held.virtualtransaction
+    FROM waiter JOIN lock wanted USING (pid) JOIN lock held USING (object)
+        JOIN pg_stat_activity holder ON holder.pid = held.pid
+    WHERE NOT wanted.granted AND held.granted AND held.pid = ANY (pg_blocking_pids(wanted.pid))
+      AND wanted.mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+      AND holder.usesysid IS NOT NULL
+      AND NOT (holder.usename = session_user AND holder.application_name LIKE 'freshgate %')";
+
+/// A transaction on the target that is not ours.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reader {
+    pub pid: i32,
+    /// Its virtual id.
+    pub transaction: String,
+}
+
+pub struct Conflict {
+    /// Stands for one transaction of ours and one lock that it wants.
+    pub request: String,
+    pub reader: Reader,
+}
+
+/// `instance` is this instance's id.
+pub async fn list(target: &Session, instance: &str) -> Result<Vec<Conflict>> {
+    let rows = target.query(&target.prepare_once(LIST).await?, &[&instance]).await?;
+    let conflict = |row: &tokio_postgres::Row| Conflict {
+        request: row.get(0),
+        reader: Reader { pid: row.get(1), transaction: row.get(2) },
+    };
+    Ok(rows.iter().map(conflict).collect())
+}
+
+/// Cancels the reader's statement, or `terminates` its backend, unless its transaction has ended.
+pub async fn signal(
+    target: &Session,
+    reader: &Reader,
+    terminates: bool,
+) -> Result<(), tokio_postgres::Error> {
+    let sql = "SELECT CASE WHEN $3 THEN pg_terminate_backend(pid) ELSE pg_cancel_backend(pid) END
+        FROM pg_locks WHERE pid = $1 AND virtualxid = $2 AND granted";
+    target.execute(sql, &[&reader.pid, &reader.transaction, &terminates]).await.map(drop)
+}

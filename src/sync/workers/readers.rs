@@ -1,0 +1,194 @@
+//! Ends the readers of the target that delay our DDL for longer than `max_reader_delay_seconds`.
+//!
+//! As on a standby, a statement is cancelled if that frees its locks, and else its connection is
+//! ended. And as there, the delay is that of the change: readers that overlap cannot put it off for good.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio_postgres::error::SqlState;
+
+use crate::freshness::ConflictMark;
+use crate::pg::{Session, describe_error};
+use crate::sync::model::Result;
+use crate::sync::shared::Shared;
+use crate::sync::target::conflicts::{self, Conflict, Reader};
+
+/// Below the time that one attempt at DDL waits by default.
+const INTERVAL: Duration = Duration::from_millis(75);
+/// A cancel does nothing to an idle transaction, or to locks from before a savepoint.
+const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
+/// Longer than any pause between two attempts at a change, and than a proxy takes to see an error.
+const MEMORY: Duration = Duration::from_secs(60);
+/// Each mark takes a place in the target's lock table.
+const MAX_MARKS: usize = 500;
+
+const ENDED: &str = "freshgate_readers_ended_total";
+
+pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
+    metrics::describe_counter!(ENDED, "Readers that were ended for delaying a schema change.");
+    metrics::counter!(ENDED).increment(0);
+    let Some(limit) = shared.settings.max_reader_delay_seconds else {
+        return std::future::pending().await;
+    };
+    let attempt = Duration::from_millis(shared.settings.lock_timeout_milliseconds.get().into());
+    let (mut delays, mut marks) = (Delays::new(attempt), Marks::default());
+    let instance = shared.tables.instance().id;
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        marks.clear(target, |_, made| made.elapsed() > MEMORY).await?;
+        let conflicts = conflicts::list(target, &instance).await?;
+        for (reader, step) in delays.overdue(conflicts, limit, Instant::now()) {
+            let (pid, terminates) = (reader.pid, step == Step::Terminate);
+            marks.set(target, pid).await?;
+            match conflicts::signal(target, &reader, terminates).await {
+                Ok(()) if terminates => {}
+                Ok(()) => {
+                    tracing::warn!(pid, "ending a reader that delays a schema change");
+                    metrics::counter!(ENDED).increment(1);
+                }
+                Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    tracing::warn!(
+                        pid,
+                        cause = describe_error(&error),
+                        "cannot end a reader that delays a schema change; Freshgate's role needs pg_signal_backend, and only a superuser can end a superuser"
+                    );
+                    delays.give_up_on(&reader);
+                    marks.clear(target, |mark, _| mark.pid == pid).await?;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Cancel,
+    Terminate,
+}
+
+/// How long each reader has been in the way, and each of our requests has waited. No I/O.
+struct Delays {
+    requests: Sightings<String>,
+    readers: Sightings<Reader>,
+    /// When each was cancelled. `None` once nothing more is to be done about it.
+    cancelled: HashMap<Reader, Option<Instant>>,
+}
+
+/// When things were first and last seen. One that stays away for `memory` is forgotten.
+struct Sightings<T> {
+    seen: HashMap<T, (Instant, Instant)>,
+    memory: Duration,
+}
+
+impl<T: Eq + Hash> Sightings<T> {
+    fn forget_old(&mut self, now: Instant) {
+        self.seen.retain(|_, (_, last)| now - *last <= self.memory);
+    }
+
+    /// Returns the time since the first sighting.
+    fn see(&mut self, thing: T, now: Instant) -> Duration {
+        let (first, last) = self.seen.entry(thing).or_insert((now, now));
+        *last = now;
+        now - *first
+    }
+}
+
+impl Delays {
+    /// A request is made for as long as `attempt`, and again after as long a pause.
+    fn new(attempt: Duration) -> Self {
+        let pause = 2 * attempt + Duration::from_secs(1);
+        Self {
+            requests: Sightings { seen: HashMap::default(), memory: pause },
+            readers: Sightings { seen: HashMap::default(), memory: pause + MEMORY },
+            cancelled: HashMap::default(),
+        }
+    }
+
+    fn overdue(
+        &mut self,
+        conflicts: Vec<Conflict>,
+        limit: Duration,
+        now: Instant,
+    ) -> Vec<(Reader, Step)> {
+        self.requests.forget_old(now);
+        self.readers.forget_old(now);
+        self.cancelled.retain(|reader, _| self.readers.seen.contains_key(reader));
+        let step_for = |Conflict { request, reader }| {
+            let delay = self.requests.see(request, now).max(self.readers.see(reader.clone(), now));
+            let (step, cancelled) = match self.cancelled.get(&reader) {
+                None if delay >= limit => (Step::Cancel, Some(now)),
+                Some(Some(at)) if now - *at >= CANCEL_PATIENCE => (Step::Terminate, None),
+                _ => return None,
+            };
+            self.cancelled.insert(reader.clone(), cancelled);
+            Some((reader, step))
+        };
+        conflicts.into_iter().filter_map(step_for).collect()
+    }
+
+    fn give_up_on(&mut self, reader: &Reader) {
+        self.cancelled.insert(reader.clone(), None);
+    }
+}
+
+/// The marks that our session has set, oldest first. A backend has one at most.
+#[derive(Default)]
+struct Marks(VecDeque<(ConflictMark, Instant)>);
+
+impl Marks {
+    async fn set(&mut self, target: &Session, pid: i32) -> Result<()> {
+        let mark = ConflictMark { pid, number: rand::random() };
+        let oldest = self.0.front().filter(|_| self.0.len() >= MAX_MARKS).map(|(mark, _)| *mark);
+        // The new one comes first, so that a proxy which asks now finds one of them.
+        mark.set(target).await?;
+        self.clear(target, |old, _| old.pid == pid || Some(old) == oldest).await?;
+        self.0.push_back((mark, Instant::now()));
+        Ok(())
+    }
+
+    async fn clear(
+        &mut self,
+        target: &Session,
+        is_due: impl Fn(ConflictMark, Instant) -> bool,
+    ) -> Result<()> {
+        while let Some(place) = self.0.iter().position(|(mark, made)| is_due(*mark, *made)) {
+            self.0[place].0.clear(target).await?;
+            self.0.remove(place);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The steps taken, with their seconds, under a limit of 3 s. There is one conflict a second.
+    fn steps(conflicts: &[(&str, i32)]) -> Vec<(u64, Step)> {
+        let (mut delays, start) = (Delays::new(Duration::from_millis(200)), Instant::now());
+        let step = |(second, &(request, pid)): (u64, &(&str, i32))| {
+            let reader = Reader { pid, transaction: "3/1".into() };
+            let conflicts = vec![Conflict { request: request.into(), reader }];
+            let now = start + Duration::from_secs(second);
+            Some((second, delays.overdue(conflicts, Duration::from_secs(3), now).pop()?.1))
+        };
+        (0..).zip(conflicts).filter_map(step).collect()
+    }
+
+    #[test]
+    fn a_reader_that_outlasts_our_attempts_is_cancelled_and_then_terminated() {
+        let conflicts = ["a", "b", "c", "d", "e", "f"].map(|request| (request, 1));
+        assert_eq!(steps(&conflicts), [(3, Step::Cancel), (4, Step::Terminate)]);
+    }
+
+    #[test]
+    fn readers_that_take_turns_share_the_delay_of_one_change_only() {
+        assert_eq!(steps(&[("a", 1), ("a", 2), ("a", 3), ("a", 4)]), [(3, Step::Cancel)]);
+        assert_eq!(steps(&[("a", 1), ("a", 2), ("b", 3), ("b", 4)]), []);
+    }
+}

@@ -1,0 +1,94 @@
+//! Readers of the target that are in the way of a schema change.
+
+use tokio_postgres::Client;
+use tokio_postgres::error::DbError;
+
+use super::{TWO_TABLES, assert_mentions, two_tables_on};
+use crate::engine::rig::{Rig, until_value};
+use crate::support::{Cluster, Pair, Sql, eventually};
+
+const LIMIT: &str = "sync.max_reader_delay_seconds = 0.2";
+
+/// Runs a report on `table`, makes `change` on the source meanwhile, and returns the report's error.
+async fn report_under(rig: &Rig, reader: &Client, report: &str, change: &str) -> DbError {
+    let changing = async {
+        let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+        until_value(&rig.target, sleepers, "1").await;
+        rig.source.run(change).await;
+    };
+    tokio::join!(reader.error(report), changing).0
+}
+
+#[track_caller]
+fn assert_conflict(error: &DbError, action: &str) {
+    assert_eq!(error.code().code(), "40001", "{error:?}");
+    assert_eq!(error.message(), format!("{action} due to conflict with recovery"));
+    assert_eq!(error.detail(), Some("User was holding a relation lock for too long."));
+}
+
+#[tokio::test]
+async fn a_reader_that_delays_a_change_gets_the_error_of_a_standby_on_any_node() {
+    let rig = two_tables_on(Cluster::builder(), |freshgate| freshgate.config(LIMIT)).await;
+    let follower = rig.pair.freshgate().start().await;
+    let bystander = rig.freshgate.connect().await;
+    bystander.run("BEGIN; TABLE b").await;
+
+    let (reader, report) = (follower.connect().await, "SELECT pg_sleep(600) FROM a");
+    for change in ["ALTER TABLE a ADD w int", "ALTER TABLE a ALTER w TYPE text USING 'x'"] {
+        assert_conflict(&report_under(&rig, &reader, report, change).await, "canceling statement");
+        rig.assert_same("a").await;
+    }
+    let timeout = reader.error("SET statement_timeout = 10; SELECT pg_sleep(600)").await;
+    assert_eq!(timeout.code().code(), "57014");
+
+    // A cancel leaves the locks from before a savepoint.
+    let reader = rig.freshgate.connect().await;
+    reader.run("BEGIN; TABLE a; SAVEPOINT s").await;
+    let stubborn = "DO $$ BEGIN PERFORM pg_sleep(600);
+        EXCEPTION WHEN query_canceled THEN PERFORM pg_sleep(600); END $$";
+    let error = report_under(&rig, &reader, stubborn, "ALTER TABLE a DROP w").await;
+    assert_conflict(&error, "terminating connection");
+    rig.assert_same("a").await;
+
+    bystander.run("COMMIT").await;
+    assert_eq!(rig.freshgate.metric("freshgate_readers_ended_total").await, 3.0);
+    let suicide = bystander.error("SELECT pg_terminate_backend(pg_backend_pid())").await;
+    assert_eq!(suicide.code().code(), "57P01");
+}
+
+#[tokio::test]
+async fn an_idle_transaction_that_delays_a_view_is_ended() {
+    let setup = format!("{TWO_TABLES}; CREATE VIEW v AS SELECT id FROM a");
+    let rig = Rig::on(Pair::start().await, &setup, |freshgate| {
+        freshgate.tables("a,b").flag("--schema", "full").config(LIMIT)
+    })
+    .await;
+    rig.assert_same("v").await;
+    let reader = rig.pair.target.connect().await;
+    reader.run("BEGIN; TABLE v").await;
+    rig.source.run("CREATE OR REPLACE VIEW v AS SELECT id, v FROM a").await;
+    rig.assert_same("v").await;
+    eventually("the reader has been ended", async || reader.is_closed()).await;
+}
+
+#[tokio::test]
+async fn without_a_limit_the_reader_stays_and_is_named() {
+    let rig = two_tables_on(Cluster::builder(), |freshgate| freshgate).await;
+    let reader = rig.freshgate.connect().await;
+    let culprit = format!("process {} holds", reader.value("SELECT pg_backend_pid()").await);
+    reader.run("BEGIN; TABLE a").await;
+    rig.source.run("ALTER TABLE a ADD w int").await;
+    let problems = async || rig.console.lines("SHOW PROBLEMS").await.concat();
+    eventually("it is a problem", async || problems().await.contains("blocked_table")).await;
+
+    // Also in the pauses between two attempts.
+    for _ in 0..5 {
+        let timeout = rig.reader.error("/* waitfordata=0.1 */ TABLE a").await;
+        assert_mentions(timeout.detail().unwrap(), &culprit);
+        assert_mentions(&rig.console.lines("SHOW TABLES").await.concat(), &culprit);
+        assert_mentions(&problems().await, &culprit);
+    }
+    reader.run("COMMIT").await;
+    rig.assert_same("a").await;
+    eventually("the problem is gone", async || problems().await.is_empty()).await;
+}
