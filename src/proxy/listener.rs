@@ -200,6 +200,7 @@ impl Proxy {
                     .with_hint("Close idle ones.")
             })?;
             let startup = startup.for_database(self.target.dbname());
+            let _room = self.target.make_room().await;
             login::log_in(self, client, &startup, None).await?.0.peer.leave().await.ok();
             return Ok(Admitted::Console { role, _permit });
         }

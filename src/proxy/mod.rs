@@ -87,8 +87,7 @@ impl Proxy {
         console: Arc<dyn Console>,
     ) -> Self {
         Self {
-            // Logins must go on while our own server is away.
-            verifiers: login::Verifiers::new(target.unpinned()),
+            verifiers: login::Verifiers::new(target.clone()),
             cancels: cancel::Registry::default(),
             free_connections: Semaphore::new(settings.max_connections.get() as usize),
             free_consoles: Semaphore::new(MAX_CONSOLE_SESSIONS),

@@ -126,6 +126,7 @@ pub enum ProblemKind {
     RowSecurity,
     Locale,
     Setting,
+    Failover,
     SkippedTable,
     MissingIndex,
     MissingCheck,
