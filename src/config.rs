@@ -4,6 +4,7 @@ mod console;
 mod file;
 mod flags;
 mod mistake;
+mod values;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -14,6 +15,7 @@ use tracing::level_filters::LevelFilter;
 pub use self::console::console_endpoint;
 use self::file::File;
 pub use self::flags::{Addresses, Flags};
+use crate::live::Live;
 use crate::pg::{Endpoint, TablePattern};
 use crate::replica::Kind;
 use crate::{admin, catalog, proxy, sync};
@@ -23,6 +25,7 @@ pub const DEFAULT_HTTP: SocketAddr = loopback(9543);
 const DEFAULT_STATE_DIR: &str = "freshgate-state";
 
 /// Checked settings.
+#[derive(Clone)]
 pub struct Config {
     pub pair: sync::Pair,
     pub topology: Topology,
@@ -31,10 +34,12 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     pub log_level: LevelFilter,
     pub tuning: Tuning,
+    /// The config file.
+    pub file: Option<PathBuf>,
 }
 
 /// Where watermarks come from, other than a sync engine on `--target`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Topology {
     pub follow: Option<Kind>,
     /// The target's primary, if the target is a standby.
@@ -42,7 +47,7 @@ pub struct Topology {
 }
 
 /// The settings that only the file can give.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tuning {
     pub register: proxy::RegisterSettings,
     pub proxy: proxy::Settings,
@@ -51,6 +56,7 @@ pub struct Tuning {
     pub dashboard: admin::Settings,
 }
 
+#[derive(Clone)]
 pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
@@ -82,10 +88,8 @@ pub enum ConfigError {
 impl Config {
     /// Reads the flags, this process's variables and the file that they name.
     pub fn load(flags: Flags) -> Result<Self, ConfigError> {
-        let file = match setting("config", flags.config, None, path)? {
-            Some(path) => File::read(&path)?,
-            None => File::default(),
-        };
+        let named = setting("config", flags.config, None, path)?;
+        let file = named.as_deref().map(File::read).transpose()?.unwrap_or_default();
         let missing = |key, why| ConfigError::Missing { key, why };
         let source = setting("source", flags.source, file.source, endpoint)?;
         let target = setting("target", flags.target, file.target, target_endpoint)?;
@@ -105,7 +109,9 @@ impl Config {
         let pair = sync::Pair {
             source: source.ok_or(missing("source", ""))?,
             target: target.ok_or(missing("target", ""))?,
-            tables: setting("tables", flags.tables, file.tables, patterns)?.unwrap_or_default(),
+            tables: setting("tables", flags.tables, file.tables, patterns)?
+                .map(Live::new)
+                .unwrap_or_default(),
             exclude: setting("exclude", flags.exclude, file.exclude, patterns)?.unwrap_or_default(),
             schema,
             writes: setting("writes", flags.writes, file.writes, writes)?
@@ -141,14 +147,20 @@ impl Config {
             log_level: setting("log_level", flags.log_level, file.log_level, level)?
                 .unwrap_or(LevelFilter::INFO),
             tuning,
+            file: named,
         })
+    }
+
+    /// Reads the certificate and its key.
+    pub fn load_tls(&self) -> Result<Option<proxy::Tls>, proxy::TlsError> {
+        self.tls.as_ref().map(|files| proxy::Tls::load(&files.cert, &files.key)).transpose()
     }
 }
 
 /// A flag that is given, and that only the sync engine can carry out.
 fn engine_flag(pair: &sync::Pair) -> Option<&'static str> {
     let given = [
-        ("--tables", !pair.tables.is_empty()),
+        ("--tables", !pair.tables.get().is_empty()),
         ("--exclude", !pair.exclude.is_empty()),
         ("--schema full", pair.schema == sync::SchemaScope::Full),
         ("--writes refuse", pair.writes == sync::Writes::Refuse),

@@ -11,6 +11,7 @@ mod config;
 mod control;
 mod freshness;
 mod limits;
+mod live;
 mod nodes;
 mod pg;
 mod proxy;

@@ -209,3 +209,28 @@ tests:
       - expr: *firing
         eval_time: 25m
         exp_samples: [{labels: '{alertname="FreshgateOutOfMemory"}', value: 1}]
+
+  - name: reloads
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_config_reload_failed{job="freshgate", instance="a"}', values: 0x9 1x9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="FreshgateReloadFailed"}', value: 1}]
+
+  - name: a certificate with 14 days and 10 minutes left, and a node without one
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_tls_certificate_expiry_timestamp_seconds{job="freshgate", instance="a"}', values: 1210200x19}
+      - {series: 'freshgate_tls_certificate_expiry_timestamp_seconds{job="freshgate", instance="b"}', values: 0x19}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="FreshgateCertificateExpiring"}', value: 1}]

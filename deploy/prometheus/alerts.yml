@@ -132,3 +132,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps refusing requests for want of memory."
           description: "Raise proxy.max_memory_megabytes, or have clients send less at a time and close prepared statements."
+
+      - alert: FreshgateReloadFailed
+        expr: freshgate_config_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its settings, and would not start with them."
+          description: "Its log says why. Correct the config file or the certificate, and reload again."
+
+      - alert: FreshgateCertificateExpiring
+        expr: (freshgate_tls_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
+          description: "Replace the files in tls_cert and tls_key, then send SIGHUP or run RELOAD CONFIG."

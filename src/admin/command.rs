@@ -28,6 +28,8 @@ pub enum Command {
     },
     PostEvent(String),
     SyncSequences,
+    /// Of the node that is asked.
+    ReloadConfig,
     AddTables {
         patterns: Vec<TablePattern>,
         set: Option<String>,
@@ -68,6 +70,7 @@ impl Command {
             Self::DropSet { .. } => "DROP REPLICATION SET",
             Self::PostEvent(_) => "POST EVENT",
             Self::SyncSequences => "SYNC SEQUENCES",
+            Self::ReloadConfig => "RELOAD CONFIG",
             Self::AddTables { .. } => "ADD TABLE",
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
@@ -87,9 +90,14 @@ impl Command {
         }
     }
 
-    /// The columns of the reply. A command that has none changes something.
+    pub fn changes(&self) -> bool {
+        matches!(self, Self::ReloadConfig) || self.columns().is_empty()
+    }
+
+    /// The columns of the reply.
     pub fn columns(&self) -> Vec<Column> {
         match self {
+            Self::ReloadConfig => listings::CHANGES.columns(),
             Self::Verify(_) => listings::VERIFICATIONS.columns(),
             Self::ShowStatus => listings::STATUS.columns(),
             Self::ShowSets => listings::SETS.columns(),
@@ -139,4 +147,5 @@ pub const HELP: &[(&str, &str)] = &[
         "REMOVE TABLE pattern [, …] [WITH (drop_target = true)]",
         "Forget it; by default its rows stay",
     ),
+    ("RELOAD CONFIG", "Read this node's config file and certificates again"),
 ];

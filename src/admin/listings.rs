@@ -1,5 +1,6 @@
 //! The columns of each command that returns rows. Scripts rely on their names and order: add at the end.
 
+use super::Change;
 use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
@@ -11,6 +12,11 @@ use crate::sync::{
 
 /// VERIFY TABLE names at most this many keys of a table.
 const MAX_KEYS_NAMED: usize = 20;
+
+pub const CHANGES: Layout<Change> = Layout(&[
+    ("setting", Text(|c| c.setting.clone())),
+    ("effect", Text(|c| if c.is_applied { "applied" } else { "needs restart" }.into())),
+]);
 
 pub const STATUS: Layout<Status> = Layout(&[
     ("state", Text(|s| if s.started { "Started" } else { "Stopped" }.into())),

@@ -7,18 +7,20 @@ mod http;
 mod listings;
 mod observed;
 mod options;
+mod reload;
 mod remote;
 mod report;
 mod weight;
 
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_postgres::error::SqlState;
 use tracing::Instrument;
 
 use self::command::Command;
 pub use self::http::{Dashboard, Http, Settings};
+pub use self::reload::{Change, ReloadRequest};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{ADMIN_ROLE, Diagnostic, Endpoint, as_typed, describe_error};
@@ -47,11 +49,12 @@ pub struct Admin {
     role: watch::Receiver<Role>,
     gate: Arc<Gate>,
     target: Endpoint,
+    reloads: Option<mpsc::Sender<ReloadRequest>>,
 }
 
 impl Admin {
     pub fn new(role: watch::Receiver<Role>, gate: Arc<Gate>, target: Endpoint) -> Self {
-        Self { role, gate, target }
+        Self { role, gate, target, reloads: None }
     }
 
     /// Sets the gauges. Call it for each scrape.
@@ -72,6 +75,7 @@ impl Admin {
             engine.as_ref().map(Engine::shared).map_or_else(observed, |it| {
                 (status::instance(it), status::sets(it), status::tables(it))
             });
+        engine.as_ref().map(Engine::shared).inspect(|it| ops::gauges::export_limits(it));
         ops::gauges::export_metrics(&status, &sets, &tables, &problems);
     }
 
@@ -99,7 +103,12 @@ impl Admin {
     /// Returns once the command's effect is in force for the next read, on every node. The caller's
     /// span names the role in the log.
     async fn execute(&self, command: Command, role: &str) -> Result<Reply, Diagnostic> {
-        let (name, changes) = (command.name(), command.columns().is_empty());
+        let (name, changes) = (command.name(), command.changes());
+        if matches!(command, Command::ReloadConfig) {
+            let changes = self.reload_config().await?;
+            tracing::info!("ran {name}");
+            return Ok(listings::CHANGES.reply(changes));
+        }
         let node = self.role.borrow().clone();
         let engine = match node {
             Role::Leader(engine) => engine,
@@ -204,7 +213,9 @@ impl Admin {
             Command::ShowSchemaHistory(pattern) => {
                 Ok(listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern).await?))
             }
-            Command::ShowWaiters | Command::ShowHelp => return self.observe(&command),
+            Command::ShowWaiters | Command::ShowHelp | Command::ReloadConfig => {
+                return self.observe(&command);
+            }
         };
         Ok(reply?)
     }

@@ -39,7 +39,9 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     };
     let tables = match topology.follow {
         Some(_) => String::new(),
-        None if pair.tables.is_empty() => " Give --tables to have tables checked too.".to_owned(),
+        None if pair.tables.get().is_empty() => {
+            " Give --tables to have tables checked too.".to_owned()
+        }
         None => format!(" Tables that can be synchronized: {}.", findings.fit_tables),
     };
     say(format!("Ready to serve{but}.{tables}"));

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod logging;
 mod node;
+mod reload;
 mod serve;
 mod signals;
 mod status;
@@ -97,7 +98,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
     let configure = |flags| Config::load(flags).inspect(|config| logging::start(config.log_level));
     match invocation {
-        Invocation::Serve(flags) => serve::run(configure(flags)?).await,
+        Invocation::Serve(flags) => serve::run(flags).await,
         Invocation::Demo(flags) => demo::run(flags).await,
         Invocation::Check(flags) => check::run(&configure(flags)?).await,
         Invocation::Status(flags) => status::run(flags).await,

@@ -9,33 +9,41 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::signals::StopSignals;
-use super::{Failure, node};
+use super::reload::{Controls, Reloader};
+use super::signals::{StopSignals, catch_hangups};
+use super::{Failure, logging, node};
 use crate::admin::{Dashboard, Http};
 use crate::catalog::Catalog;
-use crate::config::{Config, Topology, Tuning};
+use crate::config::{Config, Flags, Topology, Tuning};
 use crate::freshness::Feed;
 use crate::limits::MemoryBudget;
+use crate::live::Live;
 use crate::proxy::{Proxy, Terms, Tls};
 use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
 
-pub async fn run(config: Config) -> Result<(), Failure> {
+pub async fn run(flags: Flags) -> Result<(), Failure> {
+    // Before the files are read, so that no change to them is missed.
+    let hangups = catch_hangups()?;
+    let config = Config::load(flags.clone())?;
+    logging::start(config.log_level);
     let mut signals = StopSignals::catch()?;
     allow_many_sockets();
-    let tls = config.tls.map(|files| Tls::load(&files.cert, &files.key)).transpose()?;
+    let tls = config.load_tls()?;
     let listeners = Listeners {
         proxy: listen("--listen", config.listen)?,
         http: listen("--http", config.http)?,
     };
-    let mut instance = tokio::select! {
-        started = Instance::start(config.pair, config.topology, config.tuning, tls, listeners) => started?,
+    let Config { pair, topology, tuning, .. } = config.clone();
+    let (mut instance, controls) = tokio::select! {
+        started = Instance::start(pair, topology, tuning, tls, listeners) => started?,
         () = signals.next() => return Ok(()),
     };
     tokio::select! {
         failure = instance.failed() => return Err(failure),
+        never = Reloader::new(flags, config, controls).run(hangups) => match never {},
         () = signals.next() => {}
     }
     tracing::info!("stopping; a second signal ends the clients' transactions at once");
@@ -86,7 +94,7 @@ impl Instance {
         tuning: Tuning,
         tls: Option<Tls>,
         listeners: Listeners,
-    ) -> Result<Self, Failure> {
+    ) -> Result<(Self, Controls), Failure> {
         let (listen, http_address) = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
         let (draining, stopping) = (CancellationToken::new(), CancellationToken::new());
         let (stop_proxy, stop_engine) =
@@ -94,29 +102,32 @@ impl Instance {
         tracing::info!(source = %pair.source, target = %pair.target, "starting Freshgate {}", env!("CARGO_PKG_VERSION"));
 
         pair = node::pinned(&pair, &topology);
-        let memory = MemoryBudget::new(tuning.proxy.max_memory_bytes());
-        let terms = Terms { settings: tuning.proxy, register: tuning.register, tls };
-        let dashboard = Dashboard::new(tuning.dashboard, &terms, &pair, http_address);
-        let http = Http::install(dashboard, memory.clone(), draining.clone());
+        let memory = MemoryBudget::new(tuning.proxy.memory_limits());
+        let terms = Live::new(Terms { settings: tuning.proxy, register: tuning.register, tls });
+        let dashboard = Live::new(tuning.dashboard);
+        let site = Dashboard::new(dashboard.clone(), terms.clone(), &pair, http_address);
+        let http = Http::install(site, memory.clone(), draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
         let feed = Feed::new(Arc::default());
         let (gate, target) = (Arc::clone(feed.gate()), pair.target.clone());
-        let (admin, engine_task) =
+        let (mut admin, engine_task) =
             node::start(tuning.sync, pair, topology, &feed, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
+        let requests = admin.take_reload_requests();
         let console = Arc::new(admin.clone());
-        let proxy = Proxy::new(terms, memory, target, gate, catalog, console);
+        let proxy = Proxy::new(terms.clone(), memory.clone(), target, gate, catalog, console);
         let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
 
-        http.set_started(admin);
+        http.set_started(admin.clone());
         tracing::info!(%listen, http = %http_address, "ready");
-        Ok(Self {
+        let instance = Self {
             stop_proxy,
             proxy: proxy_task,
             stop_engine,
             engine: engine_task,
             _http: http_task,
-        })
+        };
+        Ok((instance, Controls { admin, requests, terms, dashboard, memory }))
     }
 
     /// Returns if a part ends unasked. The other is of no use alone, so the process should end too.

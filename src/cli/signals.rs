@@ -1,6 +1,11 @@
-//! The signals that ask us to stop.
+//! The signals that ask us to stop, or to reload.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// From now on, a SIGHUP is queued instead of ending the process.
+pub fn catch_hangups() -> std::io::Result<Signal> {
+    signal(SignalKind::hangup())
+}
 
 /// SIGTERM and SIGINT. While this exists they are queued instead of ending the process.
 pub struct StopSignals {

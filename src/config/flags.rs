@@ -3,7 +3,7 @@
 //! They stay text here. clap would repeat a refused value, password and all, and could not say
 //! whether it came from a flag, a variable or the file.
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(after_help = "\
 Each flag has a variable (--state-dir: FRESHGATE_STATE_DIR) and a key in the config file \
 (state_dir). Flag beats variable beats file.")]
@@ -54,7 +54,7 @@ pub struct Flags {
     pub config: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Addresses {
     /// Where PostgreSQL clients connect [default: 127.0.0.1:6543]
     #[arg(long, value_name = "ADDR")]

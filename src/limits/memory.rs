@@ -26,11 +26,20 @@ const USED: &str = "freshgate_client_memory_bytes";
 const LIMIT: &str = "freshgate_client_memory_limit_bytes";
 const REFUSALS: &str = "freshgate_client_memory_refusals_total";
 
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct MemoryLimits {
+    pub total: usize,
+    /// Of one message with SQL text.
+    pub statement: usize,
+}
+
 #[derive(Clone)]
 pub struct MemoryBudget(Arc<Totals>);
 
 struct Totals {
     limit: AtomicUsize,
+    statement_limit: AtomicUsize,
     used: AtomicUsize,
 }
 
@@ -41,8 +50,18 @@ pub struct Account {
 }
 
 impl MemoryBudget {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self(Arc::new(Totals { limit: limit_bytes.into(), used: 0.into() }))
+    pub fn new(MemoryLimits { total, statement }: MemoryLimits) -> Self {
+        Self(Arc::new(Totals {
+            limit: total.into(),
+            statement_limit: statement.into(),
+            used: 0.into(),
+        }))
+    }
+
+    /// Nothing is taken away from a client that holds more than they allow.
+    pub fn set_limits(&self, MemoryLimits { total, statement }: MemoryLimits) {
+        self.0.limit.store(total, Relaxed);
+        self.0.statement_limit.store(statement, Relaxed);
     }
 
     pub fn open_account(&self) -> Account {
@@ -71,6 +90,11 @@ impl MemoryBudget {
 }
 
 impl Account {
+    #[inline]
+    pub fn max_statement_bytes(&self) -> usize {
+        self.budget.0.statement_limit.load(Relaxed)
+    }
+
     /// Lets the client hold `bytes` in all, if the budget has room for that.
     pub fn ask(&mut self, bytes: usize) -> Result<(), Diagnostic> {
         if bytes <= ALLOWANCE_BYTES {
@@ -136,7 +160,7 @@ mod tests {
 
     #[test]
     fn large_clients_leave_room_for_others_and_the_smallest_need_none() {
-        let budget = MemoryBudget::new(64 * MEGABYTE);
+        let budget = MemoryBudget::new(MemoryLimits { total: 64 * MEGABYTE, statement: 0 });
         let take = |bytes| {
             let mut account = budget.open_account();
             account.ask(bytes).ok().map(|()| account)

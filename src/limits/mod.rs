@@ -2,6 +2,8 @@
 
 mod lobby;
 mod memory;
+mod places;
 
 pub use lobby::{Lobby, Seat};
-pub use memory::{Account, MemoryBudget};
+pub use memory::{Account, MemoryBudget, MemoryLimits};
+pub use places::{Place, Places};

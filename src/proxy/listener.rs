@@ -8,7 +8,6 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::SemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
@@ -19,12 +18,11 @@ use tracing::{Instrument, Level, Span};
 use super::login::startup::{self, Opening, Startup};
 use super::login::{self, LoginError, NewBackend};
 use super::relay::{CLOSE_TIMEOUT, Relay};
-use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, waits, wire};
-use crate::limits::{Lobby, Seat};
+use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, Terms, waits, wire};
+use crate::limits::{Lobby, Place, Seat};
 use crate::pg::{Diagnostic, Peer};
 
 const CLIENTS: &str = "freshgate_clients";
-const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
 const CONNECTIONS: &str = "freshgate_connections_total";
 const REFUSED_LOGINS: &str = "freshgate_logins_refused_total";
 
@@ -36,8 +34,8 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 /// What a connection turned out to be.
 enum Admitted<'a> {
     Cancel,
-    Console { role: String, _permit: SemaphorePermit<'a> },
-    Client { role: String, backend: Box<NewBackend>, _permit: SemaphorePermit<'a> },
+    Console { role: String, _place: Place<'a> },
+    Client { role: String, backend: Box<NewBackend>, _place: Place<'a> },
 }
 
 impl Proxy {
@@ -45,20 +43,17 @@ impl Proxy {
     pub async fn run(mut self, listener: TcpListener, stop: CancellationToken) {
         metrics::describe_gauge!(CLIENTS, "Clients that are logged in, the console's aside.");
         metrics::describe_counter!(REFUSED_LOGINS, "Logins that Freshgate or the target refused.");
-        metrics::describe_gauge!(CLIENTS_LIMIT, "The setting proxy.max_connections.");
         metrics::describe_counter!(CONNECTIONS, "Connections accepted on the proxy's port.");
         metrics::gauge!(CLIENTS).set(0);
-        metrics::gauge!(CLIENTS_LIMIT).set(self.settings.max_connections.get());
         metrics::counter!(CONNECTIONS).increment(0);
         metrics::counter!(REFUSED_LOGINS).increment(0);
-        let is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
-        self.needs_password = !is_local && !self.settings.allow_passwordless;
+        self.is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
         let proxy = Arc::new(self);
         let connections = TaskTracker::new();
         let drained = async {
             stop.cancelled().await;
             connections.close();
-            let grace = Duration::from_secs(proxy.settings.drain_seconds.into());
+            let grace = Duration::from_secs(proxy.terms.get().settings.drain_seconds.into());
             timeout(grace + CLOSE_TIMEOUT, connections.wait()).await.ok();
         };
         // Accepting goes on during the drain, for cancel requests.
@@ -76,7 +71,7 @@ impl Proxy {
     ) {
         let mut lobby = Lobby::new(listener, "proxy");
         loop {
-            let seats = self.settings.max_connections.get() as usize + SPARE_SEATS;
+            let seats = self.terms.get().settings.max_connections.get() as usize + SPARE_SEATS;
             let (socket, address, seat) = lobby.accept(seats).await;
             metrics::counter!(CONNECTIONS).increment(1);
             let (proxy, stop) = (Arc::clone(self), stop.child_token());
@@ -96,14 +91,14 @@ impl Proxy {
         // Boxed, so that an idle client does not carry the state of its login.
         match Box::pin(self.greet(socket, seat, &stop).instrument(span.clone())).await {
             None | Some((_, Admitted::Cancel)) => {}
-            Some((mut client, Admitted::Console { role, _permit })) => {
+            Some((mut client, Admitted::Console { role, _place })) => {
                 if client.flush().await.is_ok() {
                     let memory = self.memory.open_account();
                     let serving = self.console.serve(Box::new(client.stream), role, memory);
                     stop.run_until_cancelled(serving.instrument(span)).await;
                 }
             }
-            Some((client, Admitted::Client { role, backend, _permit })) => {
+            Some((client, Admitted::Client { role, backend, _place })) => {
                 // Entering a span costs time at every poll, so at every message. Relaying logs only
                 // at this level, but for warnings, which name the span as their parent.
                 let entered =
@@ -125,20 +120,21 @@ impl Proxy {
         seat: Seat,
         stop: &CancellationToken,
     ) -> Option<(Peer, Admitted<'_>)> {
-        let mut cut_off = pin!(self.cut_off(&seat));
+        let terms = &*self.terms.get();
+        let mut cut_off = pin!(cut_off(terms, &seat));
         socket.set_nodelay(true).ok()?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
         SockRef::from(&socket).set_tcp_keepalive(&keepalive).ok()?;
 
         let negotiated = tokio::select! {
-            negotiated = startup::negotiate(socket, self.tls.as_ref()) => negotiated,
+            negotiated = startup::negotiate(socket, terms.tls.as_ref()) => negotiated,
             why = &mut cut_off => Err(std::io::Error::other(why.message)),
         };
         let (stream, head) =
             negotiated.inspect_err(|error| tracing::debug!(%error, "no start-up packet")).ok()?;
         let mut client = Peer::new(stream);
         let admitted = tokio::select! {
-            admitted = self.admit(&mut client, head, &seat, stop) => admitted,
+            admitted = self.admit(terms, &mut client, head, &seat, stop) => admitted,
             why = cut_off => Err(why.into()),
         };
         let error = match admitted {
@@ -156,30 +152,16 @@ impl Proxy {
         None
     }
 
-    /// Returns when a login may go on no longer, with the reason.
-    async fn cut_off(&self, seat: &Seat) -> Diagnostic {
-        let seconds = self.settings.login_timeout_seconds.get();
-        tokio::select! {
-            () = sleep(Duration::from_secs(seconds.into())) => {
-                Diagnostic::new(SqlState::QUERY_CANCELED, "canceling login due to timeout")
-                    .with_detail(format!("proxy.login_timeout_seconds is {seconds}."))
-            }
-            () = seat.displaced() => {
-                Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "too many clients are logging in")
-                    .with_hint("Try again, or raise Freshgate's proxy.max_connections.")
-            }
-        }
-    }
-
     async fn admit(
         &self,
+        terms: &Terms,
         client: &mut Peer,
         head: [u8; 8],
         seat: &Seat,
         stop: &CancellationToken,
     ) -> Result<Admitted<'_>, LoginError> {
         let opening =
-            startup::read(&mut client.stream, head, self.settings.max_startup_bytes.get());
+            startup::read(&mut client.stream, head, terms.settings.max_startup_bytes.get());
         let opening = opening.await?;
         seat.set_busy();
         let startup = match opening {
@@ -192,32 +174,33 @@ impl Proxy {
         };
         let role = startup.user();
         Span::current().record("role", role.as_str());
-        self.vet(&startup, client.is_tls(), stop)?;
+        self.vet(terms, &startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
-            let _permit = self.free_consoles.try_acquire().map_err(|_| {
+            let _place = self.console_sessions.take(MAX_CONSOLE_SESSIONS).ok_or_else(|| {
                 Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail(format!("The console takes {MAX_CONSOLE_SESSIONS} sessions."))
                     .with_hint("Close idle ones.")
             })?;
             let startup = startup.for_database(self.target.dbname());
             let _room = self.target.make_room().await;
-            login::log_in(self, client, &startup, None).await?.0.peer.leave().await.ok();
-            return Ok(Admitted::Console { role, _permit });
+            login::log_in(self, terms, client, &startup, None).await?.0.peer.leave().await.ok();
+            return Ok(Admitted::Console { role, _place });
         }
         let register = startup.register()?;
-        let _permit = self.free_connections.try_acquire().map_err(|_| {
-            let limit = self.settings.max_connections.get();
+        let limit = terms.settings.max_connections.get();
+        let _place = self.clients.take(limit as usize).ok_or_else(|| {
             Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         })?;
-        let backend = Box::new(login::place(self, client, &startup, register).await?);
-        Ok(Admitted::Client { role, backend, _permit })
+        let backend = Box::new(login::place(self, terms, client, &startup, register).await?);
+        Ok(Admitted::Client { role, backend, _place })
     }
 
     /// The refusals that need no word with the target.
     fn vet(
         &self,
+        terms: &Terms,
         startup: &Startup,
         tls: bool,
         stop: &CancellationToken,
@@ -225,7 +208,7 @@ impl Proxy {
         let (database, served) = (startup.database(), self.target.dbname());
         let (code, message, hint) = if stop.is_cancelled() {
             (SqlState::CANNOT_CONNECT_NOW, "Freshgate is shutting down".into(), "Try again.".into())
-        } else if self.settings.require_tls && !tls {
+        } else if terms.settings.require_tls && !tls {
             (
                 SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
                 "TLS is required by Freshgate's proxy.require_tls".into(),
@@ -247,5 +230,20 @@ impl Proxy {
             return Ok(());
         };
         Err(Diagnostic::new(code, message).with_hint(hint))
+    }
+}
+
+/// Returns when a login may go on no longer, with the reason.
+async fn cut_off(terms: &Terms, seat: &Seat) -> Diagnostic {
+    let seconds = terms.settings.login_timeout_seconds.get();
+    tokio::select! {
+        () = sleep(Duration::from_secs(seconds.into())) => {
+            Diagnostic::new(SqlState::QUERY_CANCELED, "canceling login due to timeout")
+                .with_detail(format!("proxy.login_timeout_seconds is {seconds}."))
+        }
+        () = seat.displaced() => {
+            Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "too many clients are logging in")
+                .with_hint("Try again, or raise Freshgate's proxy.max_connections.")
+        }
     }
 }

@@ -27,14 +27,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::Semaphore;
 
 pub use self::login::Passwords;
 pub use self::settings::{RegisterSettings, Settings};
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;
 use crate::freshness::Gate;
-use crate::limits::{Account, MemoryBudget};
+use crate::limits::{Account, MemoryBudget, Places};
+use crate::live::Live;
 use crate::pg::{Duplex, Endpoint};
 
 /// The database name that leads to the console.
@@ -43,6 +43,9 @@ pub const CONSOLE_DATABASE: &str = "freshgate";
 /// Console sessions have places of their own, so that an operator gets in whatever clients do.
 const MAX_CONSOLE_SESSIONS: usize = 256;
 
+const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
+const EXPIRY: &str = "freshgate_tls_certificate_expiry_timestamp_seconds";
+
 /// Serves the clients of [`CONSOLE_DATABASE`].
 #[async_trait]
 pub trait Console: Send + Sync {
@@ -50,19 +53,29 @@ pub trait Console: Send + Sync {
     async fn serve(&self, client: Box<dyn Duplex>, role: String, memory: Account);
 }
 
-/// What the operator has set for the clients of both ports.
-#[derive(Clone)]
+/// What the operator has set for the clients of both ports. A login keeps to those that it began with.
 pub struct Terms {
     pub settings: Settings,
     pub register: RegisterSettings,
     pub tls: Option<Tls>,
 }
 
+impl Terms {
+    /// Sets the gauges. Call it for each scrape.
+    pub fn export_metrics(&self) {
+        metrics::describe_gauge!(CLIENTS_LIMIT, "The setting proxy.max_connections.");
+        metrics::describe_gauge!(
+            EXPIRY,
+            "When the certificate in tls_cert expires; 0 without one."
+        );
+        metrics::gauge!(CLIENTS_LIMIT).set(self.settings.max_connections.get());
+        metrics::gauge!(EXPIRY).set(self.tls.as_ref().map_or(0, |tls| tls.expiry) as f64);
+    }
+}
+
 /// What all connections share.
 pub struct Proxy {
-    settings: Settings,
-    register: RegisterSettings,
-    tls: Option<Tls>,
+    terms: Live<Terms>,
     memory: MemoryBudget,
     target: Endpoint,
     gate: Arc<Gate>,
@@ -70,16 +83,16 @@ pub struct Proxy {
     console: Arc<dyn Console>,
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
-    free_connections: Semaphore,
-    free_consoles: Semaphore,
+    clients: Places,
+    console_sessions: Places,
     spinner: spin::Spinner,
-    /// Whether to check a password even if the target asks for none. The listener settles it.
-    needs_password: bool,
+    /// Whether only this machine can connect. The listener settles it.
+    is_local: bool,
 }
 
 impl Proxy {
     pub fn new(
-        Terms { settings, register, tls }: Terms,
+        terms: Live<Terms>,
         memory: MemoryBudget,
         target: Endpoint,
         gate: Arc<Gate>,
@@ -89,13 +102,13 @@ impl Proxy {
         Self {
             verifiers: login::Verifiers::new(target.clone()),
             cancels: cancel::Registry::default(),
-            free_connections: Semaphore::new(settings.max_connections.get() as usize),
-            free_consoles: Semaphore::new(MAX_CONSOLE_SESSIONS),
-            spinner: spin::Spinner::new(Duration::from_micros(settings.spin_microseconds.into())),
-            needs_password: true,
-            settings,
-            register,
-            tls,
+            clients: Places::default(),
+            console_sessions: Places::default(),
+            spinner: spin::Spinner::new(Duration::from_micros(
+                terms.get().settings.spin_microseconds.into(),
+            )),
+            is_local: false,
+            terms,
             memory,
             target,
             gate,

@@ -90,10 +90,10 @@ impl<'a> Relay<'a> {
         let backend_pid = Fields(&key).u32().unwrap_or_default().cast_signed();
         span.record("pid", backend_pid);
         let registration = proxy.cancels.register(&key);
-        let mut register = proxy.register;
+        let mut register = proxy.terms.get().register;
         register.waitfordata = backend.waitfordata.unwrap_or(register.waitfordata);
         let mut session = Session::new(
-            Client::new(register, &proxy.settings),
+            Client::new(register),
             Backend::new(backend.server.unwrap_or(ServerRun::UNKNOWN), key),
             proxy.memory.open_account(),
         );
@@ -275,8 +275,8 @@ impl<'a> Relay<'a> {
     }
 
     fn poll_stop(&mut self, context: &mut Context) -> Result<(), End> {
-        let seconds = self.proxy.settings.drain_seconds;
         while self.stop.poll_unpin(context).is_ready() {
+            let seconds = self.proxy.terms.get().settings.drain_seconds;
             if std::mem::replace(&mut self.is_stopping, true) {
                 return Err(End::shutdown(format!("proxy.drain_seconds ({seconds}) has passed.")));
             }

@@ -2,12 +2,13 @@
 
 use std::num::NonZeroU32;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use crate::limits::MemoryLimits;
 use crate::sql::Period;
 
 /// The `[proxy]` section.
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Clients served at once. Console sessions and cancel requests do not count.
@@ -51,8 +52,11 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn max_memory_bytes(&self) -> usize {
-        (self.max_memory_megabytes.get() as usize).saturating_mul(1 << 20)
+    pub fn memory_limits(&self) -> MemoryLimits {
+        MemoryLimits {
+            total: (self.max_memory_megabytes.get() as usize).saturating_mul(1 << 20),
+            statement: self.max_statement_bytes.get() as usize,
+        }
     }
 }
 

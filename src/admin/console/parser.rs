@@ -79,7 +79,7 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
     } else if words.eat("DISABLE") {
         Command::Disable(tables(words)?)
     } else if words.eat("RELOAD") {
-        Command::Reload(tables(words)?)
+        reload(words)?
     } else if words.eat("VERIFY") {
         Command::Verify(tables(words)?)
     } else if words.eat("REMOVE") {
@@ -116,6 +116,16 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
     let expected =
         "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, PROBLEMS, SCHEMA HISTORY or HELP";
     found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
+}
+
+fn reload(words: &mut Words) -> Result<Command, Diagnostic> {
+    if words.eat("TABLE") {
+        return patterns(words).map(Command::Reload);
+    }
+    words
+        .eat("CONFIG")
+        .then_some(Command::ReloadConfig)
+        .ok_or_else(|| words.unexpected("TABLE or CONFIG"))
 }
 
 /// `SYNC [set]`

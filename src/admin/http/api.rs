@@ -28,7 +28,7 @@ use crate::limits::Seat;
 use crate::pg::Diagnostic;
 
 /// A command's connection cannot be displaced, so these leave room for probes.
-pub const MAX_COMMANDS: usize = MAX_CONNECTIONS / 2;
+const MAX_COMMANDS: usize = MAX_CONNECTIONS / 2;
 /// This body is read before anybody has logged in.
 const MAX_LOGIN_BYTES: usize = 8 << 10;
 
@@ -50,13 +50,11 @@ impl FromRequestParts<Http> for Operator {
             return Ok(Self::log_in(http, role, &password).await?);
         }
         let token = credential(&request.headers, "Bearer");
-        let role =
-            token.and_then(|token| http.dashboard.sessions.role_of(token)).ok_or_else(|| {
-                let message =
-                    if token.is_some() { "the session has ended" } else { "not logged in" };
-                Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
-                    .with_hint("Log in as a role of the target, as with curl -u ROLE.")
-            })?;
+        let role = token.and_then(|token| http.dashboard.role_of(token)).ok_or_else(|| {
+            let message = if token.is_some() { "the session has ended" } else { "not logged in" };
+            Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+                .with_hint("Log in as a role of the target, as with curl -u ROLE.")
+        })?;
         Ok(Self { admin: started(http)?, role })
     }
 }
@@ -65,7 +63,7 @@ impl Operator {
     async fn log_in(http: &Http, role: String, password: &str) -> Result<Self, Diagnostic> {
         let admin = started(http)?;
         let checks = async {
-            http.dashboard.passwords.check(&role, password).await?;
+            http.dashboard.check_password(&role, password).await?;
             admin.authorize(&role).await
         };
         checks.await.inspect_err(|refusal| {
@@ -75,7 +73,7 @@ impl Operator {
     }
 
     async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
-        let changes = command.columns().is_empty();
+        let changes = command.changes();
         // VERIFY scans the source and shows keys.
         if changes || matches!(command, Command::Verify(_)) {
             self.admin.authorize(&self.role).await?;
@@ -144,7 +142,7 @@ async fn run(
     operator: Operator,
     request: Request,
 ) -> Result<Response, Failure> {
-    let _place = http.dashboard.free_commands.try_acquire().map_err(|_| {
+    let _place = http.dashboard.commands.take(MAX_COMMANDS).ok_or_else(|| {
         let message = format!("the API runs at most {MAX_COMMANDS} commands at once");
         Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint("Try again.")
     })?;
@@ -166,7 +164,7 @@ async fn run(
         return Err(Failure::request(StatusCode::BAD_REQUEST, "a POST takes no query", hint));
     };
     let command = build(&mut given)?;
-    let columns = command.columns();
+    let (columns, changes) = (command.columns(), command.changes());
     let selection =
         if is_listing { Selection::take_from(&mut given, &columns)? } else { Selection::ALL };
     given.finish()?;
@@ -175,7 +173,7 @@ async fn run(
     let (page, total) = selection.apply(reply.rows);
     let rows = page.map(|values| Row(&columns, values)).collect();
     let warnings = reply.warnings.into_iter().map(|warning| warning.message).collect();
-    Success { rows, total, warnings }.respond(memory)
+    Success { rows, total, warnings }.respond(memory, changes)
 }
 
 fn route(method: &Method, path: &str) -> Result<Build, Failure> {

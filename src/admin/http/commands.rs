@@ -38,6 +38,7 @@ pub const ACTIONS: &[(&str, Build)] = &[
     ("sets/drop", |given| Ok(Command::DropSet { name: name(given, "set")? })),
     ("events/post", |given| Ok(Command::PostEvent(required(given, "event")?))),
     ("sequences/sync", |_| Ok(Command::SyncSequences)),
+    ("config/reload", |_| Ok(Command::ReloadConfig)),
     ("tables/add", |given| {
         let (patterns, set) = (tables(given)?, set(given)?);
         let if_not_exists = flag(given, "if_not_exists")?;

@@ -6,6 +6,7 @@
 //! page whose name has been rebound to our address is same-site, so only known names are answered.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -39,7 +40,7 @@ pub struct Connection {
 }
 
 pub struct Guard {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub has_tls: bool,
     pub require_tls: bool,
 }
@@ -50,7 +51,7 @@ pub async fn screen(
     request: Request,
     next: Next,
 ) -> Response {
-    let (guard, headers) = (&http.dashboard.guard, request.headers());
+    let (guard, headers) = (http.dashboard.guard(), request.headers());
     let verdict = guard.check_host(headers).and_then(|()| guard.check_transport(connection));
     let mut response = if request.uri().path().starts_with("/api/") {
         match verdict.and_then(|()| check_site(headers)) {
@@ -134,7 +135,7 @@ mod tests {
             ("127.0.0.1", false, true, true, false),
         ] {
             let settings = Settings { allow_plain_http, ..Settings::default() };
-            let guard = Guard { settings, has_tls: is_tls, require_tls };
+            let guard = Guard { settings: settings.into(), has_tls: is_tls, require_tls };
             let connection = Connection { peer: peer.parse().unwrap(), is_tls };
             assert_eq!(guard.check_transport(connection).is_ok(), expected, "{peer} {is_tls}");
         }

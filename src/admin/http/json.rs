@@ -27,7 +27,7 @@ impl From<Diagnostic> for Failure {
             (_, "42501") => StatusCode::FORBIDDEN,
             (_, "42P01" | "42704") => StatusCode::NOT_FOUND,
             ("54", _) => StatusCode::PAYLOAD_TOO_LARGE,
-            ("2B" | "55", _) | (_, "42710") => StatusCode::CONFLICT,
+            ("2B" | "55", _) | (_, "42710" | "F0000") => StatusCode::CONFLICT,
             ("0A" | "22" | "23" | "42", _) => StatusCode::BAD_REQUEST,
             ("08" | "53" | "57", _) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
@@ -73,8 +73,9 @@ pub struct Success<'a> {
 }
 
 impl Success<'_> {
-    /// A listing counts against `memory` until the client has taken it.
-    pub fn respond(self, mut memory: Account) -> Result<Response, Failure> {
+    /// The body counts against `memory` until the client has taken it. That of a command which has
+    /// `changed` something is never refused.
+    pub fn respond(self, mut memory: Account, changed: bool) -> Result<Response, Failure> {
         struct Counted(Vec<u8>, #[expect(dead_code, reason = "held for its Drop")] Account);
         impl AsRef<[u8]> for Counted {
             fn as_ref(&self) -> &[u8] {
@@ -82,8 +83,7 @@ impl Success<'_> {
             }
         }
         let body = serde_json::to_vec(&self).expect("replies are plain data");
-        // A change has been made by now, and must not be answered with an error.
-        if !self.rows.is_empty() {
+        if !changed {
             memory.ask(body.capacity())?;
         }
         memory.report(body.capacity());

@@ -17,7 +17,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::guard::Connection;
 use crate::limits::{Lobby, Seat};
+use crate::live::Live;
 use crate::pg::Stream;
+use crate::proxy::{Terms, Tls};
 
 /// A further one displaces one that is idle.
 pub const MAX_CONNECTIONS: usize = 512;
@@ -28,11 +30,12 @@ const LINGER: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) -> Infallible {
+pub async fn serve(listener: TcpListener, terms: Live<Terms>, routes: Router) -> Infallible {
     let mut lobby = Lobby::new(listener, "http");
     loop {
         let (socket, address, seat) = lobby.accept(MAX_CONNECTIONS).await;
-        let (seat, tls, routes) = (Arc::new(seat), tls.clone(), routes.clone());
+        let (seat, routes) = (Arc::new(seat), routes.clone());
+        let tls = terms.get().tls.as_ref().map(Tls::for_https);
         tokio::spawn(async move {
             tokio::select! {
                 ended = converse(socket, address, &seat, tls, routes) => if let Err(error) = ended {

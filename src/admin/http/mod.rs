@@ -29,16 +29,16 @@ use axum::routing::get;
 use axum::{Router, middleware};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::guard::Guard;
 use self::sessions::Sessions;
 pub use self::settings::Settings;
 use super::Admin;
-use crate::limits::MemoryBudget;
-use crate::proxy::{Passwords, Terms, Tls};
+use crate::limits::{MemoryBudget, Places};
+use crate::live::Live;
+use crate::pg::Diagnostic;
+use crate::proxy::{Passwords, Terms};
 use crate::sync::Pair;
 
 /// From a fence on a quiet pair to the longest period that the register takes.
@@ -53,30 +53,56 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the dashboard and the API need beside the commands.
 pub struct Dashboard {
-    guard: Guard,
-    tls: Option<TlsAcceptor>,
+    settings: Live<Settings>,
+    terms: Live<Terms>,
+    is_on_loopback: bool,
     passwords: Passwords,
     sessions: Sessions,
-    free_commands: Semaphore,
+    commands: Places,
     /// The source and the target, for display.
     servers: [String; 2],
 }
 
 impl Dashboard {
     /// Logins obey the proxy's rules and use its certificate.
-    pub fn new(settings: Settings, terms: &Terms, pair: &Pair, address: SocketAddr) -> Self {
-        let (proxy, tls) = (&terms.settings, terms.tls.as_ref());
+    pub fn new(
+        settings: Live<Settings>,
+        terms: Live<Terms>,
+        pair: &Pair,
+        address: SocketAddr,
+    ) -> Self {
+        Self {
+            settings,
+            terms,
+            is_on_loopback: address.ip().to_canonical().is_loopback(),
+            passwords: Passwords::new(pair.target.clone()),
+            sessions: Sessions::default(),
+            commands: Places::default(),
+            servers: [pair.source.to_string(), pair.target.to_string()],
+        }
+    }
+
+    fn guard(&self) -> Guard {
+        let Terms { settings, tls, .. } = &*self.terms.get();
+        Guard {
+            settings: self.settings.get(),
+            has_tls: tls.is_some(),
+            require_tls: settings.require_tls,
+        }
+    }
+
+    async fn check_password(&self, role: &str, password: &str) -> Result<(), Diagnostic> {
+        let settings = self.settings.get();
         // On a loopback address, either setting means that something passes on others' requests.
         let is_fronted = settings.allow_plain_http || !settings.allowed_hosts.is_empty();
-        let is_local = address.ip().to_canonical().is_loopback() && !is_fronted;
-        Self {
-            tls: tls.map(Tls::for_https),
-            passwords: Passwords::new(pair.target.clone(), !is_local && !proxy.allow_passwordless),
-            sessions: Sessions::new(Duration::from_secs(60) * settings.session_minutes.get()),
-            free_commands: Semaphore::new(api::MAX_COMMANDS),
-            servers: [pair.source.to_string(), pair.target.to_string()],
-            guard: Guard { settings, has_tls: tls.is_some(), require_tls: proxy.require_tls },
-        }
+        let is_local = self.is_on_loopback && !is_fronted;
+        let is_needed = !is_local && !self.terms.get().settings.allow_passwordless;
+        self.passwords.check(role, password, is_needed).await
+    }
+
+    fn role_of(&self, token: &str) -> Option<String> {
+        let lifetime = Duration::from_secs(60) * self.settings.get().session_minutes.get();
+        self.sessions.role_of(token, lifetime)
     }
 }
 
@@ -120,7 +146,7 @@ impl Http {
                 metrics.run_upkeep();
             }
         };
-        let tls = self.dashboard.tls.clone();
+        let terms = self.dashboard.terms.clone();
         let routes = Router::new()
             .nest("/api/v1", api::routes())
             .fallback(get(assets::serve))
@@ -129,12 +155,13 @@ impl Http {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
             .with_state(self);
-        tokio::join!(listener::serve(listener, tls, routes), upkeep);
+        tokio::join!(listener::serve(listener, terms, routes), upkeep);
     }
 }
 
 async fn scrape(State(http): State<Http>) -> impl IntoResponse {
     http.memory.export_metrics();
+    http.dashboard.terms.get().export_metrics();
     if let Some(admin) = http.admin.get() {
         admin.export_metrics();
     }

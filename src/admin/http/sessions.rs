@@ -12,8 +12,8 @@ const MAX_SESSIONS: usize = 1000;
 /// About 256 bits.
 const TOKEN_CHARS: usize = 43;
 
+#[derive(Default)]
 pub struct Sessions {
-    lifetime: Duration,
     /// By the token's hash, so that the time that a look-up takes tells nothing about a token.
     open: Mutex<HashMap<Vec<u8>, Session>>,
 }
@@ -25,10 +25,6 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, open: Mutex::default() }
-    }
-
     /// Returns the token.
     pub fn open(&self, role: String) -> String {
         let token = Alphanumeric.sample_string(&mut rand::rng(), TOKEN_CHARS);
@@ -41,9 +37,9 @@ impl Sessions {
         token
     }
 
-    pub fn role_of(&self, token: &str) -> Option<String> {
+    pub fn role_of(&self, token: &str, lifetime: Duration) -> Option<String> {
         let mut open = self.open.lock();
-        let session = open.get_mut(&key(token)).filter(|it| it.opened.elapsed() < self.lifetime)?;
+        let session = open.get_mut(&key(token)).filter(|it| it.opened.elapsed() < lifetime)?;
         session.used = Instant::now();
         Some(session.role.clone())
     }
@@ -63,19 +59,20 @@ mod tests {
 
     #[test]
     fn a_session_ends_with_its_lifetime() {
-        let sessions = Sessions::new(Duration::ZERO);
-        assert_eq!(sessions.role_of(&sessions.open("me".into())), None);
+        let sessions = Sessions::default();
+        assert_eq!(sessions.role_of(&sessions.open("me".into()), Duration::ZERO), None);
     }
 
     #[test]
     fn past_the_limit_the_least_used_session_ends() {
-        let sessions = Sessions::new(Duration::MAX);
+        let sessions = Sessions::default();
+        let role_of = |token| sessions.role_of(token, Duration::MAX);
         let (busy, idle) = (sessions.open("busy".into()), sessions.open("idle".into()));
         for _ in 1..MAX_SESSIONS {
-            assert!(sessions.role_of(&busy).is_some());
+            assert!(role_of(&busy).is_some());
             sessions.open("other".into());
         }
-        assert_eq!((sessions.role_of(&busy), sessions.role_of(&idle)), (Some("busy".into()), None));
+        assert_eq!((role_of(&busy), role_of(&idle)), (Some("busy".into()), None));
         assert_eq!(sessions.open.lock().len(), MAX_SESSIONS);
     }
 }

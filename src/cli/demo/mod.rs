@@ -15,6 +15,7 @@ use super::serve::{Instance, Listeners, listen};
 use super::signals::StopSignals;
 use super::{Failure, logging, say};
 use crate::config::{self, Addresses, Tuning};
+use crate::live::Live;
 use crate::proxy::CONSOLE_DATABASE;
 use crate::sync::{Pair, SchemaScope, Writes};
 
@@ -46,7 +47,7 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
         stage = Stage::build(programs) => stage?,
     };
     let addresses = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
-    let instance =
+    let (instance, _) =
         Instance::start(stage.pair(), Default::default(), Tuning::default(), None, listeners)
             .await?;
     let outcome = tokio::select! {
@@ -114,7 +115,7 @@ impl Stage {
         Pair {
             source: endpoint(&self.source),
             target: endpoint(&self.target),
-            tables: vec!["public.*".parse().expect("our own pattern is valid")],
+            tables: Live::new(vec!["public.*".parse().expect("our own pattern is valid")]),
             exclude: Vec::new(),
             schema: SchemaScope::Full,
             writes: Writes::Refuse,

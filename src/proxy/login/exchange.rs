@@ -20,7 +20,7 @@ use super::startup::Startup;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
 use crate::pg::{AuthCheck, Challenge, ChannelBinding, Peer, ServerRun};
-use crate::proxy::{Proxy, wire};
+use crate::proxy::{Proxy, Terms, wire};
 use crate::sql::Period;
 
 /// A backend that is ready for the client's first statement.
@@ -59,13 +59,14 @@ pub enum Proof {
 /// that of this one. AuthenticationOk is left in the client's pending output.
 pub async fn log_in(
     proxy: &Proxy,
+    terms: &Terms,
     client: &mut Peer,
     startup: &Startup,
     proof: Option<Proof>,
 ) -> Result<(NewBackend, Option<Proof>), LoginError> {
     let (server, first) = proxy.target.start_login(startup.packet()).await?;
     let check = proxy.target.auth_check();
-    let mut login = Login { proxy, client, server, check, role: startup.user(), proof };
+    let mut login = Login { proxy, terms, client, server, check, role: startup.user(), proof };
     login.authenticate(first).await?;
     login.tell(Authentication::Ok);
     let greeting = login.server.greeting().await?;
@@ -75,6 +76,7 @@ pub async fn log_in(
 
 struct Login<'a> {
     proxy: &'a Proxy,
+    terms: &'a Terms,
     client: &'a mut Peer,
     server: Peer,
     /// What `--target` demands of a login applies to clients' logins too.
@@ -108,7 +110,7 @@ impl Login<'_> {
     async fn ask_client(&mut self, challenge: Challenge, frame: &Frame) -> Result<(), LoginError> {
         self.proof = matches!(challenge, Challenge::Ok).then_some(Proof::Trust);
         match challenge {
-            Challenge::Ok if self.proxy.needs_password => {
+            Challenge::Ok if !self.proxy.is_local && !self.terms.settings.allow_passwordless => {
                 match self.proxy.verifiers.of(&self.role).await? {
                     Some(verifier) => self.verify_client(verifier).await.map(drop),
                     None => Err(error::passwordless(&self.role, &self.proxy.target).into()),
@@ -136,7 +138,7 @@ impl Login<'_> {
                 let credential = self.verify_client(verifier).await?;
                 return self.prove(credential, bind).await;
             }
-            if offers_binding && self.client.is_tls() && self.proxy.settings.ask_password_over_tls {
+            if offers_binding && self.client.is_tls() && self.terms.settings.ask_password_over_tls {
                 self.tell(Authentication::CleartextPassword);
                 let response = self.next_from_client().await?;
                 let password = Fields(&response.body).text().ok_or_else(malformed)?;
@@ -174,7 +176,7 @@ impl Login<'_> {
 
     /// Runs SCRAM with the client, as its server.
     async fn verify_client(&mut self, verifier: Verifier) -> Result<Credential, LoginError> {
-        let (scram, mechanisms) = match self.proxy.tls.as_ref().filter(|_| self.client.is_tls()) {
+        let (scram, mechanisms) = match self.terms.tls.as_ref().filter(|_| self.client.is_tls()) {
             Some(tls) => (tls.scram.clone(), vec![SCRAM_PLUS.to_owned(), SCRAM.to_owned()]),
             None => (ScramServerAuth::new(), vec![SCRAM.to_owned()]),
         };

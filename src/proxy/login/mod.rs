@@ -17,8 +17,8 @@ pub use self::exchange::{NewBackend, log_in};
 pub use self::passwords::Passwords;
 use self::startup::Startup;
 pub use self::verifiers::Verifiers;
-use super::Proxy;
 use super::wire::OVERRIDE_ROLE_DEFAULTS;
+use super::{Proxy, Terms};
 use crate::pg::{Peer, ServerRun};
 use crate::sql::{Period, REGISTER_SETTING};
 
@@ -28,12 +28,13 @@ use crate::sql::{Period, REGISTER_SETTING};
 /// anything here. Its session does that while the greeting is on its way.
 pub async fn place(
     proxy: &Proxy,
+    terms: &Terms,
     client: &mut Peer,
     startup: &Startup,
     option: Option<Period>,
 ) -> Result<NewBackend, LoginError> {
     proxy.target.secure_reserve().await;
-    let (mut backend, proof) = log_in(proxy, client, startup, None).await?;
+    let (mut backend, proof) = log_in(proxy, terms, client, startup, None).await?;
     if option.is_some_and(|period| period.is_zero() || proxy.target.spread() == 1) {
         return Ok(NewBackend { waitfordata: option, ..backend });
     }
@@ -44,7 +45,7 @@ pub async fn place(
         && proof.is_some()
     {
         attempts += 1;
-        let again = log_in(proxy, client, startup, proof.clone()).await;
+        let again = log_in(proxy, terms, client, startup, proof.clone()).await;
         // The client has been told all that once.
         client.output.truncate(told);
         let Ok((mut other, _)) = again else { continue };

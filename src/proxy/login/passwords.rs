@@ -13,18 +13,22 @@ const MAX_CHECKS_AT_ONCE: usize = 4;
 pub struct Passwords {
     target: Endpoint,
     verifiers: Verifiers,
-    /// Whether to check the password even if the target asks for none.
-    is_needed: bool,
     turns: Semaphore,
 }
 
 impl Passwords {
-    pub fn new(target: Endpoint, is_needed: bool) -> Self {
+    pub fn new(target: Endpoint) -> Self {
         let verifiers = Verifiers::new(target.clone());
-        Self { target, verifiers, is_needed, turns: Semaphore::new(MAX_CHECKS_AT_ONCE) }
+        Self { target, verifiers, turns: Semaphore::new(MAX_CHECKS_AT_ONCE) }
     }
 
-    pub async fn check(&self, role: &str, password: &str) -> Result<(), Diagnostic> {
+    /// If it `is_needed`, the password is checked even if the target asks for none.
+    pub async fn check(
+        &self,
+        role: &str,
+        password: &str,
+        is_needed: bool,
+    ) -> Result<(), Diagnostic> {
         // The target would cut a long name, and so check another role than the one that we keep.
         if role.is_empty()
             || role.len() > MAX_NAME_BYTES
@@ -39,7 +43,7 @@ impl Passwords {
             Err(ConnectError::Refused(refusal)) => return Err(*refusal),
             Err(error) => return Err(unreachable_target(error)),
         };
-        if was_asked || !self.is_needed {
+        if was_asked || !is_needed {
             return Ok(());
         }
         match self.verifiers.of(role).await? {

@@ -7,24 +7,22 @@ use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::state::{FirstSnapshot, Register, State};
 use super::statement::{Assignment, Command, Prepared, Statement};
-use crate::proxy::{RegisterSettings, Settings};
+use crate::proxy::RegisterSettings;
 use crate::sql::{Isolation, Kind, Syntax};
 
 pub struct Client {
     state: State,
     syntax: Syntax,
     prepared: Prepared,
-    max_statement_bytes: usize,
     tableless_delay: bool,
 }
 
 impl Client {
-    pub fn new(register: RegisterSettings, settings: &Settings) -> Self {
+    pub fn new(register: RegisterSettings) -> Self {
         Self {
             state: State { register: Register::new(register.waitfordata), ..State::default() },
             syntax: Syntax::default(),
             prepared: Prepared::default(),
-            max_statement_bytes: settings.max_statement_bytes.get() as usize,
             tableless_delay: register.tableless_delay,
         }
     }
@@ -35,10 +33,6 @@ impl Client {
 
     pub fn syntax(&self) -> Syntax {
         self.syntax
-    }
-
-    pub fn max_statement_bytes(&self) -> usize {
-        self.max_statement_bytes
     }
 
     pub fn tableless_delay(&self) -> bool {

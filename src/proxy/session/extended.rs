@@ -49,7 +49,7 @@ pub fn bind(request: &mut Request) -> Option<()> {
     if !portal.is_empty() || statement.command.body.is_some() {
         request.afford(statement.bytes(), true)?;
     }
-    if statement.command.calls_set_config() && size <= request.client.max_statement_bytes() {
+    if statement.command.calls_set_config() && size <= request.memory.max_statement_bytes() {
         request.buffer()?;
         let values = Bind::read(request.body()).map(|bind| bind.values).unwrap_or_default();
         if values.into_iter().flatten().any(sql::is_register_setting) {

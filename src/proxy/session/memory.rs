@@ -35,6 +35,10 @@ impl Memory {
         Self { account, working: (0, 0) }
     }
 
+    pub fn max_statement_bytes(&self) -> usize {
+        self.account.max_statement_bytes()
+    }
+
     /// Asks for `bytes` on top of what is held, until the client's next message is decided on.
     pub fn ask(&mut self, held: Holdings, bytes: usize) -> Result<(), Diagnostic> {
         if bytes > self.working_bytes(held) {

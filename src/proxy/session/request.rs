@@ -41,8 +41,8 @@ impl Request<'_> {
 
     /// Gives `Some` once the whole message is here. One that is too large is refused.
     pub fn buffer(&mut self) -> Option<()> {
-        let (size, limit) = (self.header.body_bytes, self.client.max_statement_bytes());
-        if size > limit {
+        let (size, limit) = (self.header.body_bytes, self.memory.max_statement_bytes());
+        if size > limit && self.may_refuse() {
             let error = Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "statement is too large")
                 .with_detail(format!("It has {size} bytes; proxy.max_statement_bytes is {limit}."))
                 .with_hint("Send large values as parameters or with COPY, or raise the setting.");
@@ -76,10 +76,15 @@ impl Request<'_> {
         let held =
             Holdings { up: self.up, down: self.down, client: self.client, backend: self.backend };
         match ask(self.memory, held) {
-            // One that has waited must take its outcome, or the next message would.
-            Err(error) if !self.hold.is_released() => self.fail(error),
+            Err(error) if self.may_refuse() => self.fail(error),
             _ => Some(()),
         }
+    }
+
+    /// Limits can change during a wait. A message that has waited must take its outcome all the same,
+    /// or the next one would.
+    fn may_refuse(&self) -> bool {
+        !self.hold.is_released()
     }
 
     /// Whether the text may be read differently by the backend. `None` until the backend has

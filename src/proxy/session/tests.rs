@@ -36,8 +36,8 @@ impl Session {
     fn at(seconds: &str) -> Self {
         let register =
             RegisterSettings { waitfordata: seconds.parse().unwrap(), ..Default::default() };
-        let account = MemoryBudget::new(usize::MAX).open_account();
-        Self::new(Client::new(register, &Settings::default()), Backend::default(), account)
+        let account = MemoryBudget::new(Settings::default().memory_limits()).open_account();
+        Self::new(Client::new(register), Backend::default(), account)
     }
 
     /// The tags of what the backend is sent when the client sends `messages`.

@@ -44,7 +44,7 @@ pub struct Request<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
-    /// The tables that `--tables` matches when the engine starts.
+    /// The tables that `--tables` matches when the engine starts, or a reload changes it.
     Start,
     /// ADD TABLE, which neither `--exclude` nor the filter of a namesake binds.
     Command,

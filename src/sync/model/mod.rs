@@ -55,6 +55,6 @@ pub use report::{
 };
 pub use settings::{Pair, SchemaScope, Settings, Writes, bytes};
 pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};
-pub use table::{BatchId, Life, Reset, Stage, Table, TableEpoch};
+pub use table::{BatchId, Life, Reset, Stage, Table, TableEpoch, waiting_for_lock};
 pub use timelines::Timelines;
 pub use visibility::Visibility;

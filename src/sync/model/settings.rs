@@ -4,8 +4,9 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use crate::live::Live;
 use crate::pg::{Endpoint, TableName, TablePattern};
 
 /// What to keep in step.
@@ -14,7 +15,7 @@ pub struct Pair {
     pub source: Endpoint,
     pub target: Endpoint,
     /// Tables that belong in the set `default`.
-    pub tables: Vec<TablePattern>,
+    pub tables: Live<Vec<TablePattern>>,
     /// What `tables` leaves out.
     pub exclude: Vec<TablePattern>,
     pub schema: SchemaScope,
@@ -55,7 +56,7 @@ impl SchemaScope {
 impl Pair {
     /// Whether a source table belongs in the set `default`.
     pub fn wants(&self, table: &TableName) -> bool {
-        self.tables.iter().any(|pattern| pattern.matches(table)) && !self.excludes(table)
+        self.tables.get().iter().any(|pattern| pattern.matches(table)) && !self.excludes(table)
     }
 
     pub fn follows_objects(&self) -> bool {
@@ -63,8 +64,9 @@ impl Pair {
     }
 
     /// `tables`, without the names that are excluded, which need not even exist.
-    pub fn patterns(&self) -> impl Iterator<Item = &TablePattern> {
-        self.tables.iter().filter(|it| !it.exact().is_some_and(|name| self.excludes(&name)))
+    pub fn patterns(&self) -> Vec<TablePattern> {
+        let is_excluded = |it: &TablePattern| it.exact().is_some_and(|name| self.excludes(&name));
+        self.tables.get().iter().filter(|it| !is_excluded(it)).cloned().collect()
     }
 
     pub fn excludes(&self, relation: &TableName) -> bool {
@@ -77,7 +79,7 @@ impl Pair {
 }
 
 /// The `[sync]` section.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Target connections that apply changes at the same time.
@@ -89,14 +91,14 @@ pub struct Settings {
     /// Changes that wait in memory. The rest wait in the spool.
     pub queue_megabytes: NonZeroU32,
     /// Past this size of the spool, the table that is furthest behind goes to Error.
-    pub max_spool_megabytes: NonZeroU32,
+    pub max_spool_megabytes: Live<NonZeroU32>,
     /// A table that keeps the source from releasing this much WAL goes to Error.
-    pub max_retained_wal_megabytes: NonZeroU32,
+    pub max_retained_wal_megabytes: Live<NonZeroU32>,
     /// How long one attempt at DDL, on either server, waits for a lock.
     pub lock_timeout_milliseconds: NonZeroU32,
     /// After this long, a reader of the target that blocks our DDL is ended.
     #[serde(deserialize_with = "delay")]
-    pub max_reader_delay_seconds: Option<Duration>,
+    pub max_reader_delay_seconds: Live<Option<Duration>>,
     /// Whether event triggers are put on the source when its slot is made, if our role may.
     pub install_triggers: bool,
     /// Whether a schema change that the stream cannot carry reloads the table, or puts it in Error.
@@ -125,10 +127,10 @@ impl Default for Settings {
             max_loads: count(4),
             readers_per_load: count(2),
             queue_megabytes: amount(32),
-            max_spool_megabytes: amount(16 * 1024),
-            max_retained_wal_megabytes: amount(16 * 1024),
+            max_spool_megabytes: Live::new(amount(16 * 1024)),
+            max_retained_wal_megabytes: Live::new(amount(16 * 1024)),
             lock_timeout_milliseconds: amount(200),
-            max_reader_delay_seconds: None,
+            max_reader_delay_seconds: Live::new(None),
             install_triggers: true,
             auto_reload: true,
             reload_after_gap: false,
@@ -142,6 +144,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Has these settings and their clones use the limits that can change while the engine runs.
+    pub fn take_limits_of(&self, newer: &Self) {
+        self.max_spool_megabytes.replace(newer.max_spool_megabytes.get());
+        self.max_retained_wal_megabytes.replace(newer.max_retained_wal_megabytes.get());
+        self.max_reader_delay_seconds.replace(newer.max_reader_delay_seconds.get());
+    }
+
     /// How columns are widened for a source of this encoding, if they are. In EUC_JIS_2004, one
     /// character can become two.
     pub fn widening_for(&self, encoding: &str) -> Option<f64> {
@@ -156,9 +165,11 @@ fn factor<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::E
 }
 
 /// As in PostgreSQL's `max_standby_streaming_delay`, -1 is no limit.
-fn delay<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+fn delay<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Live<Option<Duration>>, D::Error> {
     let seconds = Some(f64::deserialize(deserializer)?).filter(|seconds| *seconds != -1.0);
-    let delay = seconds.map(Duration::try_from_secs_f64).transpose();
+    let delay = seconds.map(Duration::try_from_secs_f64).transpose().map(Live::new);
     delay.map_err(|_| serde::de::Error::custom("expected seconds from 0 up, or -1 for no limit"))
 }
 

@@ -194,11 +194,15 @@ impl Table {
     }
 
     pub fn waiting_for(&self) -> Option<String> {
-        let lock = |pid| match pid {
-            0 => "waiting for a lock on the target that a prepared transaction holds".to_owned(),
-            pid => format!("waiting for a lock on the target that process {pid} holds"),
-        };
         let Delay { note, blocked_by, .. } = &self.delay;
-        blocked_by.map(lock).or_else(|| note.clone()).filter(|_| self.is_enabled())
+        blocked_by.map(waiting_for_lock).or_else(|| note.clone()).filter(|_| self.is_enabled())
+    }
+}
+
+/// PID 0 stands for a prepared transaction.
+pub fn waiting_for_lock(pid: i32) -> String {
+    match pid {
+        0 => "waiting for a lock on the target that a prepared transaction holds".to_owned(),
+        pid => format!("waiting for a lock on the target that process {pid} holds"),
     }
 }

@@ -30,7 +30,9 @@ impl Round<'_, '_> {
                 Some(standing) => standing,
                 None => match self.advance(wanted, actual).await {
                     Ok(standing) => standing,
-                    Err(error) => setbacks::judge(scene, self.progress, wanted, error)?,
+                    Err(error) => {
+                        setbacks::judge(scene, self.progress, (wanted, actual), error).await?
+                    }
                 },
             };
             if let Some(actual) = actual {

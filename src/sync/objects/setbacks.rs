@@ -9,17 +9,18 @@ use super::policies;
 use super::progress::Progress;
 use crate::pg::Diagnostic;
 use crate::sync::inventory::{Object, Rights};
-use crate::sync::model::{ObjectKind, Result, Standing, SyncError};
+use crate::sync::model::{ObjectKind, Result, Standing, SyncError, waiting_for_lock};
+use crate::sync::target::conflicts;
 
 const FOR_PRIVILEGES: &str = "On the target, give our role CREATEROLE and make it the database's owner, or have a \
     superuser make this as the source has it.";
 
 /// How it stands after a statement has failed. A rejection may come of DDL that the source was running
 /// meanwhile, so it counts only when the next pass meets it again.
-pub fn judge(
+pub async fn judge(
     scene: &Scene<'_>,
     progress: &mut Progress<'_>,
-    wanted: &Object,
+    (wanted, actual): (&Object, Option<&Object>),
     error: SyncError,
 ) -> Result<Standing> {
     if error.needs_restart() {
@@ -27,7 +28,13 @@ pub fn judge(
     }
     let (key, is_passing, is_denied) =
         (&wanted.key, error.is_passing(), error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE));
-    let Diagnostic { code, message: cause, hint, .. } = error.into();
+    let Diagnostic { code, message: mut cause, hint, .. } = error.into();
+    if let Some(actual) =
+        actual.filter(|_| code == SqlState::LOCK_NOT_AVAILABLE && key.kind.is_relation())
+    {
+        let holder = conflicts::holder(progress.maker.ddl.session, actual.oid()).await?;
+        cause = holder.map_or(cause, waiting_for_lock);
+    }
     if code == SqlState::LOCK_NOT_AVAILABLE && key.kind == ObjectKind::Table {
         let table = scene.tables.mirror_of(wanted).filter(|table| !table.has_pending_ddl);
         progress.locked.extend(table.map(|table| table.id));

@@ -1,5 +1,7 @@
 //! ADD TABLE and `--tables`: from patterns to the tables that are to be admitted.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
@@ -11,6 +13,7 @@ use crate::sync::model::{Result, SyncError, Table, TableOptions};
 use crate::sync::objects;
 use crate::sync::shared::Shared;
 use crate::sync::source::{candidates, exclusion, requirements};
+use crate::sync::tables::Arrivals;
 use crate::sync::workers::discovery;
 
 /// What to do about a table that is in a set already.
@@ -24,6 +27,36 @@ enum Known {
 /// Adds what `--tables` lists and no set has.
 pub async fn configured(shared: &Shared) -> Result<()> {
     let _one_at_a_time = shared.commands.lock().await;
+    listed(shared).await
+}
+
+/// Does the same for a new list. If that is refused, the old one stays. After any other failure,
+/// discovery adds the tables when it can.
+pub async fn reconfigured(shared: &Shared, list: Arc<Vec<TablePattern>>) -> Result<()> {
+    let _one_at_a_time = shared.commands.lock().await;
+    let earlier = shared.pair.tables.replace(list);
+    let removed = shared.tables.arrivals(|it| std::mem::take(&mut it.removed));
+    let outcome = listed(shared).await;
+    if outcome.is_err() {
+        // Also for the old list, whose new tables have gone unnoticed meanwhile.
+        shared.tables.arrivals(Arrivals::doubt_list);
+    }
+    match outcome {
+        Err(refusal @ SyncError::Refused(_)) => {
+            shared.pair.tables.replace(earlier);
+            shared.tables.arrivals(|it| it.removed.extend(removed));
+            return Err(refusal);
+        }
+        Err(error) => {
+            tracing::warn!(cause = ?error.to_string(), "the new tables are not added yet")
+        }
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+async fn listed(shared: &Shared) -> Result<()> {
+    let list = shared.pair.tables.get();
     let source = &shared.connect_source("command").await?;
     requirements::require(source, &shared.source_name()).await?;
     // Generated columns and indexes may call the source's functions.
@@ -32,7 +65,7 @@ pub async fn configured(shared: &Shared) -> Result<()> {
     let (set, options) = (DEFAULT_SET, &TableOptions::default());
     let mut admission =
         Admission::new(Request { shared, source, set, options, occasion: Occasion::Start });
-    let patterns = Vec::from_iter(shared.pair.patterns().cloned());
+    let patterns = shared.pair.patterns();
     let mut roots =
         matching(shared, source, &patterns, Known::Skip, &mut admission.warnings).await?;
     let excluded = exclusion::among(source, &shared.pair, roots.keys().copied().collect()).await?;
@@ -41,7 +74,10 @@ pub async fn configured(shared: &Shared) -> Result<()> {
     admission.add(roots).await?;
     let postponed = admission.list_skipped().into_iter();
     let postponed = postponed.map(|(oid, why)| (oid, Vec::from_iter(why.map(|(name, _)| name))));
-    shared.tables.arrivals(|it| it.announce(postponed.collect(), Lsn::ZERO));
+    shared.tables.arrivals(|it| {
+        it.announce(postponed.collect(), Lsn::ZERO);
+        it.settle_list(list);
+    });
     Ok(())
 }
 

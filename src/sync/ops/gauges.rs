@@ -5,7 +5,8 @@ use strum::{VariantArray, VariantNames};
 
 use crate::control::Timing;
 use crate::freshness::TableState;
-use crate::sync::model::{Problem, ProblemKind, SetState, SetStatus, Status, TableStatus};
+use crate::sync::model::{Problem, ProblemKind, SetState, SetStatus, Status, TableStatus, bytes};
+use crate::sync::shared::Shared;
 
 const GAUGES: &[(&str, &str)] = &[
     ("freshgate_lag_seconds", "The greatest lag of an Active table."),
@@ -93,4 +94,10 @@ fn declare() {
         metrics::describe_histogram!(*name, *meaning);
         drop(metrics::histogram!(*name));
     }
+}
+
+/// Sets the gauge of a limit that a reload can change.
+pub fn export_limits(shared: &Shared) {
+    let limit = bytes(*shared.settings.max_spool_megabytes.get());
+    metrics::gauge!("freshgate_spool_limit_bytes").set(limit as f64);
 }

@@ -73,8 +73,6 @@ impl Shared {
         pair: Pair,
         feed: Feed,
     ) -> Result<Arc<Self>> {
-        metrics::gauge!("freshgate_spool_limit_bytes")
-            .set(bytes(settings.max_spool_megabytes) as f64);
         let spool = Spool::new(pair.state_dir.clone(), bytes(settings.queue_megabytes));
         spool.try_out().await.map_err(|error| {
             let message =

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use crate::freshness::Feed;
-use crate::pg::{Diagnostic, Lsn, TableName};
+use crate::pg::{Diagnostic, Lsn, TableName, TablePattern};
 use crate::sync::model::{Pair, Registry};
 
 /// A table that cannot be added for this long delays no read any more, and is listed as skipped.
@@ -42,11 +42,13 @@ pub type Postponed = BTreeMap<u32, Option<(TableName, Diagnostic)>>;
 pub struct Arrivals {
     feed: Feed,
     pair: Pair,
+    /// The `--tables` whose matches have been added or announced.
+    list: Option<Arc<Vec<TablePattern>>>,
     pending: BTreeMap<u32, Arrival>,
     announced: Arc<Notify>,
     /// The tables that match and are not synchronized, as they looked when last considered.
     pub outsiders: BTreeMap<u32, String>,
-    /// The tables that an operator has removed. They stay out until the next start.
+    /// The tables that an operator has removed. They stay out until the next start or a new list.
     pub removed: BTreeSet<u32>,
     /// The tables that a pattern matches and that could not be added, each with the reason.
     pub skipped: BTreeMap<u32, (TableName, Diagnostic)>,
@@ -57,13 +59,29 @@ pub struct Arrivals {
 impl Arrivals {
     pub fn new(feed: Feed, announced: Arc<Notify>, pair: &Pair) -> Self {
         let (pending, outsiders, removed, skipped, vacated) = Default::default();
-        let pair = pair.clone();
+        let (pair, list) = (pair.clone(), Some(pair.tables.get()));
         let arrivals =
-            Self { feed, pair, pending, announced, outsiders, removed, skipped, vacated };
-        if !arrivals.pair.tables.is_empty() {
+            Self { feed, pair, list, pending, announced, outsiders, removed, skipped, vacated };
+        if !arrivals.pair.tables.get().is_empty() {
             arrivals.tell_gate();
         }
         arrivals
+    }
+
+    /// Whether a reload has brought a list whose matches are still to be found.
+    pub fn has_new_list(&self) -> bool {
+        self.list != Some(self.pair.tables.get())
+    }
+
+    /// Says that the matches of `list` have been added or announced.
+    pub fn settle_list(&mut self, list: Arc<Vec<TablePattern>>) {
+        self.list = Some(list);
+    }
+
+    /// Has the matches of `--tables` looked for again.
+    pub fn doubt_list(&mut self) {
+        self.list = None;
+        self.announced.notify_one();
     }
 
     /// Takes in the tables that the DDL which commits at `position` has touched.

@@ -57,3 +57,13 @@ pub async fn signal(
         FROM pg_locks WHERE pid = $1 AND virtualxid = $2 AND granted";
     target.execute(sql, &[&reader.pid, &reader.transaction, &terminates]).await.map(drop)
 }
+
+/// Of the others that hold a lock on `relation`, the one whose transaction is oldest, if we may see that.
+pub async fn holder(target: &Session, relation: u32) -> Result<Option<i32>> {
+    let sql = "SELECT coalesce(pid, 0) FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
+        WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        ORDER BY xact_start, pid LIMIT 1";
+    target.batch_execute("SELECT pg_stat_clear_snapshot()").await?;
+    Ok(target.query_opt(sql, &[&relation]).await?.map(|row| row.get(0)))
+}

@@ -72,6 +72,9 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let announced = &shared.tables.signals.announced;
     let (mut attempts, mut retried) = (0, Instant::now());
     loop {
+        if shared.tables.arrivals(|arrivals| arrivals.has_new_list()) {
+            announce_new_list(&shared).await?;
+        }
         let all = retried.elapsed() >= OVERDUE_RETRY;
         if all {
             retried = Instant::now();
@@ -97,6 +100,18 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
         let is_announced = tokio::time::timeout(pause, announced.notified()).await.is_ok();
         attempts = if is_announced || !is_awaited { 0 } else { attempts + 1 };
     }
+}
+
+/// Announces the matches of a list that a reload has brought, unless the reload has added them.
+async fn announce_new_list(shared: &Shared) -> Result<()> {
+    let _one_at_a_time = shared.commands.lock().await;
+    if shared.tables.arrivals(|arrivals| arrivals.has_new_list()) {
+        let (list, source) = (shared.pair.tables.get(), shared.connect_source("command").await?);
+        shared.tables.arrivals(|arrivals| arrivals.outsiders.clear());
+        look(shared, &source, false).await?;
+        shared.tables.arrivals(|arrivals| arrivals.settle_list(list));
+    }
+    Ok(())
 }
 
 async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {

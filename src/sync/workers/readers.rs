@@ -19,6 +19,8 @@ use crate::sync::target::conflicts::{self, Conflict, Reader};
 
 /// Below the time that one attempt at DDL waits by default.
 const INTERVAL: Duration = Duration::from_millis(75);
+/// Without a limit, how often to look whether a reload has brought one.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// A cancel does nothing to an idle transaction, or to locks from before a savepoint.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
 /// Longer than any pause between two attempts at a change, and than a proxy takes to see an error.
@@ -31,15 +33,14 @@ const ENDED: &str = "freshgate_readers_ended_total";
 pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
     metrics::describe_counter!(ENDED, "Readers that were ended for delaying a schema change.");
     metrics::counter!(ENDED).increment(0);
-    let Some(limit) = shared.settings.max_reader_delay_seconds else {
-        return std::future::pending().await;
-    };
     let attempt = Duration::from_millis(shared.settings.lock_timeout_milliseconds.get().into());
     let (mut delays, mut marks) = (Delays::new(attempt), Marks::default());
     let instance = shared.tables.instance().id;
     loop {
-        tokio::time::sleep(INTERVAL).await;
+        let limit = *shared.settings.max_reader_delay_seconds.get();
+        tokio::time::sleep(limit.map_or(IDLE_INTERVAL, |_| INTERVAL)).await;
         marks.clear(target, |_, made| made.elapsed() > MEMORY).await?;
+        let Some(limit) = limit else { continue };
         let conflicts = conflicts::list(target, &instance).await?;
         for (reader, step) in delays.overdue(conflicts, limit, Instant::now()) {
             let (pid, terminates) = (reader.pid, step == Step::Terminate);

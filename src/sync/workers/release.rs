@@ -104,7 +104,7 @@ async fn target_positions(target: &Session) -> Result<(Lsn, Vec<Option<Lsn>>)> {
 }
 
 async fn enforce_wal_limit(shared: &Shared, written: Lsn) -> Result<()> {
-    let limit = shared.settings.max_retained_wal_megabytes;
+    let limit = *shared.settings.max_retained_wal_megabytes.get();
     // WAL that capture has yet to read is no table's fault, unless capture cannot go on.
     let is_stuck = shared.spool.fault().is_some();
     let lagging: Vec<TableEpoch> =

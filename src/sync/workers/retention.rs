@@ -23,10 +23,10 @@ pub async fn watch(shared: &Shared) -> Infallible {
 }
 
 async fn measure(shared: &Shared) -> Result<Infallible> {
-    let own_limit = bytes(shared.settings.max_retained_wal_megabytes);
     let session = shared.connect_source("retention").await?;
     loop {
         let (retained, limit) = Slot::retained(&session, &shared.source_name()).await?;
+        let own_limit = bytes(*shared.settings.max_retained_wal_megabytes.get());
         shared.retained_wal_bytes.store(retained, Relaxed);
         metrics::gauge!("freshgate_retained_wal_limit_bytes").set(limit.min(own_limit) as f64);
         tokio::time::sleep(INTERVAL).await;

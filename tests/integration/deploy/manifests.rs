@@ -1,6 +1,8 @@
 //! Freshgate with what the Compose file, the systemd unit and the Kubernetes manifests give it.
 //! Only addresses and paths are replaced.
 
+use tokio::process::Command;
+
 use crate::program::{assert_says, pair_with_table, read, repository};
 use crate::support::{Cluster, Pair, Sql, binary, connect, psql, run_command, try_connect};
 
@@ -68,7 +70,7 @@ async fn the_least_privilege_of_compose_carries_an_instance_from_check_to_uninst
 }
 
 #[tokio::test]
-async fn the_command_line_of_the_systemd_unit_serves() {
+async fn the_command_line_of_the_systemd_unit_serves_and_reloads() {
     let pair = pair_with_table().await;
     let home = tempfile::tempdir().unwrap();
     let settings = read("config/freshgate.toml").replacen("#tables = ", "tables = ['t']\n#", 1);
@@ -77,12 +79,19 @@ async fn the_command_line_of_the_systemd_unit_serves() {
         values("deploy/systemd/freshgate.service", "ExecStart=/usr/local/bin/freshgate serve");
     let fill = |word: &str| {
         let home = home.path().to_str().unwrap();
-        word.replace("${CREDENTIALS_DIRECTORY}", home).replace("${STATE_DIRECTORY}", home)
+        word.replace("/etc/freshgate", home).replace("${STATE_DIRECTORY}", home)
     };
     let words: Vec<String> = line[0].split(' ').map(fill).collect();
     let builder = words.chunks(2).fold(pair.freshgate(), |all, flag| all.flag(&flag[0], &flag[1]));
     let mut freshgate = builder.start().await;
     freshgate.wait_until_active().await;
+
+    let reload = values("deploy/systemd/freshgate.service", "ExecReload=");
+    let mut shell = Command::new("sh");
+    run_command(shell.args(["-c", &reload[0]]).env("MAINPID", freshgate.pid().to_string()), "")
+        .await
+        .success();
+    freshgate.wait_for_log("reloaded the settings").await;
     freshgate.stop().await;
 }
 

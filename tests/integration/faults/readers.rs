@@ -57,16 +57,25 @@ async fn a_reader_that_delays_a_change_gets_the_error_of_a_standby_on_any_node()
 }
 
 #[tokio::test]
-async fn an_idle_transaction_that_delays_a_view_is_ended() {
+async fn an_idle_transaction_that_delays_a_view_is_named_and_ended_once_there_is_a_limit() {
     let setup = format!("{TWO_TABLES}; CREATE VIEW v AS SELECT id FROM a");
     let rig = Rig::on(Pair::start().await, &setup, |freshgate| {
-        freshgate.tables("a,b").flag("--schema", "full").config(LIMIT)
+        freshgate.tables("a,b").flag("--schema", "full")
     })
     .await;
     rig.assert_same("v").await;
     let reader = rig.pair.target.connect().await;
+    let culprit = format!("process {} holds", reader.value("SELECT pg_backend_pid()").await);
     reader.run("BEGIN; TABLE v").await;
     rig.source.run("CREATE OR REPLACE VIEW v AS SELECT id, v FROM a").await;
+    eventually("a timeout names the reader", async || {
+        let timeout = rig.reader.error("/* waitfordata=0.1 */ TABLE v").await;
+        timeout.detail().unwrap().contains(&culprit)
+    })
+    .await;
+
+    rig.freshgate.rewrite_config(LIMIT);
+    rig.console.run("RELOAD CONFIG").await;
     rig.assert_same("v").await;
     eventually("the reader has been ended", async || reader.is_closed()).await;
 }

@@ -2,8 +2,9 @@
 
 use super::{imports, repository};
 
-/// Besides these, each may use `pg`. `cli` and `config` may use all.
+/// Besides these, each may use `pg` and `live`. `cli` and `config` may use all.
 const MAY_USE: &[(&str, &[&str])] = &[
+    ("live", &[]),
     ("pg", &[]),
     ("sql", &[]),
     ("limits", &[]),
@@ -57,7 +58,10 @@ fn modules_use_only_what_they_may() {
         let (_, allowed) = rule.unwrap_or_else(|| panic!("add {top} to MAY_USE"));
         for used in used {
             let other = part(&used, 0);
-            assert!([top, "pg"].contains(&other) || allowed.contains(&other), "{file} uses {used}");
+            assert!(
+                [top, "pg", "live"].contains(&other) || allowed.contains(&other),
+                "{file} uses {used}"
+            );
         }
     }
 }

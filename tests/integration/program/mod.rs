@@ -12,6 +12,7 @@ mod links;
 mod monitoring;
 mod problems;
 mod psql;
+mod reload;
 mod servers;
 mod status;
 mod tutorial;

@@ -282,6 +282,19 @@ impl Freshgate {
         kill_process(Pid::from_child(child), signal).unwrap();
     }
 
+    /// Replaces the config file, until the next start.
+    pub fn rewrite_config(&self, toml: &str) {
+        std::fs::write(self.scratch.path().join("freshgate.toml"), toml).unwrap();
+    }
+
+    /// SIGHUP. Returns when the reload is over.
+    pub async fn hang_up(&self) {
+        let reloads = async || self.metric("freshgate_config_reloads_total").await;
+        let before = reloads().await;
+        self.signal(Signal::HUP);
+        eventually("the reload is over", async || reloads().await > before).await;
+    }
+
     /// Waits for the program to end.
     pub async fn exited(&mut self) -> ExitStatus {
         let mut status = None;

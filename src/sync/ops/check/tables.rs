@@ -50,8 +50,8 @@ impl TableCheck<'_> {
     /// Returns the tables that are synchronized, or can be.
     pub async fn check(&self, report: &mut Report) -> Result<Vec<Replicated>> {
         let known: BTreeSet<&TableName> = self.known().map(|table| &table.shape.name).collect();
-        let mut tables = candidates::list_for(self.source, &self.pair.tables).await?;
-        for pattern in self.pair.patterns() {
+        let mut tables = candidates::list_for(self.source, &self.pair.tables.get()).await?;
+        for pattern in &self.pair.patterns() {
             if !tables.iter().any(|(_, name)| pattern.matches(name)) {
                 let hint = "Names are folded to lower case unless they are in double quotes.";
                 let why =
@@ -97,7 +97,7 @@ impl TableCheck<'_> {
     }
 
     fn is_named(&self, table: &TableName) -> bool {
-        self.pair.tables.iter().any(|pattern| pattern.exact().as_ref() == Some(table))
+        self.pair.tables.get().iter().any(|pattern| pattern.exact().as_ref() == Some(table))
     }
 
     fn known(&self) -> impl Iterator<Item = &Definition> {

@@ -6,7 +6,7 @@ use crate::sync::shared::Shared;
 
 /// True if capture has to pause, because the disk takes nothing.
 pub async fn enforce(shared: &Shared, assembler: &mut Assembler) -> Result<bool> {
-    let (spool, limit) = (&shared.spool, shared.settings.max_spool_megabytes);
+    let (spool, limit) = (&shared.spool, *shared.settings.max_spool_megabytes.get());
     if spool.is_crowded() {
         assembler.seal_all();
         shared.tables.batches().seal_all();
