@@ -43,6 +43,8 @@ impl Ledger {
 
     /// Lets `item` take `bytes`, in place of what it took before.
     pub fn enter(&mut self, item: Item, bytes: usize) -> Result<(), Diagnostic> {
+        // The message may yet fail, and leave the old one of that name in place.
+        let bytes = if item.is_kept() { bytes.max(self.bytes_of(&item)) } else { bytes };
         let total = self.total - self.bytes_of(&item) + bytes;
         if item.is_kept() || bytes > TRIFLE_BYTES {
             self.account.ask(total)?;

@@ -78,7 +78,7 @@ async fn one_period_bounds_the_analysis_of_a_query_and_the_rest_wait_for_all_tab
     const STATEMENTS: usize = 10_000;
     let shop = Shop::open().await;
     let reads = (0..STATEMENTS).map(|n| format!("SELECT count(*) AS c{n} FROM t;"));
-    let (reads, reader) = (reads.collect::<String>(), shop.freshgate.waiting_client(0.3).await);
+    let (reads, reader) = (reads.collect::<String>(), shop.freshgate.waiting_client(0.1).await);
     shop.source.run("INSERT INTO t VALUES (2)").await;
     shop.freshgate.waiting_client(30).await.run(COUNT).await;
     let probes = async || shop.freshgate.metric("freshgate_fence_probes_total").await;
