@@ -30,9 +30,12 @@ const MAX_MARKS: usize = 500;
 
 const ENDED: &str = "freshgate_readers_ended_total";
 
-pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
+pub fn describe_metrics() {
     metrics::describe_counter!(ENDED, "Readers that were ended for delaying a schema change.");
     metrics::counter!(ENDED).increment(0);
+}
+
+pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
     let attempt = Duration::from_millis(shared.settings.lock_timeout_milliseconds.get().into());
     let (mut delays, mut marks) = (Delays::new(attempt), Marks::default());
     let instance = shared.tables.instance().id;

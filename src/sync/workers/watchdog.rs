@@ -38,6 +38,7 @@ struct Cause {
 }
 
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
+    readers::describe_metrics();
     let session = shared.connect_target("watchdog").await?;
     tokio::select! {
         ended = watch_writers(&shared, &session) => ended,
