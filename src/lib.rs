@@ -10,6 +10,8 @@ mod cli;
 mod config;
 mod control;
 mod freshness;
+mod limits;
+mod live;
 mod nodes;
 mod pg;
 mod proxy;

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod logging;
 mod node;
+mod reload;
 mod serve;
 mod signals;
 mod status;
@@ -11,6 +12,7 @@ mod status;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -21,6 +23,9 @@ use crate::pg::Diagnostic;
 pub mod testing {
     pub use super::demo::server::{Port, Programs, Scratch, Server, Shutdown, Template};
 }
+
+/// A thread that waits for a stalled disk must not keep the process from ending.
+const BLOCKED_THREAD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A PostgreSQL proxy and sync engine whose reads can wait for all that the source had committed
 #[derive(Parser)]
@@ -76,7 +81,12 @@ pub fn run() -> ExitCode {
     #[cfg(feature = "test-support")]
     let _failpoints = fail::FailScenario::setup();
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
-    match runtime.and_then(|runtime| runtime.block_on(dispatch(invocation))) {
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(invocation));
+        runtime.shutdown_timeout(BLOCKED_THREAD_PATIENCE);
+        outcome
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             let _ = writeln!(std::io::stderr(), "freshgate: {failure}");
@@ -88,7 +98,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(invocation: Invocation) -> Result<(), Failure> {
     let configure = |flags| Config::load(flags).inspect(|config| logging::start(config.log_level));
     match invocation {
-        Invocation::Serve(flags) => serve::run(configure(flags)?).await,
+        Invocation::Serve(flags) => serve::run(flags).await,
         Invocation::Demo(flags) => demo::run(flags).await,
         Invocation::Check(flags) => check::run(&configure(flags)?).await,
         Invocation::Status(flags) => status::run(flags).await,

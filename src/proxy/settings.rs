@@ -2,12 +2,13 @@
 
 use std::num::NonZeroU32;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use crate::limits::MemoryLimits;
 use crate::sql::Period;
 
 /// The `[proxy]` section.
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Clients served at once. Console sessions and cancel requests do not count.
@@ -18,6 +19,8 @@ pub struct Settings {
     pub max_startup_bytes: NonZeroU32,
     /// Size of a message with SQL text. Parameters, results and COPY data have no limit.
     pub max_statement_bytes: NonZeroU32,
+    /// Memory for all clients together, with those of the console and the API.
+    pub max_memory_megabytes: NonZeroU32,
     /// Time that open transactions get to finish at shutdown.
     pub drain_seconds: u32,
     /// Refuse clients that do not use TLS.
@@ -38,11 +41,21 @@ impl Default for Settings {
             login_timeout_seconds: limit(60),
             max_startup_bytes: limit(10_000),
             max_statement_bytes: limit(128 << 20),
+            max_memory_megabytes: limit(512),
             drain_seconds: 8,
             require_tls: false,
             allow_passwordless: false,
             ask_password_over_tls: false,
             spin_microseconds: 250,
+        }
+    }
+}
+
+impl Settings {
+    pub fn memory_limits(&self) -> MemoryLimits {
+        MemoryLimits {
+            total: (self.max_memory_megabytes.get() as usize).saturating_mul(1 << 20),
+            statement: self.max_statement_bytes.get() as usize,
         }
     }
 }

@@ -3,27 +3,26 @@
 
 use std::sync::Arc;
 
+use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::state::{FirstSnapshot, Register, State};
-use super::statement::{Assignment, Command, Name, Prepared, Statement};
-use crate::proxy::{RegisterSettings, Settings};
+use super::statement::{Assignment, Command, Prepared, Statement};
+use crate::proxy::RegisterSettings;
 use crate::sql::{Isolation, Kind, Syntax};
 
 pub struct Client {
     state: State,
     syntax: Syntax,
     prepared: Prepared,
-    max_statement_bytes: usize,
     tableless_delay: bool,
 }
 
 impl Client {
-    pub fn new(register: RegisterSettings, settings: &Settings) -> Self {
+    pub fn new(register: RegisterSettings) -> Self {
         Self {
             state: State { register: Register::new(register.waitfordata), ..State::default() },
             syntax: Syntax::default(),
             prepared: Prepared::default(),
-            max_statement_bytes: settings.max_statement_bytes.get() as usize,
             tableless_delay: register.tableless_delay,
         }
     }
@@ -36,16 +35,17 @@ impl Client {
         self.syntax
     }
 
-    pub fn max_statement_bytes(&self) -> usize {
-        self.max_statement_bytes
-    }
-
     pub fn tableless_delay(&self) -> bool {
         self.tableless_delay
     }
 
     pub fn prepared(&self, name: &Name) -> Option<&Arc<Statement>> {
         self.prepared.get(name)
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.prepared.bytes()
     }
 
     pub fn take_catalog_change(&mut self) -> bool {
@@ -83,9 +83,9 @@ impl Client {
         self.state.take_snapshot(first_snapshot);
         self.assign(set);
         match reply {
-            Reply::Parse(name, statement) => _ = self.prepared.insert(name, statement),
+            Reply::Parse(name, statement) => self.prepare(name, statement),
             Reply::Bind => self.state.transaction.has_bound = true,
-            Reply::Close(Some(name)) => _ = self.prepared.remove(&name),
+            Reply::Close(Some(name)) => self.prepared.remove(&name),
             Reply::Execute { command, .. } => {
                 if self.state.may_have_committed(&command) {
                     self.state.doubt();
@@ -114,9 +114,7 @@ impl Client {
         self.state.complete(&command);
         self.forget_redefined(&command);
         match (command.kind, command.body) {
-            (Kind::Prepare { name, .. }, Some(body)) => {
-                self.prepared.insert(Name::new(&name), body);
-            }
+            (Kind::Prepare { name, .. }, Some(body)) => self.prepare(Name::new(&name), body),
             // A COMMIT that was prepared by Parse can be run by EXECUTE.
             (Kind::Execute { name: Some(name) }, _) => {
                 let body = self.prepared.get(&Name::new(&name)).map(|body| &body.command);
@@ -128,10 +126,15 @@ impl Client {
                 self.prepared.remove(&Name::new(&name));
             }
             (Kind::Deallocate { name: None } | Kind::DiscardAll, _) => {
-                self.prepared.retain(|name, _| *name == Name::new(b""));
+                self.prepared.retain(|name, _| name.is_empty());
             }
             _ => {}
         }
+    }
+
+    fn prepare(&mut self, name: Name, statement: Arc<Statement>) {
+        let bytes = statement.bytes();
+        self.prepared.insert(name, statement, bytes);
     }
 
     /// The names of queries then count as unknown, and wait for all tables.

@@ -13,6 +13,7 @@ pub mod late_indexes;
 pub mod load;
 pub mod objects;
 pub mod pruning;
+mod readers;
 pub mod recheck;
 pub mod release;
 pub mod retention;
