@@ -89,7 +89,7 @@ impl Line {
             Ok::<_, tokio_postgres::Error>(value.unwrap_or_default())
         };
         let answer = tokio::time::timeout(PATIENCE, asking).await.map_err(|_| "silence")?;
-        Ok(answer.map_err(|error| error.code().map_or("closed", |it| it.code()).to_owned())?)
+        answer.map_err(|error| error.code().map_or("closed", |it| it.code()).to_owned())
     }
 }
 
@@ -187,7 +187,7 @@ async fn check(tally: Arc<Tally>, mut source: Line, mut node: Line, id: usize) {
         if source.value(&write).await.is_ok() {
             let read = format!("/* waitfordata=3 */ SELECT n FROM marks WHERE id = {id}");
             let read = tally.note(node.value(&read).await);
-            match read.filter(|_| calm % 2 == 0 && tally.turmoil.load(SeqCst) == calm) {
+            match read.filter(|_| calm.is_multiple_of(2) && tally.turmoil.load(SeqCst) == calm) {
                 Some(read) if read == mark.to_string() => {
                     _ = tally.fresh_reads[id].fetch_add(1, SeqCst)
                 }
@@ -197,8 +197,11 @@ async fn check(tally: Arc<Tally>, mut source: Line, mut node: Line, id: usize) {
                 None => {}
             }
         }
-        let query =
-            if mark % 2 == 0 { TOTAL.into() } else { format!("/* waitfordata=3 */ {BOOKS}") };
+        let query = if mark.is_multiple_of(2) {
+            TOTAL.into()
+        } else {
+            format!("/* waitfordata=3 */ {BOOKS}")
+        };
         match tally.note(node.value(&query).await).as_deref() {
             Some("t") => _ = tally.whole_reads.fetch_add(1, SeqCst),
             Some(_) => tally.wrongs.lock().push(format!("torn on node {id}: {query}")),
