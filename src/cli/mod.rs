@@ -82,8 +82,12 @@ pub fn run() -> ExitCode {
     let _failpoints = fail::FailScenario::setup();
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
     let outcome = runtime.and_then(|runtime| {
+        // The demo's threads have to end, since they clean up after themselves.
+        let is_serving = matches!(invocation, Invocation::Serve(_));
         let outcome = runtime.block_on(dispatch(invocation));
-        runtime.shutdown_timeout(BLOCKED_THREAD_PATIENCE);
+        if is_serving {
+            runtime.shutdown_timeout(BLOCKED_THREAD_PATIENCE);
+        }
         outcome
     });
     match outcome {

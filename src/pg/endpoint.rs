@@ -134,9 +134,9 @@ impl Endpoint {
         self.addresses.len()
     }
 
-    /// The same endpoint with only one of its hosts, whether that is a primary or a standby.
-    pub fn any_server_on(&self, host: usize) -> Self {
-        let mut endpoint = self.on_host(host);
+    /// The same endpoint, whether it leads to a primary or a standby.
+    pub fn any_server(&self) -> Self {
+        let mut endpoint = self.clone();
         endpoint.requirements.standby = None;
         endpoint
     }
@@ -159,7 +159,7 @@ impl Endpoint {
 
     /// The same database, role and settings on another server.
     pub fn at(&self, host: &str, port: u16) -> Self {
-        let mut other = self.any_server_on(self.host());
+        let mut other = self.on_host(self.host()).any_server();
         other.addresses = [self.address().moved(host, None, port)].into();
         other.listed_as =
             other.listed_as.or_else(|| Some((self.address().clone(), self.dbname.clone()).into()));
@@ -204,7 +204,7 @@ impl Endpoint {
     }
 
     /// The same endpoint with only one of its hosts, and no pin.
-    pub(super) fn on_host(&self, host: usize) -> Self {
+    pub fn on_host(&self, host: usize) -> Self {
         let addresses = [self.addresses[host].clone()].into();
         Self { addresses, host: Arc::default(), ..self.unpinned() }
     }

@@ -16,15 +16,6 @@ pub(super) struct LoggedIn {
     was_asked: bool,
 }
 
-impl LoggedIn {
-    /// The connection, and the PID that its BackendKeyData names.
-    pub fn with_pid(self) -> (Peer, i32) {
-        let key = self.greeting.iter().find(|frame| frame.tag == b'K');
-        let pid = key.and_then(|key| key.body.first_chunk()).map(|pid| i32::from_be_bytes(*pid));
-        (self.server, pid.unwrap_or_default())
-    }
-}
-
 impl Endpoint {
     /// Logs in and out again. Returns whether the server asked for the password.
     pub async fn try_login(&self) -> Result<bool, ConnectError> {

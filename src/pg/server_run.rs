@@ -4,6 +4,7 @@ use std::io;
 
 use postgres_protocol::message::frontend;
 
+use super::frame::Fields;
 use super::{ConnectError, Peer};
 
 /// One server, from a start to its shutdown: the microsecond in which its postmaster started.
@@ -26,15 +27,21 @@ impl ServerRun {
         digits.parse().map_or(Self::UNKNOWN, Self)
     }
 
-    pub(super) async fn ask(server: &mut Peer) -> Result<Self, ConnectError> {
-        frontend::query(Self::QUERY, &mut server.output)?;
-        let mut run = None;
+    /// Also returns the PID of the backend. A pooler may have made up the one in its greeting.
+    pub(super) async fn ask(server: &mut Peer) -> Result<(Self, i32), ConnectError> {
+        let question = format!("{}, pg_catalog.pg_backend_pid()", Self::QUERY);
+        frontend::query(&question, &mut server.output)?;
+        let read = |row: &[u8]| {
+            let [Some(run), Some(pid)] = Fields(row).values()?[..] else { return None };
+            Some((Self::from_reply(run), str::from_utf8(pid).ok()?.parse().ok()?))
+        };
+        let mut answer = None;
         loop {
             let frame = server.reply().await?;
             match frame.tag {
-                b'D' => run = frame.first_value().map(Self::from_reply),
+                b'D' => answer = read(&frame.body),
                 b'Z' => {
-                    return Ok(run.ok_or_else(|| io::Error::other("the server gave no answer"))?);
+                    return Ok(answer.ok_or_else(|| io::Error::other("the server gave no answer"))?);
                 }
                 _ => {}
             }

@@ -191,7 +191,7 @@ impl Endpoint {
     }
 }
 
-fn connect_error(error: tokio_postgres::Error) -> ConnectError {
+pub(super) fn connect_error(error: tokio_postgres::Error) -> ConnectError {
     match error.as_db_error() {
         Some(db) => ConnectError::Refused(Box::new(Diagnostic {
             code: db.code().clone(),

@@ -6,9 +6,11 @@
 //! With `streaming = parallel` the leader waits for its parallel worker at each commit, before it
 //! reads on or reports, so the same is true.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_postgres::{Row, Statement};
 
 use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState, connect};
@@ -24,6 +26,9 @@ const WORKERS: &str = "
         (SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM
             (SELECT xmin FROM pg_subscription_rel WHERE srsubid = s.oid UNION ALL SELECT xmin FROM pg_inherits) listed) AS tables
     FROM pg_subscription s WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
+/// A promoted server remembers where it stopped replaying, until it restarts.
+const TIMELINE: &str =
+    "SELECT left(pg_walfile_name(pg_current_wal_insert_lsn()), 8), pg_last_wal_replay_lsn()";
 const SENDERS: &str = "
     SELECT wal_status IS DISTINCT FROM 'lost' AND slot_name IS NOT NULL, write_lsn, pg_current_wal_flush_lsn()
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
@@ -43,6 +48,17 @@ enum Condition {
     /// Its worker has failed, and has not come further since.
     Failing,
     WithoutSlot,
+    /// It had commits that a failover has lost, and so skips those that take their positions.
+    Forked,
+}
+
+/// What is known of the subscriptions from before the servers were connected to again.
+#[derive(Default)]
+pub struct Past {
+    timeline: String,
+    /// The furthest that each has been seen to come.
+    reached: BTreeMap<u32, Lsn>,
+    forked: BTreeSet<u32>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -58,10 +74,32 @@ pub struct Subscriptions {
     reported: Option<BTreeMap<u32, Subscription>>,
     /// For each: how far it has come, and how often it had failed when it got there.
     progress: BTreeMap<u32, (Lsn, i64)>,
+    past: Arc<Mutex<Past>>,
+}
+
+impl Past {
+    fn enter(&mut self, timeline: String, fork: Option<Lsn>) {
+        if std::mem::replace(&mut self.timeline, timeline) != self.timeline {
+            let ahead = self.reached.iter().filter(|(_, at)| fork.is_some_and(|fork| **at > fork));
+            self.forked.extend(ahead.map(|(oid, _)| oid));
+            self.reached.clear();
+        }
+    }
+
+    /// Takes what a subscription has received, and a later look at what the source has flushed.
+    fn is_forked(&mut self, oid: u32, received: Option<Lsn>, flushed: Lsn) -> bool {
+        self.reached.extend(received.map(|received| (oid, received)));
+        self.forked.extend((received > Some(flushed)).then_some(oid));
+        self.forked.contains(&oid)
+    }
 }
 
 impl Subscriptions {
-    pub async fn open(source: &Session, target: &Session) -> FeedResult<Self> {
+    pub async fn open(
+        source: &Session,
+        target: &Session,
+        past: &Arc<Mutex<Past>>,
+    ) -> FeedResult<Self> {
         let may_see = source
             .query_one("SELECT pg_has_role('pg_read_all_stats', 'USAGE'), current_user::text", &[])
             .await?;
@@ -77,7 +115,10 @@ impl Subscriptions {
         }
         let (workers, senders) =
             tokio::try_join!(target.prepare(WORKERS), source.prepare(SENDERS))?;
-        Ok(Self { workers, senders, reported: None, progress: BTreeMap::new() })
+        let row = source.query_one(TIMELINE, &[]).await?;
+        past.lock().enter(row.get(0), row.get(1));
+        let (progress, past) = (BTreeMap::new(), Arc::clone(past));
+        Ok(Self { workers, senders, reported: None, progress, past })
     }
 
     pub fn require_one(&self) -> FeedResult<()> {
@@ -141,6 +182,9 @@ impl Subscriptions {
         }
         let condition = match (sender.get(0), worker.get("subenabled")) {
             (false, _) => Condition::WithoutSlot,
+            _ if self.past.lock().is_forked(worker.get(0), received, sender.get(2)) => {
+                Condition::Forked
+            }
             (_, false) => Condition::Disabled,
             _ if errors > progress.1 => Condition::Failing,
             _ => Condition::Applying,
@@ -183,6 +227,11 @@ fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
             TableState::Error,
             "fails to apply a change",
             Some("The target's log names the change. Remove what is in its way.".into()),
+        ),
+        Condition::Forked => (
+            TableState::Error,
+            "has changes that a failover of the source has lost",
+            Some("Empty its tables, and create the subscription anew.".into()),
         ),
         Condition::WithoutSlot => (
             TableState::Error,

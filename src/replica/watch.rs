@@ -5,10 +5,13 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::standby::Standby;
-use super::subscription::{self, Subscriptions};
+use super::subscription::{self, Past, Subscriptions};
 use crate::freshness::{
     Feed, FeedError, FeedResult, Precondition, Prober, Setbacks, Trust, connect,
 };
@@ -59,6 +62,7 @@ pub struct Watch {
     target: Session,
     prober: Prober,
     replica: Replica,
+    past: Arc<Mutex<Past>>,
 }
 
 impl Watch {
@@ -68,6 +72,15 @@ impl Watch {
         feed: &Feed,
         source: &Endpoint,
         target: &Endpoint,
+    ) -> FeedResult<Self> {
+        Self::reopen(kind, feed, (source, target), Arc::default()).await
+    }
+
+    async fn reopen(
+        kind: Kind,
+        feed: &Feed,
+        (source, target): (&Endpoint, &Endpoint),
+        past: Arc<Mutex<Past>>,
     ) -> FeedResult<Self> {
         // The target first, so that the gate knows its server even while the source is away.
         let on_target = connect(target, "follow").await?;
@@ -85,14 +98,14 @@ impl Watch {
         let prober = Prober::connect(feed.fences(), source, precondition).await?;
         let mut replica = match kind {
             Kind::Subscription => {
-                Replica::Subscription(Subscriptions::open(&on_source, &on_target).await?)
+                Replica::Subscription(Subscriptions::open(&on_source, &on_target, &past).await?)
             }
             Kind::Standby => Replica::Standby(Standby::open(feed, &on_source, &on_target).await?),
         };
         replica.poll(feed, &on_source, &on_target).await?;
         // A subscription can gain a table at any moment, and a standby has them all.
         feed.set_trust(if kind == Kind::Standby { Trust::Always } else { Trust::Never });
-        Ok(Self { feed: feed.clone(), source: on_source, target: on_target, prober, replica })
+        Ok(Self { feed: feed.clone(), source: on_source, target: on_target, prober, replica, past })
     }
 
     /// Fails if the target has nothing to follow, which later only makes reads fail.
@@ -106,14 +119,14 @@ impl Watch {
     /// Feeds the gate until dropped, connecting again when need be.
     pub async fn run(self, kind: Kind, source: Endpoint, target: Endpoint) -> Infallible {
         let (feed, mut setbacks) = (self.feed.clone(), Setbacks::default());
-        let mut watch = self;
+        let (past, mut watch) = (Arc::clone(&self.past), self);
         loop {
             let Err(mut error) = watch.poll().await;
             let reopening = async {
                 loop {
                     feed.withdraw(format!("Freshgate is reconnecting: {error}"));
                     setbacks.pause_after("following the replica", Err(error)).await;
-                    match Self::open(kind, &feed, &source, &target).await {
+                    match Self::reopen(kind, &feed, (&source, &target), Arc::clone(&past)).await {
                         Ok(watch) => return watch,
                         Err(next) => error = next,
                     }
@@ -135,7 +148,7 @@ impl Watch {
     }
 
     async fn poll(self) -> FeedResult<Infallible> {
-        let Self { feed, source, target, prober, mut replica } = self;
+        let Self { feed, source, target, prober, mut replica, .. } = self;
         let polling = async {
             let (mut samples, mut wanted_since) =
                 (VecDeque::<(Lsn, Instant)>::new(), None::<(Lsn, Instant)>);

@@ -9,6 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -41,11 +42,13 @@ pub struct Supervisor {
     configured: bool,
     /// Whether the tables of an earlier release have been checked.
     rechecked: bool,
+    target_standbys: Arc<Mutex<release::Standbys>>,
 }
 
 impl Supervisor {
     pub fn new(shared: Arc<Shared>, configured: bool) -> Self {
-        Self { shared, tasks: JoinSet::new(), stale: false, configured, rechecked: false }
+        let (tasks, target_standbys) = Default::default();
+        Self { shared, tasks, stale: false, configured, rechecked: false, target_standbys }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -152,7 +155,8 @@ impl Supervisor {
         self.tasks.spawn(workers::cycles::run(Arc::clone(shared)));
         self.tasks.spawn(pruning::run(Arc::clone(shared)));
         self.tasks.spawn(upkeep.run());
-        self.tasks.spawn(release::run(Arc::clone(shared), link.precondition, released));
+        let standbys = Arc::clone(&self.target_standbys);
+        self.tasks.spawn(release::run(Arc::clone(shared), link.precondition, standbys, released));
         if shared.pair.follows_objects() {
             self.tasks.spawn(workers::objects::run(Arc::clone(shared)));
             self.tasks.spawn(workers::fills::run(Arc::clone(shared)));

@@ -56,11 +56,15 @@ pub struct PeerDeadline {
 
 impl Stalls {
     pub fn new(side: &'static str) -> Self {
+        Self { side, count: AtomicUsize::default() }
+    }
+
+    /// Shows the metrics at zero.
+    pub fn declare(&self) {
         metrics::describe_gauge!(STALLED, "Our own connections that have gone silent.");
         metrics::describe_counter!(ABANDONED, "Our own connections that were given up as silent.");
-        gauge!(STALLED, "server" => side).increment(0);
-        counter!(ABANDONED, "server" => side).increment(0);
-        Self { side, count: AtomicUsize::default() }
+        gauge!(STALLED, "server" => self.side).increment(0);
+        counter!(ABANDONED, "server" => self.side).increment(0);
     }
 
     fn begin(&self) -> Stall<'_> {
@@ -126,21 +130,23 @@ impl Pin {
                     asking.await
                 }
             };
-            let is_idle = answer != Ok(true) && is_waiting();
+            let is_working = answer.unwrap_or(Some(false));
+            let is_idle = is_working == Some(false) && is_waiting();
             if std::mem::replace(&mut was_idle, is_idle) && is_idle {
                 return true;
             }
-            stall = is_idle.then(|| stall.unwrap_or_else(|| self.stalls.begin()));
+            stall = (is_working != Some(true) && is_waiting())
+                .then(|| stall.unwrap_or_else(|| self.stalls.begin()));
             sleep(SILENCE).await;
         }
         false
     }
 
-    /// A server that refuses the question is alive, so its backend may well be working.
-    async fn is_working(&self, pid: i32) -> bool {
+    /// `None` if the server refuses the question. It is alive then, so its backend may well be working.
+    async fn is_working(&self, pid: i32) -> Option<bool> {
         match self.ask_chosen(IS_WORKING, &[&pid]).await {
-            Ok(row) => row.get(0),
-            Err(error) => !error.is_absence(),
+            Ok(row) => Some(row.get(0)),
+            Err(error) => error.is_absence().then_some(false),
         }
     }
 

@@ -17,12 +17,17 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use super::Pin;
-use super::server::failed;
+use crate::pg::session::connect_error;
 use crate::pg::{ConnectError, Endpoint, ServerRun, Session};
 
 const PURPOSE: &str = "lookout";
 const HOST_INTERVAL: Duration = Duration::from_millis(200);
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// A standby may have left before we came, so a server without one gets a new connection too, after
+/// this many intervals.
+const LONE_ROUNDS: u32 = 10;
+/// A host that refuses our login is left alone for this long.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 /// A server that takes longer is out of reach.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// For this long after a standby has left, each probe has a new connection made.
@@ -56,8 +61,8 @@ struct Post {
 enum Reach {
     #[default]
     Answered,
-    /// It turned us away at this time, as while it restarts. It may be promoted right after that.
-    Refused(Instant),
+    /// It took no connections at this time, as while it restarts. It may be promoted right after that.
+    Absent(Instant),
     /// Probes do without it until it has answered the patrol.
     Silent,
 }
@@ -102,7 +107,7 @@ impl Endpoint {
         } else {
             let is_asked = |host: &usize| match *pin.lookout.posts[*host].reach.lock() {
                 Reach::Answered => *host != self.host(),
-                Reach::Refused(at) => *host != self.host() && at.elapsed() > LANDING_INTERVAL,
+                Reach::Absent(at) => *host != self.host() && at.elapsed() > LANDING_INTERVAL,
                 Reach::Silent => false,
             };
             join_all((0..self.host_count()).filter(is_asked).map(|host| pin.look_at(host))).await;
@@ -124,10 +129,10 @@ impl Pin {
         if self.endpoint.host_count() > 1 {
             join_all((0..self.endpoint.host_count()).map(|host| self.patrol_host(host))).await;
         }
-        loop {
+        for round in (1..=LONE_ROUNDS).cycle() {
             sleep(ADDRESS_INTERVAL).await;
             self.count_standbys().await;
-            if self.lookout.standbys.lock().were_seen {
+            if round == LONE_ROUNDS || self.lookout.standbys.lock().were_seen {
                 self.land().await;
             }
         }
@@ -136,7 +141,9 @@ impl Pin {
     async fn patrol_host(&self, host: usize) {
         loop {
             sleep(HOST_INTERVAL).await;
-            self.look_at(host).await;
+            if !self.look_at(host).await {
+                sleep(REFUSAL_PAUSE).await;
+            }
         }
     }
 
@@ -177,7 +184,7 @@ impl Pin {
             }
         };
         drop(one_at_a_time);
-        query(&session, question, values).await.map_err(failed)
+        query(&session, question, values).await.map_err(connect_error)
     }
 
     /// A balancer may lead a post to another server than the chosen one.
@@ -186,8 +193,9 @@ impl Pin {
     }
 
     async fn man_post(&self, host: usize) -> Result<Session, ConnectError> {
+        let any_server = self.endpoint.any_server();
         for _ in 0..super::choice::FIND_ALL {
-            let landing = self.inquiry(host).land(&self.endpoint, PURPOSE).await?;
+            let landing = self.inquiry(host).land(&any_server, PURPOSE).await?;
             if self.is_post_of(host, landing.server.run) {
                 return Ok(landing.session);
             } else if !self.choice.lock().is_balanced {
@@ -197,21 +205,23 @@ impl Pin {
         Err(io::Error::other("the address leads to another server").into())
     }
 
-    /// Moves the pin if the server of this host is fitter than the chosen one.
-    async fn look_at(&self, host: usize) {
+    /// Moves the pin if the server of this host is fitter than the chosen one. False if it refuses us.
+    async fn look_at(&self, host: usize) -> bool {
         let (inquiry, began) = (self.inquiry(host), Instant::now());
         let row = timeout(PATIENCE, self.ask(host, inquiry.question(), &[])).await;
+        let is_refused = matches!(&row, Ok(Err(error)) if !error.is_absence());
         let server = row.ok().and_then(|row| inquiry.read(&row.ok()?).ok());
         *self.lookout.posts[host].reach.lock() = match server {
             Some(_) => Reach::Answered,
-            None if began.elapsed() < HOST_INTERVAL => Reach::Refused(began),
+            None if !is_refused && began.elapsed() < HOST_INTERVAL => Reach::Absent(began),
             None => Reach::Silent,
         };
-        let (Some(server), choice) = (server, &mut *self.choice.lock()) else { return };
+        let (Some(server), choice) = (server, &mut *self.choice.lock()) else { return !is_refused };
         // The chosen server itself may have been promoted.
         if choice.is(server.run) && choice.is_connected() || choice.is_outdone_by(&server) {
             self.choose(choice, server);
         }
+        true
     }
 
     async fn count_standbys(&self) {

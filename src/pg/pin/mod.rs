@@ -94,16 +94,20 @@ impl Endpoint {
         &self,
         parameters: &[(&str, &str)],
     ) -> Result<(Peer, i32), ConnectError> {
-        let Some(pin) = &self.pin else {
-            return Ok(self.in_time(self.log_in(parameters)).await?.with_pid());
+        let open = || {
+            self.in_time(async {
+                let mut server = self.log_in(parameters).await?.server;
+                let (run, pid) = ServerRun::ask(&mut server).await?;
+                Ok::<_, ConnectError>((run, (server, pid)))
+            })
         };
+        let Some(pin) = &self.pin else { return Ok(open().await?.1) };
         let opening = async {
             for _ in 0..choice::MAX_ATTEMPTS {
-                let (mut server, pid) = self.in_time(self.log_in(parameters)).await?.with_pid();
-                let run = self.in_time(ServerRun::ask(&mut server)).await?;
+                let (run, opened) = open().await?;
                 let choice = pin.choice.lock();
                 if choice.is(run) {
-                    return Ok(Some((server, pid)));
+                    return Ok(Some(opened));
                 } else if choice.may_have_restarted() {
                     break;
                 }
@@ -145,6 +149,7 @@ impl Endpoint {
     /// Looks out for a failover, and keeps the spare connections, until dropped.
     pub async fn tend(&self) {
         if let Some(pin) = &self.pin {
+            pin.stalls.declare();
             tokio::join!(pin.patrol(), pin.keep_reserve());
         }
     }

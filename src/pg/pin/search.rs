@@ -148,7 +148,9 @@ impl Pin {
     ) -> Session {
         self.choose(choice, server);
         // While a server restarts, one address leads to two runs of it in turn.
-        let is_rival = |it: &&Landing| it.server.host == server.host && !it.session.is_closed();
+        let is_rival = |it: &&Landing| {
+            it.server.host == server.host && it.server.run != server.run && !it.session.is_closed()
+        };
         for other in others.iter().filter(is_rival) {
             choice.note_rival(other.server, self.preference.shuns_copies);
         }

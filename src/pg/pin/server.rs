@@ -1,11 +1,11 @@
 //! What a server says of itself.
 
-use std::io;
 use std::sync::LazyLock;
 
 use tokio_postgres::Row;
 
-use crate::pg::{ConnectError, Endpoint, ServerRun, Session, describe_error};
+use crate::pg::session::connect_error;
+use crate::pg::{ConnectError, Endpoint, ServerRun, Session};
 
 const STANDBY: &str = "pg_catalog.pg_is_in_recovery()";
 const LINEAGE: &str = "CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.concat(
@@ -60,7 +60,7 @@ impl Inquiry {
             let row = session.query_typed_one(self.question(), &[]).await?;
             Ok((self.read(&row)?, row.try_get(2)?))
         };
-        let (server, pid) = endpoint.in_time(async { asking.await.map_err(failed) }).await?;
+        let (server, pid) = endpoint.in_time(async { asking.await.map_err(connect_error) }).await?;
         session.server = server.run;
         Ok(Landing { server, session, pid })
     }
@@ -88,8 +88,4 @@ impl Lineage {
         let timeline = u32::from_str_radix(wal_file.get(..8)?, 16).ok()?;
         Some(Self { cluster: cluster.parse().ok()?, timeline })
     }
-}
-
-pub fn failed(error: tokio_postgres::Error) -> ConnectError {
-    io::Error::other(describe_error(&error)).into()
 }

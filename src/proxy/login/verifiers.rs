@@ -1,8 +1,10 @@
 //! Roles' stored SCRAM verifiers, read from the target at each login.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
@@ -10,6 +12,7 @@ use super::error::unreachable_target;
 use crate::pg::scram::Verifier;
 use crate::pg::{Diagnostic, Endpoint, Session, describe_error};
 
+const PATIENCE: Duration = Duration::from_secs(5);
 const LOOKUP: &str = "SELECT rolpassword FROM pg_authid
     WHERE rolname = $1::name AND coalesce(rolvaliduntil > now(), true)";
 
@@ -31,12 +34,16 @@ impl Verifiers {
     pub async fn of(&self, role: &str) -> Result<Option<Verifier>, Diagnostic> {
         let mut is_retry = false;
         let rows = loop {
-            match self.session().await?.query_typed(LOOKUP, &[(&role, Type::TEXT)]).await {
-                Ok(rows) => break rows,
-                Err(e) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => return Ok(None),
-                Err(error) if is_retry => return Err(unreachable_target(describe_error(&error))),
-                // The kept session may have been lost since the last login.
-                Err(_) => {
+            let session = self.session().await?;
+            match timeout(PATIENCE, session.query_typed(LOOKUP, &[(&role, Type::TEXT)])).await {
+                Ok(Ok(rows)) => break rows,
+                Ok(Err(e)) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    return Ok(None);
+                }
+                Ok(Err(e)) if is_retry => return Err(unreachable_target(describe_error(&e))),
+                Err(_) if is_retry => return Err(unreachable_target("it does not answer")),
+                // The kept session may have been lost, or gone silent, since the last login.
+                _ => {
                     self.session.lock().await.take();
                     is_retry = true;
                 }

@@ -53,7 +53,8 @@ struct Look<'a> {
 
 impl Failover {
     /// With `mends`, an old primary that is a standby now loses the slot that we had there. That slot
-    /// would keep WAL, and stop the standby from copying any slot of its new primary.
+    /// would keep WAL, and stop the standby from copying any slot of its new primary. Ask for that only
+    /// while changes flow, since the old primary might be promoted again otherwise.
     pub async fn look(
         &mut self,
         (source, endpoint): (&Session, &Endpoint),
@@ -71,12 +72,17 @@ impl Failover {
             return Ok(Outlook::default());
         }
         let facts = source.query_one(SERVER, &[&slot]).await?;
+        if facts.get("is_standby") {
+            return Ok(Outlook::default());
+        }
+        let mends = mends && facts.get::<_, Option<bool>>("is_invalid") == Some(false);
         let look = Look { slot, primary: source.server, facts, mends };
         let mut lacks = Vec::new();
         if is_listed {
             self.hosts.resize_with(endpoint.host_count(), || None);
             let hosts = self.hosts.iter_mut().enumerate();
-            let looks = hosts.map(|(host, kept)| look.at(endpoint.any_server_on(host), kept));
+            let looks =
+                hosts.map(|(host, kept)| look.at(endpoint.on_host(host).any_server(), kept));
             lacks.extend(join_all(looks).await.into_iter().flatten());
         } else if let (Some(_), false) = (slot, is_copied) {
             let cause = "no standby of the source keeps a copy of our slot, so a failover would leave every table with a gap";

@@ -129,7 +129,8 @@ impl Task {
         if let Some(engine) = &self.engine {
             let ((failover, problems), slot) = (&mut found.failover, engine.source_name());
             let source = (&source.session, &self.pair.source);
-            let outlook = failover.look(source, Some(&slot), &engine.settings, true).await;
+            let is_streaming = engine.interruption().is_none();
+            let outlook = failover.look(source, Some(&slot), &engine.settings, is_streaming).await;
             outcome = outcome.and(outlook.map(|outlook| *problems = outlook.problems));
         }
         let locale = locale::compare(source, target).await.map(|now| found.locale = now);

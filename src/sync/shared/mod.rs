@@ -44,6 +44,17 @@ pub struct Passing {
     pub table_rights: BTreeMap<u32, (Rights, Lsn)>,
 }
 
+/// This leader's claim to the slot, against one on another timeline of the target.
+pub enum Claim {
+    None,
+    /// The name of this session with the source has the target's timeline.
+    Shown {
+        _session: Session,
+    },
+    /// The target has a successor to this timeline.
+    Superseded(String),
+}
+
 pub struct Shared {
     pub(super) settings: Settings,
     pub(super) pair: Pair,
@@ -60,6 +71,7 @@ pub struct Shared {
     pub(super) closings: Semaphore,
     /// Ours on the source, once that is known.
     pub(super) triggers: Mutex<Option<Triggers>>,
+    pub(super) claim: Mutex<Claim>,
     pub(super) retained_wal_bytes: AtomicU64,
     /// Whether any writer has been refused `session_replication_role`.
     tables_may_react: AtomicBool,
@@ -93,6 +105,7 @@ impl Shared {
             passing: Arc::default(),
             closings: Semaphore::new(MAX_CLOSINGS),
             triggers: Mutex::default(),
+            claim: Mutex::new(Claim::None),
             retained_wal_bytes: AtomicU64::default(),
             tables_may_react: AtomicBool::default(),
         }))

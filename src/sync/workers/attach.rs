@@ -1,6 +1,6 @@
 //! Provides our objects on the source, and opens the stream only where it continues what is stored.
 
-use super::{comparison, gaps, takeover};
+use super::{comparison, gaps, takeover, two_way};
 use crate::control::Instance;
 use crate::freshness::Precondition;
 use crate::pg::{Diagnostic, Lsn, Session};
@@ -36,9 +36,10 @@ pub async fn run(shared: &Shared) -> Result<Link> {
     let (source, tables, name) = (&shared.pair.source, &shared.tables, shared.source_name());
     let session = shared.connect_source("upkeep").await?;
     requirements::require(&session, &name).await?;
-    let (target, _) = shapes::database(&shared.connect_target("upkeep").await?).await?;
+    let on_target = shared.connect_target("upkeep").await?;
+    let (target, _) = shapes::database(&on_target).await?;
     if takeover::is_copy_in_use(shared, &session, &target).await? {
-        drop(session);
+        drop((session, on_target));
         return stand_aside(shared, &name).await;
     }
     let slot = Slot::take_over(&session, &name).await?;
@@ -64,6 +65,8 @@ pub async fn run(shared: &Shared) -> Result<Link> {
 
     let Instance { fingerprint: stored, acknowledged, .. } = tables.instance();
     let verdict = tables.registry(|it| continuity::judge(it, &fingerprint, slot.as_ref(), flushed));
+    // Tables that go both ways must not be reloaded, and no run may have looked for them yet.
+    two_way::look(shared, &session, &on_target).await?;
     let start = match verdict {
         Verdict::OldPrimary => return Err(old_primary(&name)),
         Verdict::Continues { start, fork: None } => start,
@@ -73,7 +76,7 @@ pub async fn run(shared: &Shared) -> Result<Link> {
             start
         }
         Verdict::Gap(cause) => {
-            gaps::in_all(shared, &session, cause).await?;
+            gaps::in_all(shared, cause).await?;
             tables.interrupt(slot::CREATING.into());
             let start = Slot::renew(&mut connection, &name, slot.is_some()).await?;
             tables.restart_cycles(start).await?;
@@ -107,7 +110,7 @@ pub async fn abandon_slot(shared: &Shared, error: &SyncError) -> Result<()> {
     let (session, name) = (shared.connect_source("upkeep").await?, shared.source_name());
     let cause = format!("the source cannot decode its changes: {error}");
     match error.is_missing_wal() {
-        true => gaps::in_all(shared, &session, &cause).await?,
+        true => gaps::in_all(shared, &cause).await?,
         false => recovery::reload_or_fail(shared, &loaded(shared), &cause).await?,
     }
     Slot::take_over(&session, &name).await?;

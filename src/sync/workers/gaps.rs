@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{discovery, two_way};
+use super::discovery;
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::recovery;
 use crate::sync::model::{Registry, Result, Table, TableEpoch};
@@ -14,14 +14,14 @@ use crate::sync::source::inspection;
 const LOST: &str = "the source has failed over, and has lost commits that this table has";
 
 /// `cause` says why changes may have been missed.
-pub async fn in_all(shared: &Shared, source: &Session, cause: &str) -> Result<()> {
+pub async fn in_all(shared: &Shared, cause: &str) -> Result<()> {
     let tables: Vec<_> = shared.tables.select(|table| table.is_loaded().then(|| table.epoch()));
     let missed = format!("changes may have been missed: {cause}");
     // That is more likely a mistake in --source, which must not empty the target.
     if cause == ANOTHER_SOURCE {
         return shared.tables.fail(&tables, &missed).await;
     }
-    mend(shared, source, &tables, &missed).await
+    recovery::mend_gap(shared, &tables, &missed).await
 }
 
 /// The source's WAL from `fork` on is not the one that we have read.
@@ -35,7 +35,7 @@ pub async fn after_fork(shared: &Shared, source: &Session, fork: Lsn) -> Result<
         tables
     });
     tracing::info!(%fork, tables_with_lost_commits = tables.len(), "the source has failed over");
-    mend(shared, source, &tables, LOST).await?;
+    recovery::mend_gap(shared, &tables, LOST).await?;
     // A table that a lost commit has dropped may be gone from the target.
     discovery::look(shared, source, false).await.map(drop)
 }
@@ -54,12 +54,4 @@ fn with_lost_commits(registry: &Registry, fork: Lsn) -> Vec<TableEpoch> {
             || table.shape().children.iter().any(|child| is_gone(child.oid))
     };
     registry.all().filter(|it| it.is_loaded()).filter(has_lost_commits).map(Table::epoch).collect()
-}
-
-async fn mend(shared: &Shared, source: &Session, tables: &[TableEpoch], cause: &str) -> Result<()> {
-    if shared.settings.reload_after_gap && !tables.is_empty() {
-        // Tables that go both ways must not be reloaded, and no run may have looked for them yet.
-        two_way::look(shared, source, &shared.connect_target("upkeep").await?).await?;
-    }
-    recovery::mend_gap(shared, tables, cause).await
 }

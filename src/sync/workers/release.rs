@@ -5,14 +5,14 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::takeover;
 use crate::freshness::{Holdup, Precondition, ProbeError};
-use crate::pg::{Lsn, STANDBYS, Session};
+use crate::pg::{Lsn, STANDBYS};
 use crate::sync::model::{Result, Table, TableEpoch, bytes};
 use crate::sync::shared::Shared;
 use crate::sync::source::{requirements, standbys};
@@ -23,10 +23,20 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// this long.
 const MAX_DELAY: Duration = Duration::from_secs(60);
 
+/// The target's position, those of its standbys, and how many that have slots are away.
+static TARGET: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "SELECT pg_current_wal_flush_lsn(),
+            ARRAY(SELECT flush_lsn FROM pg_stat_replication WHERE pid = ANY ({STANDBYS})),
+            (SELECT count(*)::oid FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active)"
+    )
+});
+
 /// `released` gets each position that the source may be told.
 pub async fn run(
     shared: Arc<Shared>,
     precondition: Precondition,
+    standbys: Arc<Mutex<Standbys>>,
     released: watch::Sender<Lsn>,
 ) -> Result<Infallible> {
     let facts = format!(
@@ -36,9 +46,9 @@ pub async fn run(
     );
     // On connections of its own, where no DDL of ours can be in its way.
     let target = shared.connect_target("monitor").await?;
-    let session = takeover::connect_monitor(&shared, &target).await?;
+    let session = shared.connect_source("monitor").await?;
     let facts = session.prepare(&facts).await?;
-    let (mut delayed, mut written) = (Delayed::new(shared.pair.target.host_count() - 1), Lsn::ZERO);
+    let (mut delayed, mut written) = (Delayed::default(), Lsn::ZERO);
     loop {
         let row = session.query_one(&facts, &[]).await?;
         if let Some(harm) = requirements::synchronous_standby(row.get(1)) {
@@ -55,52 +65,44 @@ pub async fn run(
         if acknowledged.is_some() {
             fail::fail_point!("acknowledge-after-store");
         }
-        if acknowledged.is_some() || !delayed.positions.is_empty() {
-            let (stored_at, flushed) = target_positions(&target).await?;
-            delayed.positions.extend(acknowledged.map(|it| (it, stored_at, Instant::now())));
-            delayed.release(&flushed).inspect(|position| _ = released.send_replace(*position));
+        if acknowledged.is_some() || !delayed.0.is_empty() {
+            let row = target.query_one(&target.prepare_once(&TARGET).await?, &[]).await?;
+            let flushed: Vec<Option<Lsn>> = row.get(1);
+            let known = flushed.len() + row.get::<_, u32>(2) as usize;
+            let expected = standbys.lock().expected(known).max(shared.pair.target.host_count() - 1);
+            delayed.0.extend(acknowledged.map(|it| (it, row.get(0), Instant::now())));
+            delayed.release(&flushed, expected).inspect(|it| _ = released.send_replace(*it));
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-/// The positions that are acknowledged on the target, and not released.
-struct Delayed {
-    /// Each with the target's own position and the time by which it was stored. At most one a second.
-    positions: VecDeque<(Lsn, Lsn, Instant)>,
-    /// How many standbys `--target` names.
-    listed: usize,
-    /// The most standbys that there have been of late, and when there last were.
-    seen: (usize, Instant),
+/// The most standbys that the target has had of late, and when it last had. It outlasts a run.
+#[derive(Default)]
+pub struct Standbys(Option<(usize, Instant)>);
+
+impl Standbys {
+    fn expected(&mut self, now: usize) -> usize {
+        self.0.take_if(|(most, when)| now >= *most || when.elapsed() > MAX_DELAY);
+        self.0.get_or_insert_with(|| (now, Instant::now())).0
+    }
 }
 
-impl Delayed {
-    fn new(listed: usize) -> Self {
-        Self { positions: VecDeque::new(), listed, seen: (0, Instant::now()) }
-    }
+/// The positions that are acknowledged on the target, and not released: at most one a second. Each has
+/// the target's own position and the time by which it was stored.
+#[derive(Default)]
+struct Delayed(VecDeque<(Lsn, Lsn, Instant)>);
 
-    /// Takes how far each standby has flushed the target's WAL.
-    fn release(&mut self, flushed: &[Option<Lsn>]) -> Option<Lsn> {
-        if flushed.len() >= self.seen.0 || self.seen.1.elapsed() > MAX_DELAY {
-            self.seen = (flushed.len(), Instant::now());
-        }
-        let expected = self.seen.0.max(self.listed);
+impl Delayed {
+    /// Takes how far each standby has flushed the target's WAL, and how many there should be.
+    fn release(&mut self, flushed: &[Option<Lsn>], expected: usize) -> Option<Lsn> {
         let is_safe = |(_, stored_at, time): &&(Lsn, Lsn, Instant)| {
             flushed.iter().filter(|it| **it >= Some(*stored_at)).count() >= expected
                 || time.elapsed() > MAX_DELAY
         };
-        let safe = self.positions.iter().take_while(is_safe).count();
-        self.positions.drain(..safe).next_back().map(|(position, ..)| position)
+        let safe = self.0.iter().take_while(is_safe).count();
+        self.0.drain(..safe).next_back().map(|(position, ..)| position)
     }
-}
-
-async fn target_positions(target: &Session) -> Result<(Lsn, Vec<Option<Lsn>>)> {
-    let question = format!(
-        "SELECT pg_current_wal_flush_lsn(),
-            ARRAY(SELECT flush_lsn FROM pg_stat_replication WHERE pid = ANY ({STANDBYS}))"
-    );
-    let row = target.query_typed_one(&question, &[]).await?;
-    Ok((row.get(0), row.get(1)))
 }
 
 async fn enforce_wal_limit(shared: &Shared, written: Lsn) -> Result<()> {

@@ -12,7 +12,7 @@
 use crate::pg::Session;
 use crate::sync::model::{Result, SyncError};
 use crate::sync::shapes;
-use crate::sync::shared::Shared;
+use crate::sync::shared::{Claim, Shared};
 use crate::sync::source::slot::Slot;
 
 /// Leaves out the backends that our role may not signal, since trying would be an error.
@@ -24,34 +24,34 @@ const END: &str = "SELECT pg_terminate_backend(pid)
 
 const TIMELINE: &str = "SELECT left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)";
 const SUCCESSORS: &str = r#"SELECT FROM pg_stat_activity
-    WHERE application_name LIKE 'freshgate monitor ________ ' || $1 || '/%'
-      AND split_part(application_name, ' ', 3) > $2 COLLATE "C""#;
-
-/// Opens the session with the source that shows the timeline of `target`.
-pub async fn connect_monitor(shared: &Shared, target: &Session) -> Result<Session> {
-    shared.connect_source(&format!("monitor {}", timeline(target).await?)).await
-}
+    WHERE application_name LIKE 'freshgate leader ________ ' || $1 || '/%' AND application_name NOT LIKE '%/' || $2
+      AND split_part(application_name, ' ', 3) > $3 COLLATE "C""#;
 
 /// Call with the lease, before anything that may wait for an earlier leader's locks.
 pub async fn run(shared: &Shared) -> Result<()> {
     let target = shared.connect_target("takeover").await?;
     end_others(shared, &target, "target").await?;
-    let ((database, _), source) =
-        (shapes::database(&target).await?, shared.connect_source("takeover").await?);
+    let (database, _) = shapes::database(&target).await?;
+    let timeline: String = target.query_typed_one(TIMELINE, &[]).await?.get(0);
+    let source = shared.connect_source(&format!("leader {timeline}")).await?;
     // A copy of the target has the instance's id, but its lease says nothing about the original's.
     if is_copy_in_use(shared, &source, &database).await? {
         return Ok(());
     }
-    let ours = (shared.tables.instance().id, timeline(&target).await?);
-    if source.execute(SUCCESSORS, &[&ours.0, &ours.1]).await? > 0 {
-        let cause = "the target is an old primary, and another node feeds its successor";
+    // The successor may be away for a moment, as when the source restarts.
+    let was_superseded = matches!(&*shared.claim.lock(), Claim::Superseded(at) if *at == timeline);
+    let (instance, node) = (shared.tables.instance().id, &shared.tables.node);
+    // One transaction sees one list of sessions, so no successor can come in between and be ended.
+    source.batch_execute("BEGIN").await?;
+    if was_superseded || source.execute(SUCCESSORS, &[&instance, node, &timeline]).await? > 0 {
+        *shared.claim.lock() = Claim::Superseded(timeline);
+        let cause = "the target is an old primary, and another node has fed its successor";
         return Err(SyncError::later(cause));
     }
-    end_others(shared, &source, "source").await
-}
-
-async fn timeline(target: &Session) -> Result<String> {
-    Ok(target.query_typed_one(TIMELINE, &[]).await?.get(0))
+    end_others(shared, &source, "source").await?;
+    source.batch_execute("COMMIT").await?;
+    *shared.claim.lock() = Claim::Shown { _session: source };
+    Ok(())
 }
 
 /// Whether the `target` database is a copy of one that is being fed from our slot.

@@ -114,9 +114,17 @@ async fn reload_after_gap_undoes_lost_rows_and_lost_ddl() {
         CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE p2 PARTITION OF p DEFAULT;
         INSERT INTO m VALUES (1, 'calm'); INSERT INTO p VALUES (1), (2); INSERT INTO gone TABLE p";
     let mut scene = Scene::ready(more, RELOAD).await;
-    let lost = "UPDATE quiet SET v = 'lost'; ALTER TABLE quiet ADD lost int; DROP TABLE p1, gone;
+    let kept =
+        "REMOVE TABLE quiet; ADD TABLE quiet WITH (history = 'quiet_history', overwrite = true)";
+    scene.node.console().await.run(kept).await;
+    scene.node.wait_until_active().await;
+    let lost = "SELECT pg_logical_emit_message(true, 'other', repeat('x', 20000));
+        UPDATE quiet SET v = 'lost'; ALTER TABLE quiet ADD lost int; DROP TABLE p1, gone;
         ALTER TYPE mood RENAME VALUE 'calm' TO 'lost'";
     scene.lose(lost).await;
+    scene.node.wait_for_log("which this source has not").await;
+    let catch_up = "SELECT pg_logical_emit_message(true, 'other', repeat('x', 200000))";
+    scene.source.primary.connect().await.run(catch_up).await;
     for table in ["quiet", "m", "p", "marks"] {
         scene.assert_same(table).await;
     }
@@ -188,6 +196,9 @@ async fn assert_no_fence_from_the_old_primary(scene: &mut Scene, moved: impl FnO
 async fn a_listed_old_primary_that_keeps_running_is_left_for_good() {
     let mut scene = Scene::ready("", RELOAD).await;
     until_problem(&scene.node, None).await;
+    let lookouts = "SELECT count(*) FROM pg_stat_activity
+        WHERE application_name = 'freshgate lookout' AND backend_start < now() - interval '0.5 s'";
+    until_value(&scene.source.standby.connect().await, lookouts, "1").await;
     assert_no_fence_from_the_old_primary(&mut scene, |_| {}).await;
     until_problem(&scene.node, Some("is a second primary")).await;
 
@@ -256,4 +267,29 @@ async fn check_and_problems_say_whether_a_failover_would_be_survived() {
     scene.source.switch_over().await;
     scene.assert_same("marks").await;
     assert_eq!(scene.node.metric(LOADED).await, 0.0);
+}
+
+#[tokio::test]
+async fn a_followed_subscription_that_got_lost_commits_is_in_error() {
+    let Pair { source, target } = Pair::start().await;
+    let table = "CREATE TABLE t (id int PRIMARY KEY)";
+    source.connect().await.run(&format!("{table}; CREATE PUBLICATION p FOR TABLE t")).await;
+    let (mut source, subscriber) = (Couple::around(source).await, target.connect().await);
+    subscriber.run(table).await;
+    let options = format!("CONNECTION '{}' PUBLICATION p WITH (copy_data = false)", source.url());
+    subscriber.run(&format!("CREATE SUBSCRIPTION s {options}")).await;
+    let node = Freshgate::builder(&source.url(), &target.url()).flag("--follow", "subscription");
+    let reader = node.start().await;
+    source.until_standby_has_all().await;
+    source.cut_standby_off().await;
+    source.primary.connect().await.run("INSERT INTO t SELECT generate_series(1, 1000)").await;
+    assert_eq!(reader.waiting_client(50).await.value("SELECT count(*) FROM t").await, "1000");
+
+    source.primary.crash().await;
+    source.promote().await;
+    // In place of a copy of the slot.
+    let slot = "SELECT pg_create_logical_replication_slot('s', 'pgoutput')";
+    source.primary.connect().await.run(slot).await;
+    until_problem(&reader, Some("a failover of the source has lost")).await;
+    assert_eq!(reader.waiting_client(50).await.error("TABLE t").await.code().code(), "55W02");
 }

@@ -56,11 +56,10 @@ async fn nodes_follow_a_listed_standby_that_lacks_the_last_commits() {
 #[tokio::test]
 async fn the_nodes_of_a_primary_and_of_its_standby_change_places_with_them() {
     let (source, mut target) = servers().await;
-    let first = node(&source, &target.primary.url()).await;
+    let mut first = node(&source, &target.primary.url()).await;
     target.until_standby_has_all().await;
     let second = node(&source, &target.standby.url()).await;
     let mut bank = Bank::open(&Arc::new(source.port().into()), &[&first, &second], 1);
-    let loaded = loaded_rows([&first, &second]).await;
     bank.until_fresh(2).await;
     target.switch_over().await;
     target.rejoin().await;
@@ -71,9 +70,15 @@ async fn the_nodes_of_a_primary_and_of_its_standby_change_places_with_them() {
     target.until_standby_has_all().await;
     target.promote().await;
     second.wait_for_log("the target is an old primary").await;
+    // It stays out of the way while the other is gone.
+    first.kill().await;
+    let restarts = async || second.metric("freshgate_sync_restarts_total").await;
+    let before = restarts().await;
+    eventually("it has tried again", async || restarts().await >= before + 2.0).await;
+    first.start_again().await;
     target.rebuild_standby().await;
     bank.until_fresh(2).await;
     assert_eq!(first.metric("freshgate_leader").await, 1.0);
     bank.close(&source, &second).await;
-    assert_eq!(loaded_rows([&first, &second]).await, loaded);
+    assert_eq!(loaded_rows([&first, &second]).await, 0.0);
 }

@@ -10,8 +10,25 @@ use crate::sync::model::{Definition, History, Result, STAMP};
 /// One transaction deletes at most this many rows.
 const BATCH_ROWS: u64 = 50_000;
 
+/// Why a load at `position` cannot be recorded yet, if it cannot.
+pub async fn obstacle(
+    target: &Session,
+    history: &History,
+    position: Lsn,
+) -> Result<Option<Diagnostic>> {
+    let latest = latest(target, history).await?.filter(|latest| *latest >= stamp_of(position));
+    Ok(latest.map(|latest| {
+        let message = format!(
+            "the history table {} reaches {latest}, which this source has not, so its readers would miss new rows",
+            history.name
+        );
+        let hint = "Rename or empty it, have its readers start from 0/0, and RELOAD TABLE.";
+        Diagnostic::unready(message, hint)
+    }))
+}
+
 /// Adds the snapshot's rows as inserts. After a gap, a truncate with `_seq` 0 goes before them, so
-/// that replaying the history still gives the table, and the gap shows.
+/// that replaying the history still gives the table, and the gap shows. Ask for an [`obstacle`] first.
 pub async fn record_load(
     source: &Session,
     target: &Session,
@@ -19,19 +36,8 @@ pub async fn record_load(
     history: &History,
     position: Lsn,
 ) -> Result<()> {
-    // Below the first commit that the snapshot lacks, and above all that it has.
-    let (table, position) = (history.name.sql(), Lsn(position.0 - 1));
-    let latest = format!("SELECT _commit_lsn FROM {table} ORDER BY 1 DESC LIMIT 1");
-    let latest: Option<Lsn> = target.query_opt(&latest, &[]).await?.map(|row| row.get(0));
-    if let Some(latest) = latest.filter(|latest| *latest >= position) {
-        let message = format!(
-            "the history table {} reaches {latest}, which this source has not, so its readers would miss new rows",
-            history.name
-        );
-        let hint = "Rename or empty it, have its readers start from 0/0, and RELOAD TABLE.";
-        return Err(Diagnostic::unready(message, hint).into());
-    }
-    let follows_gap = history.is_begun || latest.is_some();
+    let (table, position) = (history.name.sql(), stamp_of(position));
+    let follows_gap = history.is_begun || latest(target, history).await?.is_some();
     let now: String = source.query_one("SELECT now()::text", &[]).await?.get(0);
     let stamp = STAMP.map(|(name, _)| name).join(", ");
     if follows_gap {
@@ -54,6 +60,16 @@ pub async fn record_load(
         sink.finish().await?;
     }
     Ok(())
+}
+
+/// Below the first commit that a snapshot at `position` lacks, and above all that it has.
+fn stamp_of(position: Lsn) -> Lsn {
+    Lsn(position.0 - 1)
+}
+
+async fn latest(target: &Session, history: &History) -> Result<Option<Lsn>> {
+    let latest = format!("SELECT _commit_lsn FROM {} ORDER BY 1 DESC LIMIT 1", history.name.sql());
+    Ok(target.query_opt(&latest, &[]).await?.map(|row| row.get(0)))
 }
 
 /// Deletes the rows that are older than `seconds`.

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Job;
-use crate::sync::model::{Failure, Result};
+use crate::sync::model::{Failure, Result, SyncError};
 use crate::sync::target::{history, name_dependents, structure};
 use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, TableCopy};
 use crate::sync::workers::load::survey::Step;
@@ -39,6 +39,9 @@ impl Job<'_> {
     }
 
     pub(super) async fn fill(&self, steps: &[Step<'_>], truncated: bool) -> Result<(), Failure> {
+        for step in steps {
+            self.require_history_behind(step).await.map_err(step.blame())?;
+        }
         for step in steps.iter().filter(|step| step.copies()) {
             let copied = self.copy(step, truncated).await;
             copied.map_err(|error| step.definition.censor(error)).map_err(step.blame())?;
@@ -53,6 +56,17 @@ impl Job<'_> {
                 .map_err(Failure::of(table.id))?;
         }
         Ok(self.source.batch_execute("ROLLBACK").await?)
+    }
+
+    /// After a failover that lost commits, the source gets past the history table by itself.
+    async fn require_history_behind(&self, step: &Step<'_>) -> Result<()> {
+        let Some(history) = &step.definition.history else { return Ok(()) };
+        match history::rows::obstacle(self.ddl.session, history, self.family.position).await? {
+            Some(why) if self.shared.settings.reload_after_gap => {
+                Err(SyncError::later(why.message))
+            }
+            why => why.map_or(Ok(()), |why| Err(why.into())),
+        }
     }
 
     async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<()> {
