@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Weak, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -45,9 +45,10 @@ pub struct Spool {
 #[derive(Default)]
 struct Overflow {
     chunks: Vec<Weak<Mutex<Place>>>,
-    fault: Option<String>,
-    /// Whether a round of writes is under way.
-    is_writing: bool,
+    /// Why the last round of writes failed.
+    failure: Option<String>,
+    /// When the round began that is under way. It goes on if its caller is dropped.
+    writing_since: Option<Instant>,
 }
 
 struct SpoolFile {
@@ -83,9 +84,12 @@ impl Spool {
 
     /// Why nothing more should be queued: memory is used up and the disk takes nothing.
     pub fn fault(&self) -> Option<String> {
-        let Overflow { chunks, fault, .. } = &*self.overflow.lock();
+        let Overflow { chunks, failure, writing_since } = &*self.overflow.lock();
+        let is_stalled = writing_since.is_some_and(|since| since.elapsed() >= DISK_PATIENCE);
+        let cause = if is_stalled { "the disk has stalled" } else { failure.as_deref()? };
         let is_short = || self.resident.get() >= self.budget_bytes / 2;
-        fault.clone().filter(|_| is_short() && chunks.iter().any(|chunk| chunk.strong_count() > 0))
+        (is_short() && chunks.iter().any(|chunk| chunk.strong_count() > 0))
+            .then(|| format!("cannot write the spool in {:?}: {cause}", self.dir))
     }
 
     /// Checks that the directory takes files.
@@ -100,8 +104,8 @@ impl Spool {
     /// stay in memory until a later call, and [`Self::fault`] says so.
     pub async fn spill(self: &Arc<Self>) -> io::Result<()> {
         let (spool, chunks) = match &mut *self.overflow.lock() {
-            Overflow { chunks, is_writing, .. } if !chunks.is_empty() && !*is_writing => {
-                *is_writing = true;
+            Overflow { chunks, writing_since: since @ None, .. } if !chunks.is_empty() => {
+                *since = Some(Instant::now());
                 (Arc::clone(self), chunks.clone())
             }
             _ => return Ok(()),
@@ -109,19 +113,13 @@ impl Spool {
         let write_all = move || {
             let mut live = chunks.iter().filter_map(Weak::upgrade);
             let failed = live.try_for_each(|chunk| spool.write(&chunk)).err();
-            let Overflow { chunks: left, fault, is_writing } = &mut *spool.overflow.lock();
-            *is_writing = false;
+            let Overflow { chunks: left, failure, writing_since } = &mut *spool.overflow.lock();
+            *writing_since = None;
             let is_resident = |chunk: Arc<Mutex<_>>| matches!(*chunk.lock(), Place::Resident(_));
             left.retain(|chunk| chunk.upgrade().is_some_and(is_resident));
-            *fault =
-                failed.map(|error| format!("cannot write the spool in {:?}: {error}", spool.dir));
+            *failure = failed.map(|error| error.to_string());
         };
         let written = timeout(DISK_PATIENCE, spawn_blocking(write_all)).await;
-        let mut overflow = self.overflow.lock();
-        if overflow.is_writing {
-            let stall = format!("cannot write the spool in {:?}: the disk has stalled", self.dir);
-            overflow.fault = Some(stall);
-        }
         Ok(written.unwrap_or(Ok(()))?)
     }
 
@@ -188,5 +186,23 @@ impl Chunk {
                 Ok(spawn_blocking(read).await??.into())
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stall_is_a_fault_even_if_nobody_waited_for_the_write() {
+        let dir = tempfile::tempdir().unwrap();
+        let spool = Spool::new(dir.path().into(), 1);
+        let _chunk = spool.store(vec![0; 100], true);
+        let _stall = spool.file.lock();
+        assert!(spool.spill().now_or_never().is_none());
+        std::thread::sleep(DISK_PATIENCE);
+        assert!(spool.fault().is_some_and(|fault| fault.contains("stalled")));
     }
 }
