@@ -89,7 +89,7 @@ pub async fn start(
     let node = Node { settings, pair, primary, feed, admin: admin.clone(), role, stop };
     let lease = if servers.standby.is_none() { Lease::take(&target).await? } else { None };
     let leadership = match lease {
-        Some(lease) => Some(node.lead(lease).await?),
+        Some(lease) => Some(node.lead(lease, false).await?),
         None => None,
     };
     Ok((admin, tokio::spawn(node.run(servers, leadership))))
@@ -132,7 +132,7 @@ impl Node {
                 }
             };
             self.feed.hand_over("this node is taking over as the leader");
-            match self.stop.run_until_cancelled(self.lead(lease)).await {
+            match self.stop.run_until_cancelled(self.lead(lease, true)).await {
                 None => return,
                 Some(Ok(led)) => (leadership, pause) = (Some(led), Duration::ZERO),
                 Some(Err(error)) => {
@@ -161,7 +161,7 @@ impl Node {
         }
     }
 
-    async fn lead(&self, lease: Lease) -> Result<Leadership, Diagnostic> {
+    async fn lead(&self, lease: Lease, is_takeover: bool) -> Result<Leadership, Diagnostic> {
         self.feed.set_server(lease.server());
         // The lease has to be renewed while the engine adds tables, which can take long.
         let (feed, target, term) = (self.feed.clone(), self.pair.target.clone(), lease.term());
@@ -171,7 +171,8 @@ impl Node {
                 async move { leader::run(&feed, &target, term).await },
             ));
         let (settings, pair, feed) = (self.settings.clone(), self.pair.clone(), self.feed.clone());
-        let (engine, task) = Engine::start(lease, settings, pair, feed, self.stop.clone()).await?;
+        let (engine, task) =
+            Engine::start(lease, settings, pair, feed, is_takeover, self.stop.clone()).await?;
         self.role.send_replace(Role::Leader(engine));
         self.pair.target.keep_connections(LEADER_CONNECTIONS);
         tracing::info!("leading");

@@ -6,7 +6,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::findings::Watcher;
-use super::model::{Pair, Problem, Result, Settings};
+use super::model::{Pair, Problem, Result, Settings, SyncError};
 use super::ops;
 use super::shared::Shared;
 use super::source::requirements;
@@ -29,19 +29,29 @@ impl Engine {
     /// another node has the lease.
     ///
     /// A source that cannot be reached is an error only the first time: later, reads that do not
-    /// ask for fresh data should be served while it is away.
+    /// ask for fresh data should be served while it is away. A mistake in `--tables` is none in a
+    /// takeover: the node is serving already, and the other tables should not pay for it.
     pub async fn start(
         lease: Lease,
         settings: Settings,
         pair: Pair,
         feed: Feed,
+        is_takeover: bool,
         stop: CancellationToken,
     ) -> Result<(Self, JoinHandle<()>), Diagnostic> {
         let shared = Shared::open(lease, settings, pair, feed).await?;
         let has_run = shared.tables.instance().fingerprint.is_some();
-        let configured = match configure(&shared).await {
+        let configuring = async {
+            try_set_up(&shared).await?;
+            match ops::add::configured(&shared).await {
+                // The supervisor tries once more, and logs why not.
+                Err(SyncError::Refused(_)) if is_takeover => Ok(false),
+                added => added.map(|()| true),
+            }
+        };
+        let configured = match configuring.await {
             Err(error) if has_run && (error.is_passing() || error.needs_restart()) => false,
-            result => result.map(|()| true)?,
+            result => result?,
         };
         let task = tokio::spawn(Supervisor::new(Arc::clone(&shared), configured).run(stop));
         Ok((Self { findings: Watcher::of_engine(&shared), shared }, task))
@@ -59,7 +69,7 @@ impl Engine {
 }
 
 /// Tries what a run will need, so that a mistake in the set-up stops the start.
-async fn configure(shared: &Shared) -> Result<()> {
+async fn try_set_up(shared: &Shared) -> Result<()> {
     let (writer, _) = shared.open_writer("check").await?;
     if let Some(lack) = requirements::unicode(&writer).await? {
         return Err(lack.into());
@@ -74,6 +84,5 @@ async fn configure(shared: &Shared) -> Result<()> {
         ),
         _ => {}
     }
-    takeover::run(shared).await?;
-    ops::add::configured(shared).await
+    takeover::run(shared).await
 }
