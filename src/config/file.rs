@@ -148,7 +148,8 @@ mod tests {
             let file =
                 File::parse(format!("{}\n{}", example.section, example.line).as_bytes()).unwrap();
             let is_default = sections(file) == sections(File::default());
-            let is_example = ["tableless_functions", "allowed_hosts"].contains(&example.key);
+            let is_example = ["tableless_functions", "allowed_hosts", "max_memory_megabytes"]
+                .contains(&example.key);
             assert!(is_default || is_example, "{}", example.line);
         }
     }

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::limits::MemoryLimits;
 use crate::sql::Period;
 
+const MIN_DEFAULT_MEGABYTES: usize = 512;
+/// A statement that may wait counts three times, and a large client gets three quarters of the budget.
+const BUDGET_PER_STATEMENT_BYTE: usize = 4;
+
 /// The `[proxy]` section.
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -19,8 +23,9 @@ pub struct Settings {
     pub max_startup_bytes: NonZeroU32,
     /// Size of a message with SQL text. Parameters, results and COPY data have no limit.
     pub max_statement_bytes: NonZeroU32,
-    /// Memory for all clients together, with those of the console and the API.
-    pub max_memory_megabytes: NonZeroU32,
+    /// Memory for all clients together, with those of the console and the API. By default, enough
+    /// for the largest statement.
+    pub max_memory_megabytes: Option<NonZeroU32>,
     /// Time that open transactions get to finish at shutdown.
     pub drain_seconds: u32,
     /// Refuse clients that do not use TLS.
@@ -41,7 +46,7 @@ impl Default for Settings {
             login_timeout_seconds: limit(60),
             max_startup_bytes: limit(10_000),
             max_statement_bytes: limit(128 << 20),
-            max_memory_megabytes: limit(512),
+            max_memory_megabytes: None,
             drain_seconds: 8,
             require_tls: false,
             allow_passwordless: false,
@@ -52,11 +57,18 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Warns if the budget is too small for a statement limit that the operator has chosen.
     pub fn memory_limits(&self) -> MemoryLimits {
-        MemoryLimits {
-            total: (self.max_memory_megabytes.get() as usize).saturating_mul(1 << 20),
-            statement: self.max_statement_bytes.get() as usize,
+        let statement = self.max_statement_bytes.get() as usize;
+        let needed = statement.saturating_mul(BUDGET_PER_STATEMENT_BYTE).div_ceil(1 << 20);
+        let default = needed.max(MIN_DEFAULT_MEGABYTES);
+        let megabytes = self.max_memory_megabytes.map_or(default, |set| set.get() as usize);
+        if megabytes < needed && self.max_statement_bytes != Self::default().max_statement_bytes {
+            tracing::warn!(
+                "proxy.max_memory_megabytes refuses statements that proxy.max_statement_bytes allows; raise it to {needed}, or leave it out"
+            );
         }
+        MemoryLimits { total: megabytes.saturating_mul(1 << 20), statement }
     }
 }
 

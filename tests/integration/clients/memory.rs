@@ -65,6 +65,18 @@ async fn under_a_cap_large_statements_are_refused_and_small_ones_run() {
 }
 
 #[tokio::test]
+async fn the_default_budget_fits_a_raised_statement_limit_and_a_smaller_one_is_warned_of() {
+    let raised = format!("proxy.max_statement_bytes = {}", 500 * MEGABYTE);
+    let Shop { freshgate, pair: _pair, .. } = Shop::with_config(&raised).await;
+    let budget = freshgate.metric("freshgate_client_memory_limit_bytes").await;
+    assert_eq!(budget, (2000 * MEGABYTE) as f64);
+
+    freshgate.rewrite_config(&format!("{raised}\nproxy.max_memory_megabytes = 512"));
+    freshgate.hang_up().await;
+    freshgate.wait_for_log("raise it to 2000").await;
+}
+
+#[tokio::test]
 async fn what_a_session_keeps_counts_until_it_lets_go() {
     let shop = Shop::with_budget(1).await;
     let text = format!("SELECT 1 WHERE {}true", "1 = 1 AND ".repeat(2000));
