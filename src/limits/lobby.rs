@@ -32,18 +32,19 @@ pub struct Lobby {
     listener: TcpListener,
     seats: Arc<Seats>,
     next_number: u64,
-    displaced: metrics::Counter,
 }
 
-#[derive(Default)]
 struct Seats {
     taken: Mutex<HashMap<u64, Occupant>>,
     freed: Notify,
+    displaced: metrics::Counter,
 }
 
 struct Occupant {
     /// `None` if it may not be displaced at all.
     grace_ends: Option<Instant>,
+    /// Whether it has asked for something, and may hold more than its socket.
+    is_busy: bool,
     displace: CancellationToken,
 }
 
@@ -63,7 +64,8 @@ impl Lobby {
         );
         let displaced = metrics::counter!(DISPLACED, "port" => port);
         displaced.increment(0);
-        Self { listener, seats: Arc::default(), next_number: 0, displaced }
+        let seats = Seats { taken: Mutex::default(), freed: Notify::new(), displaced };
+        Self { listener, seats: seats.into(), next_number: 0 }
     }
 
     /// The next connection. With it, the lobby has at most `capacity`.
@@ -80,7 +82,7 @@ impl Lobby {
         let (number, displaced) = (self.next_number, CancellationToken::new());
         self.next_number += 1;
         let grace_ends = Some(Instant::now() + SILENT_GRACE);
-        let occupant = Occupant { grace_ends, displace: displaced.clone() };
+        let occupant = Occupant { grace_ends, is_busy: false, displace: displaced.clone() };
         self.seats.taken.lock().insert(number, occupant);
         (socket, address, Seat { seats: Arc::clone(&self.seats), number, displaced })
     }
@@ -106,7 +108,7 @@ impl Lobby {
                 return Err(end.min(latest));
             }
             taken.remove(&number).inspect(|occupant| occupant.displace.cancel());
-            self.displaced.increment(1);
+            self.seats.displaced.increment(1);
         }
         Ok(())
     }
@@ -118,24 +120,37 @@ impl Seat {
         self.displaced.cancelled()
     }
 
+    /// Displaces the other busy connections whose grace has run out, for the sake of what they hold.
+    /// False if there are none.
+    pub fn displace_stalled(&self) -> bool {
+        let (mut taken, now) = (self.seats.taken.lock(), Instant::now());
+        let stalled = taken.extract_if(|number, it| {
+            *number != self.number && it.is_busy && it.grace_ends.is_some_and(|end| end <= now)
+        });
+        let count = stalled.inspect(|(_, occupant)| occupant.displace.cancel()).count();
+        self.seats.displaced.increment(count as u64);
+        count > 0
+    }
+
     /// The client has been answered, and it is its turn again.
     pub fn set_silent(&self) {
-        self.set_grace(Some(SILENT_GRACE));
+        self.set_grace(Some(SILENT_GRACE), false);
     }
 
     /// The client has asked for something.
     pub fn set_busy(&self) {
-        self.set_grace(Some(BUSY_GRACE));
+        self.set_grace(Some(BUSY_GRACE), true);
     }
 
     /// The client has logged in, and keeps its seat until it is answered.
     pub fn reserve(&self) {
-        self.set_grace(None);
+        self.set_grace(None, true);
     }
 
-    fn set_grace(&self, grace: Option<Duration>) {
+    fn set_grace(&self, grace: Option<Duration>, is_busy: bool) {
         if let Some(occupant) = self.seats.taken.lock().get_mut(&self.number) {
             occupant.grace_ends = grace.map(|grace| Instant::now() + grace);
+            occupant.is_busy = is_busy;
         }
     }
 }

@@ -10,6 +10,10 @@ pub struct Places(AtomicUsize);
 pub struct Place<'a>(&'a Places);
 
 impl Places {
+    pub fn are_taken(&self, limit: usize) -> bool {
+        self.0.load(Relaxed) >= limit
+    }
+
     /// `None` if `limit` or more are taken.
     pub fn take(&self, limit: usize) -> Option<Place<'_>> {
         let taken = self.0.fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1));

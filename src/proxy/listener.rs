@@ -19,7 +19,7 @@ use super::login::startup::{self, Opening, Startup};
 use super::login::{self, LoginError, NewBackend};
 use super::relay::{CLOSE_TIMEOUT, Relay};
 use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, Terms, waits, wire};
-use crate::limits::{Lobby, Place, Seat};
+use crate::limits::{Lobby, Place, Places, Seat};
 use crate::pg::{Diagnostic, Peer};
 
 const CLIENTS: &str = "freshgate_clients";
@@ -176,25 +176,32 @@ impl Proxy {
         Span::current().record("role", role.as_str());
         self.vet(terms, &startup, client.is_tls(), stop)?;
         if startup.database() == CONSOLE_DATABASE {
-            let _place = self.console_sessions.take(MAX_CONSOLE_SESSIONS).ok_or_else(|| {
-                Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
-                    .with_detail(format!("The console takes {MAX_CONSOLE_SESSIONS} sessions."))
+            let (startup, limit) =
+                (startup.for_database(self.target.dbname()), MAX_CONSOLE_SESSIONS);
+            let login = async {
+                let _room = self.target.make_room().await;
+                let (backend, _) =
+                    login::log_in(self, terms, (client, seat), &startup, None).await?;
+                backend.peer.leave().await.ok();
+                Ok(())
+            };
+            let refusal = || {
+                too_many_clients()
+                    .with_detail(format!("The console takes {limit} sessions."))
                     .with_hint("Close idle ones.")
-            })?;
-            let startup = startup.for_database(self.target.dbname());
-            let _room = self.target.make_room().await;
-            login::log_in(self, terms, client, &startup, None).await?.0.peer.leave().await.ok();
+            };
+            let ((), _place) = with_place(&self.console_sessions, limit, login, refusal).await?;
             return Ok(Admitted::Console { role, _place });
         }
-        let register = startup.register()?;
-        let limit = terms.settings.max_connections.get();
-        let _place = self.clients.take(limit as usize).ok_or_else(|| {
-            Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+        let limit = terms.settings.max_connections.get() as usize;
+        let login = login::place(self, terms, (client, seat), &startup, startup.register()?);
+        let refusal = || {
+            too_many_clients()
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
-        })?;
-        let backend = Box::new(login::place(self, terms, client, &startup, register).await?);
-        Ok(Admitted::Client { role, backend, _place })
+        };
+        let (backend, _place) = with_place(&self.clients, limit, login, refusal).await?;
+        Ok(Admitted::Client { role, backend: Box::new(backend), _place })
     }
 
     /// The refusals that need no word with the target.
@@ -231,6 +238,23 @@ impl Proxy {
         };
         Err(Diagnostic::new(code, message).with_hint(hint))
     }
+}
+
+/// Takes the place only after the login, so that those who never finish one keep nobody out.
+async fn with_place<T>(
+    places: &Places,
+    limit: usize,
+    login: impl Future<Output = Result<T, LoginError>>,
+    refusal: impl Fn() -> Diagnostic,
+) -> Result<(T, Place<'_>), LoginError> {
+    if places.are_taken(limit) {
+        return Err(refusal().into());
+    }
+    Ok((login.await?, places.take(limit).ok_or_else(refusal)?))
+}
+
+fn too_many_clients() -> Diagnostic {
+    Diagnostic::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
 }
 
 /// Returns when a login may go on no longer, with the reason.

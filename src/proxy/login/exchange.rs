@@ -15,8 +15,10 @@ use postgres_protocol::authentication::sasl::{
 };
 use postgres_protocol::message::frontend;
 
+use super::crowding;
 use super::error::{self, LoginError, malformed, unmet_requirement, unreachable_target};
 use super::startup::Startup;
+use crate::limits::Seat;
 use crate::pg::frame::{Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential, Verifier};
 use crate::pg::{AuthCheck, Challenge, ChannelBinding, Peer, ServerRun};
@@ -60,11 +62,11 @@ pub enum Proof {
 pub async fn log_in(
     proxy: &Proxy,
     terms: &Terms,
-    client: &mut Peer,
+    (client, seat): (&mut Peer, &Seat),
     startup: &Startup,
     proof: Option<Proof>,
 ) -> Result<(NewBackend, Option<Proof>), LoginError> {
-    let (server, first) = proxy.target.start_login(startup.packet()).await?;
+    let (server, first) = crowding::start_login(&proxy.target, startup, seat).await?;
     let check = proxy.target.auth_check();
     let mut login = Login { proxy, terms, client, server, check, role: startup.user(), proof };
     login.authenticate(first).await?;

@@ -3,6 +3,7 @@
 //! The gate's watermarks are true of one server, and the target's address may lead to others. A client
 //! proves who it is only once, so its login can be repeated only if that has left us a proof.
 
+mod crowding;
 mod error;
 mod exchange;
 mod passwords;
@@ -19,6 +20,7 @@ use self::startup::Startup;
 pub use self::verifiers::Verifiers;
 use super::wire::OVERRIDE_ROLE_DEFAULTS;
 use super::{Proxy, Terms};
+use crate::limits::Seat;
 use crate::pg::{Peer, ServerRun};
 use crate::sql::{Period, REGISTER_SETTING};
 
@@ -29,12 +31,12 @@ use crate::sql::{Period, REGISTER_SETTING};
 pub async fn place(
     proxy: &Proxy,
     terms: &Terms,
-    client: &mut Peer,
+    (client, seat): (&mut Peer, &Seat),
     startup: &Startup,
     option: Option<Period>,
 ) -> Result<NewBackend, LoginError> {
     proxy.target.secure_reserve().await;
-    let (mut backend, proof) = log_in(proxy, terms, client, startup, None).await?;
+    let (mut backend, proof) = log_in(proxy, terms, (client, seat), startup, None).await?;
     if option.is_some_and(|period| period.is_zero() || proxy.target.spread() == 1) {
         return Ok(NewBackend { waitfordata: option, ..backend });
     }
@@ -45,7 +47,7 @@ pub async fn place(
         && proof.is_some()
     {
         attempts += 1;
-        let again = log_in(proxy, terms, client, startup, proof.clone()).await;
+        let again = log_in(proxy, terms, (client, seat), startup, proof.clone()).await;
         // The client has been told all that once.
         client.output.truncate(told);
         let Ok((mut other, _)) = again else { continue };

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 
 use super::raw::*;
 use super::{COUNT, Shop, TIMEOUT};
-use crate::support::{Signal, Sql, eventually};
+use crate::support::{Cluster, Pair, Signal, Sql, eventually, eventually_within};
 
 #[tokio::test]
 async fn each_limit_names_its_setting() {
@@ -71,6 +73,32 @@ async fn silent_sockets_keep_no_probe_and_no_login_out() {
     console.run("SHOW STATUS").await;
     let displaced = r#"freshgate_connections_displaced_total{port="proxy"}"#;
     assert!((44.0..50.0).contains(&shop.freshgate.metric(displaced).await));
+}
+
+#[tokio::test]
+async fn logins_that_stall_take_no_places_and_make_way_on_a_full_target() {
+    let target = Cluster::builder().hba("host all stranger all scram-sha-256");
+    let pair = Pair::start_with(Cluster::builder(), target.setting("max_connections", "40")).await;
+    let config = "[proxy]\nmax_connections = 2\nlogin_timeout_seconds = 600";
+    let freshgate = pair.freshgate().config(config).start().await;
+    let stall = async |database| {
+        let (mut client, mut packet) = (Raw::open(freshgate.port()).await, BytesMut::new());
+        frontend::startup_message([("user", "stranger"), ("database", database)], &mut packet)
+            .unwrap();
+        client.send(&[packet.to_vec()]).await;
+        let is_asked = client.next().await.unwrap().tag == b'R';
+        is_asked.then_some(client)
+    };
+    let mut stalled = vec![stall("app").await.unwrap(), stall("app").await.unwrap()];
+    let client = freshgate.connect().await;
+
+    for _ in 0..40 {
+        stalled.extend(stall("freshgate").await);
+    }
+    let gets_in = async || Raw::connect(freshgate.port(), &[]).await.greeting.len() > 1;
+    eventually_within(Duration::from_secs(20), "a login passes", gets_in).await;
+    freshgate.console().await.run("SHOW STATUS").await;
+    client.run("SELECT 1").await;
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ pub use api::Api;
 pub use background::Background;
 pub use cluster::{Cluster, ClusterBuilder, Pair, Paused, programs};
 pub use couple::Couple;
-pub use eventually::{eventually, in_time};
+pub use eventually::{eventually, eventually_within, in_time};
 pub use pooler::Pooler;
 pub use program::{Freshgate, FreshgateBuilder, binary, program, released, try_get};
 pub use relay::Relay;
