@@ -29,6 +29,8 @@ pub struct TableList {
     whole_from: Lsn,
     #[serde(rename = "premise")]
     pub precondition: Option<Precondition>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ends_readers: bool,
 }
 
 /// The part that changes with every commit.
@@ -62,6 +64,7 @@ pub fn export(feed: &Feed, known: Option<u64>) -> (Revision, Option<TableList>, 
             arriving: watermarks.arriving().map(<[_]>::to_vec),
             whole_from: watermarks.whole_from(&Goal::Read(Scope::All)),
             precondition: precondition.clone(),
+            ends_readers: watermarks.ends_readers(),
         });
         let (pending, arrival) = watermarks.pending();
         let captured = (watermarks.captured(), watermarks.capture_lag());
@@ -122,6 +125,7 @@ impl Importer {
             feed.expect_tables(arrival, names);
         }
         feed.set_running(list.running);
+        feed.set_ends_readers(list.ends_readers);
     }
 
     /// `shares_backends` says whether our readers' locks are on the server that the leader writes.

@@ -116,6 +116,11 @@ impl Feed {
         self.update(|watermarks| watermarks.set_running(running));
     }
 
+    /// Says whether readers may get a [`super::ConflictMark`]. Call it ahead of the first.
+    pub fn set_ends_readers(&self, ends_readers: bool) {
+        self.update(|watermarks| watermarks.set_ends_readers(ends_readers));
+    }
+
     /// Gives each table's oldest pending commit, or says that it has none.
     pub fn set_pending(&self, tables: impl IntoIterator<Item = (TableId, Option<Pending>)>) {
         self.update(|it| tables.into_iter().for_each(|(id, oldest)| it.set_pending(id, oldest)));

@@ -136,6 +136,11 @@ impl Gate {
         })
     }
 
+    /// If not, no backend has a [`super::ConflictMark`].
+    pub fn ends_readers(&self) -> bool {
+        self.read(Watermarks::ends_readers)
+    }
+
     pub fn holdup(&self) -> Option<String> {
         self.read(|watermarks| watermarks.holdup().map(str::to_owned))
     }

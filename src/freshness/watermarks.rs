@@ -86,6 +86,8 @@ pub struct Table {
 pub struct Watermarks {
     pub comparisons: Comparisons,
     is_stopped: bool,
+    /// Whether the leader may end readers that delay a schema change.
+    ends_readers: bool,
     /// The server that the watermarks are true of.
     server: Option<ServerRun>,
     tables: BTreeMap<TableId, Table>,
@@ -221,6 +223,16 @@ impl Watermarks {
             self.revise_tables();
         }
         is_news
+    }
+
+    pub fn ends_readers(&self) -> bool {
+        self.ends_readers
+    }
+
+    pub fn set_ends_readers(&mut self, ends_readers: bool) {
+        if std::mem::replace(&mut self.ends_readers, ends_readers) != ends_readers {
+            self.revise_tables();
+        }
     }
 
     pub fn set_running(&mut self, running: bool) {

@@ -5,8 +5,8 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::Proxy;
 use super::session::Signal;
-use crate::catalog::Catalog;
 use crate::freshness::ConflictMark;
 
 #[derive(Default)]
@@ -19,10 +19,13 @@ pub struct Inquiry<'a> {
 impl<'a> Inquiry<'a> {
     pub fn poll(
         &mut self,
-        catalog: &'a Catalog,
+        Proxy { gate, catalog, .. }: &'a Proxy,
         (pid, signal): (i32, Signal),
         context: &mut Context,
     ) -> Poll<bool> {
+        if self.asking.is_none() && !gate.ends_readers() {
+            return Poll::Ready(false);
+        }
         let asking = self.asking.get_or_insert_with(|| catalog.conflict_mark(pid).boxed());
         let mark = ready!(asking.poll_unpin(context));
         let is_conflict = mark.is_some() && (mark != self.spent || signal == Signal::Terminate);

@@ -192,8 +192,7 @@ impl<'a> Relay<'a> {
         }
         while let Some(signal) = self.session.unexplained_signal() {
             let signalled = (self.reader.backend_pid, signal);
-            let Poll::Ready(cause) = self.inquiry.poll(&self.proxy.catalog, signalled, context)
-            else {
+            let Poll::Ready(cause) = self.inquiry.poll(self.proxy, signalled, context) else {
                 return Ok(());
             };
             self.session.explain_signal(cause);

@@ -5,6 +5,9 @@ use crate::sync::model::Result;
 
 /// Our sessions are told by their role and their names. Those of an instance whose source is this
 /// database have neither our id nor a writer's name, so their waits do not count.
+///
+/// A change may ask for its lock in one transaction after another, so a request goes by the object and
+/// by the version of its definition, which lasts until a change has committed.
 const LIST: &str = "
     WITH waiter AS MATERIALIZED (
         SELECT pid FROM pg_stat_activity
@@ -12,10 +15,16 @@ const LIST: &str = "
           AND application_name LIKE ANY (ARRAY[
               'freshgate writer %', 'freshgate control %', 'freshgate command ' || $1 || '/%'])),
     lock AS MATERIALIZED (
-        SELECT pid, virtualtransaction, mode, granted,
+        SELECT pid, virtualtransaction, mode, granted, relation,
             concat_ws(':', locktype, database, relation, classid, objid) AS object
         FROM pg_locks WHERE locktype IN ('relation', 'object') AND EXISTS (TABLE waiter))
-    SELECT DISTINCT wanted.virtualtransaction || ' ' || object, held.pid, held.virtualtransaction
+    SELECT DISTINCT concat(object, ' ', (
+            SELECT sum(xmin::text::int8) FROM (
+                SELECT xmin FROM pg_class WHERE oid = wanted.relation
+                UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = wanted.relation
+                UNION ALL SELECT xmin FROM pg_depend WHERE refclassid = 'pg_class'::regclass
+                    AND refobjid = wanted.relation AND deptype IN ('a', 'i')) AS definition)),
+        held.pid, held.virtualtransaction
     FROM waiter JOIN lock wanted USING (pid) JOIN lock held USING (object)
         JOIN pg_stat_activity holder ON holder.pid = held.pid
     WHERE NOT wanted.granted AND held.granted AND held.pid = ANY (pg_blocking_pids(wanted.pid))
@@ -32,7 +41,7 @@ pub struct Reader {
 }
 
 pub struct Conflict {
-    /// Stands for one transaction of ours and one lock that it wants.
+    /// Stands for one change of ours and one lock that it wants.
     pub request: String,
     pub reader: Reader,
 }
@@ -66,4 +75,10 @@ pub async fn holder(target: &Session, relation: u32) -> Result<Option<i32>> {
         ORDER BY xact_start, pid LIMIT 1";
     target.batch_execute("SELECT pg_stat_clear_snapshot()").await?;
     Ok(target.query_opt(sql, &[&relation]).await?.map(|row| row.get(0)))
+}
+
+/// The virtual ids of the transactions that are under way.
+pub async fn open_transactions(target: &Session) -> Result<Vec<String>> {
+    let sql = "SELECT virtualxid FROM pg_locks WHERE locktype = 'virtualxid' AND granted";
+    Ok(target.query(sql, &[]).await?.iter().map(|row| row.get(0)).collect())
 }

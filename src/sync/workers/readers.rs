@@ -23,8 +23,12 @@ const INTERVAL: Duration = Duration::from_millis(75);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// A cancel does nothing to an idle transaction, or to locks from before a savepoint.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
-/// Longer than any pause between two attempts at a change, and than a proxy takes to see an error.
+/// How long a reader is remembered whose transaction goes on.
 const MEMORY: Duration = Duration::from_secs(60);
+/// Longer than the rest between two passes over objects that wait for locks.
+const RETRY_PAUSE: Duration = Duration::from_secs(15);
+/// The time that a proxy has to ask for a reader's mark, once its transaction has ended.
+const INQUIRY_TIME: Duration = Duration::from_secs(2);
 /// Each mark takes a place in the target's lock table.
 const MAX_MARKS: usize = 500;
 
@@ -41,13 +45,14 @@ pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
     let instance = shared.tables.instance().id;
     loop {
         let limit = *shared.settings.max_reader_delay_seconds.get();
+        shared.feed.set_ends_readers(limit.is_some() || !marks.0.is_empty());
         tokio::time::sleep(limit.map_or(IDLE_INTERVAL, |_| INTERVAL)).await;
-        marks.clear(target, |_, made| made.elapsed() > MEMORY).await?;
+        marks.expire(target).await?;
         let Some(limit) = limit else { continue };
         let conflicts = conflicts::list(target, &instance).await?;
         for (reader, step) in delays.overdue(conflicts, limit, Instant::now()) {
             let (pid, terminates) = (reader.pid, step == Step::Terminate);
-            marks.set(target, pid).await?;
+            marks.set(target, &reader).await?;
             match conflicts::signal(target, &reader, terminates).await {
                 Ok(()) if terminates => {}
                 Ok(()) => {
@@ -61,7 +66,7 @@ pub async fn run(shared: &Shared, target: &Session) -> Result<Infallible> {
                         "cannot end a reader that delays a schema change; Freshgate's role needs pg_signal_backend, and only a superuser can end a superuser"
                     );
                     delays.give_up_on(&reader);
-                    marks.clear(target, |mark, _| mark.pid == pid).await?;
+                    marks.clear(target, |mark| mark.lock.pid == pid).await?;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -103,9 +108,9 @@ impl<T: Eq + Hash> Sightings<T> {
 }
 
 impl Delays {
-    /// A request is made for as long as `attempt`, and again after as long a pause.
+    /// A request is made for as long as `attempt`, and again after as long a pause, or in the next pass.
     fn new(attempt: Duration) -> Self {
-        let pause = 2 * attempt + Duration::from_secs(1);
+        let pause = 2 * attempt + RETRY_PAUSE;
         Self {
             requests: Sightings { seen: HashMap::default(), memory: pause },
             readers: Sightings { seen: HashMap::default(), memory: pause + MEMORY },
@@ -142,26 +147,42 @@ impl Delays {
 
 /// The marks that our session has set, oldest first. A backend has one at most.
 #[derive(Default)]
-struct Marks(VecDeque<(ConflictMark, Instant)>);
+struct Marks(VecDeque<Mark>);
+
+struct Mark {
+    lock: ConflictMark,
+    /// The virtual id of the transaction that it was made for.
+    transaction: String,
+    expires: Instant,
+}
 
 impl Marks {
-    async fn set(&mut self, target: &Session, pid: i32) -> Result<()> {
-        let mark = ConflictMark { pid, number: rand::random() };
-        let oldest = self.0.front().filter(|_| self.0.len() >= MAX_MARKS).map(|(mark, _)| *mark);
+    async fn set(&mut self, target: &Session, reader: &Reader) -> Result<()> {
+        let lock = ConflictMark { pid: reader.pid, number: rand::random() };
+        let oldest = self.0.front().filter(|_| self.0.len() >= MAX_MARKS).map(|mark| mark.lock);
         // The new one comes first, so that a proxy which asks now finds one of them.
-        mark.set(target).await?;
-        self.clear(target, |old, _| old.pid == pid || Some(old) == oldest).await?;
-        self.0.push_back((mark, Instant::now()));
+        lock.set(target).await?;
+        self.clear(target, |old| old.lock.pid == lock.pid || Some(old.lock) == oldest).await?;
+        let (transaction, expires) = (reader.transaction.clone(), Instant::now() + MEMORY);
+        self.0.push_back(Mark { lock, transaction, expires });
         Ok(())
     }
 
-    async fn clear(
-        &mut self,
-        target: &Session,
-        is_due: impl Fn(ConflictMark, Instant) -> bool,
-    ) -> Result<()> {
-        while let Some(place) = self.0.iter().position(|(mark, made)| is_due(*mark, *made)) {
-            self.0[place].0.clear(target).await?;
+    /// A mark that stayed would pass a later timeout or cancel off as our doing.
+    async fn expire(&mut self, target: &Session) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let (open, now) = (conflicts::open_transactions(target).await?, Instant::now());
+        for mark in self.0.iter_mut().filter(|mark| !open.contains(&mark.transaction)) {
+            mark.expires = mark.expires.min(now + INQUIRY_TIME);
+        }
+        self.clear(target, |mark| mark.expires <= now).await
+    }
+
+    async fn clear(&mut self, target: &Session, is_due: impl Fn(&Mark) -> bool) -> Result<()> {
+        while let Some(place) = self.0.iter().position(&is_due) {
+            self.0[place].lock.clear(target).await?;
             self.0.remove(place);
         }
         Ok(())
