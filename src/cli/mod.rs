@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod exposure;
 mod logging;
 mod node;
 mod reload;

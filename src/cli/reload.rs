@@ -1,6 +1,7 @@
 //! SIGHUP and RELOAD CONFIG: reads the settings again, and puts in force those that can change.
 //!
-//! All that can be refused comes before the first change, so a reload that fails changes nothing.
+//! A reload that fails changes nothing: all that can be refused comes before the first change, but
+//! for the passwords, which the check of `tables` needs and which are then put back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -10,12 +11,12 @@ use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio_postgres::error::SqlState;
 
-use super::{Failure, logging};
+use super::{Failure, exposure, logging};
 use crate::admin::{self, Admin, Change, ReloadRequest};
-use crate::config::{Config, ConfigError, Flags};
+use crate::config::{Config, ConfigError, Flags, Tuning};
 use crate::limits::MemoryBudget;
 use crate::live::Live;
-use crate::pg::Diagnostic;
+use crate::pg::{Diagnostic, Endpoint};
 use crate::proxy::{Terms, Tls};
 
 /// These decide what `tables` means. Adding by a new list under an old `exclude` could copy a table
@@ -95,17 +96,28 @@ impl Reloader {
         if BOUND_TO_TABLES.iter().any(|key| pending.contains(key)) {
             pending.extend(applied.take("tables"));
         }
+        let earlier = servers(&self.running).map(|(key, server)| (key, server.map(detached)));
+        pending.extend(self.take_secrets_of(servers(&config)));
         if applied.contains("tables") {
-            self.controls.admin.add_listed_tables(config.pair.tables.get()).await?;
-            self.running.pair.tables.replace(config.pair.tables.get());
+            let list = config.pair.tables.get();
+            if let Err(refusal) = self.controls.admin.add_listed_tables(list.clone()).await {
+                self.take_secrets_of(earlier);
+                return Err(refusal);
+            }
+            self.running.pair.tables.replace(list);
         }
 
-        let certificate = |tls: &Option<Tls>| tls.as_ref().map(|tls| tls.chain().to_vec());
-        if certificate(&tls) != certificate(&self.controls.terms.get().tls) {
+        let Tuning { proxy: settings, register, mut dashboard, .. } = config.tuning.clone();
+        let mut terms = Terms { settings, register, tls };
+        let now = (&*self.controls.terms.get(), &*self.controls.dashboard.get());
+        for key in exposure::keep_guards(now, (&mut terms, &mut dashboard), &pending) {
+            pending.extend(applied.take(key));
+        }
+        let certificate = |terms: &Terms| terms.tls.as_ref().map(|tls| tls.chain().to_vec());
+        if certificate(&terms) != certificate(now.0) {
             applied.insert("tls_cert");
         }
-        pending.extend(self.take_secrets_of(&config));
-        self.apply(config, tls);
+        self.apply(&config, terms, dashboard);
         self.in_force.extend(applied.iter().map(|key| ((*key).to_owned(), values[*key].clone())));
         let change =
             |key: &&str| Change { setting: (*key).into(), is_applied: applied.contains(key) };
@@ -133,27 +145,40 @@ impl Reloader {
     }
 
     /// Returns the keys of the servers that differ in more than their secrets.
-    fn take_secrets_of(&self, newer: &Config) -> Vec<&'static str> {
-        let Config { pair, topology, .. } = &self.running;
-        let servers = [
-            ("source", Some((&pair.source, &newer.pair.source))),
-            ("target", Some((&pair.target, &newer.pair.target))),
-            ("primary", topology.primary.as_ref().zip(newer.topology.primary.as_ref())),
-        ];
-        let differing = servers.into_iter().filter(|(_, both)| {
-            both.is_some_and(|(running, newer)| !running.take_secrets_of(newer))
+    fn take_secrets_of(&self, others: Servers) -> Vec<&'static str> {
+        let both = servers(&self.running).into_iter().zip(others);
+        let differing = both.filter_map(|((key, running), (_, other))| {
+            (!running?.take_secrets_of(&other?)).then_some(key)
         });
-        differing.map(|(key, _)| key).collect()
+        differing.collect()
     }
 
-    fn apply(&self, Config { log_level, tuning, .. }: Config, tls: Option<Tls>) {
-        logging::set_level(log_level);
-        self.running.tuning.sync.take_limits_of(&tuning.sync);
-        self.controls.memory.set_limits(tuning.proxy.memory_limits());
-        self.controls.dashboard.replace(tuning.dashboard);
-        let terms = Terms { settings: tuning.proxy, register: tuning.register, tls };
+    fn apply(&self, config: &Config, terms: Terms, dashboard: admin::Settings) {
+        logging::set_level(config.log_level);
+        self.running.tuning.sync.take_limits_of(&config.tuning.sync);
+        self.controls.memory.set_limits(terms.settings.memory_limits());
+        self.controls.dashboard.replace(dashboard);
         self.controls.terms.replace(terms);
     }
+}
+
+/// Each with its key.
+type Servers = [(&'static str, Option<Endpoint>); 3];
+
+/// These share their secrets with the endpoints of `config`.
+fn servers(Config { pair, topology, .. }: &Config) -> Servers {
+    [
+        ("source", Some(pair.source.clone())),
+        ("target", Some(pair.target.clone())),
+        ("primary", topology.primary.clone()),
+    ]
+}
+
+/// A copy that keeps the secrets which `server` has now.
+fn detached(server: Endpoint) -> Endpoint {
+    let copy = server.as_role(server.user(), "");
+    copy.take_secrets_of(&server);
+    copy
 }
 
 fn report(outcome: &Result<Vec<Change>, Diagnostic>) {

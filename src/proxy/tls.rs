@@ -28,6 +28,7 @@ pub enum TlsError {
 }
 
 /// The proxy's certificate and key.
+#[derive(Clone)]
 pub struct Tls {
     acceptor: TlsAcceptor,
     https: TlsAcceptor,

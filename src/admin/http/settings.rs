@@ -24,7 +24,7 @@ impl Default for Settings {
 }
 
 /// A DNS name.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct HostName(String);
 

@@ -36,18 +36,18 @@ pub async fn reconfigured(shared: &Shared, list: Arc<Vec<TablePattern>>) -> Resu
     let _one_at_a_time = shared.commands.lock().await;
     let earlier = shared.pair.tables.replace(list);
     let removed = shared.tables.arrivals(|it| std::mem::take(&mut it.removed));
-    let outcome = listed(shared).await;
-    if outcome.is_err() {
-        // Also for the old list, whose new tables have gone unnoticed meanwhile.
-        shared.tables.arrivals(Arrivals::doubt_list);
-    }
-    match outcome {
+    match listed(shared).await {
         Err(refusal @ SyncError::Refused(_)) => {
             shared.pair.tables.replace(earlier);
             shared.tables.arrivals(|it| it.removed.extend(removed));
+            // The old list's new tables have gone unnoticed meanwhile. They are looked for now, while
+            // the passwords that came with the list are still in force, and else by discovery.
+            shared.tables.arrivals(Arrivals::doubt_list);
+            discovery::announce_new_list(shared).await.ok();
             return Err(refusal);
         }
         Err(error) => {
+            shared.tables.arrivals(Arrivals::doubt_list);
             tracing::warn!(cause = ?error.to_string(), "the new tables are not added yet")
         }
         Ok(()) => {}

@@ -75,12 +75,19 @@ impl Arrivals {
 
     /// Says that the matches of `list` have been added or announced.
     pub fn settle_list(&mut self, list: Arc<Vec<TablePattern>>) {
-        self.list = Some(list);
+        let is_empty = list.is_empty();
+        let was_in_doubt = self.list.replace(list).is_none();
+        if was_in_doubt || !is_empty {
+            self.tell_gate();
+        }
     }
 
-    /// Has the matches of `--tables` looked for again.
+    /// Has the matches of `--tables` looked for again. Reads of all tables wait for that.
     pub fn doubt_list(&mut self) {
-        self.list = None;
+        if !self.pair.tables.get().is_empty() {
+            self.list = None;
+            self.tell_gate();
+        }
         self.announced.notify_one();
     }
 
@@ -201,6 +208,8 @@ impl Arrivals {
     fn tell_gate(&self) {
         let awaited = || self.pending.values().filter(|arrival| !arrival.is_overdue);
         let names = awaited().flat_map(|arrival| arrival.names.iter().cloned());
-        self.feed.expect_tables(awaited().map(|arrival| arrival.position).min(), names.collect());
+        let unknown = self.list.is_none().then_some(Lsn::ZERO);
+        let oldest = awaited().map(|arrival| arrival.position).chain(unknown).min();
+        self.feed.expect_tables(oldest, names.collect());
     }
 }

@@ -73,6 +73,7 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let (mut attempts, mut retried) = (0, Instant::now());
     loop {
         if shared.tables.arrivals(|arrivals| arrivals.has_new_list()) {
+            let _one_at_a_time = shared.commands.lock().await;
             announce_new_list(&shared).await?;
         }
         let all = retried.elapsed() >= OVERDUE_RETRY;
@@ -103,8 +104,8 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
 }
 
 /// Announces the matches of a list that a reload has brought, unless the reload has added them.
-async fn announce_new_list(shared: &Shared) -> Result<()> {
-    let _one_at_a_time = shared.commands.lock().await;
+/// Call it under the lock of commands.
+pub async fn announce_new_list(shared: &Shared) -> Result<()> {
     if shared.tables.arrivals(|arrivals| arrivals.has_new_list()) {
         let (list, source) = (shared.pair.tables.get(), shared.connect_source("command").await?);
         shared.tables.arrivals(|arrivals| arrivals.outsiders.clear());

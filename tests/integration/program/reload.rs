@@ -127,6 +127,57 @@ async fn a_new_list_of_tables_does_what_a_start_with_it_does() {
 }
 
 #[tokio::test]
+async fn after_a_first_list_a_read_waits_for_a_table_that_is_just_made() {
+    let pair = Pair::start().await;
+    let (source, freshgate) = (pair.source.connect().await, pair.freshgate().start().await);
+    assert_eq!(reload(&freshgate, "tables = ['public.*']").await, ["tables|applied"]);
+    let reader = freshgate.waiting_client(60).await;
+    source.run("CREATE TABLE fresh (id int PRIMARY KEY); INSERT INTO fresh VALUES (1)").await;
+    assert_eq!(reader.value("TABLE fresh").await, "1");
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_followers_list_does_not_keep_it_from_leading() {
+    let pair = pair_with_table().await;
+    let start = || pair.freshgate().config("tables = ['t']").start();
+    let (mut leader, follower) = (start().await, start().await);
+    reload(&follower, "tables = ['t', 'typo']").await;
+    leader.stop().await;
+    pair.source.connect().await.run("INSERT INTO t VALUES (77)").await;
+    let reader = follower.waiting_client(20).await;
+    assert_eq!(reader.value("SELECT max(id) FROM t").await, "77");
+    assert_says(&follower.log(), &["--tables was not added", "public.typo"]);
+}
+
+#[tokio::test]
+async fn a_port_that_is_to_move_keeps_its_guards_until_the_restart() {
+    let (pair, files) = (pair_with_table().await, tempfile::tempdir().unwrap());
+    certify(files.path(), "our", 2100);
+    let strict = format!(
+        "listen = 0\ntls_cert = '{0}/our.crt'\ntls_key = '{0}/our.key'\nproxy.require_tls = true",
+        files.path().display()
+    );
+    let freshgate = pair.freshgate().env("FRESHGATE_LISTEN", "").config(&strict).start().await;
+    freshgate.wait_for_log("ready listen=").await;
+    let log = freshgate.log();
+    let address = log.split("ready listen=").nth(1).unwrap().split(' ').next().unwrap();
+
+    freshgate.rewrite_config("listen = 1\nproxy.allow_passwordless = true");
+    freshgate.hang_up().await;
+    let url = format!("postgres://postgres@{address}/app");
+    let refusal = try_connect(&format!("{url}?sslmode=disable")).await.unwrap_err();
+    assert_eq!(refusal.code().unwrap().code(), "28000");
+    run_command(&mut psql(&format!("{url}?sslmode=require")), "SELECT 1").await.success();
+    let pending =
+        r#"["listen", "proxy.allow_passwordless", "proxy.require_tls", "tls_cert", "tls_key"]"#;
+    assert_says(&freshgate.log(), &[pending]);
+
+    freshgate.rewrite_config("listen = 0");
+    freshgate.hang_up().await;
+    connect(&url).await;
+}
+
+#[tokio::test]
 async fn a_rotated_password_takes_effect_with_the_tables_that_came_with_it() {
     let server = || Cluster::builder().hba("host all sync all scram-sha-256");
     let pair = Pair::start_with(server(), server()).await;
@@ -146,6 +197,15 @@ async fn a_rotated_password_takes_effect_with_the_tables_that_came_with_it() {
         pair.freshgate().source("").target("").config(&config("first", "t")).start().await;
     freshgate.wait_until_active().await;
     let reader = freshgate.waiting_client(60).await;
+
+    // The list is checked with the new password, and its refusal brings the old one back.
+    on_both("ALTER ROLE sync PASSWORD 'second'").await;
+    freshgate.rewrite_config(&config("second", "t,typo"));
+    freshgate.hang_up().await;
+    assert_eq!(freshgate.metric("freshgate_config_reload_failed").await, 1.0);
+    on_both("ALTER ROLE sync PASSWORD 'first'").await;
+    freshgate.console().await.run("VERIFY TABLE t").await;
+    assert_eq!(freshgate.metric("freshgate_sync_restarts_total").await, 0.0);
 
     on_both("ALTER ROLE sync PASSWORD 'second'").await;
     freshgate.rewrite_config(&config("second", "t,u"));
