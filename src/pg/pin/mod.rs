@@ -10,6 +10,7 @@
 mod choice;
 mod deadline;
 mod lookout;
+mod posts;
 mod reserve;
 mod search;
 mod server;
@@ -23,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::deadline::PeerDeadline;
 pub use self::lookout::STANDBYS;
-use self::{choice::Choice, deadline::Stalls, lookout::Lookout, reserve::Reserve};
+use self::{choice::Choice, deadline::Stalls, lookout::Lookout, posts::Post, reserve::Reserve};
 use super::{ConnectError, Endpoint, Peer, ServerRun, Session};
 
 /// Clients that land elsewhere have us look for our server at most this often.
@@ -48,6 +49,8 @@ pub struct Pin {
     preference: Preference,
     choice: Mutex<Choice>,
     rechecked: Mutex<Option<Instant>>,
+    /// One for each host.
+    posts: Vec<Post>,
     lookout: Lookout,
     stalls: Stalls,
     reserve: Reserve,
@@ -61,6 +64,7 @@ impl Endpoint {
             preference,
             choice: Mutex::default(),
             rechecked: Mutex::default(),
+            posts: std::iter::repeat_with(Post::default).take(self.host_count()).collect(),
             lookout: Lookout::new(self.host_count()),
             stalls: Stalls::new(preference.side),
             reserve: Reserve::default(),
@@ -150,7 +154,7 @@ impl Endpoint {
     pub async fn tend(&self) {
         if let Some(pin) = &self.pin {
             pin.stalls.declare();
-            tokio::join!(pin.patrol(), pin.keep_reserve());
+            tokio::join!(pin.lookout.patrol(pin), pin.keep_reserve());
         }
     }
 
