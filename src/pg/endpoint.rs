@@ -47,6 +47,17 @@ impl ConnectError {
         }
     }
 
+    /// Whether the server does not admit our role.
+    pub fn is_denial(&self) -> bool {
+        match self {
+            Self::Io(_) => false,
+            Self::Refused(why) => {
+                ["28", "3D", "42"].iter().any(|it| why.code.code().starts_with(it))
+            }
+            Self::NoPassword => true,
+        }
+    }
+
     pub fn is_full(&self) -> bool {
         matches!(self, Self::Refused(why) if why.code == SqlState::TOO_MANY_CONNECTIONS)
     }

@@ -89,8 +89,7 @@ impl Past {
     /// Takes what a subscription has received, and a later look at what the source has flushed.
     fn is_forked(&mut self, oid: u32, received: Option<Lsn>, flushed: Lsn) -> bool {
         self.reached.extend(received.map(|received| (oid, received)));
-        self.forked.extend((received > Some(flushed)).then_some(oid));
-        self.forked.contains(&oid)
+        self.forked.contains(&oid) || received > Some(flushed)
     }
 }
 
@@ -230,8 +229,8 @@ fn entry(row: &Row, condition: Condition) -> (TableId, TableEntry) {
         ),
         Condition::Forked => (
             TableState::Error,
-            "has changes that a failover of the source has lost",
-            Some("Empty its tables, and create the subscription anew.".into()),
+            "has read WAL that a failover of the source has lost",
+            Some("Empty its tables, and create the subscription anew. If you know that they got no lost commit, restart Freshgate instead.".into()),
         ),
         Condition::WithoutSlot => (
             TableState::Error,

@@ -44,8 +44,11 @@ impl Engine {
         let configuring = async {
             try_set_up(&shared).await?;
             match ops::add::configured(&shared).await {
-                // The supervisor tries once more, and logs why not.
-                Err(SyncError::Refused(_)) if is_takeover => Ok(false),
+                // The supervisor tries once more, and logs why not. But if the source is to blame,
+                // another node may do better.
+                Err(SyncError::Refused(_)) if is_takeover => {
+                    shared.require_source().await.map(|()| false)
+                }
                 added => added.map(|()| true),
             }
         };

@@ -114,6 +114,7 @@ impl Supervisor {
             // We are serving by now, and the other tables should not pay for a mistake in the list.
             match ops::add::configured(shared).await {
                 Err(SyncError::Refused(why)) => {
+                    shared.require_source().await?;
                     tracing::error!(cause = ?why.to_string(), "--tables was not added")
                 }
                 added => added?,

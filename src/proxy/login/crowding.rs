@@ -24,8 +24,7 @@ pub async fn start_login(
     let mut deadline = None;
     loop {
         let started = target.start_login(startup.packet()).await;
-        let is_full = matches!(&started, Err(LoginFailure::Refused(error))
-            if error.diagnostic().code == SqlState::TOO_MANY_CONNECTIONS);
+        let is_full = started.as_ref().is_err_and(says_full);
         if is_full && deadline.is_none() && seat.displace_stalled() {
             deadline = Some(Instant::now() + PATIENCE);
         }
@@ -34,4 +33,17 @@ pub async fn start_login(
         }
         sleep(RETRY).await;
     }
+}
+
+/// A target that has only reserved connections left says so after the password. That login cannot be
+/// repeated, but the client's next one can get in.
+pub fn make_way_after(failure: &LoginFailure, seat: &Seat) {
+    if says_full(failure) {
+        seat.displace_stalled();
+    }
+}
+
+fn says_full(failure: &LoginFailure) -> bool {
+    matches!(failure, LoginFailure::Refused(error)
+        if error.diagnostic().code == SqlState::TOO_MANY_CONNECTIONS)
 }

@@ -70,8 +70,10 @@ pub async fn log_in(
     let check = proxy.target.auth_check();
     let mut login = Login { proxy, terms, client, server, check, role: startup.user(), proof };
     login.authenticate(first).await?;
+    seat.reserve();
     login.tell(Authentication::Ok);
-    let greeting = login.server.greeting().await?;
+    let greeting = login.server.greeting().await;
+    let greeting = greeting.inspect_err(|failure| crowding::make_way_after(failure, seat))?;
     login.check.greeting(&greeting).map_err(unmet_requirement)?;
     Ok((NewBackend { peer: login.server, greeting, server: None, waitfordata: None }, login.proof))
 }

@@ -16,6 +16,7 @@ use super::inventory::{Lister, Rights};
 use super::model::{
     Failure, Pair, Result, Settings, SyncError, Table, bytes, name_for, unreachable,
 };
+use super::source::requirements;
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
@@ -48,9 +49,7 @@ pub struct Passing {
 pub enum Claim {
     None,
     /// The name of this session with the source has the target's timeline.
-    Shown {
-        _session: Session,
-    },
+    Shown(Session),
     /// The target has a successor to this timeline.
     Superseded(String),
 }
@@ -137,6 +136,11 @@ impl Shared {
     pub async fn connect_source(&self, purpose: &str) -> Result<Session> {
         let session = self.pair.source.connect(&self.signed(purpose)).await;
         session.map_err(unreachable("source", &self.pair.source))
+    }
+
+    /// Fails with the first thing that the source lacks.
+    pub async fn require_source(&self) -> Result<()> {
+        requirements::require(&self.connect_source("check").await?, &self.source_name()).await
     }
 
     pub async fn connect_target(&self, purpose: &str) -> Result<Session> {

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use tokio::sync::watch;
 use crate::freshness::{Holdup, Precondition, ProbeError};
 use crate::pg::{Lsn, STANDBYS};
 use crate::sync::model::{Result, Table, TableEpoch, bytes};
-use crate::sync::shared::Shared;
+use crate::sync::shared::{Claim, Shared};
 use crate::sync::source::{requirements, standbys};
 use crate::sync::tables::View;
 
@@ -56,6 +57,9 @@ pub async fn run(
         }
         if row.get::<_, &str>(2) != precondition.value {
             return Err(ProbeError::PreconditionFailed.into());
+        }
+        if matches!(&*shared.claim.lock(), Claim::Shown(session) if session.is_closed()) {
+            return Err(io::Error::other("a connection to the source was lost").into());
         }
         let holdup = standbys::holdup(&session, row.get(3), written).await?;
         shared.feed.set_holdup(Holdup::Standby, holdup);

@@ -50,7 +50,7 @@ pub async fn run(shared: &Shared) -> Result<()> {
     }
     end_others(shared, &source, "source").await?;
     source.batch_execute("COMMIT").await?;
-    *shared.claim.lock() = Claim::Shown { _session: source };
+    *shared.claim.lock() = Claim::Shown(source);
     Ok(())
 }
 

@@ -167,7 +167,7 @@ async fn bulk_data_passes_in_constant_memory() {
     let bound = [parse("", "SELECT $1 = ''"), bind("", "", &[&value]), execute("", 0), sync()];
     assert_eq!(client.exchange(&bound, "Z").await, "1 2 [f] SELECT 1 ZI");
 
-    let growth = shop.freshgate.peak_rss_bytes() - before;
+    let growth = shop.freshgate.peak_rss_bytes().saturating_sub(before);
     assert!(growth < 8 * MEGABYTE as u64, "grew by {growth} bytes");
 }
 

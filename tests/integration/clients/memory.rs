@@ -129,7 +129,7 @@ async fn the_console_and_the_api_hold_one_answer_and_only_so_many_names() {
     let refused = shop.freshgate.api().post("tables/verify", json!({ "tables": names })).await;
     refused.assert_refused(413, "at most 100000 names");
     assert_eq!(console.query(&format!("VERIFY TABLE {}", names.join(","))).await, "54000 ZI");
-    let growth = shop.freshgate.peak_rss_bytes() - before;
+    let growth = shop.freshgate.peak_rss_bytes().saturating_sub(before);
     assert!(growth < 16 * MEGABYTE as u64, "grew by {growth} bytes");
 }
 

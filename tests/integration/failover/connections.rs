@@ -56,6 +56,19 @@ async fn clients_that_fill_the_target_lock_out_neither_the_engine_nor_the_consol
 }
 
 #[tokio::test]
+async fn a_node_whose_role_may_not_replicate_leaves_the_lease_to_another() {
+    let mut rig = Rig::start(&format!("{TABLES}; CREATE ROLE weak LOGIN")).await;
+    let url = rig.pair.source.url_for("weak", "app");
+    let unfit = rig.pair.freshgate().source(&url).tables("t").start().await;
+    rig.freshgate.stop().await;
+    unfit.wait_for_log("this node cannot lead").await;
+    rig.freshgate.start_again().await;
+    rig.reconnect().await;
+    rig.source.run("UPDATE t SET n = 1").await;
+    rig.assert_same("t").await;
+}
+
+#[tokio::test]
 async fn a_password_that_is_rotated_in_the_password_file_counts_at_once() {
     let target = Cluster::builder().hba("host all sync 127.0.0.1/32 scram-sha-256");
     let pair = Pair::start_with(Cluster::builder(), target).await;

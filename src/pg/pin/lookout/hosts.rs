@@ -60,7 +60,7 @@ impl Hosts {
     async fn look_at(&self, pin: &Pin, host: usize) -> bool {
         let (inquiry, began) = (pin.inquiry(host), Instant::now());
         let row = timeout(PATIENCE, pin.ask(host, inquiry.question(), &[])).await;
-        let is_refused = matches!(&row, Ok(Err(error)) if !error.is_absence());
+        let is_refused = matches!(&row, Ok(Err(error)) if error.is_denial());
         let server = row.ok().and_then(|row| inquiry.read(&row.ok()?).ok());
         *self.0[host].lock() = match server {
             Some(_) => Reach::Answered,

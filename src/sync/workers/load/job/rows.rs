@@ -63,7 +63,7 @@ impl Job<'_> {
         let Some(history) = &step.definition.history else { return Ok(()) };
         match history::rows::obstacle(self.ddl.session, history, self.family.position).await? {
             Some(why) if self.shared.settings.reload_after_gap => {
-                Err(SyncError::later(why.message))
+                Err(SyncError::later(SyncError::from(why)))
             }
             why => why.map_or(Ok(()), |why| Err(why.into())),
         }
