@@ -59,7 +59,6 @@ impl Couple {
         if !self.has_failover_slots {
             self.copy_slot().await;
         }
-        let standby = self.standby.connect().await;
         let kept =
             "SELECT count(catalog_xmin) FROM pg_replication_slots WHERE slot_type = 'physical'";
         let synced = if self.has_failover_slots { format!("{count} AND synced") } else { count };
@@ -67,6 +66,9 @@ impl Couple {
             if self.has_failover_slots {
                 primary.run("SELECT pg_current_xact_id(); SELECT pg_log_standby_snapshot()").await;
             }
+            // A new connection also wakes the postmaster, which otherwise takes a minute to replace a
+            // slot sync worker that has failed.
+            let standby = self.standby.connect().await;
             standby.value(&synced).await == "1" && primary.value(kept).await == "1"
         })
         .await;
