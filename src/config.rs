@@ -46,9 +46,10 @@ pub struct Topology {
     pub primary: Option<Endpoint>,
 }
 
-/// The settings that only the file can give.
+/// The settings that have defaults. All but `pool` come from the file alone.
 #[derive(Clone, Default)]
 pub struct Tuning {
+    pub pool: proxy::PoolMode,
     pub register: proxy::RegisterSettings,
     pub proxy: proxy::Settings,
     pub catalog: catalog::Settings,
@@ -129,6 +130,7 @@ impl Config {
         }
         let register = proxy::RegisterSettings::default();
         let tuning = Tuning {
+            pool: setting("pool", flags.pool, file.pool, pool)?.unwrap_or_default(),
             register: proxy::RegisterSettings {
                 waitfordata: file.waitfordata.unwrap_or(register.waitfordata),
                 tableless_delay: file.tableless_delay.unwrap_or(register.tableless_delay),
@@ -256,6 +258,17 @@ fn writes(text: &str) -> Result<sync::Writes, String> {
         "allow" => Ok(sync::Writes::Allow),
         "refuse" => Ok(sync::Writes::Refuse),
         _ => Err("use allow or refuse".into()),
+    }
+}
+
+fn pool(text: &str) -> Result<proxy::PoolMode, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "session" => Ok(proxy::PoolMode::Session),
+        "transaction" => Ok(proxy::PoolMode::Transaction),
+        _ => {
+            Err("use session or transaction; for the number of connections, set proxy.pool_size"
+                .into())
+        }
     }
 }
 

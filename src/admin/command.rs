@@ -54,6 +54,7 @@ pub enum Command {
     ShowSourceParts,
     ShowObjects,
     ShowWaiters,
+    ShowPools,
     ShowProblems,
     ShowSchemaHistory(TablePattern),
     ShowHelp,
@@ -84,6 +85,7 @@ impl Command {
             | Self::ShowSourceParts
             | Self::ShowObjects
             | Self::ShowWaiters
+            | Self::ShowPools
             | Self::ShowProblems
             | Self::ShowSchemaHistory(_)
             | Self::ShowHelp => "SHOW",
@@ -106,6 +108,7 @@ impl Command {
             Self::ShowSourceParts => listings::SOURCE_PARTS.columns(),
             Self::ShowObjects => listings::OBJECTS.columns(),
             Self::ShowWaiters => listings::WAITERS.columns(),
+            Self::ShowPools => listings::POOLS.columns(),
             Self::ShowProblems => listings::PROBLEMS.columns(),
             Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),
             Self::ShowHelp => listings::HELP.columns(),
@@ -122,6 +125,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("SHOW SOURCE TABLES [LIKE 'text']", "The source's tables: size, and why one is unfit"),
     ("SHOW OBJECTS", "The views, functions, roles and access rules that --schema full follows"),
     ("SHOW WAITERS", "The reads that are waiting, and for what"),
+    ("SHOW POOLS", "With --pool transaction: each role's connections, and the clients in line"),
     ("SHOW PROBLEMS", "What needs an operator, with the remedy"),
     ("SHOW SCHEMA HISTORY table", "Each version of a table and of its columns"),
     ("SHOW HELP", "This list"),

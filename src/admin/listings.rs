@@ -5,6 +5,7 @@ use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
+use crate::proxy::PoolStatus;
 use crate::sync::ops::verify::{Difference, Verification};
 use crate::sync::{
     ColumnVersion, Columns, ObjectStatus, Problem, SetStatus, SourceTable, Status, TableStatus,
@@ -88,13 +89,26 @@ pub const OBJECTS: Layout<ObjectStatus> = Layout(&[
 ]);
 
 pub const WAITERS: Layout<WaiterStatus> = Layout(&[
-    ("pid", Count(|w| w.reader.backend_pid.try_into().ok())),
+    ("pid", Count(|w| w.reader.pid()?.try_into().ok())),
     ("role", Text(|w| w.reader.role.clone())),
     ("client", Text(|w| w.reader.client.clone())),
     ("waited_seconds", Seconds(|w| Some(w.waited))),
     ("waitfordata", Seconds(|w| Some(w.period))),
     ("fence_lsn", MaybeText(|w| text(&w.fence))),
     ("tables", Text(|w| list(&w.tables))),
+]);
+
+pub const POOLS: Layout<PoolStatus> = Layout(&[
+    ("role", Text(|p| p.role.clone())),
+    ("server", Text(|p| p.server.clone())),
+    ("size", Count(|p| Some(p.size as u64))),
+    ("clients", Count(|p| Some(p.clients as u64))),
+    ("in_use", Count(|p| Some(p.counts.in_use as u64))),
+    ("idle", Count(|p| Some(p.counts.idle as u64))),
+    ("pinned", Count(|p| Some(p.counts.pinned as u64))),
+    ("waiting", Count(|p| Some(p.counts.waiting as u64))),
+    ("longest_wait_seconds", Seconds(|p| Some(p.counts.longest_wait))),
+    ("can_open", Text(|p| if p.can_open { "yes" } else { "no" }.into())),
 ]);
 
 pub const PROBLEMS: Layout<Problem> = Layout(&[

@@ -24,6 +24,7 @@ pub use self::reload::{Change, ReloadRequest};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{ADMIN_ROLE, Diagnostic, Endpoint, as_typed, describe_error};
+use crate::proxy::Pools;
 use crate::sync::ops::{self, add, sets, source_tables, status, tables};
 use crate::sync::{Engine, Watcher};
 
@@ -50,15 +51,17 @@ pub struct Admin {
     gate: Arc<Gate>,
     target: Endpoint,
     reloads: Option<mpsc::Sender<ReloadRequest>>,
+    pub pools: Option<Arc<Pools>>,
 }
 
 impl Admin {
     pub fn new(role: watch::Receiver<Role>, gate: Arc<Gate>, target: Endpoint) -> Self {
-        Self { role, gate, target, reloads: None }
+        Self { role, gate, target, reloads: None, pools: None }
     }
 
     /// Sets the gauges. Call it for each scrape.
     fn export_metrics(&self) {
+        self.pools.iter().for_each(|pools| pools.export_metrics());
         let node = self.role.borrow().clone();
         let (problems, engine) = match node {
             Role::Leader(engine) => (engine.problems(), Some(engine)),
@@ -113,7 +116,10 @@ impl Admin {
         let engine = match node {
             Role::Leader(engine) => engine,
             Role::Follower(primary)
-                if !matches!(command, Command::ShowWaiters | Command::ShowHelp) =>
+                if !matches!(
+                    command,
+                    Command::ShowWaiters | Command::ShowPools | Command::ShowHelp
+                ) =>
             {
                 return remote::ask(&primary, command, role).await;
             }
@@ -149,10 +155,11 @@ impl Admin {
         })
     }
 
-    /// Answers from this node's gate alone.
+    /// Answers from what this node knows itself.
     fn observe(&self, command: &Command) -> Result<Reply, Diagnostic> {
         match command {
             Command::ShowWaiters => Ok(listings::WAITERS.reply(self.gate.waiters())),
+            Command::ShowPools => Ok(listings::POOLS.reply(self.pools.iter().flat_map(|it| it.status()))),
             Command::ShowHelp => Ok(listings::HELP.reply(command::HELP.iter().copied())),
             Command::ShowStatus => Ok(listings::STATUS.reply([observed::status(&self.gate).0])),
             Command::ShowTables => Ok(listings::TABLES.reply(observed::status(&self.gate).1)),
@@ -161,7 +168,7 @@ impl Admin {
                 "with --follow, Freshgate does not run the replication",
             )
             .with_hint(
-                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES, SHOW WAITERS and SHOW PROBLEMS work here.",
+                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES, SHOW WAITERS, SHOW POOLS and SHOW PROBLEMS work here.",
             )),
         }
     }
@@ -213,7 +220,10 @@ impl Admin {
             Command::ShowSchemaHistory(pattern) => {
                 Ok(listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern).await?))
             }
-            Command::ShowWaiters | Command::ShowHelp | Command::ReloadConfig => {
+            Command::ShowWaiters
+            | Command::ShowPools
+            | Command::ShowHelp
+            | Command::ReloadConfig => {
                 return self.observe(&command);
             }
         };

@@ -230,6 +230,7 @@ fn body(row: &Row, is_utf8: bool) -> Result<Body, Error> {
             None if row.try_get(5)? => BodyPath::Unknown,
             None => BodyPath::Callers { keeps_plans: row.try_get(6)? },
         },
+        setting_names: row.try_get(7)?,
     })
 }
 

@@ -125,6 +125,8 @@ pub struct Body {
     /// That tree changes rows.
     pub tree_writes: bool,
     pub path: BodyPath,
+    /// What the function's own SET clauses set.
+    pub setting_names: Vec<String>,
 }
 
 /// A function that is not IMMUTABLE, and that a statement can call without naming it.

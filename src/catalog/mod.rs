@@ -13,6 +13,7 @@
 mod analysts;
 mod cache;
 mod connection;
+mod effects;
 mod facts;
 mod hazard;
 mod loader;
@@ -44,10 +45,11 @@ use self::cache::Bounded;
 use self::loader::{Loader, Request};
 use self::readings::Readings;
 use self::store::Store;
+use self::verdict::Stamp;
 use self::walk::{Context, Goal, Lack, Walk};
 use crate::freshness::{ConflictMark, Gate, Scope};
 use crate::pg::{Endpoint, TablePattern};
-use crate::sql::{Encoding, Reads, Shape};
+use crate::sql::{Effects, Encoding, Reads, Shape};
 
 /// The target's catalog, as far as reads have needed it.
 pub struct Catalog {
@@ -57,8 +59,11 @@ pub struct Catalog {
     analyses: Bounded<Shape, Result<Arc<Reads>, Reason>>,
     readings: Arc<Readings>,
     resolutions: Bounded<(Shape, Option<SearchPath>), Resolution>,
+    /// `None` for the usual shape, which has none.
+    effects: Bounded<Shape, (Option<Arc<Effects>>, Stamp)>,
     requests: mpsc::Sender<Request>,
     tableless_functions: Vec<TablePattern>,
+    stateless_functions: Vec<TablePattern>,
     lookup_timeout: Duration,
 }
 
@@ -93,9 +98,11 @@ impl Catalog {
             store,
             analyses: Bounded::new(share),
             readings: Arc::new(Readings::new(share)),
-            resolutions: Bounded::new(share),
+            resolutions: Bounded::new(share - share / 4),
+            effects: Bounded::new(share / 4),
             requests,
             tableless_functions: settings.tableless_functions,
+            stateless_functions: settings.stateless_functions,
             lookup_timeout,
         })
     }
@@ -178,8 +185,12 @@ impl Catalog {
     }
 
     fn walk(&self, goal: Goal) -> Walk<'_> {
-        let Self { gate, store, readings, tableless_functions, .. } = self;
-        Walk::new(Context { gate, store, readings, tableless_functions }, goal)
+        let Self { gate, store, readings, .. } = self;
+        let listed_functions = match goal {
+            Goal::Wait | Goal::Trace => &self.tableless_functions,
+            Goal::Effects => &self.stateless_functions,
+        };
+        Walk::new(Context { gate, store, readings, listed_functions }, goal)
     }
 
     async fn finish(&self, mut walk: Walk<'_>) -> Resolution {

@@ -15,6 +15,7 @@ use crate::freshness::{Scope, TableId};
 use crate::sql::{Code, Encoding, Reads, Shape};
 
 /// Where a trace starts.
+#[derive(Clone, Copy)]
 pub enum TraceStart<'a> {
     Shape(&'a Shape),
     Code(&'a Code),
@@ -60,7 +61,7 @@ impl Catalog {
         Some(Trace { tables, depends_on_path: resolution.depends_on_path })
     }
 
-    async fn guess(&self, text: &[u8], encoding: Encoding) -> Option<Arc<Reads>> {
+    pub(super) async fn guess(&self, text: &[u8], encoding: Encoding) -> Option<Arc<Reads>> {
         let text = self.decode(text, encoding).await.ok()??;
         let analyst = self.in_time(Analyst::next_free()).await.ok()?;
         analyst.run(move || Reads::of_code(&text)).await?.ok().map(Arc::new)

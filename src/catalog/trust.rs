@@ -52,6 +52,11 @@ pub fn of(function: &Function) -> Trust {
     }
 }
 
+pub fn is_of_known_extension(function: &Function) -> bool {
+    let is_known = |name: &str| name == "postgis" || HARMLESS_EXTENSIONS.contains(&name);
+    function.extension.as_deref().is_some_and(is_known)
+}
+
 /// Whether the operator vouches for `function`, parts and all.
 pub fn is_listed(function: &Function, listed: &[TablePattern]) -> bool {
     listed.iter().any(|pattern| pattern.matches(&function.name))

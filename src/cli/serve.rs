@@ -18,7 +18,7 @@ use crate::config::{Config, Flags, Topology, Tuning};
 use crate::freshness::Feed;
 use crate::limits::MemoryBudget;
 use crate::live::Live;
-use crate::proxy::{Proxy, Terms, Tls};
+use crate::proxy::{PoolMode, Pools, Proxy, Terms, Tls};
 use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
@@ -114,8 +114,12 @@ impl Instance {
             node::start(tuning.sync, pair, topology, &feed, stopping.clone()).await?;
         let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
         let requests = admin.take_reload_requests();
+        let is_pooled = tuning.pool == PoolMode::Transaction;
+        let pools = is_pooled.then(|| Arc::new(Pools::new(terms.clone(), target.clone())));
+        admin.pools = pools.clone();
         let console = Arc::new(admin.clone());
-        let proxy = Proxy::new(terms.clone(), memory.clone(), target, gate, catalog, console);
+        let proxy =
+            Proxy::new(terms.clone(), memory.clone(), target, gate, catalog, console, pools);
         let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
 
         http.set_started(admin.clone());

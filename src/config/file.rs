@@ -29,6 +29,7 @@ pub struct File {
     pub listen: Option<String>,
     #[serde(deserialize_with = "text_or_port")]
     pub http: Option<String>,
+    pub pool: Option<String>,
     pub location: Option<String>,
     pub follow: Option<String>,
     pub primary: Option<String>,
@@ -148,8 +149,13 @@ mod tests {
             let file =
                 File::parse(format!("{}\n{}", example.section, example.line).as_bytes()).unwrap();
             let is_default = sections(file) == sections(File::default());
-            let is_example = ["tableless_functions", "allowed_hosts", "max_memory_megabytes"]
-                .contains(&example.key);
+            let is_example = [
+                "tableless_functions",
+                "stateless_functions",
+                "allowed_hosts",
+                "max_memory_megabytes",
+            ]
+            .contains(&example.key);
             assert!(is_default || is_example, "{}", example.line);
         }
     }

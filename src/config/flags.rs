@@ -28,6 +28,9 @@ pub struct Flags {
     pub writes: Option<String>,
     #[command(flatten)]
     pub addresses: Addresses,
+    /// With "transaction", clients share a few connections to the target [default: session]
+    #[arg(long, value_name = "session|transaction")]
+    pub pool: Option<String>,
     /// Names the source in target schemas: SYSABC becomes DG_<NAME>_SYSABC [default: its database]
     #[arg(long, value_name = "NAME")]
     pub location: Option<String>,

@@ -15,7 +15,7 @@ impl Config {
         let Self { pair, topology, listen, http, tls, log_level, tuning, file: _ } = self;
         let Pair { source, target, tables, exclude, schema, writes, location, state_dir } = pair;
         let Topology { follow, primary } = topology;
-        let Tuning { register, proxy, catalog, sync, dashboard } = tuning;
+        let Tuning { pool, register, proxy, catalog, sync, dashboard } = tuning;
         let RegisterSettings { waitfordata, tableless_delay } = register;
         let text = |value: &dyn std::fmt::Debug| json!(format!("{value:?}"));
         let top = [
@@ -27,6 +27,7 @@ impl Config {
             ("writes", text(writes)),
             ("listen", json!(listen)),
             ("http", json!(http)),
+            ("pool", text(pool)),
             ("location", json!(location)),
             ("follow", text(follow)),
             ("primary", text(primary)),

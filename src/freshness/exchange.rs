@@ -175,7 +175,7 @@ impl Importer {
             feed.gate().with_waiters(|waiters| {
                 let older = waiters.all().filter(|(_, waiter)| waiter.since < seen);
                 let older: BTreeSet<i32> =
-                    older.map(|(_, waiter)| waiter.reader.backend_pid).collect();
+                    older.filter_map(|(_, waiter)| waiter.reader.pid()).collect();
                 stalls
                     .iter_mut()
                     .for_each(|stall| stall.blockers.retain(|pid| older.contains(pid)));

@@ -238,7 +238,7 @@ impl Feed {
 
     /// Waits until all that the source has committed by now is captured, and returns its fence.
     pub async fn until_captured(&self, period: Duration) -> Option<Lsn> {
-        let reader = Reader { backend_pid: -1, role: String::new(), client: "console".into() };
+        let reader = Reader::new(None, String::new(), "console".into());
         Wait::new(&self.gate, period, Arc::new(reader)).until_captured().await
     }
 

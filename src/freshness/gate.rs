@@ -15,7 +15,7 @@ use super::snapshot::Eras;
 use super::waiters::Waiters;
 use super::watermarks::Watermarks;
 use super::{Fences, Progress, Reader, TableEntry, TableId};
-use crate::pg::{Lsn, TableName};
+use crate::pg::{Lsn, ServerRun, TableName};
 
 /// A command waits this long for its effect to be broadcast.
 const BROADCAST_PATIENCE: Duration = Duration::from_secs(5);
@@ -139,6 +139,11 @@ impl Gate {
     /// If not, no backend has a [`super::ConflictMark`].
     pub fn ends_readers(&self) -> bool {
         self.read(Watermarks::ends_readers)
+    }
+
+    /// Whether the watermarks are those of another server.
+    pub fn is_elsewhere(&self, server: ServerRun) -> bool {
+        self.read(|watermarks| watermarks.is_elsewhere(Some(server)))
     }
 
     pub fn holdup(&self) -> Option<String> {

@@ -34,7 +34,7 @@ impl Crowd {
     }
 
     pub fn add_reader(&mut self) {
-        let reader = Reader { backend_pid: 0, role: String::new(), client: String::new() };
+        let reader = Reader::new(None, String::new(), String::new());
         let mut wait = Wait::new(self.feed.gate(), PERIOD, Arc::new(reader));
         let scope = Scope::Tables([TABLE].into());
         self.readers.spawn(async move { wait.until_fresh(&scope).await.is_ok() });

@@ -66,7 +66,7 @@ impl Nodes {
 
 /// A read of `old` that waits. It ends with its SQLSTATE.
 fn start_read(feed: &Feed, period: Duration) -> BoxFuture<'static, String> {
-    let reader = Reader { backend_pid: 1, role: String::new(), client: String::new() };
+    let reader = Reader::new(Some(1), String::new(), String::new());
     let mut wait = Wait::new(feed.gate(), period, Arc::new(reader));
     let mut read = Box::pin(async move {
         let outcome = wait.until_fresh(&Scope::Tables([OLD].into())).await;

@@ -141,6 +141,11 @@ impl Endpoint {
         &self.dbname
     }
 
+    /// The host and port that are dialled now.
+    pub fn server_name(&self) -> String {
+        format!("{}:{}", self.address().name(), self.address().port)
+    }
+
     pub fn host_count(&self) -> usize {
         self.addresses.len()
     }

@@ -91,7 +91,7 @@ impl<'a> Fields<'a> {
 }
 
 /// One whole message.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     pub tag: u8,
     pub body: Bytes,

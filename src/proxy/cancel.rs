@@ -1,5 +1,8 @@
-//! Cancel requests. Clients get the real backend PID with a secret of ours, so that every request
-//! goes through the session, which knows whether the statement is held here or running there.
+//! Cancel requests. Clients get a secret of ours, so that every request goes through the session, which
+//! knows whether the statement is held here or running there. The PID is their backend's, if they have
+//! one of their own.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use dashmap::DashMap;
@@ -18,6 +21,7 @@ pub type Request = oneshot::Sender<()>;
 #[derive(Default)]
 pub struct Registry {
     sessions: DashMap<Bytes, mpsc::Sender<Request>>,
+    made_up: AtomicU32,
 }
 
 /// A session's place in the registry.
@@ -29,6 +33,12 @@ pub struct Registration<'a> {
 }
 
 impl Registry {
+    /// A PID that no process has, so that `pg_cancel_backend` of it hits no other client's statement.
+    pub fn make_up_pid(&self) -> [u8; 4] {
+        const BASE: u32 = 1 << 30;
+        (BASE + self.made_up.fetch_add(1, Relaxed) % BASE).to_be_bytes()
+    }
+
     /// Makes a key with the PID and the length of the backend's.
     pub fn register(&self, backend_key: &[u8]) -> Registration<'_> {
         let mut key = backend_key.to_vec();

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -16,9 +17,9 @@ use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 
 use super::login::startup::{self, Opening, Startup};
-use super::login::{self, LoginError, NewBackend};
-use super::relay::{CLOSE_TIMEOUT, Relay};
-use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, Terms, waits, wire};
+use super::login::{self, LoginError};
+use super::relay::{CLOSE_TIMEOUT, Lodging, Relay};
+use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, Terms, pool, waits, wire};
 use crate::limits::{Lobby, Place, Places, Seat};
 use crate::pg::{Diagnostic, Peer};
 
@@ -35,7 +36,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 enum Admitted<'a> {
     Cancel,
     Console { role: String, _place: Place<'a> },
-    Client { role: String, backend: Box<NewBackend>, _place: Place<'a> },
+    Client { role: String, lodging: Box<Lodging<'a>>, _place: Place<'a> },
 }
 
 impl Proxy {
@@ -56,9 +57,11 @@ impl Proxy {
             let grace = Duration::from_secs(proxy.terms.get().settings.drain_seconds.into());
             timeout(grace + CLOSE_TIMEOUT, connections.wait()).await.ok();
         };
+        let tending = OptionFuture::from(proxy.pools.as_ref().map(|pools| pools.tend()));
         // Accepting goes on during the drain, for cancel requests.
         tokio::select! {
             () = drained => {}
+            Some(()) = tending => {}
             () = proxy.accept(listener, &connections, &stop) => {}
         }
     }
@@ -98,13 +101,13 @@ impl Proxy {
                     stop.run_until_cancelled(serving.instrument(span)).await;
                 }
             }
-            Some((client, Admitted::Client { role, backend, _place })) => {
+            Some((client, Admitted::Client { role, lodging, _place })) => {
                 // Entering a span costs time at every poll, so at every message. Relaying logs only
                 // at this level, but for warnings, which name the span as their parent.
                 let entered =
                     if tracing::enabled!(Level::DEBUG) { span.clone() } else { Span::none() };
                 let who = (role, address.to_string());
-                let mut relay = Relay::new(self, client, *backend, who, stop, span);
+                let mut relay = Relay::new(self, client, lodging, who, stop, span);
                 metrics::gauge!(CLIENTS).increment(1);
                 let Err(end) = waits::serve(&mut relay).instrument(entered).await;
                 timeout(CLOSE_TIMEOUT, Box::pin(relay.close(end))).await.ok();
@@ -180,8 +183,7 @@ impl Proxy {
                 (startup.for_database(self.target.dbname()), MAX_CONSOLE_SESSIONS);
             let login = async {
                 let _room = self.target.make_room().await;
-                let (backend, _) =
-                    login::log_in(self, terms, (client, seat), &startup, None).await?;
+                let (backend, _) = login::log_in(self, terms, (client, seat), &startup).await?;
                 backend.peer.leave().await.ok();
                 Ok(())
             };
@@ -194,14 +196,21 @@ impl Proxy {
             return Ok(Admitted::Console { role, _place });
         }
         let limit = terms.settings.max_connections.get() as usize;
-        let login = login::place(self, terms, (client, seat), &startup, startup.register()?);
+        let login = async {
+            let Some(pools) = &self.pools else {
+                let placed =
+                    login::place(self, terms, (client, seat), &startup, startup.register()?);
+                return Ok(Lodging::Own(placed.await?.0));
+            };
+            pool::join((self, pools), terms, (client, seat), &startup).await.map(Lodging::Pooled)
+        };
         let refusal = || {
             too_many_clients()
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         };
-        let (backend, _place) = with_place(&self.clients, limit, login, refusal).await?;
-        Ok(Admitted::Client { role, backend: Box::new(backend), _place })
+        let (lodging, _place) = with_place(&self.clients, limit, login, refusal).await?;
+        Ok(Admitted::Client { role, lodging: Box::new(lodging), _place })
     }
 
     /// The refusals that need no word with the target.

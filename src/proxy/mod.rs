@@ -1,4 +1,4 @@
-//! The PostgreSQL-wire proxy: one task and one target connection for each client.
+//! The PostgreSQL-wire proxy: one task for each client, with a target connection of its own or a pool's.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -6,6 +6,7 @@
 //! | `session` | Every decision about the protocol, without sockets |
 //! | `relay`, `socket`, `pipe` | Moving the bytes |
 //! | `waits` | Waiting, for the reads of a message that the session holds |
+//! | `pool` | Sharing connections between clients, with `--pool transaction` |
 //! | `cancel`, `inquiry` | Cancel requests, and why a backend was interrupted |
 
 mod cancel;
@@ -14,6 +15,7 @@ mod inquiry;
 mod listener;
 mod login;
 mod pipe;
+mod pool;
 mod relay;
 mod session;
 mod settings;
@@ -29,7 +31,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use self::login::Passwords;
-pub use self::settings::{RegisterSettings, Settings};
+pub use self::pool::{PoolStatus, Pools};
+pub use self::settings::{PoolMode, RegisterSettings, Settings};
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;
 use crate::freshness::Gate;
@@ -81,6 +84,7 @@ pub struct Proxy {
     gate: Arc<Gate>,
     catalog: Arc<Catalog>,
     console: Arc<dyn Console>,
+    pools: Option<Arc<Pools>>,
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
     clients: Places,
@@ -98,6 +102,7 @@ impl Proxy {
         gate: Arc<Gate>,
         catalog: Arc<Catalog>,
         console: Arc<dyn Console>,
+        pools: Option<Arc<Pools>>,
     ) -> Self {
         Self {
             verifiers: login::Verifiers::new(target.clone()),
@@ -114,6 +119,7 @@ impl Proxy {
             gate,
             catalog,
             console,
+            pools,
         }
     }
 }

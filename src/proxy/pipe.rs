@@ -155,6 +155,16 @@ impl Pipe {
         Some(&mut self.input)
     }
 
+    /// Adds bytes that were not read from the socket, whether or not there is room.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
+    }
+
+    /// Whether no message is half passed on or half dropped.
+    pub fn is_between_messages(&self) -> bool {
+        self.remainder == 0
+    }
+
     /// What there is to write.
     pub fn outgoing(&mut self) -> &[u8] {
         self.commit();

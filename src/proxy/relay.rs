@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::BytesMut;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, interval, sleep, timeout};
@@ -21,7 +22,8 @@ use super::cancel::{self, Registration};
 use super::doorbell::Doorbell;
 use super::inquiry::Inquiry;
 use super::login::NewBackend;
-use super::session::{Backend, Client, Hold, Session, Topic};
+use super::pool::{Newcomer, Tenant};
+use super::session::{Backend, Client, Pooled, Session, Topic};
 use super::socket::Socket;
 use super::{Proxy, wire};
 use crate::freshness::Reader;
@@ -34,10 +36,29 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long, the backend is told that its client is not idle.
 const LASTING_WAIT: Duration = Duration::from_millis(20);
+/// After this long, a connection that a waiting read has goes back to its pool.
+const LASTING_POOLED_WAIT: Duration = Duration::from_millis(5);
 /// How often to check on a held client that has sent more than we read ahead.
 const LOOK_FOR_END: Duration = Duration::from_millis(100);
 /// Reading this much SQL takes long enough to delay the other tasks of a thread.
 const HEAVY_BYTES: usize = 1 << 20;
+
+/// How long what a pool's client has sent may still run once it has gone.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Where a client's statements run.
+pub enum Lodging<'a> {
+    Own(NewBackend),
+    Pooled(Newcomer<'a>),
+}
+
+/// Why a message is held.
+#[derive(Clone, Copy)]
+pub enum Pause {
+    Wait,
+    /// For the catalog. That is soon over, so a pool's connection is kept.
+    Lookup,
+}
 
 /// Why a connection ends.
 pub enum End {
@@ -60,10 +81,12 @@ pub struct Relay<'a> {
     /// The gate's generation that the backend's view of the catalog is known to be no older than.
     pub catalog_generation: u64,
     client: Socket,
-    backend: Socket,
+    /// In a pool, it comes and goes.
+    backend: Option<Socket>,
+    tenant: Option<Box<Tenant<'a>>>,
     registration: Registration<'a>,
     /// While a cancel request is on its way to the target, no request is sent after it.
-    cancelling: Option<BoxFuture<'a, ()>>,
+    cancelling: Option<BoxFuture<'a, bool>>,
     inquiry: Inquiry<'a>,
     /// Completes at the signal to stop, and after that at the end of the drain.
     stop: BoxFuture<'static, ()>,
@@ -72,6 +95,8 @@ pub struct Relay<'a> {
     doorbell: Doorbell,
     /// Kept from wait to wait, since putting a timer off costs less than starting one.
     lasting: Pin<Box<Sleep>>,
+    /// Runs from the moment that a pool's client has gone.
+    grace: Option<Pin<Box<Sleep>>>,
     /// Whether we have written since we last slept.
     expects_answer: bool,
     span: Span,
@@ -81,40 +106,65 @@ impl<'a> Relay<'a> {
     pub fn new(
         proxy: &'a Proxy,
         client: Peer,
-        backend: NewBackend,
+        lodging: Box<Lodging<'a>>,
         (role, address): (String, String),
         stop: CancellationToken,
         span: Span,
     ) -> Self {
-        let key = backend.key();
-        let backend_pid = Fields(&key).u32().unwrap_or_default().cast_signed();
-        span.record("pid", backend_pid);
+        let (mut backend, mut tenant, mut pooled, mut unread) = (None, None, None, BytesMut::new());
+        let (key, greeting, server, waitfordata) = match *lodging {
+            Lodging::Own(own) => {
+                let key = own.key();
+                (backend, unread) = (Some(Socket::new(own.peer.stream)), own.peer.input);
+                (key, own.greeting, own.server, own.waitfordata)
+            }
+            Lodging::Pooled(Newcomer {
+                member,
+                imprint,
+                greeting,
+                server,
+                waitfordata,
+                renaming,
+            }) => {
+                let length =
+                    greeting.iter().find(|it| it.tag == b'K').map_or(8, |it| it.body.len());
+                let mut key = Vec::from(proxy.cancels.make_up_pid());
+                key.resize(length, 0);
+                tenant = Some(Box::new(Tenant::new(member, imprint, pid_in(&key))));
+                pooled = Some(Box::new(Pooled::new(renaming)));
+                (key.into(), greeting, Some(server), waitfordata)
+            }
+        };
         let registration = proxy.cancels.register(&key);
+        span.record("pid", pid_in(&key));
+        let reader = Reader::new(backend.is_some().then(|| pid_in(&key)), role, address);
         let mut register = proxy.terms.get().register;
-        register.waitfordata = backend.waitfordata.unwrap_or(register.waitfordata);
+        register.waitfordata = waitfordata.unwrap_or(register.waitfordata);
         let mut session = Session::new(
             Client::new(register),
-            Backend::new(backend.server.unwrap_or(ServerRun::UNKNOWN), key),
+            Backend::new(server.unwrap_or(ServerRun::UNKNOWN), key),
             proxy.memory.open_account(),
         );
+        session.pooled = pooled;
         session.up.room().expect("it is empty").extend_from_slice(&client.input);
         session.down.inject().extend_from_slice(&client.output);
-        let greeting = session.down.room().expect("it is empty");
-        for message in &backend.greeting {
+        let replies = session.down.room().expect("it is empty");
+        for message in &greeting {
             let body = if message.tag == b'K' { &registration.key } else { &message.body };
-            frame::put(greeting, message.tag, &[body]);
+            frame::put(replies, message.tag, &[body]);
         }
-        greeting.extend_from_slice(&backend.peer.input);
+        replies.extend_from_slice(&unread);
         // The greeting is no part of the answer. A breach in it comes up again at the next look.
-        if backend.server.is_none() && session.advance_replies().is_ok() {
+        if server.is_none() && session.advance_replies().is_ok() {
             session.ask(Topic::Server);
         }
         Self {
             proxy,
             session,
-            reader: Arc::new(Reader { backend_pid, role, client: address }),
+            reader: Arc::new(reader),
             client: Socket::new(client.stream),
-            backend: Socket::new(backend.peer.stream),
+            backend,
+            tenant,
             registration,
             cancelling: None,
             inquiry: Inquiry::default(),
@@ -123,6 +173,7 @@ impl<'a> Relay<'a> {
             catalog_generation: 0,
             doorbell: Doorbell::new(),
             lasting: Box::pin(sleep(LASTING_WAIT)),
+            grace: None,
             expects_answer: false,
             span,
         }
@@ -131,31 +182,51 @@ impl<'a> Relay<'a> {
     /// Relays until `event` gives something.
     pub async fn until<T>(
         &mut self,
-        mut event: impl FnMut(&mut Hold) -> Option<T>,
+        mut event: impl FnMut(&mut Session) -> Option<T>,
     ) -> Result<T, End> {
         poll_fn(|context| {
             self.pump(context)?;
-            if let Some(value) = event(&mut self.session.hold) {
+            if let Some(value) = event(&mut self.session) {
                 return Poll::Ready(Ok(value));
             }
             // One side's short message is out, and it is the other's turn.
             let Session { up, down, .. } = &self.session;
             if std::mem::take(&mut self.expects_answer) && up.is_light() && down.is_light() {
                 let is_at_rest = self.session.is_at_rest();
-                let next = if is_at_rest { &mut self.client } else { &mut self.backend };
-                self.proxy.spinner.watch(self.reader.backend_pid, &next.stream, &mut next.record);
+                let next = if is_at_rest { Some(&mut self.client) } else { self.backend.as_mut() };
+                if let Some(next) = next {
+                    let client = pid_in(&self.registration.key);
+                    self.proxy.spinner.watch(client, &next.stream, &mut next.record);
+                }
             }
             Poll::Pending
         })
         .await
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.backend.is_some()
+    }
+
+    /// In a pool, relays until the message that is held has a connection. It keeps that unless it
+    /// has to wait again.
+    pub async fn connect(&mut self) -> Result<Result<(), Diagnostic>, End> {
+        let Some(pooled) = &mut self.session.pooled else { return Ok(Ok(())) };
+        pooled.is_wanted = true;
+        self.until(Session::take_connection).await
+    }
+
     /// Relays while `wait` runs. `None` if a cancel request ends it.
-    pub async fn during<T>(&mut self, wait: impl Future<Output = T>) -> Result<Option<T>, End> {
+    pub async fn during<T>(
+        &mut self,
+        pause: Pause,
+        wait: impl Future<Output = T>,
+    ) -> Result<Option<T>, End> {
         let mut wait = pin!(wait);
-        self.lasting.as_mut().reset(Instant::now() + LASTING_WAIT);
+        let brief = if self.tenant.is_some() { LASTING_POOLED_WAIT } else { LASTING_WAIT };
+        self.lasting.as_mut().reset(Instant::now() + brief);
         let (mut is_lasting, mut next_look) = (false, None);
-        poll_fn(|context| {
+        let outcome = poll_fn(|context| {
             if let Poll::Ready(value) = wait.as_mut().poll(context) {
                 return Poll::Ready(Ok(Some(value)));
             }
@@ -164,6 +235,10 @@ impl<'a> Relay<'a> {
                 // Any message stops the backend's `idle_in_transaction_session_timeout` and
                 // `idle_session_timeout`, until it is next ready.
                 frontend::flush(self.session.up.inject());
+                if let (Pause::Wait, Some(tenant)) = (pause, &mut self.tenant) {
+                    tenant.is_waiting = true;
+                    self.session.pooled.iter_mut().for_each(|pooled| pooled.is_wanted = false);
+                }
             }
             self.pump(context)?;
             if self.session.up.room().is_none() {
@@ -177,7 +252,9 @@ impl<'a> Relay<'a> {
             }
             if self.session.hold.is_cancelled() { Poll::Ready(Ok(None)) } else { Poll::Pending }
         })
-        .await
+        .await;
+        self.tenant.iter_mut().for_each(|tenant| tenant.is_waiting = false);
+        outcome
     }
 
     /// Does all that can be done without blocking.
@@ -191,19 +268,33 @@ impl<'a> Relay<'a> {
             }
         }
         while let Some(signal) = self.session.unexplained_signal() {
-            let signalled = (self.reader.backend_pid, signal);
+            let signalled = (pid_in(self.session.backend().key()), signal);
             let Poll::Ready(cause) = self.inquiry.poll(self.proxy, signalled, context) else {
                 return Ok(());
             };
             self.session.explain_signal(cause);
             while self.exchange(context)? {}
         }
-        if self.backend.has_ended && self.session.down.outgoing().is_empty() {
+        let is_written = self.session.down.outgoing().is_empty();
+        if self.backend.as_ref().is_some_and(|backend| backend.has_ended) && is_written {
             return Err(End::Closed);
         }
-        // The backend answers what it has been sent, and then closes in turn.
-        if self.client.has_ended && !self.session.is_paused() && self.cancelling.is_none() {
-            self.backend.shut_down(&mut self.session.up, context);
+        match (&self.session.pooled, &mut self.backend) {
+            (Some(pooled), _) if self.client.has_ended || pooled.has_left => {
+                let grace = self.grace.get_or_insert_with(|| Box::pin(sleep(GRACE)));
+                if self.session.is_at_rest() && is_written || grace.poll_unpin(context).is_ready() {
+                    return Err(End::Closed);
+                }
+            }
+            // The backend answers what it has been sent, and then closes in turn.
+            (None, Some(backend))
+                if self.client.has_ended
+                    && !self.session.is_paused()
+                    && self.cancelling.is_none() =>
+            {
+                backend.shut_down(&mut self.session.up, context);
+            }
+            _ => {}
         }
         if self.session.is_at_rest() {
             self.session.shrink();
@@ -212,7 +303,7 @@ impl<'a> Relay<'a> {
         if self.is_stopping
             && self.session.is_at_rest()
             && !self.session.is_in_transaction()
-            && self.session.down.outgoing().is_empty()
+            && is_written
         {
             return Err(End::shutdown("No transaction was open.".into()));
         }
@@ -221,55 +312,78 @@ impl<'a> Relay<'a> {
 
     /// True if bytes have moved.
     fn exchange(&mut self, context: &mut Context) -> Result<bool, End> {
-        let mut has_read = self.backend.read(&mut self.session.down, context);
-        has_read |= self.client.read(&mut self.session.up, context);
-        self.advance()?;
-        let mut has_written = self.backend.write(&mut self.session.up, context).unwrap_or(false);
+        let down = &mut self.session.down;
+        let mut has_moved = self.backend.as_mut().is_some_and(|it| it.read(down, context));
+        has_moved |= self.client.read(&mut self.session.up, context);
+        has_moved |= self.advance(context)?;
+        let mut has_written = match &mut self.backend {
+            Some(backend) => backend.write(&mut self.session.up, context).unwrap_or(false),
+            None => self.session.stand_in(),
+        };
         has_written |= self.client.write(&mut self.session.down, context).or(Err(End::Closed))?;
         self.expects_answer |= has_written;
-        Ok(has_read || has_written)
+        Ok(has_moved || has_written)
     }
 
-    fn advance(&mut self) -> Result<(), End> {
+    /// True if a pool's connection has come or gone.
+    fn advance(&mut self, context: &mut Context) -> Result<bool, End> {
         self.session.advance_replies().map_err(End::Fatal)?;
         if self.session.take_catalog_change() {
             self.proxy.catalog.invalidate();
         }
         if self.cancelling.is_some() {
-            return Ok(());
+            return Ok(false);
         }
+        // The connection goes back before the next message, so that others get their turn.
+        let has_moved = self.tend(context)?;
         self.session.report_memory();
         let advanced = if self.session.up.undecided().len() < HEAVY_BYTES {
             self.session.advance_requests()
         } else {
             tokio::task::block_in_place(|| self.session.advance_requests())
         };
-        advanced.map_err(End::Fatal)
+        advanced.map_err(End::Fatal)?;
+        Ok(self.tend(context)? || has_moved)
+    }
+
+    fn tend(&mut self, context: &mut Context) -> Result<bool, End> {
+        let Some(tenant) = &mut self.tenant else { return Ok(false) };
+        let has_moved = tenant.step(&mut self.session, &mut self.backend, context);
+        if !has_moved.map_err(End::Fatal)? {
+            return Ok(false);
+        }
+        self.reader.set_pid(self.backend.is_some().then(|| pid_in(self.session.backend().key())));
+        self.session.advance_replies().map_err(End::Fatal).map(|()| true)
     }
 
     /// True if a cancel request has begun or ended.
     fn poll_cancel(&mut self, context: &mut Context) -> bool {
         if let Some(cancelling) = &mut self.cancelling {
-            return cancelling.poll_unpin(context).map(|()| self.cancelling = None).is_ready();
+            let Poll::Ready(has_landed) = cancelling.poll_unpin(context) else { return false };
+            self.tenant.iter_mut().filter(|_| !has_landed).for_each(|tenant| tenant.spoil());
+            self.cancelling = None;
+            return true;
         }
         let Poll::Ready(Some(request)) = self.registration.requests.poll_recv(context) else {
             return false;
         };
         if self.session.cancel() {
-            self.cancelling = Some(self.cancel_backend().map(|()| drop(request)).boxed());
+            self.cancelling = Some(self.cancel_backend().inspect(move |_| drop(request)).boxed());
         }
         true
     }
 
-    fn cancel_backend(&self) -> impl Future<Output = ()> + use<'a> {
-        let (target, key) = (&self.proxy.target, self.session.backend().key().clone());
+    /// False if the request may not have reached the backend yet.
+    fn cancel_backend(&self) -> impl Future<Output = bool> + use<> {
+        let (target, key) = (self.proxy.target.clone(), self.session.backend().key().clone());
         let span = self.span.clone();
         async move {
-            let sent = timeout(CANCEL_TIMEOUT, cancel::forward(target, &key)).await;
-            if let Err(error) = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()))
-            {
+            let sent = timeout(CANCEL_TIMEOUT, cancel::forward(&target, &key)).await;
+            let sent = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()));
+            if let Err(error) = &sent {
                 tracing::warn!(parent: &span, %error, "cannot pass a cancel request on to the target");
             }
+            sent.is_ok()
         }
     }
 
@@ -285,16 +399,37 @@ impl<'a> Relay<'a> {
     }
 
     pub async fn close(&mut self, end: End) -> io::Result<()> {
+        self.vacate(&end);
         if let End::Fatal(error) = end {
             wire::put_error(self.session.down.inject(), "FATAL", &error);
-            if self.session.cancel() {
-                self.cancel_backend().await;
-            } else {
-                frontend::terminate(self.session.up.inject());
-                self.backend.stream.write_all(self.session.up.outgoing()).await.ok();
+            match &mut self.backend {
+                Some(_) if self.session.cancel() => _ = self.cancel_backend().await,
+                Some(backend) => {
+                    frontend::terminate(self.session.up.inject());
+                    backend.stream.write_all(self.session.up.outgoing()).await.ok();
+                }
+                None => {}
             }
             self.client.stream.write_all(self.session.down.outgoing()).await?;
         }
         self.client.stream.shutdown().await
     }
+
+    /// Nobody else's statement should wait for one whose client has gone. But a client may send a
+    /// last one and log out, as it may on a direct connection.
+    fn vacate(&mut self, end: &End) {
+        let Some(mut tenant) = self.tenant.take() else { return };
+        let Some(backend) = self.backend.take() else { return };
+        let has_left = self.session.pooled.as_ref().is_some_and(|pooled| pooled.has_left);
+        let may_finish =
+            has_left && matches!(end, End::Closed) && !self.session.is_in_transaction();
+        let cancels = !may_finish && !backend.has_ended && self.session.cancel();
+        tenant
+            .vacate(backend, OptionFuture::from(cancels.then(|| self.cancel_backend())).map(drop));
+    }
+}
+
+/// The PID in the body of a BackendKeyData.
+fn pid_in(key: &[u8]) -> i32 {
+    Fields(key).u32().unwrap_or_default().cast_signed()
 }

@@ -11,6 +11,14 @@ const MIN_DEFAULT_MEGABYTES: usize = 512;
 /// A statement that may wait counts three times, and a large client gets three quarters of the budget.
 const BUDGET_PER_STATEMENT_BYTE: usize = 4;
 
+/// For how long a client has a connection to the target.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum PoolMode {
+    #[default]
+    Session,
+    Transaction,
+}
+
 /// The `[proxy]` section.
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -36,6 +44,14 @@ pub struct Settings {
     pub ask_password_over_tls: bool,
     /// How long to watch for a lone client's next message, or its reply, before sleeping.
     pub spin_microseconds: u16,
+    /// With `--pool transaction`: connections to the target for each role.
+    pub pool_size: NonZeroU32,
+    /// Clients that may stand in line for one of a role's connections.
+    pub pool_queue_limit: NonZeroU32,
+    /// Time in that line.
+    pub pool_queue_timeout_seconds: NonZeroU32,
+    /// Time after which a connection that nobody uses is closed.
+    pub pool_idle_seconds: NonZeroU32,
 }
 
 impl Default for Settings {
@@ -52,6 +68,10 @@ impl Default for Settings {
             allow_passwordless: false,
             ask_password_over_tls: false,
             spin_microseconds: 250,
+            pool_size: limit(20),
+            pool_queue_limit: limit(10_000),
+            pool_queue_timeout_seconds: limit(30),
+            pool_idle_seconds: limit(60),
         }
     }
 }

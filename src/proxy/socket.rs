@@ -27,6 +27,11 @@ impl Socket {
         Self { stream, has_ended: false, record, is_shut_down: false, needs_flush: false }
     }
 
+    /// Whether it is open, and all that it has accepted has gone.
+    pub fn is_quiet(&self) -> bool {
+        !self.has_ended && !self.needs_flush
+    }
+
     /// True if bytes or the end have come.
     pub fn read(&mut self, pipe: &mut Pipe, context: &mut Context) -> bool {
         let Some(room) = pipe.room().filter(|_| !self.has_ended) else { return false };

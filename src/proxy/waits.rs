@@ -18,12 +18,12 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio_postgres::error::SqlState;
 
-use super::relay::{End, Relay};
+use super::relay::{End, Pause, Relay};
 use super::session::{self, Outcome, PathAccess, Read, Reads, Statement, Topic};
 use super::wire;
-use crate::catalog::{Catalog, Reason, Resolution, SearchPath, Trace, TraceStart, Verdict};
+use crate::catalog::{Catalog, Reason, Resolution, SearchPath, Trace, Verdict};
 use crate::freshness::{INVALID_TABLE_STATE, Scope, Snapshot, TableId, Wait};
-use crate::pg::Diagnostic;
+use crate::pg::{Diagnostic, ServerRun};
 
 /// After this many rounds that each found other tables, the catalog is no longer relied on.
 const MAX_ROUNDS: usize = 4;
@@ -31,23 +31,43 @@ const MAX_ROUNDS: usize = 4;
 /// Relays until the connection ends, and waits whenever a message is held.
 pub async fn serve(relay: &mut Relay<'_>) -> Result<Infallible, End> {
     loop {
-        let reads = relay.until(|hold| hold.take_reads()).await?;
-        let outcome = wait(relay, reads).await?;
+        let reads = relay.until(|session| session.hold.take_reads()).await?;
+        let outcome = wait_and_connect(relay, reads).await?;
         relay.session.hold.release(outcome);
     }
 }
 
-/// Waits for a message's reads in order, up to the first that is refused.
-async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
-    let (since, mut refusal) = (Instant::now(), None);
-    let (mut reached, mut progresses) = (&reads[..], Vec::new());
+/// Waits for a message's reads. In a pool, the connection is taken last, and if that is on another
+/// server than the one that was waited for, the reads wait again.
+async fn wait_and_connect(relay: &mut Relay<'_>, mut reads: Vec<Read>) -> Result<Outcome, End> {
+    let since = Instant::now();
+    for _ in 0..MAX_ROUNDS {
+        let (server, began) = (relay.session.backend().server(), Instant::now());
+        // The server of a pooled client's last connection may have gone since.
+        if relay.proxy.gate.is_elsewhere(server)
+            && let Err(error) = relay.connect().await?
+        {
+            return Ok(Outcome::refusing(error));
+        }
+        let server = relay.session.backend().server();
+        let outcome = wait(relay, &reads, server).await?;
+        if outcome.refuses_all() || relay.session.backend().server() == server {
+            return Ok(Outcome { waited: since.elapsed(), ..outcome });
+        }
+        reads.iter_mut().for_each(|read| read.period = read.period.saturating_sub(began.elapsed()));
+    }
+    Ok(Outcome::refusing(restless_target()))
+}
+
+/// Waits for the reads in order, up to the first that is refused.
+async fn wait(relay: &mut Relay<'_>, reads: &[Read], server: ServerRun) -> Result<Outcome, End> {
+    let (mut reached, mut progresses, mut refusal) = (reads, Vec::new(), None);
     let mut analysis = Duration::ZERO;
     for round in 1.. {
         // A function that we cannot see into may change the search path of the statements after it.
         let (mut trusts_path, mut is_stable) = (true, true);
         for (place, read) in reached.iter().enumerate() {
             if place == progresses.len() {
-                let server = relay.session.backend().server();
                 let wait =
                     Wait::new(&relay.proxy.gate, read.period, Arc::clone(&relay.reader)).on(server);
                 let wait = wait.sharing_fence_of(progresses.last().map(|it: &Progress| &it.wait));
@@ -73,6 +93,13 @@ async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
             }
             trusts_path &= !progresses[place].waits_for_all();
         }
+        // The line for a connection gives the catalog time to change, as a wait does.
+        if !reached.is_empty() && relay.session.pooled.is_some() {
+            is_stable &= round > MAX_ROUNDS || relay.is_connected();
+            if let Err(error) = relay.connect().await? {
+                (reached, refusal) = (&[], Some((0, Box::new(error))));
+            }
+        }
         let mut resolutions = progresses[..reached.len()].iter().flat_map(|p| &p.resolution);
         if is_stable || resolutions.all(|resolution| relay.proxy.catalog.is_current(resolution)) {
             break;
@@ -88,7 +115,7 @@ async fn wait(relay: &mut Relay<'_>, reads: Vec<Read>) -> Result<Outcome, End> {
         progress.resolution.inspect(Resolution::count);
         Some((read.index, Arc::new(progress.snapshot?)))
     });
-    Ok(Outcome { snapshots: snapshots.collect(), refusal, waited: since.elapsed() })
+    Ok(Outcome { snapshots: snapshots.collect(), refusal, waited: Duration::ZERO })
 }
 
 /// A transaction may have begun before the functions or grants that its read has waited for were in
@@ -99,7 +126,7 @@ async fn refresh_catalog(relay: &mut Relay<'_>) -> Result<Result<(), Diagnostic>
     if is_known || gate.names.all_objects().is_none() || !relay.session.ask_to_refresh_catalog() {
         return Ok(Ok(()));
     }
-    relay.until(|hold| hold.catalog.take()).await
+    relay.until(|session| session.hold.catalog.take()).await
 }
 
 enum Stop {
@@ -143,7 +170,13 @@ impl Round<'_, '_> {
         if !std::mem::replace(&mut self.progress.has_begun, true)
             && self.progress.wait.needs_revalidation()
         {
-            during(self.relay, self.read, Box::pin(self.progress.wait.until_revalidated())).await?;
+            during(
+                self.relay,
+                self.read,
+                Pause::Wait,
+                Box::pin(self.progress.wait.until_revalidated()),
+            )
+            .await?;
         }
         if matches!(self.read.statement.reads, Reads::Nothing) {
             let is_new = self.progress.snapshot.is_none();
@@ -180,7 +213,8 @@ impl Round<'_, '_> {
         // The name may be a new table's, and then no other table should delay or fail the read.
         let may_wait = self.read.waits_for_own_tables && !self.progress.snapshot_is_taken;
         if may_wait && resolution.verdict == Verdict::All(Reason::UnresolvedName) {
-            during(self.relay, self.read, self.progress.wait.until_arrived().map(Ok)).await?;
+            during(self.relay, self.read, Pause::Wait, self.progress.wait.until_arrived().map(Ok))
+                .await?;
             resolution = self.resolve_on_path(trusts_path).await?;
         }
         let verdict = resolution.verdict.clone();
@@ -203,7 +237,7 @@ impl Round<'_, '_> {
         if verdict == Verdict::NoTable && self.read.may_sleep {
             let notice = sleep_notice(self.read.period);
             wire::put_notice(self.relay.session.down.inject(), &notice);
-            during(self.relay, self.read, self.progress.wait.sleep().map(Ok)).await?;
+            during(self.relay, self.read, Pause::Wait, self.progress.wait.sleep().map(Ok)).await?;
         }
         Ok(true)
     }
@@ -230,7 +264,7 @@ impl Round<'_, '_> {
         match snapshot {
             Some(taken) if *snapshot_is_taken => wait.check(taken, scope).map_err(refuse),
             _ if !self.read.waits_for_own_tables => Ok(()),
-            _ => during(self.relay, self.read, wait.until_fresh(scope)).await,
+            _ => during(self.relay, self.read, Pause::Wait, wait.until_fresh(scope)).await,
         }
     }
 
@@ -259,18 +293,23 @@ impl Round<'_, '_> {
 
     async fn trace(&mut self, path: Option<&SearchPath>) -> Result<Option<Trace>, Stop> {
         let (catalog, read) = (&*self.relay.proxy.catalog, self.read);
-        let starts = [&read.statement].into_iter().chain(&read.body).map(|it| start_of(it));
+        let starts = [&read.statement].into_iter().chain(&read.body).map(|it| it.trace_start());
         let Some(starts) = starts.collect::<Option<Vec<_>>>() else { return Ok(None) };
         if is_late(read, *self.analysis) || read.opaque == Some(Reason::UnknownStatement) {
             return Ok(None);
         }
-        timed(self.analysis, during(self.relay, read, catalog.trace(&starts, path).map(Ok))).await
+        timed(
+            self.analysis,
+            during(self.relay, read, Pause::Lookup, catalog.trace(&starts, path).map(Ok)),
+        )
+        .await
     }
 
     async fn wait_for_snapshot(&mut self) -> Result<(), Stop> {
         let Progress { wait, snapshot, .. } = self.progress;
         if self.read.waits_for_snapshot && snapshot.is_none() {
-            *snapshot = Some(during(self.relay, self.read, wait.until_snapshot()).await?);
+            *snapshot =
+                Some(during(self.relay, self.read, Pause::Wait, wait.until_snapshot()).await?);
         }
         Ok(())
     }
@@ -284,8 +323,13 @@ impl Round<'_, '_> {
             self.wait_for_snapshot().await?;
             self.progress.snapshot_is_taken = true;
         }
+        let connected = self.relay.connect().await.map_err(Stop::Ended)?;
+        connected.map_err(|error| Stop::Refused(0, Box::new(error)))?;
+        if self.progress.snapshot_is_taken {
+            self.relay.session.pooled.iter_mut().for_each(|it| it.activity.prologue.end());
+        }
         self.relay.session.ask(Topic::SearchPath);
-        let answer = timed(self.analysis, self.relay.until(|hold| hold.search_path.take())).await;
+        let answer = timed(self.analysis, self.relay.until(|it| it.hold.search_path.take())).await;
         // The question's failure has aborted the transaction, so no statement of the message runs.
         let path = answer.map_err(Stop::Ended)?.map_err(|e| Stop::Refused(0, Box::new(e)))?;
         let path = path.map(|path| if self.read.is_prepared { path.for_prepared() } else { path });
@@ -309,7 +353,7 @@ impl Round<'_, '_> {
             let Some(body) = &read.body else { return Ok(own) };
             Ok(own.and(resolve(catalog, body, path).await))
         });
-        timed(self.analysis, during(self.relay, read, looking_up)).await
+        timed(self.analysis, during(self.relay, read, Pause::Lookup, looking_up)).await
     }
 }
 
@@ -323,16 +367,6 @@ async fn resolve(
         Reads::Function(oid) => catalog.resolve_function(*oid).await,
         Reads::Doubtful => Resolution::all(Reason::Encoding),
         Reads::Nothing | Reads::Unknown => Resolution::all(Reason::UnknownStatement),
-    }
-}
-
-/// `None` if the statement's text is not at hand.
-fn start_of(statement: &Statement) -> Option<TraceStart<'_>> {
-    match (&statement.code, &statement.reads) {
-        (Some(code), _) => Some(TraceStart::Code(code)),
-        (None, Reads::Shape(shape)) if !shape.hides_names() => Some(TraceStart::Shape(shape)),
-        (None, Reads::Function(oid)) => Some(TraceStart::Function(*oid)),
-        _ => None,
     }
 }
 
@@ -351,11 +385,20 @@ async fn timed<T>(total: &mut Duration, step: impl Future<Output = T>) -> T {
 async fn during<T>(
     relay: &mut Relay<'_>,
     read: &Read,
+    pause: Pause,
     step: impl Future<Output = Result<T, Diagnostic>>,
 ) -> Result<T, Stop> {
-    let result = relay.during(step).await.map_err(Stop::Ended)?;
+    let result = relay.during(pause, step).await.map_err(Stop::Ended)?;
     let result = result.unwrap_or_else(|| Err(session::cancelled()));
     result.map_err(|error| Stop::Refused(read.index, Box::new(error)))
+}
+
+fn restless_target() -> Diagnostic {
+    Diagnostic::new(
+        SqlState::CONNECTION_FAILURE,
+        "the target's address keeps leading to other servers",
+    )
+    .with_hint("Try again, or give --target an address of one server.")
 }
 
 fn snapshot_too_early() -> Diagnostic {

@@ -12,6 +12,9 @@ use crate::pg::frame::{self, Fields};
 pub const OVERRIDE_ROLE_DEFAULTS: &str =
     "SET LOCAL statement_timeout = 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
+/// The error on which drivers prepare a statement anew. They know it by the routine that raises it.
+pub const STALE_PLAN: &str = "cached plan must not change result type";
+
 /// An ErrorResponse of the `severity` ERROR or FATAL.
 pub fn put_error(out: &mut BytesMut, severity: &str, diagnostic: &Diagnostic) {
     put(out, ErrorResponse::from(fields(severity, diagnostic)));
@@ -23,8 +26,10 @@ pub fn put_notice(out: &mut BytesMut, diagnostic: &Diagnostic) {
 
 fn fields(severity: &str, diagnostic: &Diagnostic) -> ErrorInfo {
     let Diagnostic { code, message, detail, hint } = diagnostic.clone();
+    let routine = (message == STALE_PLAN).then(|| "RevalidateCachedQuery".to_owned());
     let mut info = ErrorInfo::new(severity.to_owned(), code.code().to_owned(), message);
     (info.severity_nonlocalized, info.detail, info.hint) = (Some(severity.into()), detail, hint);
+    info.routine = routine;
     info
 }
 

@@ -5,6 +5,7 @@
 
 mod classify;
 mod cursor;
+mod effects;
 mod lexer;
 mod period;
 mod reads;
@@ -20,6 +21,7 @@ mod transaction;
 mod wrapper;
 
 pub use cursor::Cursor;
+pub use effects::{Doubt, Effects, MAX_CUSTOM_SETTINGS};
 pub use lexer::{Token, TokenKind};
 pub use period::Period;
 pub use reads::{Access, Call, Code, Language, Name, Notation, Reads};

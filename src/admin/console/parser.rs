@@ -109,12 +109,12 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
         ("TABLES", Command::ShowTables),
         ("OBJECTS", Command::ShowObjects),
         ("WAITERS", Command::ShowWaiters),
+        ("POOLS", Command::ShowPools),
         ("PROBLEMS", Command::ShowProblems),
         ("HELP", Command::ShowHelp),
     ];
     let found = listings.into_iter().find(|(word, _)| words.eat(word));
-    let expected =
-        "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, PROBLEMS, SCHEMA HISTORY or HELP";
+    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, POOLS, PROBLEMS, SCHEMA HISTORY or HELP";
     found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
 }
 

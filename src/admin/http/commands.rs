@@ -19,6 +19,7 @@ pub const LISTINGS: &[(&str, Build)] = &[
     ("source-parts", |_| Ok(Command::ShowSourceParts)),
     ("objects", |_| Ok(Command::ShowObjects)),
     ("waiters", |_| Ok(Command::ShowWaiters)),
+    ("pools", |_| Ok(Command::ShowPools)),
     ("problems", |_| Ok(Command::ShowProblems)),
     ("schema-history", |given| Ok(Command::ShowSchemaHistory(required(given, "table")?.parse()?))),
     ("help", |_| Ok(Command::ShowHelp)),

@@ -7,7 +7,8 @@ SELECT k.position, l.lanname::text,
        (SELECT substr(setting, 13) FROM unnest(p.proconfig) setting WHERE setting ~ '^search_path='),
        p.prosecdef OR EXISTS (
            SELECT FROM unnest(p.proconfig) setting WHERE setting ~ '^(role|session_authorization)='),
-       l.lanname <> 'sql' OR current_setting('server_version_num')::int >= 180000
+       l.lanname <> 'sql' OR current_setting('server_version_num')::int >= 180000,
+       ARRAY(SELECT split_part(setting, '=', 1) FROM unnest(p.proconfig) setting)
 FROM unnest($1::oid[]) WITH ORDINALITY k (oid, position)
      JOIN pg_proc p ON p.oid = k.oid
      JOIN pg_language l ON l.oid = p.prolang

@@ -13,6 +13,9 @@ FROM unnest($1::oid[]) WITH ORDINALITY k (oid, position),
          UNION ALL
          SELECT 20, 'read', NULL, NULL, adbin::text FROM pg_attrdef WHERE adrelid = k.oid
          UNION ALL
+         SELECT 20, 'read', NULL, 'pg_catalog.nextval'::regproc, NULL
+         FROM pg_attribute WHERE attrelid = k.oid AND attidentity <> ''
+         UNION ALL
          SELECT 20, 'read', NULL, NULL, conbin::text
          FROM pg_constraint WHERE conrelid = k.oid AND contype = 'c'
          UNION ALL

@@ -4,7 +4,7 @@ use super::{Goal, Path, Stop, Walk};
 use crate::catalog::Reason;
 use crate::catalog::facts::{Body, Key, Oid};
 use crate::catalog::readings::{Reading, Source};
-use crate::sql::Access;
+use crate::sql::{Access, Reads};
 
 /// How many bodies one walk enters, and how many distinct names it takes from them.
 const MAX_BODIES: usize = 200;
@@ -16,15 +16,23 @@ impl Walk<'_> {
         let fact = self.fact(Key::Body(function))?;
         let body = fact.body.as_deref().ok_or(Stop::Unknowable(Reason::Function))?;
         let unreadable = Stop::Unknowable(match self.goal {
-            Goal::Wait => Reason::Function,
             Goal::Trace => Reason::TooComplex,
+            _ => Reason::Function,
         });
         let reading = self.source(body).map(|source| self.reading(source)).transpose()?;
         let reads = reading.and_then(Result::ok).ok_or(unreadable)?;
+        self.enter_body(body, &reads, callers)
+    }
 
+    pub(super) fn enter_body(
+        &mut self,
+        body: &Body,
+        reads: &Reads,
+        callers: Path,
+    ) -> Result<(), Stop> {
         let path = callers.and_then(|callers| callers.inside(&body.path));
         let path = path.filter(|_| !reads.may_set_path());
-        self.enter(&reads, path.as_ref());
+        self.enter(reads, path.as_ref());
         // A tree does not say which of its relations it changes.
         let access = if body.tree_writes { Access::READ.and(Access::WRITE) } else { Access::READ };
         body.objects.iter().for_each(|object| self.reach(*object, access, path.as_ref()));
@@ -37,13 +45,13 @@ impl Walk<'_> {
     /// A trace needs the guess even where a body can be read, for the names in its strings.
     fn source(&self, body: &Body) -> Option<Source> {
         let language = match self.goal {
-            Goal::Wait => Some(body.language?),
             Goal::Trace => None,
+            _ => Some(body.language?),
         };
         Some(Source { text: body.text.clone()?, language })
     }
 
-    fn reading(&mut self, source: Source) -> Result<Reading, Stop> {
+    pub(super) fn reading(&mut self, source: Source) -> Result<Reading, Stop> {
         let found = self.read.get(&source).cloned().or_else(|| self.context.readings.get(&source));
         found.ok_or_else(|| {
             self.unread.insert(source);

@@ -1,6 +1,6 @@
 //! The part of the walk that finds the functions which may be called.
 
-use super::{Path, Step, Stop, Walk};
+use super::{Goal, Path, Step, Stop, Walk};
 use crate::catalog::facts::{FIRST_USER_OID, Function, Hazard, Key, Object};
 use crate::catalog::trust::{self, Trust};
 use crate::catalog::{Reason, hazard};
@@ -31,15 +31,24 @@ impl Walk<'_> {
         // A trace goes on to the other candidates.
         let outcomes = Vec::from_iter(candidates.map(|function| {
             self.depends_on_path |= is_open && !self.is_trusted(function);
-            self.function(function, path)
+            self.function(function, true, path)
         }));
         outcomes.into_iter().collect()
     }
 
-    /// Every function that the walk reaches comes through here.
-    pub(super) fn function(&mut self, function: &Function, path: Path) -> Result<(), Stop> {
+    /// Every function that the walk reaches comes through here, whether or not a text names it.
+    pub(super) fn function(
+        &mut self,
+        function: &Function,
+        is_named: bool,
+        path: Path,
+    ) -> Result<(), Stop> {
+        if self.goal == Goal::Effects {
+            self.function_effects(function, is_named);
+            return Ok(());
+        }
         self.function_as_object(function);
-        if trust::is_listed(function, self.context.tableless_functions) {
+        if trust::is_listed(function, self.context.listed_functions) {
             return Ok(());
         }
         self.sets_config |= function.oid < FIRST_USER_OID && function.name.name == "set_config";
@@ -58,7 +67,7 @@ impl Walk<'_> {
 
     fn is_trusted(&self, function: &Function) -> bool {
         trust::of(function) == Trust::Harmless
-            || trust::is_listed(function, self.context.tableless_functions)
+            || trust::is_listed(function, self.context.listed_functions)
     }
 
     /// Comes after all other steps, when what the statement touches is known. It may add to them.

@@ -7,6 +7,7 @@
 //! that would be in force there, or none if that is in doubt: then a name means all that have it.
 
 mod bodies;
+mod effects;
 mod functions;
 mod names;
 mod objects;
@@ -21,7 +22,7 @@ use super::verdict::Stamp;
 use super::{Reason, Resolution, SearchPath, Verdict};
 use crate::freshness::{Gate, ObjectClass, Scope, TableId};
 use crate::pg::TablePattern;
-use crate::sql::{Access, Call, Name, Reads};
+use crate::sql::{Access, Call, Doubt, Effects, Name, Reads};
 
 type Path<'a> = Option<&'a SearchPath>;
 
@@ -31,7 +32,8 @@ pub struct Context<'a> {
     pub gate: &'a Gate,
     pub store: &'a Store,
     pub readings: &'a Readings,
-    pub tableless_functions: &'a [TablePattern],
+    /// Those that the operator vouches for, as far as the walk's goal is concerned.
+    pub listed_functions: &'a [TablePattern],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub enum Goal {
     Wait,
     /// The tables that are seen to be read. It gives up only at computed SQL, and at its limits.
     Trace,
+    /// What may be left in the session. What it cannot see into, it notes as a doubt.
+    Effects,
 }
 
 /// What a walk needs before it can go on.
@@ -89,6 +93,7 @@ pub struct Walk<'a> {
     sets_config: bool,
     tables: BTreeSet<TableId>,
     depends_on_path: bool,
+    pub effects: Effects,
 }
 
 impl<'a> Walk<'a> {
@@ -110,6 +115,7 @@ impl<'a> Walk<'a> {
             sets_config: false,
             tables: BTreeSet::new(),
             depends_on_path: false,
+            effects: Effects::default(),
         }
     }
 
@@ -168,6 +174,7 @@ impl<'a> Walk<'a> {
             // The path may change before a body runs, or in it for the statements to come.
             Goal::Wait => self.sets_config && self.bodies > 0,
             Goal::Trace => self.reads.computes_sql,
+            Goal::Effects => false,
         };
         if is_lost { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
     }
@@ -179,8 +186,12 @@ impl<'a> Walk<'a> {
         while let Some((step, path)) = self.steps.pop() {
             match self.take(&step, path.as_ref()) {
                 Err(Stop::Pending) => pending.push((step, path)),
+                Err(Stop::Unknowable(Reason::UnresolvedName)) if self.goal != Goal::Wait => {}
                 Err(Stop::Unknowable(why))
-                    if self.goal == Goal::Trace && why != Reason::TooComplex => {}
+                    if self.goal != Goal::Wait && why != Reason::TooComplex =>
+                {
+                    self.effects.suspect(Doubt::UnseenSql);
+                }
                 outcome => outcome?,
             }
         }
@@ -212,8 +223,9 @@ impl<'a> Walk<'a> {
             Step::Function(oid) => {
                 let fact = self.fact(Key::Function(oid))?;
                 let dropped = Stop::Unknowable(Reason::Function);
-                self.function(fact.functions.first().ok_or(dropped)?, path)
+                self.function(fact.functions.first().ok_or(dropped)?, false, path)
             }
+            Step::Body(oid) if self.goal == Goal::Effects => self.body_effects(oid),
             Step::Body(oid) => self.body(oid, path),
         }
     }
@@ -236,7 +248,7 @@ impl<'a> Walk<'a> {
         path: Path,
     ) -> Result<(), Stop> {
         let Relation { oid, is_partitioned, has_read_edges, may_lead_back, .. } = *relation;
-        if may_lead_back && access.has_any(Access::SCAN) {
+        if may_lead_back && access.has_any(Access::SCAN) && self.goal != Goal::Effects {
             return Err(Stop::Unknowable(Reason::ForeignTable));
         }
         if is_partitioned && access.has_any(Access::INSERT.and(Access::UPDATE)) {

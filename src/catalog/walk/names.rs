@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::{Path, Stop, Walk};
+use super::{Goal, Path, Stop, Walk};
 use crate::catalog::facts::{Key, Oid};
 use crate::catalog::{Reason, SearchPath};
 use crate::freshness::ObjectClass;
 use crate::pg::TableName;
-use crate::sql::{Access, Name};
+use crate::sql::{Access, Doubt, Name};
 
 /// Stands for the OID of a table that the engine has registered and is yet to create.
 const NO_OID: Oid = Oid::MAX;
@@ -67,7 +67,10 @@ impl Walk<'_> {
         let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
         let registered = self.context.gate.names.tables_named(name);
         let is_object = self.objects_named(ObjectClass::Relation, None, name);
-        if fact.relations.len() > MAX_MEANINGS {
+        if fact.relations.len() > MAX_MEANINGS && self.goal == Goal::Effects {
+            // Those at hand are likely to be like the rest.
+            self.effects.suspect(Doubt::UnseenSql);
+        } else if fact.relations.len() > MAX_MEANINGS {
             self.tables.extend(registered.iter().map(|(_, table)| table));
             self.depends_on_path = true;
             return Ok(false);

@@ -13,7 +13,7 @@ pub fn break_all(waiters: &mut Waiters, stalls: &[Stall]) {
     let mut suspects = BTreeMap::<WaiterId, (i32, Vec<TableId>)>::new();
     let mut waits_for = HashMap::<i32, Vec<i32>>::default();
     for (id, waiter) in waiters.all() {
-        let pid = waiter.reader.backend_pid;
+        let Some(pid) = waiter.reader.pid() else { continue };
         let blocks = stalls.iter().any(|stall| stall.blockers.contains(&pid));
         let Some(fence) = waiter.fence.filter(|_| blocks) else { continue };
         for (table, _) in waiters.obstacles(&waiter.goal, Some(fence)) {

@@ -11,6 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -31,11 +32,25 @@ pub type WaiterId = u64;
 /// Who is reading.
 #[derive(Debug)]
 pub struct Reader {
-    /// The client's backend on the target.
-    pub backend_pid: i32,
+    /// The client's backend on the target, or 0 while it has none.
+    backend_pid: AtomicI32,
     pub role: String,
     /// The client's address.
     pub client: String,
+}
+
+impl Reader {
+    pub fn new(backend_pid: Option<i32>, role: String, client: String) -> Self {
+        Self { backend_pid: backend_pid.unwrap_or(0).into(), role, client }
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        Some(self.backend_pid.load(Relaxed)).filter(|pid| *pid != 0)
+    }
+
+    pub fn set_pid(&self, backend_pid: Option<i32>) {
+        self.backend_pid.store(backend_pid.unwrap_or(0), Relaxed);
+    }
 }
 
 pub struct Waiter {

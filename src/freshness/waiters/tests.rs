@@ -9,7 +9,7 @@ use crate::pg::TableName;
 
 fn enter(waiters: &mut Waiters, pid: i32, goal: Goal) -> oneshot::Receiver<Verdict> {
     let (verdict, delivered) = oneshot::channel();
-    let reader = Arc::new(Reader { backend_pid: pid, role: String::new(), client: String::new() });
+    let reader = Arc::new(Reader::new(Some(pid), String::new(), String::new()));
     let (ticket, since, period) = (waiters.fences.ticket(), Instant::now(), Duration::ZERO);
     waiters.enter(Waiter {
         goal,

@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tokio_postgres::error::SqlState;
 
+use super::error::LoginError;
 use super::startup::Startup;
 use crate::limits::Seat;
 use crate::pg::frame::Frame;
-use crate::pg::{Endpoint, LoginFailure, Peer};
+use crate::pg::{Endpoint, Peer};
 
 /// The time that the backends of displaced logins get to end.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -20,11 +20,11 @@ pub async fn start_login(
     target: &Endpoint,
     startup: &Startup,
     seat: &Seat,
-) -> Result<(Peer, Frame), LoginFailure> {
+) -> Result<(Peer, Frame), LoginError> {
     let mut deadline = None;
     loop {
-        let started = target.start_login(startup.packet()).await;
-        let is_full = started.as_ref().is_err_and(says_full);
+        let started = target.start_login(startup.packet()).await.map_err(LoginError::from);
+        let is_full = started.as_ref().is_err_and(LoginError::is_full);
         if is_full && deadline.is_none() && seat.displace_stalled() {
             deadline = Some(Instant::now() + PATIENCE);
         }
@@ -37,13 +37,8 @@ pub async fn start_login(
 
 /// A target that has only reserved connections left says so after the password. That login cannot be
 /// repeated, but the client's next one can get in.
-pub fn make_way_after(failure: &LoginFailure, seat: &Seat) {
-    if says_full(failure) {
+pub fn make_way_after(error: &LoginError, seat: &Seat) {
+    if error.is_full() {
         seat.displace_stalled();
     }
-}
-
-fn says_full(failure: &LoginFailure) -> bool {
-    matches!(failure, LoginFailure::Refused(error)
-        if error.diagnostic().code == SqlState::TOO_MANY_CONNECTIONS)
 }

@@ -21,6 +21,21 @@ pub enum LoginError {
     Client(#[from] io::Error),
 }
 
+impl LoginError {
+    pub fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Refused(why) => Diagnostic::clone(why),
+            Self::Target(frame) => frame.diagnostic(),
+            Self::Client(cause) => unreachable_target(cause),
+        }
+    }
+
+    /// Whether the target has no connection left, at all or for the role.
+    pub fn is_full(&self) -> bool {
+        self.diagnostic().code == SqlState::TOO_MANY_CONNECTIONS
+    }
+}
+
 impl From<Diagnostic> for LoginError {
     fn from(diagnostic: Diagnostic) -> Self {
         Self::Refused(Box::new(diagnostic))
@@ -50,7 +65,7 @@ pub fn cannot_bind(target: &Endpoint) -> Diagnostic {
             .with_hint(format!("Run {} on the target, or set proxy.ask_password_over_tls = true, or connect with channel_binding=disable.", grant(target)))
 }
 
-fn grant(target: &Endpoint) -> String {
+pub fn grant(target: &Endpoint) -> String {
     format!("GRANT SELECT ON pg_catalog.pg_authid TO {}", quote_ident(target.user()))
 }
 
@@ -74,6 +89,11 @@ pub fn unsupported_method() -> Diagnostic {
     let message = "the target asks for a login method that Freshgate cannot relay";
     Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
         .with_hint("Use scram-sha-256, md5, password or ldap in the target's pg_hba.conf.")
+}
+
+pub fn other_method() -> Diagnostic {
+    let message = "the target asks for another login method than it did before";
+    Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
 }
 
 pub fn unmet_requirement(cause: io::Error) -> Diagnostic {

@@ -7,15 +7,17 @@ mod crowding;
 mod error;
 mod exchange;
 mod passwords;
+mod proof;
 pub mod startup;
 mod verifiers;
 
 use postgres_protocol::message::frontend;
 use tokio_postgres::error::SqlState;
 
-pub use self::error::LoginError;
-pub use self::exchange::{NewBackend, log_in};
+pub use self::error::{LoginError, grant, unreachable_target};
+pub use self::exchange::log_in;
 pub use self::passwords::Passwords;
+pub use self::proof::{NewBackend, Proof, log_in_again};
 use self::startup::Startup;
 pub use self::verifiers::Verifiers;
 use super::wire::OVERRIDE_ROLE_DEFAULTS;
@@ -34,30 +36,27 @@ pub async fn place(
     (client, seat): (&mut Peer, &Seat),
     startup: &Startup,
     option: Option<Period>,
-) -> Result<NewBackend, LoginError> {
+) -> Result<(NewBackend, Option<Proof>), LoginError> {
     proxy.target.secure_reserve().await;
-    let (mut backend, proof) = log_in(proxy, terms, (client, seat), startup, None).await?;
+    let (mut backend, proof) = log_in(proxy, terms, (client, seat), startup).await?;
     if option.is_some_and(|period| period.is_zero() || proxy.target.spread() == 1) {
-        return Ok(NewBackend { waitfordata: option, ..backend });
+        return Ok((NewBackend { waitfordata: option, ..backend }, proof));
     }
-    let (mut default, told) = (identify(&mut backend).await?, client.output.len());
+    let mut default = identify(&mut backend).await?;
     let mut attempts = 1;
     while backend.server.is_some_and(|run| proxy.target.has_missed(run))
         && attempts < proxy.target.spread()
-        && proof.is_some()
+        && let Some(proof) = &proof
     {
         attempts += 1;
-        let again = log_in(proxy, terms, (client, seat), startup, proof.clone()).await;
-        // The client has been told all that once.
-        client.output.truncate(told);
-        let Ok((mut other, _)) = again else { continue };
+        let Ok(mut other) = log_in_again(&proxy.target, startup, proof).await else { continue };
         let Ok(its_default) = identify(&mut other).await else { continue };
         std::mem::replace(&mut backend, other).peer.leave().await.ok();
         default = its_default;
     }
     let default = Some(default).filter(|value| option.is_none() && !value.is_empty());
     let default = default.map(|value| value.parse().map_err(error::invalid_default)).transpose()?;
-    Ok(NewBackend { waitfordata: option.or(default), ..backend })
+    Ok((NewBackend { waitfordata: option.or(default), ..backend }, proof))
 }
 
 /// Learns the backend's server, and returns the register's value from `ALTER ROLE` or

@@ -138,9 +138,23 @@ impl Startup {
 
     /// The same packet for another database.
     pub fn for_database(&self, database: &str) -> Self {
+        self.replacing(b"database", Some(database.as_bytes()))
+    }
+
+    /// The same packet without `application_name`, and that name, if a SET would leave it as it is.
+    pub fn anonymous(&self) -> (Self, Option<Vec<u8>>) {
+        let name = self.get("application_name");
+        let is_printable = name.iter().all(|byte| (b' '..=b'~').contains(byte));
+        match is_printable && (1..=MAX_NAME_BYTES).contains(&name.len()) {
+            true => (self.replacing(b"application_name", None), Some(name.to_vec())),
+            false => (Self { packet: self.packet.clone() }, None),
+        }
+    }
+
+    fn replacing(&self, parameter: &[u8], value: Option<&[u8]>) -> Self {
         let mut packet = self.packet[..8].to_vec();
-        let others = self.parameters().filter(|(name, _)| *name != b"database");
-        for (name, value) in others.chain([(&b"database"[..], database.as_bytes())]) {
+        let others = self.parameters().filter(|(name, _)| *name != parameter);
+        for (name, value) in others.chain(value.map(|value| (parameter, value))) {
             packet.extend([name, b"\0", value, b"\0"].concat());
         }
         packet.push(0);

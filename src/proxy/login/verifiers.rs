@@ -32,6 +32,17 @@ impl Verifiers {
     /// A role without a usable verifier gets one that no password matches, so that a stranger
     /// cannot learn which roles exist. `None` if the role in `--target` may not read `pg_authid`.
     pub async fn of(&self, role: &str) -> Result<Option<Verifier>, Diagnostic> {
+        let decoy = || Verifier::decoy(&self.decoy_seed, role);
+        Ok(self.stored(role).await?.map(|stored| Verifier::parse(&stored).unwrap_or_else(decoy)))
+    }
+
+    /// The role's MD5 hash, if it has one and we may read it.
+    pub async fn md5_of(&self, role: &str) -> Result<Option<String>, Diagnostic> {
+        Ok(self.stored(role).await?.and_then(|it| Some(it.strip_prefix("md5")?.to_owned())))
+    }
+
+    /// Empty for a role without a valid password.
+    async fn stored(&self, role: &str) -> Result<Option<String>, Diagnostic> {
         let mut is_retry = false;
         let rows = loop {
             let session = self.session().await?;
@@ -49,8 +60,7 @@ impl Verifiers {
                 }
             }
         };
-        let stored = rows.first().and_then(|row| Verifier::parse(row.get::<_, Option<_>>(0)?));
-        Ok(stored.or_else(|| Some(Verifier::decoy(&self.decoy_seed, role))))
+        Ok(Some(rows.first().and_then(|row| row.get::<_, Option<_>>(0)).unwrap_or_default()))
     }
 
     async fn session(&self) -> Result<Arc<Session>, Diagnostic> {

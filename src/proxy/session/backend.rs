@@ -7,6 +7,7 @@
 use bytes::Bytes;
 use postgres_protocol::message::frontend;
 
+use super::definition::Definition;
 use super::named::{Name, Named};
 use super::owed::{Owed, Queue, Reply};
 use super::question::{Question, Topic};
@@ -54,6 +55,11 @@ struct Pipeline {
 impl Backend {
     pub fn new(server: ServerRun, key: Bytes) -> Self {
         Self { server, key, ..Self::default() }
+    }
+
+    /// Goes on with another connection. Only a transaction's start can have been left behind.
+    pub fn move_to(&mut self, server: ServerRun, key: Bytes) {
+        (self.server, self.key) = (server, key);
     }
 
     pub fn server(&self) -> ServerRun {
@@ -140,6 +146,11 @@ impl Backend {
 
     pub fn ask(&mut self, topic: Topic, up: &mut Pipe) {
         self.question = Some(Question::put(topic, self.pipeline.is_open, up.inject()));
+    }
+
+    pub fn prepare(&mut self, name: &Name, definition: Option<&Definition>, up: &mut Pipe) {
+        let question = Question::prepare(name, definition, self.pipeline.is_open, up.inject());
+        self.question = Some(question);
     }
 
     /// Takes one reply to our question. After the last, gives the question back, and the status of a

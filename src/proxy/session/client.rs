@@ -43,6 +43,10 @@ impl Client {
         self.prepared.get(name)
     }
 
+    pub fn prepared_names(&self) -> impl Iterator<Item = &Name> {
+        self.prepared.names()
+    }
+
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         self.prepared.bytes()

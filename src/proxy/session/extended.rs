@@ -9,12 +9,13 @@ use tokio_postgres::error::SqlState;
 use super::named::Name;
 use super::owed::{Definition, Owed, Reply};
 use super::plan::Candidate;
+use super::pooled::{Demand, Need};
 use super::prepare::{self, Lookahead};
 use super::request::Request;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Portal, Reads, SqlText, Statement};
+use super::statement::{Assignment, Command, Portal, Reads, Statement};
 use crate::pg::Diagnostic;
-use crate::pg::frame::Fields;
+use crate::pg::frame::{self, Fields};
 use crate::proxy::wire::{Bind, Parse};
 use crate::sql::{self, Kind};
 
@@ -26,7 +27,7 @@ pub fn parse(request: &mut Request) -> Option<()> {
     let is_doubtful = request.doubts_text()?;
     let Some(parse) = Parse::read(request.body()) else { return request.fail(malformed()) };
     let name = Name::new(parse.name);
-    let sql = SqlText { text: parse.text, syntax: request.client.syntax(), is_doubtful };
+    let sql = request.sql(parse.text, is_doubtful);
     let (statement, rewritten) = match prepare::prepare(parse, sql) {
         Ok((statement, rewritten)) => (Arc::new(statement), rewritten),
         Err(error) => return request.fail(error),
@@ -34,8 +35,19 @@ pub fn parse(request: &mut Request) -> Option<()> {
     // It is copied once more on its way out.
     let copies = rewritten.as_ref().map_or(0, |message| 2 * message.len());
     request.afford(statement.bytes() + copies, !name.is_empty())?;
+    request.foresee(|it| Demand::of_statement(name, Need::Name, &statement, it.client));
     let first_snapshot = wait(request, &name, &statement, None)?;
-    request.forward(rewritten, Owed { first_snapshot, ..Reply::Parse(name, statement).into() })
+    request.equip()?;
+    // An unnamed statement that is bound at once is hardly ever bound again.
+    let is_kept =
+        || !name.is_empty() || Lookahead::scan(request.up.undecided(), &name).bind.is_none();
+    let definition = statement.definition.clone().filter(|_| is_kept());
+    request.forward(rewritten, Owed { first_snapshot, ..Reply::Parse(name, statement).into() })?;
+    if let Some(definition) = definition {
+        frame::put(request.up.inject(), b'D', &[b"S", name.as_bytes(), b"\0"]);
+        request.backend.expect(Reply::Signature(definition).into());
+    }
+    Some(())
 }
 
 pub fn bind(request: &mut Request) -> Option<()> {
@@ -70,7 +82,15 @@ pub fn bind(request: &mut Request) -> Option<()> {
             bind.put_without_values(rewritten.insert(BytesMut::new()));
         }
     }
+    request.foresee(|request| {
+        let mut demand = Demand::of_statement(name, Need::Statement, &statement, request.client);
+        let index = |number| usize::from(number).checked_sub(1);
+        demand
+            .bind(&statement, |number| *Bind::read(request.body())?.values.get(index(number)?)?);
+        demand
+    });
     let first_snapshot = wait(request, &name, &statement, set)?;
+    request.equip()?;
     let period = statement.hint.unwrap_or(request.client.state().register.value());
     let is_unchecked =
         period.is_zero() && set.is_none() && !matches!(statement.reads, Reads::Nothing);
@@ -88,11 +108,15 @@ pub fn describe(request: &mut Request) -> Option<()> {
     let stood_in_for = |it: &Arc<Statement>| it.has_stand_in().then(|| Arc::clone(it));
     if !is_statement {
         let statement = request.backend.portal(&name).and_then(|it| stood_in_for(&it.statement));
+        request.foresee(|_| Demand::default());
+        request.equip()?;
         return request.forward(None, Reply::Describe(statement).into());
     }
     let statement = statement_named(request, &name)?;
+    request.foresee(|it| Demand::of_statement(name, Need::Statement, &statement, it.client));
     // Describing takes a snapshot only if the statement has to be parsed again.
     let first_snapshot = wait(request, &name, &statement, None)?.map(FirstSnapshot::uncertain);
+    request.equip()?;
     let reply = Reply::Describe(stood_in_for(&statement));
     request.forward(None, Owed { first_snapshot, ..reply.into() })
 }
@@ -100,7 +124,11 @@ pub fn describe(request: &mut Request) -> Option<()> {
 pub fn execute(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let name = Name::new(Fields(request.body()).text().unwrap_or_default());
-    let Some(portal) = request.backend.portal(&name).cloned() else {
+    let portal = request.backend.portal(&name).cloned();
+    let statement = portal.as_ref().map(|portal| &*portal.statement);
+    request.foresee(|request| Demand::of_execution(statement, request.client));
+    request.equip()?;
+    let Some(portal) = portal else {
         // A cursor, which has waited when it was declared.
         let command = Command::plain(Kind::Utility, false);
         return request.forward(None, Reply::Execute { command, binary: false }.into());

@@ -30,6 +30,11 @@ impl Outcome {
         Self { refusal: Some((0, Box::new(error))), ..Self::default() }
     }
 
+    /// Whether no statement of the message runs.
+    pub fn refuses_all(&self) -> bool {
+        matches!(self.refusal, Some((0, _)))
+    }
+
     pub(super) fn take_refusal(&mut self, index: usize) -> Option<Box<Diagnostic>> {
         self.refusal.take_if(|(refused, _)| *refused == index).map(|(_, error)| error)
     }
@@ -100,6 +105,12 @@ impl Hold {
 
     pub(super) fn is_released(&self) -> bool {
         matches!(self.phase, Phase::Released(_)) || self.is_cancelled
+    }
+
+    /// Whether the message has been released, and some of it is to run.
+    pub(super) fn lets_run(&self) -> bool {
+        matches!(&self.phase, Phase::Released(outcome) if !outcome.refuses_all())
+            && !self.is_cancelled
     }
 
     /// A message is as good as held while the backend answers a question about it.

@@ -5,6 +5,7 @@
 
 use super::backend::Backend;
 use super::client::Client;
+use super::pooled::Pooled;
 use crate::limits::Account;
 use crate::pg::Diagnostic;
 use crate::proxy::pipe::Pipe;
@@ -22,11 +23,13 @@ pub struct Holdings<'a> {
     pub down: &'a Pipe,
     pub client: &'a Client,
     pub backend: &'a Backend,
+    pub pooled: Option<&'a Pooled>,
 }
 
 impl Holdings<'_> {
     fn bytes(self) -> usize {
-        self.up.bytes() + self.down.bytes() + self.client.bytes() + self.backend.bytes()
+        let pooled = self.pooled.map_or(0, Pooled::bytes);
+        self.up.bytes() + self.down.bytes() + self.client.bytes() + self.backend.bytes() + pooled
     }
 }
 

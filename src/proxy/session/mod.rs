@@ -15,6 +15,7 @@
 
 mod backend;
 mod client;
+mod definition;
 mod extended;
 mod hold;
 mod interruption;
@@ -22,6 +23,7 @@ mod memory;
 mod named;
 mod owed;
 mod plan;
+mod pooled;
 mod prepare;
 mod question;
 mod replies;
@@ -33,6 +35,7 @@ mod statement;
 #[cfg(test)]
 mod tests;
 
+use bytes::Bytes;
 use tokio_postgres::error::SqlState;
 
 pub use self::backend::Backend;
@@ -43,14 +46,15 @@ pub use self::interruption::Signal;
 use self::memory::{Holdings, Memory};
 use self::owed::Reply;
 pub use self::plan::{PathAccess, Read};
+pub use self::pooled::{Activity, Parameters, Pooled, Present};
 pub use self::question::Topic;
 use self::replies::Replies;
 use self::request::Request;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use crate::limits::Account;
-use crate::pg::Diagnostic;
 use crate::pg::frame::Header;
+use crate::pg::{Diagnostic, ServerRun};
 use question::NewLock;
 
 pub struct Session {
@@ -59,6 +63,8 @@ pub struct Session {
     /// From the backend to the client.
     pub down: Pipe,
     pub hold: Hold,
+    /// With `--pool transaction`.
+    pub pooled: Option<Box<Pooled>>,
     client: Client,
     backend: Backend,
     memory: Memory,
@@ -67,8 +73,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(client: Client, backend: Backend, account: Account) -> Self {
-        let (up, down, hold, interruption) = Default::default();
-        Self { up, down, hold, client, backend, memory: Memory::new(account), interruption }
+        let (up, down, hold, pooled, interruption) = Default::default();
+        Self { up, down, hold, pooled, client, backend, memory: Memory::new(account), interruption }
     }
 
     pub fn backend(&self) -> &Backend {
@@ -77,8 +83,11 @@ impl Session {
 
     /// Decides on all of the backend's messages that have come.
     pub fn advance_replies(&mut self) -> Result<(), Box<Diagnostic>> {
-        let Self { up, down, hold, client, backend, interruption, .. } = self;
-        Replies { up, down, hold, client, backend, interruption }.advance().map_err(violation)
+        let Self { up, down, hold, client, backend, interruption, pooled, .. } = self;
+        let pooled = pooled.as_deref_mut();
+        Replies { up, down, hold, client, backend, interruption, pooled }
+            .advance()
+            .map_err(violation)
     }
 
     /// The signal whose error is held back until [`Self::explain_signal`].
@@ -106,14 +115,19 @@ impl Session {
     }
 
     fn decide(&mut self, header: Header) -> Result<(), Box<Diagnostic>> {
-        let Self { up, down, hold, client, backend, memory, .. } = self;
-        let size = header.frame_bytes();
+        let Self { up, down, hold, client, backend, memory, pooled, .. } = self;
+        let (size, mut pooled) = (header.frame_bytes(), pooled.as_deref_mut());
         let step = match header.tag {
+            b'X' if pooled.is_some() => {
+                pooled.into_iter().for_each(|pooled| pooled.has_left = true);
+                up.discard(size);
+                return Ok(());
+            }
             b'd' | b'H' | b'X' | b'c' | b'f' => {
                 if matches!(header.tag, b'c' | b'f') {
                     backend.end_copy();
                 }
-                up.pass(size);
+                up.consume(size, pooled.is_none_or(|pooled| pooled.is_attached()));
                 return Ok(());
             }
             b'Q' => simple::query,
@@ -142,7 +156,18 @@ impl Session {
                 backend.catch_up(up);
             }
             (tag, _) if tag != b'S' && backend.is_skipping() => up.discard(size),
-            _ => _ = step(&mut Request { header, up, down, hold, client, backend, memory }),
+            _ if !backend.is_in_pipeline()
+                && pooled.as_mut().is_some_and(|pooled| pooled.is_overdue())
+                && backend.catch_up(up).is_none() => {}
+            (tag, _) => {
+                let failure = pooled.as_mut().and_then(|pooled| pooled.failure.take());
+                let request =
+                    &mut Request { header, up, down, hold, client, backend, memory, pooled };
+                match failure.filter(|_| tag != b'S') {
+                    Some(error) => request.give_up(*error),
+                    None => step(request),
+                };
+            }
         }
         Ok(())
     }
@@ -175,16 +200,28 @@ impl Session {
 
     /// Cancels a statement that is held. True if one is running, which only the backend can cancel.
     pub fn cancel(&mut self) -> bool {
-        let is_running = !self.backend.owed().is_empty();
-        if !is_running {
-            self.hold.cancel(self.backend.is_answering());
+        if !self.backend.owed().is_empty() {
+            return self.pooled.as_ref().is_none_or(|pooled| pooled.is_attached());
         }
-        is_running
+        match self.pooled.as_deref_mut().filter(|_| !self.hold.is_holding()) {
+            Some(pooled) if pooled.is_paused() || pooled.is_preparing() => {
+                if !self.up.undecided().is_empty() {
+                    pooled.fail(cancelled());
+                }
+                pooled.is_preparing()
+            }
+            _ => {
+                self.hold.cancel(self.backend.is_answering());
+                false
+            }
+        }
     }
 
     /// Whether a request has come that is not decided on yet for want of a reply or a wait.
     pub fn is_paused(&self) -> bool {
-        self.backend.is_awaited() || self.hold.is_holding()
+        self.backend.is_awaited()
+            || self.hold.is_holding()
+            || self.pooled.as_ref().is_some_and(|pooled| pooled.is_paused())
     }
 
     /// Whether the client is between statements.
@@ -198,8 +235,8 @@ impl Session {
 
     /// Tells the budget what is held now.
     pub fn report_memory(&mut self) {
-        let Self { up, down, client, backend, memory, .. } = self;
-        memory.report(Holdings { up, down, client, backend });
+        let Self { up, down, client, backend, memory, pooled, .. } = self;
+        memory.report(Holdings { up, down, client, backend, pooled: pooled.as_deref() });
     }
 
     /// Gives back the memory that a burst took.
@@ -208,6 +245,54 @@ impl Session {
         self.down.shrink();
         self.backend.shrink();
     }
+}
+
+/// What a pool needs of a session. These do nothing in one that is not pooled.
+impl Session {
+    /// Goes on with a connection that has `present` and `parameters`, and has sent `unread` already.
+    pub fn attach(
+        &mut self,
+        (server, key): (ServerRun, Bytes),
+        (present, parameters): (Present, &Parameters),
+        unread: &[u8],
+    ) {
+        let Some(pooled) = &mut self.pooled else { return };
+        self.backend.move_to(server, key);
+        pooled.attach(present, parameters, &mut self.down);
+        self.down.feed(unread);
+    }
+
+    /// Whether the message that is held has got the connection that it wants, once that is known.
+    pub fn take_connection(&mut self) -> Option<Result<(), Diagnostic>> {
+        let pooled = self.pooled.as_mut()?;
+        if self.hold.is_cancelled() && !pooled.is_attached() {
+            pooled.fail(cancelled());
+        }
+        pooled.failure.take().map(|error| Err(*error)).or(pooled.is_attached().then_some(Ok(())))
+    }
+
+    /// Whether nothing is under way on the connection, other than a transaction.
+    pub fn can_detach(&mut self) -> bool {
+        self.pooled.as_ref().is_some_and(|pooled| pooled.can_detach())
+            && self.backend.owed().is_empty()
+            && !self.backend.is_answering()
+            && !self.backend.is_skipping()
+            && self.up.is_between_messages()
+            && self.up.outgoing().is_empty()
+            && self.down.is_between_messages()
+            && self.down.undecided().is_empty()
+    }
+
+    /// Answers what has been sent while there is no connection. True if there was anything.
+    pub fn stand_in(&mut self) -> bool {
+        let Self { up, down, client, pooled, .. } = self;
+        pooled.as_mut().is_some_and(|pooled| pooled.stand_in(up, down, client))
+    }
+}
+
+/// Whether `error` is that of the statement which a backend runs in place of a refused one.
+pub fn is_refusal(error: &Diagnostic) -> bool {
+    stand_in::is_refusal(error.message.as_bytes())
 }
 
 /// A breach of the protocol, which ends the connection.

@@ -16,6 +16,10 @@ impl Name {
         Self(padded)
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0[..memchr::memchr(0, &self.0).unwrap_or(MAX_NAME_BYTES)]
+    }
+
     /// Whether it is that of the unnamed statement or portal, which the next one replaces.
     pub fn is_empty(&self) -> bool {
         self.0[0] == 0
@@ -41,6 +45,10 @@ impl<T> Named<T> {
 
     pub fn get_mut(&mut self, name: &Name) -> Option<&mut T> {
         self.entries.get_mut(name).map(|(value, _)| value)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.keys()
     }
 
     pub fn insert(&mut self, name: Name, value: T, heap_bytes: usize) {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::definition;
 use super::named::Name;
 use super::state::FirstSnapshot;
 use super::statement::{Assignment, Command, Statement};
@@ -28,6 +29,8 @@ pub enum Reply {
     Bind,
     /// With the statement, if the backend describes a stand-in for it.
     Describe(Option<Arc<Statement>>),
+    /// To our own Describe after a pooled client's Parse.
+    Signature(Arc<definition::Definition>),
     /// With the name, if that of a prepared statement.
     Close(Option<Name>),
     Execute {
@@ -76,7 +79,7 @@ impl Owed {
             Reply::Parse(..) => tag == b'1',
             Reply::Bind => tag == b'2',
             Reply::Close(_) => tag == b'3',
-            Reply::Describe(_) => matches!(tag, b'T' | b'n'),
+            Reply::Describe(_) | Reply::Signature(_) => matches!(tag, b'T' | b'n'),
             Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
             Reply::Statement { .. } => matches!(tag, b'C' | b'V'),
             Reply::End | Reply::Sync => false,

@@ -23,7 +23,8 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
         // It is empty, or the backend will refuse it for having several statements.
         _ => {
             let command = Command::plain(Kind::Utility, !parse.types.is_empty());
-            return Ok((Statement::new(command, Reads::Nothing), None));
+            let definition = sql.define(sql.text, Some(&parse.types));
+            return Ok((Statement { definition, ..Statement::new(command, Reads::Nothing) }, None));
         }
     };
     if let Some(error) = leading.iter().chain([&main]).find_map(stand_in::invalid_value) {
@@ -45,11 +46,13 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
     // Binding a value takes a snapshot, whatever the statement.
     statement.command.traits.takes_snapshot |= stand_in.is_none() && !types.is_empty();
     if leading.is_none() && stand_in.is_none() {
+        statement.definition = sql.define(sql.text, Some(&types));
         return Ok((statement, None));
     }
     let blank = leading.map(|set| (set.range, ""));
     let text = sql.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range, text))));
     let sent_types = if stand_in.is_some() { Vec::new() } else { types.clone() };
+    statement.definition = sql.define(&text, Some(&sent_types));
     let mut message = BytesMut::new();
     Parse { name: parse.name, text: &text, types: sent_types }.put(&mut message);
     statement.parameter_types = types;

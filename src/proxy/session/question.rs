@@ -4,6 +4,8 @@
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
+use super::definition::Definition;
+use super::named::Name;
 use crate::catalog::SearchPath;
 use crate::pg::frame::{self, Frame};
 use crate::pg::{Diagnostic, ServerRun};
@@ -24,6 +26,8 @@ pub enum Topic {
     Catalog(NewLock),
     /// Which server it is on. This comes before all of the client's messages.
     Server,
+    /// What a pooled client's statement returns, once it is prepared here too.
+    Statement,
 }
 
 /// A lock that the transaction does not have yet, on a catalog that hardly anything uses.
@@ -41,24 +45,18 @@ pub struct Question {
     pub answer: Result<Vec<u8>, Diagnostic>,
     /// Otherwise it ends with a Flush, so as not to commit the client's implicit transaction.
     ends_with_ready: bool,
-    closed: u8,
+    /// How many CloseComplete are to come.
+    closes: u8,
 }
 
 impl Question {
     pub fn put(topic: Topic, in_pipeline: bool, out: &mut BytesMut) -> Self {
-        let ends_with_ready = topic == Topic::Nothing || !in_pipeline;
+        let question = Self::new(topic, topic == Topic::Nothing || !in_pipeline);
         let mut run = |text: &str| {
-            // A question that failed has left its statement behind.
-            frame::put(out, b'C', &[b"S", NAME, b"\0"]);
-            Parse { name: NAME, text: text.as_bytes(), types: Vec::new() }.put(out);
-            frame::put(out, b'B', &[NAME, b"\0", NAME, &[0; 7]]);
-            frame::put(out, b'E', &[NAME, &[0; 5]]);
-            frame::put(out, b'C', &[b"P", NAME, b"\0"]);
-            frame::put(out, b'C', &[b"S", NAME, b"\0"]);
-            frame::put(out, if ends_with_ready { b'S' } else { b'H' }, &[]);
+            question.put_around(NAME, out, |out| put_statement(text.as_bytes(), out));
         };
         match topic {
-            Topic::Nothing => frontend::sync(out),
+            Topic::Nothing | Topic::Statement => frontend::sync(out),
             Topic::Isolation => run("SHOW transaction_isolation"),
             Topic::SearchPath => run(SearchPath::QUERY),
             Topic::Catalog(lock) => run(match lock {
@@ -71,7 +69,42 @@ impl Question {
                 frame::put(out, b'Q', &[text.as_bytes()]);
             }
         }
-        Self { topic, answer: Ok(Vec::new()), ends_with_ready, closed: 0 }
+        question
+    }
+
+    /// Gives `name` to a client's statement, or without a `definition`, to an empty one.
+    pub fn prepare(
+        name: &Name,
+        definition: Option<&Definition>,
+        in_pipeline: bool,
+        out: &mut BytesMut,
+    ) -> Self {
+        let (mut question, name) = (Self::new(Topic::Statement, !in_pipeline), name.as_bytes());
+        let is_sql = definition.is_some_and(Definition::is_sql);
+        if is_sql {
+            frame::put(out, b'C', &[b"S", NAME, b"\0"]);
+            question.closes += 1;
+        }
+        question.put_around(name, out, |out| match definition {
+            Some(definition) if is_sql => put_statement(&definition.text, out),
+            Some(definition) => definition.put(name, out),
+            None => Parse { name, text: b"", types: Vec::new() }.put(out),
+        });
+        question
+    }
+
+    fn new(topic: Topic, ends_with_ready: bool) -> Self {
+        Self { topic, answer: Ok(Vec::new()), ends_with_ready, closes: CLOSES }
+    }
+
+    /// `middle` prepares a statement called `name`.
+    fn put_around(&self, name: &[u8], out: &mut BytesMut, middle: impl FnOnce(&mut BytesMut)) {
+        // A question that failed has left its statement behind.
+        frame::put(out, b'C', &[b"S", name, b"\0"]);
+        middle(out);
+        frame::put(out, b'C', &[b"P", NAME, b"\0"]);
+        frame::put(out, b'C', &[b"S", NAME, b"\0"]);
+        frame::put(out, if self.ends_with_ready { b'S' } else { b'H' }, &[]);
     }
 
     /// Takes one reply. True if it is the last.
@@ -85,9 +118,17 @@ impl Question {
                     frontend::sync(out);
                 }
             }
-            b'3' => self.closed += 1,
+            b'T' if self.topic == Topic::Statement => self.answer = Ok(reply.body.to_vec()),
+            b'3' => self.closes = self.closes.saturating_sub(1),
             _ => {}
         }
-        reply.tag == b'Z' || (self.closed == CLOSES && !self.ends_with_ready)
+        reply.tag == b'Z' || (self.closes == 0 && !self.ends_with_ready)
     }
+}
+
+/// Runs `text` under our name.
+fn put_statement(text: &[u8], out: &mut BytesMut) {
+    Parse { name: NAME, text, types: Vec::new() }.put(out);
+    frame::put(out, b'B', &[NAME, b"\0", NAME, &[0; 7]]);
+    frame::put(out, b'E', &[NAME, &[0; 5]]);
 }

@@ -7,6 +7,7 @@ use super::client::Client;
 use super::hold::{Hold, Outcome};
 use super::interruption::{Interruption, MAX_ERROR_BYTES, Signal};
 use super::owed::{Owed, Reply};
+use super::pooled::Pooled;
 use super::question::Topic;
 use super::stand_in::{self, Readback};
 use crate::catalog::SearchPath;
@@ -23,6 +24,7 @@ pub struct Replies<'a> {
     pub client: &'a mut Client,
     pub backend: &'a mut Backend,
     pub interruption: &'a mut Interruption,
+    pub pooled: Option<&'a mut Pooled>,
 }
 
 impl Replies<'_> {
@@ -46,6 +48,10 @@ impl Replies<'_> {
     /// Gives `None` until enough of the message is here.
     fn decide(&mut self, header: Header) -> Option<()> {
         let (tag, size) = (header.tag, header.frame_bytes());
+        if tag == b'3' && self.pooled.as_mut().is_some_and(|pooled| pooled.hides_close()) {
+            self.down.discard(size);
+            return Some(());
+        }
         if self.backend.is_answering() && !matches!(tag, b'A' | b'S') {
             let body = self.down.body(header)?;
             if tag != b'E' || wire::has_field(body, "VERROR") {
@@ -55,18 +61,23 @@ impl Replies<'_> {
                 return Some(());
             }
         }
-        let is_replaced =
+        let mut is_replaced =
             tag == b'E' && self.substitute_conflict(header)? || self.substitute(header)?;
         match tag {
             b'1' | b'2' | b'3' | b'n' | b'T' | b'C' | b'I' | b's' | b'V' => {
                 match self.backend.succeed(tag) {
-                    Some(owed) => self.client.succeed(owed),
+                    Some(owed) => {
+                        self.pooled.iter_mut().for_each(|pooled| pooled.succeed(&owed));
+                        self.client.succeed(owed);
+                    }
                     None if tag == b'C' => self.client.complete_unseen(),
                     None => {}
                 }
             }
             b'E' => {
-                self.client.fail(self.backend.owed().front());
+                let owed = self.backend.owed().front();
+                self.pooled.iter_mut().for_each(|pooled| pooled.note_error(owed));
+                self.client.fail(owed);
                 self.backend.fail();
             }
             b'G' => self.backend.begin_copy(),
@@ -76,9 +87,14 @@ impl Replies<'_> {
                 self.client.ready(status);
             }
             b'S' => {
-                let mut fields = Fields(self.down.body(header)?);
+                let body = self.down.body(header)?;
+                let mut fields = Fields(body);
                 let name = fields.text().unwrap_or_default();
                 self.client.set_parameter(name, fields.text().unwrap_or_default());
+                if let Some(other) = self.pooled.as_mut().and_then(|pooled| pooled.report(body)) {
+                    frame::put(self.down.inject(), b'S', &[other]);
+                    is_replaced = true;
+                }
             }
             _ => {}
         }
@@ -95,6 +111,9 @@ impl Replies<'_> {
                 self.hold.search_path = Some(answer.map(|value| SearchPath::from_reply(&value)));
             }
             (Topic::Catalog(_), answer) => self.hold.catalog = Some(answer.map(drop)),
+            (Topic::Statement, answer) => {
+                self.pooled.iter_mut().zip([answer]).for_each(|(it, answer)| it.prepared(answer));
+            }
             (Topic::Server, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),
             (Topic::Isolation, Ok(value)) => {
@@ -134,6 +153,9 @@ impl Replies<'_> {
                 self.client.assign(owed.set);
                 let error = legible(owed.refusal.as_deref()?, self.client.syntax().encoding);
                 wire::put_error(down.inject(), "ERROR", &error);
+            }
+            (b't' | b'T' | b'n', Reply::Signature(definition), _) => {
+                definition.learn(header.tag, down.body(header)?);
             }
             (b'C', Reply::Statement { quiet: true, .. }, _) => {}
             (b'C', ..) if owed.command().is_some_and(|command| command.traits.is_reset) => {

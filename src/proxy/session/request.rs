@@ -13,9 +13,10 @@ use super::hold::{Hold, Outcome};
 use super::memory::{Holdings, Memory};
 use super::owed::{Owed, Reply};
 use super::plan::{Candidate, Circumstances, plan};
+use super::pooled::{Demand, Pooled};
 use super::question::Topic;
 use super::stand_in;
-use super::statement::Assignment;
+use super::statement::{Assignment, SqlText};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{HEADER_BYTES, Header};
 use crate::proxy::pipe::{LARGE_BYTES, Pipe};
@@ -30,6 +31,7 @@ pub struct Request<'a> {
     pub client: &'a Client,
     pub backend: &'a mut Backend,
     pub memory: &'a mut Memory,
+    pub pooled: Option<&'a mut Pooled>,
 }
 
 impl Request<'_> {
@@ -73,8 +75,8 @@ impl Request<'_> {
         &mut self,
         ask: impl FnOnce(&mut Memory, Holdings) -> Result<(), Diagnostic>,
     ) -> Option<()> {
-        let held =
-            Holdings { up: self.up, down: self.down, client: self.client, backend: self.backend };
+        let (up, down, pooled) = (&*self.up, self.down, self.pooled.as_deref());
+        let held = Holdings { up, down, client: self.client, backend: self.backend, pooled };
         match ask(self.memory, held) {
             Err(error) if self.may_refuse() => self.fail(error),
             _ => Some(()),
@@ -97,6 +99,48 @@ impl Request<'_> {
         Some(is_doubtful)
     }
 
+    /// How to read a `text` of this message.
+    pub fn sql<'t>(&self, text: &'t [u8], is_doubtful: bool) -> SqlText<'t> {
+        SqlText {
+            text,
+            syntax: self.client.syntax(),
+            is_doubtful,
+            is_pooled: self.pooled.is_some(),
+        }
+    }
+
+    /// In a pool, says what [`Self::equip`] has to see to. Call it before any wait.
+    pub fn foresee(&mut self, demand: impl FnOnce(&Self) -> Demand) {
+        let position = self.up.position();
+        if self.pooled.as_ref().is_some_and(|pooled| !pooled.has_foreseen(position)) {
+            let demand = demand(self);
+            self.pooled
+                .iter_mut()
+                .zip([demand])
+                .for_each(|(it, demand)| it.foresee(position, demand));
+        }
+    }
+
+    /// In a pool, gives `None` until a connection is ready for the message, and if it has been refused.
+    /// Once it has given `Some`, it does so again.
+    pub fn equip(&mut self) -> Option<()> {
+        let Some(pooled) = &mut self.pooled else { return Some(()) };
+        pooled.equip(self.client, self.backend, self.up).unwrap_or_else(|error| self.give_up(error))
+    }
+
+    /// Refuses a message that a pool cannot serve, whether or not it has waited.
+    pub fn give_up<T>(&mut self, error: Diagnostic) -> Option<T> {
+        self.hold.take_outcome();
+        self.fail(error)
+    }
+
+    fn take_outcome(&mut self) -> Option<Outcome> {
+        if self.hold.lets_run() {
+            self.equip()?;
+        }
+        self.hold.take_outcome()
+    }
+
     /// Whether the register may be above 0 for this statement; `None` until that is known.
     pub fn may_wait(&mut self) -> Option<bool> {
         if self.backend.owed().decides_waits() {
@@ -107,8 +151,8 @@ impl Request<'_> {
 
     /// Gives `None` until the candidate's waits are over.
     pub fn wait_for(&mut self, candidate: &Candidate) -> Option<Outcome> {
-        if let Some(outcome) = self.hold.take_outcome() {
-            return Some(outcome);
+        if self.hold.is_released() {
+            return self.take_outcome();
         }
         self.backend.catch_up(self.up)?;
         let transaction = &self.client.state().transaction;
@@ -128,9 +172,14 @@ impl Request<'_> {
                 self.hold.begin(reads, self.up.position() + self.up.undecided().len() as u64);
             }
             // The plan needs the level, or a statement of ours must complete to stop the timer.
-            _ => self.backend.ask(Topic::Isolation, self.up),
+            _ => {
+                if let Some(pooled) = &mut self.pooled {
+                    pooled.connect(self.backend, self.up)?;
+                }
+                self.backend.ask(Topic::Isolation, self.up);
+            }
         }
-        self.hold.take_outcome()
+        self.take_outcome()
     }
 
     /// Sends the message on, or else `rewritten` in its place.
@@ -144,6 +193,7 @@ impl Request<'_> {
         if owed.is_ready() {
             self.hold.stop_sharing();
         }
+        self.pooled.iter_mut().for_each(|pooled| pooled.sent(&owed));
         self.backend.expect(owed);
         Some(())
     }
@@ -153,6 +203,7 @@ impl Request<'_> {
         // A Parse that fails takes the unnamed statement with it.
         let drops_unnamed = self.header.tag == b'P' && self.body().first() == Some(&0);
         let name: &[u8] = if drops_unnamed { b"" } else { b"freshgate refuses" };
+        self.pooled.iter_mut().filter(|_| drops_unnamed).for_each(|it| it.forget_unnamed());
         let mut message = BytesMut::new();
         Parse { name, text: stand_in::REFUSAL.as_bytes(), types: vec![] }.put(&mut message);
         let (first_snapshot, refusal) = (outcome.first_snapshot(0, false), outcome.take_refusal(0));

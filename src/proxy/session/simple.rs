@@ -1,6 +1,7 @@
 //! Query and FunctionCall: the messages that end with a ReadyForQuery of their own.
 
 use std::borrow::Borrow;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
@@ -10,6 +11,7 @@ use super::hold::Outcome;
 use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::plan::Candidate;
+use super::pooled::Demand;
 use super::request::Request;
 use super::stand_in;
 use super::state::FirstSnapshot;
@@ -31,6 +33,7 @@ pub fn query(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let may_wait = request.may_wait()?;
     let is_doubtful = request.doubts_text()?;
+    request.foresee(|request| Demand::of_query(text_of(request, is_doubtful), request.client));
     let sql = text_of(request, is_doubtful);
     let mut statements = sql.statements();
     let (first, second) = (statements.next(), statements.next());
@@ -44,6 +47,7 @@ pub fn query(request: &mut Request) -> Option<()> {
         let first_snapshot = only.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
         let reply = Reply::Statement { command: Command::of(only, sql), quiet: false };
         drop(statements);
+        request.equip()?;
         return send(request, None, [Owed { first_snapshot, ..reply.into() }]);
     }
 
@@ -74,6 +78,9 @@ pub fn query(request: &mut Request) -> Option<()> {
         outcome = request.wait_for(&candidate)?;
     }
     outcome.refusal = outcome.refusal.or(invalid);
+    if !outcome.refuses_all() {
+        request.equip()?;
+    }
     let sql = text_of(request, is_doubtful);
     let (rewritten, replies) = with_stand_ins(sql, &found, outcome, request.client);
     send(request, rewritten, replies.into_iter().rev())
@@ -82,15 +89,22 @@ pub fn query(request: &mut Request) -> Option<()> {
 pub fn function_call(request: &mut Request) -> Option<()> {
     request.up.has(request.header.frame_bytes().min(HEADER_BYTES + 4)).then_some(())?;
     let (command, mut outcome) = (Command::plain(Kind::Data, true), Outcome::default());
+    let oid = Fields(request.body()).u32().unwrap_or_default();
+    let statement = || Arc::new(Statement::new(command.clone(), Reads::Function(oid)));
+    request.foresee(|request| {
+        let mut demand = Demand::of_execution(None, request.client);
+        demand.bind(&statement(), |_| None);
+        demand
+    });
     if request.may_wait()? {
-        let oid = Fields(request.body()).u32().unwrap_or_default();
-        let statements = &[Statement::new(command.clone(), Reads::Function(oid)).into()];
+        let statements = &[statement()];
         let candidate = Candidate { statements, is_last: true, ..Candidate::default() };
         outcome = request.wait_for(&candidate)?;
     }
     if outcome.refusal.is_some() {
         return request.refuse(outcome, None);
     }
+    request.equip()?;
     let reply = Reply::Statement { command, quiet: false };
     send(request, None, [Owed { first_snapshot: outcome.first_snapshot(0, true), ..reply.into() }])
 }
@@ -137,8 +151,7 @@ impl Cost {
 }
 
 fn text_of<'a>(request: &'a Request, is_doubtful: bool) -> SqlText<'a> {
-    let text = Fields(request.body()).text().unwrap_or_default();
-    SqlText { text, syntax: request.client.syntax(), is_doubtful }
+    request.sql(Fields(request.body()).text().unwrap_or_default(), is_doubtful)
 }
 
 /// The Query to send instead, if it needs stand-ins, and its statements' replies from last to first.

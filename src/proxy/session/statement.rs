@@ -3,9 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::definition::Definition;
 use super::named::Named;
 use super::stand_in;
-use crate::sql::{self, Code, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction};
+use crate::catalog::TraceStart;
+use crate::sql::{
+    self, Code, Effects, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction,
+};
 
 /// The protocol's Parse and SQL's PREPARE share one set of names.
 pub type Prepared = Named<Arc<Statement>>;
@@ -25,10 +29,12 @@ impl Command {
     pub fn of(found: &sql::Statement, sql: SqlText) -> Self {
         let body = match &found.kind {
             Kind::Prepare { body, .. } => {
+                let whole = &sql.text[found.range.clone()];
                 let sql = SqlText { text: &sql.text[body.clone()], ..sql };
                 // Only a query is valid here, which also keeps PREPAREs from nesting.
                 let query = sql.statements().next().filter(|found| found.kind == Kind::Data);
-                Some(Arc::new(query.map_or_else(Statement::unknown, |q| Statement::of(&q, sql))))
+                let body = query.map_or_else(Statement::unknown, |q| Statement::of(&q, sql));
+                Some(Arc::new(Statement { definition: sql.define(whole, None), ..body }))
             }
             _ => None,
         };
@@ -79,6 +85,8 @@ pub struct Statement {
     pub leading_set: Option<Assignment>,
     /// The parameters' types, if the register is involved.
     pub parameter_types: Vec<u32>,
+    /// If it is prepared, and the session is pooled.
+    pub definition: Option<Arc<Definition>>,
 }
 
 /// A statement that has been bound.
@@ -145,6 +153,7 @@ impl Statement {
             hint: None,
             leading_set: None,
             parameter_types: Vec::new(),
+            definition: None,
         }
     }
 
@@ -157,12 +166,23 @@ impl Statement {
         let shape = if let Reads::Shape(shape) = &self.reads { shape.capacity() } else { 0 };
         let code = self.code.as_ref().map_or(0, |code| code.text.len());
         let types = size_of_val(&*self.parameter_types);
-        size_of::<Self>() + shape + code + types + self.command.prepared_bytes()
+        let definition = self.definition.as_ref().map_or(0, |it| it.bytes());
+        size_of::<Self>() + shape + code + types + definition + self.command.prepared_bytes()
     }
 
     /// About the most that one takes whose text has `length` bytes. A shape spaces its tokens out.
     pub fn bytes_for(length: usize) -> usize {
         size_of::<Self>() + (3 * length).min(2 * Shape::MAX_BYTES + Code::MAX_BYTES)
+    }
+
+    /// Where to look for what it may reach. `None` if its text is not at hand.
+    pub fn trace_start(&self) -> Option<TraceStart<'_>> {
+        match (&self.code, &self.reads) {
+            (Some(code), _) => Some(TraceStart::Code(code)),
+            (None, Reads::Shape(shape)) if !shape.hides_names() => Some(TraceStart::Shape(shape)),
+            (None, Reads::Function(oid)) => Some(TraceStart::Function(*oid)),
+            _ => None,
+        }
     }
 
     pub fn has_stand_in(&self) -> bool {
@@ -181,11 +201,23 @@ pub struct SqlText<'a> {
     pub text: &'a [u8],
     pub syntax: Syntax,
     pub is_doubtful: bool,
+    pub is_pooled: bool,
 }
 
 impl SqlText<'_> {
     pub fn statements(&self) -> impl Iterator<Item = sql::Statement> {
         sql::statements(self.text, self.syntax)
+    }
+
+    /// For a pooled session, the definition of this text, which the backend gets as `sent`.
+    pub fn define(&self, sent: &[u8], types: Option<&[u32]>) -> Option<Arc<Definition>> {
+        self.is_pooled.then(|| {
+            let mut effects = Effects::default();
+            for found in self.statements().take(2) {
+                effects.merge(&Effects::of(&found, self.text, self.syntax));
+            }
+            Arc::new(Definition::new(sent, types.map(Vec::from), self.syntax, effects))
+        })
     }
 
     /// The text with some ranges replaced. Padding keeps errors' positions true.

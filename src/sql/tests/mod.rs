@@ -3,6 +3,7 @@
 
 mod bodies;
 mod classification;
+mod effects;
 mod properties;
 mod register;
 mod stress;

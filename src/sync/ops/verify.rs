@@ -61,7 +61,7 @@ pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Ve
     let checkers = Sides::open(shared).await?;
     let backend_pid = checkers.target.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
     let role = shared.pair.target.user().to_owned();
-    let reader = Arc::new(Reader { backend_pid, role, client: "VERIFY TABLE".into() });
+    let reader = Arc::new(Reader::new(backend_pid, role, "VERIFY TABLE".into()));
 
     let mut verifications = Vec::new();
     for id in ids {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
+use super::crowd::Crowd;
 use super::{COUNT, Shop, TIMEOUT};
 use crate::support::{psql, run_command};
 
@@ -15,15 +16,27 @@ fn installed(file: &str) -> String {
     path
 }
 
-async fn drive(command: &mut Command, program: &str) {
-    let shop = Shop::open().await;
-    let ports = [shop.pair.source.port(), shop.pair.target.port(), shop.freshgate.port()];
-    command.arg(format!("{ROOT}/tests/drivers/{program}")).args(ports.map(|port| port.to_string()));
-    run_command(command, "").await.success();
+/// Runs `test` without a pool, and in a small one among other clients.
+async fn in_both_modes(test: impl AsyncFn(&Shop)) {
+    test(&Shop::open().await).await;
+    let shop = Shop::pooled(2, "").await;
+    let crowd = Crowd::gather(&shop, 8).await;
+    test(&shop).await;
+    crowd.disperse().await;
+}
+
+async fn drive(runner: &[&str], program: &str) {
+    in_both_modes(async |shop| {
+        let ports = [shop.pair.source.port(), shop.pair.target.port(), shop.freshgate.port()];
+        let mut command = Command::new(runner[0]);
+        command.args(&runner[1..]).arg(format!("{ROOT}/tests/drivers/{program}"));
+        run_command(command.args(ports.map(|port| port.to_string())), "").await.success();
+    })
+    .await;
 }
 
 async fn python(program: &str) {
-    drive(Command::new(installed("venv/bin/python")).arg("-B"), program).await;
+    drive(&[&installed("venv/bin/python"), "-B"], program).await;
 }
 
 #[tokio::test]
@@ -53,12 +66,15 @@ async fn odbc() {
 
 #[tokio::test]
 async fn jdbc() {
-    drive(Command::new("java").args(["-cp", &installed("postgresql.jar")]), "WithJdbc.java").await;
+    drive(&["java", "-cp", &installed("postgresql.jar")], "WithJdbc.java").await;
 }
 
 #[tokio::test]
 async fn psql_takes_every_form() {
-    let shop = Shop::open().await;
+    in_both_modes(count_with_psql).await;
+}
+
+async fn count_with_psql(shop: &Shop) {
     let count = async |form, seconds| {
         let set = format!("SET CURRENT QUERY WAITFORDATA = {seconds}");
         let mut command = psql(&shop.freshgate.url());
@@ -80,7 +96,10 @@ async fn psql_takes_every_form() {
 
 #[tokio::test]
 async fn tokio_postgres_takes_every_form() {
-    let shop = Shop::open().await;
+    in_both_modes(count_with_tokio_postgres).await;
+}
+
+async fn count_with_tokio_postgres(shop: &Shop) {
     let client = shop.freshgate.connect().await;
     let count = async |form, seconds: f64| {
         let set = format!("SET CURRENT QUERY WAITFORDATA = {seconds}");

@@ -1,12 +1,14 @@
 //! The proxy as clients meet it: the protocol, the register, logins, limits and real drivers.
 
 mod cancel;
+mod crowd;
 mod drivers;
 mod holding;
 mod isolation;
 mod limits;
 mod login;
 mod memory;
+mod pooling;
 mod raw;
 mod redefinition;
 mod register;
@@ -46,6 +48,12 @@ impl Shop {
         freshgate.wait_until_active().await;
         let (target, blocker) = (pair.target.connect().await, pair.target.connect().await);
         Self { freshgate, source, target, blocker, pair }
+    }
+
+    /// With `--pool transaction`, and further lines for `[proxy]`.
+    async fn pooled(size: usize, toml: &str) -> Self {
+        Self::with_config(&format!("pool = 'transaction'\n[proxy]\npool_size = {size}\n{toml}"))
+            .await
     }
 
     async fn raw(&self) -> Raw {

@@ -3,11 +3,14 @@
 use rand::prelude::*;
 
 use super::Shop;
+use super::crowd::Crowd;
 use super::raw::*;
 use crate::support::Sql;
 
 /// Messages to send, and the tags of the replies to read up to.
 type Step = (Vec<Message>, &'static str);
+
+const NAME: (&str, &str) = ("application_name", "side by side");
 
 fn simple(text: impl AsRef<[u8]>) -> Step {
     (vec![query(text)], "Z")
@@ -30,14 +33,22 @@ async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
     transcript
 }
 
-/// Also with the register on, where every read is held and questions are asked of the backend.
+/// Without a pool, and in a small one among other clients.
 async fn compare(script: &[Step]) {
-    let shop = Shop::open().await;
+    compare_in(&Shop::open().await, script).await;
+    let shop = Shop::pooled(2, "").await;
+    let crowd = Crowd::gather(&shop, 6).await;
+    compare_in(&shop, script).await;
+    crowd.disperse().await;
+}
+
+/// Also with the register on, where every read is held and questions are asked of the backend.
+async fn compare_in(shop: &Shop, script: &[Step]) {
     shop.target.run("CREATE TABLE local (id int PRIMARY KEY); CREATE SCHEMA twin").await;
     shop.target.run("CREATE TABLE twin.t (id int); CREATE VIEW closed AS SELECT 1 AS id").await;
-    let expected = transcript(Raw::connect(shop.pair.target.port(), &[]).await, script).await;
+    let expected = transcript(Raw::connect(shop.pair.target.port(), &[NAME]).await, script).await;
     for seconds in ["0", "30"] {
-        let option = [("freshgate.waitfordata", seconds)];
+        let option = [("freshgate.waitfordata", seconds), NAME];
         let found = transcript(Raw::connect(shop.freshgate.port(), &option).await, script).await;
         for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
             let sent = || script.get(step).map(|step| step.0.concat().escape_ascii().to_string());
@@ -217,7 +228,69 @@ async fn seeded_pipelines() {
         ]);
         // Nothing else answers with a notification.
         messages.push(query("LISTEN done; NOTIFY done"));
-        (messages, "AZ")
+        [(messages, "AZ"), simple("UNLISTEN done")]
     };
-    compare(&(0..400).map(conversation).collect::<Vec<_>>()).await;
+    compare(&(0..400).flat_map(conversation).collect::<Vec<_>>()).await;
+}
+
+/// A pool has the chance to change connections after each step.
+#[tokio::test]
+async fn seeded_session_state() {
+    const TEXTS: [&str; 36] = [
+        "BEGIN",
+        "COMMIT",
+        "COMMIT",
+        "ROLLBACK",
+        "ROLLBACK",
+        "SAVEPOINT x",
+        "ROLLBACK TO x",
+        "SELECT 1 / 0",
+        "SET work_mem = '77MB'",
+        "SET LOCAL work_mem = '66MB'",
+        "SET statement_timeout = '1h'",
+        "SET search_path = twin, public",
+        "SET TIME ZONE 'Asia/Tokyo'",
+        "SET app.one = 'a''b'",
+        "SET LOCAL app.two = 'c'",
+        "SET ROLE pg_read_all_data",
+        "SELECT set_config('app.three', 'd', false) FROM t",
+        "DO $$ BEGIN PERFORM set_config('app.one', 'e', false); END $$",
+        "RESET ALL",
+        "RESET ROLE",
+        "DISCARD ALL",
+        "PREPARE a AS SELECT current_setting('work_mem') FROM t",
+        "PREPARE p AS SELECT id FROM other",
+        "EXECUTE a",
+        "EXECUTE p",
+        "DEALLOCATE a",
+        "DEALLOCATE ALL",
+        "CREATE TEMP TABLE scratch AS SELECT 5",
+        "TABLE scratch",
+        "DISCARD TEMP",
+        "DECLARE c CURSOR WITH HOLD FOR SELECT generate_series(1, 9) FROM other",
+        "FETCH c",
+        "CLOSE ALL",
+        "SELECT pg_advisory_lock(1) FROM other",
+        "SELECT pg_advisory_unlock(1) FROM other",
+        "SELECT name FROM pg_prepared_statements ORDER BY 1",
+    ];
+    const STATE: &str = "SELECT current_user, current_setting(name, true) FROM other, unnest(ARRAY[
+        'work_mem', 'statement_timeout', 'search_path', 'TimeZone', 'DateStyle', 'application_name',
+        'app.one', 'app.two', 'app.three']) AS name";
+    let mut random = StdRng::seed_from_u64(3);
+    let step = |_| {
+        let (text, name) =
+            (*TEXTS.choose(&mut random).unwrap(), *["", "a"].choose(&mut random).unwrap());
+        match random.random_range(0..12) {
+            0..=4 => simple(text),
+            5 | 6 => (vec![run(text), sync()], "Z"),
+            7 => (vec![parse(name, "SELECT current_setting('TimeZone') FROM other"), sync()], "Z"),
+            8 => (vec![bind("", name, &[]), execute("", 0), sync()], "Z"),
+            9 => (vec![close(&format!("S{name}")), sync()], "Z"),
+            _ => simple(STATE),
+        }
+    };
+    let mut script = Vec::from_iter((0..1200).map(step));
+    script.extend([simple("ROLLBACK"), simple("DISCARD ALL")]);
+    compare(&script).await;
 }

@@ -1,0 +1,170 @@
+//! The SQL that finds what a client has left on a connection, and that sets it up on another.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::connection::{Connection, SESSION_ROLE};
+use super::imprint::Values;
+use crate::pg::Diagnostic;
+use crate::proxy::wire::OVERRIDE_ROLE_DEFAULTS;
+use crate::sql::Effects;
+
+/// A client whose settings are larger than this keeps its connection.
+const MAX_VALUES_BYTES: usize = 64 * 1024;
+
+/// What to look for.
+pub struct Search {
+    /// The settings, with the custom ones of these names.
+    pub settings: Option<BTreeSet<String>>,
+    pub objects: bool,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub values: Option<Values>,
+    /// What keeps the client on this connection.
+    pub pin: Option<String>,
+    pub has_temporary_schema: bool,
+}
+
+impl Connection {
+    /// The outer `Err` says that the connection is lost.
+    pub async fn inspect(
+        &mut self,
+        search: &Search,
+    ) -> Result<Result<Findings, Diagnostic>, Diagnostic> {
+        // The first four rows tell whether the two settings that would be in our way are set.
+        let role = format!("SELECT {}", hex("pg_catalog.current_setting('role')"));
+        let mut sql = format!(
+            "SHOW statement_timeout; SET LOCAL statement_timeout TO DEFAULT; SHOW statement_timeout;
+            {OVERRIDE_ROLE_DEFAULTS}; {role}; SET LOCAL role TO DEFAULT; {role};
+            SELECT CASE WHEN {SESSION_ROLE} <> {} THEN 'SET SESSION AUTHORIZATION' {} END,
+                pg_catalog.pg_my_temp_schema() <> 0;",
+            self.state.role,
+            if search.objects { objects(self.state.present.count()) } else { String::new() },
+        );
+        sql.extend(search.settings.as_ref().map(settings));
+        let rows = self.run(sql.as_bytes()).await?.rows();
+        Ok(rows.map(|rows| {
+            let unreadable =
+                || Findings { pin: Some("an unexpected answer".into()), ..Findings::default() };
+            findings(&rows, search.settings.is_some()).unwrap_or_else(unreadable)
+        }))
+    }
+
+    /// Makes it a session that has set `values` and done nothing else.
+    pub async fn restore(&mut self, values: &Arc<Values>) -> Result<(), Diagnostic> {
+        let reset = "RESET ROLE; RESET ALL; DISCARD SEQUENCES; SET LOCAL statement_timeout = 0";
+        // The role comes last, since it may lack the right to set the others.
+        let others = values.iter().filter(|(name, _)| *name != "role");
+        let calls =
+            others.chain(values.get_key_value("role")).map(|(name, value)| set(name, value));
+        let calls = Vec::from_iter(calls).join(", ");
+        let sql = format!("{OVERRIDE_ROLE_DEFAULTS}; {reset}; SELECT {calls}");
+        self.run(sql.as_bytes()).await?.rows()?;
+        self.state.imprint.set_values(values);
+        self.state.imprint.is_reserved = false;
+        Ok(())
+    }
+
+    /// The custom settings that the functions of login triggers are seen to make.
+    pub async fn login_trigger_names(&mut self) -> Result<BTreeSet<String>, Diagnostic> {
+        let sql = "SELECT pg_catalog.string_agg(prosrc, ';') FROM pg_catalog.pg_proc
+            WHERE oid IN (SELECT evtfoid FROM pg_catalog.pg_event_trigger WHERE evtevent = 'login')";
+        let bodies = self.run(sql.as_bytes()).await?.rows()?.concat().concat();
+        Ok(Effects::of_body(bodies.as_bytes()).names)
+    }
+
+    /// Changes one setting and no other.
+    pub async fn assign(&mut self, name: &str, value: &str) -> Result<(), Diagnostic> {
+        let sql = format!("{OVERRIDE_ROLE_DEFAULTS}; SELECT {}", set(name, value));
+        self.run(sql.as_bytes()).await?.rows().map(drop)
+    }
+}
+
+pub fn to_hex(bytes: &[u8]) -> String {
+    format!("{:x}", bytes::Bytes::copy_from_slice(bytes))
+}
+
+fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
+    let [timeout, default_timeout, role, default_role, session, settings @ ..] = rows else {
+        return None;
+    };
+    let [pin, has_temporary_schema] = &session[..] else { return None };
+    let (mut pin, mut values) = (Some(pin.clone()).filter(|pin| !pin.is_empty()), Values::new());
+    for setting in settings {
+        let [name, value, may_set] = &setting[..] else { return None };
+        if may_set != "t"
+            || !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_$.".contains(&it))
+        {
+            pin.get_or_insert_with(|| "a setting that its role cannot make".into());
+        }
+        values.insert(name.clone(), value.clone());
+    }
+    if timeout != default_timeout {
+        values.insert("statement_timeout".into(), to_hex(timeout.first()?.as_bytes()));
+    }
+    if role != default_role {
+        values.insert("role".into(), role.first()?.clone());
+    }
+    if values.values().map(String::len).sum::<usize>() > 2 * MAX_VALUES_BYTES {
+        pin.get_or_insert_with(|| "large settings".into());
+    }
+    // While a connection is kept, all is looked for each time.
+    let values = Some(values).filter(|_| has_settings && pin.is_none());
+    Some(Findings { values, pin, has_temporary_schema: has_temporary_schema == "t" })
+}
+
+/// Further branches of a CASE. `statements` is how many we know to be prepared.
+fn objects(statements: usize) -> String {
+    format!(
+        "WHEN EXISTS (SELECT FROM pg_catalog.pg_depend
+                WHERE refclassid = 'pg_catalog.pg_namespace'::pg_catalog.regclass
+                    AND refobjid = pg_catalog.pg_my_temp_schema()) THEN 'a temporary object'
+        WHEN EXISTS (SELECT FROM pg_catalog.pg_listening_channels()) THEN 'LISTEN'
+        WHEN EXISTS (SELECT FROM pg_catalog.pg_cursor() WHERE is_holdable) THEN 'a WITH HOLD cursor'
+        WHEN EXISTS (SELECT FROM pg_catalog.pg_lock_status()
+                WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())
+            THEN 'an advisory lock'
+        WHEN (SELECT pg_catalog.count(*) FROM pg_catalog.pg_prepared_statement()
+                WHERE name <> 'freshgate asks') <> {statements} THEN 'a PREPARE in a function'"
+    )
+}
+
+/// No catalog lists a custom setting, so those are asked for by name.
+fn settings(custom: &BTreeSet<String>) -> String {
+    let custom = Vec::from_iter(custom.iter().map(String::as_str)).join(",");
+    let (listed, asked) = (hex("setting"), hex("pg_catalog.current_setting(name, true)"));
+    format!(
+        "WITH listed AS (SELECT pg_catalog.lower(name COLLATE \"C\") AS name, setting, source, context
+            FROM pg_catalog.pg_show_all_settings())
+        SELECT name, {listed}, context = 'user' OR pg_catalog.has_parameter_privilege(name, 'SET')
+        FROM listed WHERE source = 'session' AND name NOT IN ('statement_timeout',
+            'transaction_isolation', 'transaction_read_only', 'transaction_deferrable')
+        UNION ALL
+        SELECT name, {asked}, true FROM pg_catalog.unnest('{{{custom}}}'::pg_catalog.text[]) AS name
+        WHERE name NOT IN (SELECT name FROM listed)
+            AND pg_catalog.current_setting(name, true) IS NOT NULL"
+    )
+}
+
+/// A value that is too long to be kept is cut short.
+fn hex(text: &str) -> String {
+    let most = MAX_VALUES_BYTES + 1;
+    format!(
+        "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.left({text}, {most}), pg_catalog.getdatabaseencoding()), 'hex')"
+    )
+}
+
+fn set(name: &str, value: &str) -> String {
+    let value = match value {
+        // NULL only defines the name. An extension that is loaded later would reject ''.
+        "" if name.contains('.') => {
+            format!("CASE WHEN pg_catalog.current_setting('{name}', true) <> '' THEN '' END")
+        }
+        _ => format!(
+            "pg_catalog.convert_from(pg_catalog.decode('{value}', 'hex'), pg_catalog.getdatabaseencoding())"
+        ),
+    };
+    format!("pg_catalog.set_config('{name}', {value}, false) IS NULL")
+}

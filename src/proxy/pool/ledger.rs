@@ -1,0 +1,325 @@
+//! One role's connections, and the line for them. No I/O.
+//!
+//! The invariant: nobody stands in line while a connection that could serve them is idle, or while
+//! one may be opened for them. Clients are served in order, but for this: a connection that the first
+//! cannot use goes to a later one, a limited number of times, before it is replaced for the first.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::imprint::{Handover, Imprint, Profile};
+
+/// How far down the line to look for a client that an idle connection fits.
+const LOOK_AHEAD: usize = 64;
+/// How long no connection is opened after the server had no room for one.
+const RESPITE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub size: usize,
+    pub line: usize,
+    pub patience: Duration,
+    pub idleness: Duration,
+}
+
+/// With either, the client's place in the pool is taken until [`Ledger::give_back`].
+pub enum Grant<C> {
+    Idle(C),
+    /// It may open a connection, once it has closed this one.
+    Open(Option<C>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    LineIsFull,
+    Timeout,
+    /// No connection can serve it, and none can be opened.
+    Stranded,
+}
+
+pub type Verdict<C> = Result<Grant<C>, Refusal>;
+
+struct Idle<C> {
+    imprint: Imprint,
+    connection: C,
+    since: Instant,
+}
+
+struct Lent {
+    number: u64,
+    /// Its client's, which has all the marks that the connection has.
+    imprint: Imprint,
+    is_open: bool,
+    is_pinned: bool,
+}
+
+struct Waiter<C> {
+    imprint: Imprint,
+    since: Instant,
+    passed_over: usize,
+    verdict: oneshot::Sender<Verdict<C>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub in_use: usize,
+    pub idle: usize,
+    pub pinned: usize,
+    pub waiting: usize,
+    pub longest_wait: Duration,
+}
+
+pub struct Ledger<C> {
+    pub limits: Limits,
+    /// Whether we can log in without a client.
+    pub has_proof: bool,
+    full_until: Option<Instant>,
+    /// From the oldest to the newest.
+    idle: Vec<Idle<C>>,
+    lent: Vec<Lent>,
+    line: BTreeMap<u64, Waiter<C>>,
+    last_number: u64,
+}
+
+impl<C> Ledger<C> {
+    pub fn new(limits: Limits) -> Self {
+        let (has_proof, full_until, idle, lent, line, last_number) = Default::default();
+        Self { limits, has_proof, full_until, idle, lent, line, last_number }
+    }
+
+    /// A place in the line, which is also the number of the lease that it leads to.
+    pub fn draw_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    /// `Err` if the client has to wait. It must then get its verdict, or [`Self::leave`].
+    pub fn ask(
+        &mut self,
+        number: u64,
+        imprint: &Imprint,
+        since: Instant,
+    ) -> Result<Verdict<C>, oneshot::Receiver<Verdict<C>>> {
+        if self.line.is_empty()
+            && let Some(grant) = self.grant(number, imprint)
+        {
+            return Ok(Ok(grant));
+        } else if self.line.len() >= self.limits.line && number == self.last_number {
+            return Ok(Err(Refusal::LineIsFull));
+        }
+        let (verdict, delivered) = oneshot::channel();
+        self.line
+            .insert(number, Waiter { imprint: imprint.clone(), since, passed_over: 0, verdict });
+        self.serve();
+        Err(delivered)
+    }
+
+    pub fn leave(&mut self, number: u64) {
+        self.line.remove(&number);
+    }
+
+    /// Ends a lease. Returns the connection if the pool has too many.
+    pub fn give_back(&mut self, number: u64, connection: Option<(Imprint, C)>) -> Option<C> {
+        if let Some(index) = self.lent.iter().position(|lent| lent.number == number) {
+            self.lent.swap_remove(index);
+        }
+        let surplus = connection.and_then(|(imprint, connection)| {
+            let is_kept = self.total() < self.limits.size || self.is_indispensable(&imprint);
+            self.keep_if(is_kept, imprint, connection)
+        });
+        self.serve();
+        surplus
+    }
+
+    /// Takes the connection that a login has made, if that helps. Returns the one to close.
+    pub fn adopt(&mut self, imprint: Imprint, connection: C) -> Option<C> {
+        let mut surplus = None;
+        if self.total() >= self.limits.size {
+            // Without a proof, logins are all that shares the pool out among the profiles.
+            let share = match (self.can_serve(&imprint), self.has_proof) {
+                (false, _) => 0,
+                (true, false) => self.count(&imprint.profile) + 1,
+                (true, true) => return Some(connection),
+            };
+            let shares = self.idle.iter().map(|idle| self.count(&idle.imprint.profile)).enumerate();
+            let richest = shares.rev().max_by_key(|(_, count)| *count);
+            let least = share.max(usize::from(!self.has_proof));
+            surplus = richest
+                .filter(|(_, count)| *count > least)
+                .map(|(index, _)| self.idle.remove(index).connection);
+        }
+        let is_kept =
+            surplus.is_some() || self.total() < self.limits.size || self.is_indispensable(&imprint);
+        let surplus = self.keep_if(is_kept, imprint, connection).or(surplus);
+        self.serve();
+        surplus
+    }
+
+    pub fn set_pinned(&mut self, number: u64, is_pinned: bool) {
+        let lent = self.lent.iter_mut().filter(|lent| lent.number == number);
+        lent.for_each(|lent| lent.is_pinned = is_pinned);
+    }
+
+    /// Opens no connection for a moment.
+    pub fn pause(&mut self) {
+        self.full_until = Some(Instant::now() + RESPITE);
+    }
+
+    /// Takes note that the lease's client has closed or opened its connection.
+    pub fn set_open(&mut self, number: u64, is_open: bool) {
+        self.lent
+            .iter_mut()
+            .filter(|lent| lent.number == number)
+            .for_each(|it| it.is_open = is_open);
+    }
+
+    /// Whether `client` has a connection to wait for.
+    pub fn has_open_one_for(&self, client: &Imprint) -> bool {
+        let may_fit = |lent: &Lent| lent.is_open && lent.imprint.profile == client.profile;
+        self.best_idle(client).is_some() || self.lent.iter().any(may_fit)
+    }
+
+    /// Gives up the oldest idle connection, if another can be had later.
+    pub fn shed(&mut self) -> Option<C> {
+        let is_spare = |idle: &Idle<C>| self.has_proof || self.count(&idle.imprint.profile) > 1;
+        let index = self.idle.iter().position(is_spare)?;
+        Some(self.idle.remove(index).connection)
+    }
+
+    /// Lets time pass, and returns the connections to close. Without a proof, none that is sound is
+    /// closed while the pool `has_clients`.
+    pub fn sweep(
+        &mut self,
+        now: Instant,
+        has_clients: bool,
+        mut is_sound: impl FnMut(&mut C) -> bool,
+    ) -> Vec<C> {
+        let (Limits { size, patience, idleness, .. }, may_close) =
+            (self.limits, self.has_proof || !has_clients);
+        let is_done = |idle: &mut Idle<C>| {
+            !is_sound(&mut idle.connection) || may_close && now > idle.since + idleness
+        };
+        let mut closed = Vec::from_iter(self.idle.extract_if(.., is_done).map(|it| it.connection));
+        while self.total() > size
+            && let Some(connection) = self.shed()
+        {
+            closed.push(connection);
+        }
+        self.full_until.take_if(|until| now >= *until);
+        self.serve();
+        let refusal = |waiter: &Waiter<C>| match () {
+            () if !self.has_proof && !self.has_open_one_for(&waiter.imprint) => {
+                Some(Refusal::Stranded)
+            }
+            () => (now > waiter.since + patience).then_some(Refusal::Timeout),
+        };
+        let refused = self.line.iter().filter_map(|(number, it)| Some((*number, refusal(it)?)));
+        for (number, refusal) in Vec::from_iter(refused) {
+            self.line.remove(&number).map(|waiter| waiter.verdict.send(Err(refusal)));
+        }
+        closed
+    }
+
+    pub fn counts(&self) -> Counts {
+        let pinned = self.lent.iter().filter(|lent| lent.is_pinned).count();
+        let longest_wait = self.line.values().next().map(|waiter| waiter.since.elapsed());
+        Counts {
+            in_use: self.lent.len() - pinned,
+            idle: self.idle.len(),
+            pinned,
+            waiting: self.line.len(),
+            longest_wait: longest_wait.unwrap_or_default(),
+        }
+    }
+
+    pub fn total(&self) -> usize {
+        self.idle.len() + self.lent.len()
+    }
+
+    fn serve(&mut self) {
+        while let Some(number) = self.next_in_line()
+            && let Some(waiter) = self.line.remove(&number)
+        {
+            let grant = self.grant(number, &waiter.imprint).expect("it was chosen for that");
+            waiter.verdict.send(Ok(grant)).ok();
+        }
+    }
+
+    fn next_in_line(&mut self) -> Option<u64> {
+        let (&first, waiter) = self.line.first_key_value()?;
+        if self.has_vacancy() {
+            return Some(first);
+        }
+        let reach = match self.can_open() {
+            _ if self.idle.is_empty() => return None,
+            true if waiter.passed_over >= 2 * self.limits.size => 1,
+            true => LOOK_AHEAD,
+            false => usize::MAX,
+        };
+        let fitting =
+            self.line.iter().take(reach).find(|(_, it)| self.best_idle(&it.imprint).is_some());
+        let chosen = fitting.map(|(number, _)| *number).or(self.can_open().then_some(first))?;
+        self.line.get_mut(&first)?.passed_over += 1;
+        Some(chosen)
+    }
+
+    fn grant(&mut self, number: u64, imprint: &Imprint) -> Option<Grant<C>> {
+        let grant = match self.best_idle(imprint) {
+            Some((Handover::Eviction, _)) | None if self.has_vacancy() => Grant::Open(None),
+            Some((_, index)) => Grant::Idle(self.idle.remove(index).connection),
+            None if self.can_open() => Grant::Open(Some(self.shed()?)),
+            None => return None,
+        };
+        let is_open = matches!(grant, Grant::Idle(_));
+        self.lent.push(Lent { number, imprint: imprint.clone(), is_open, is_pinned: false });
+        Some(grant)
+    }
+
+    /// Of equals, the newest, so that those which are not needed grow old. But the oldest is evicted.
+    fn best_idle(&self, client: &Imprint) -> Option<(Handover, usize)> {
+        let fitting = self
+            .idle
+            .iter()
+            .enumerate()
+            .filter_map(|(index, idle)| Some((idle.imprint.handover_to(client)?, index)));
+        fitting.min_by_key(|&(handover, index)| {
+            (handover, if handover == Handover::Eviction { index } else { !index })
+        })
+    }
+
+    fn keep_if(&mut self, is_kept: bool, imprint: Imprint, connection: C) -> Option<C> {
+        if !is_kept {
+            return Some(connection);
+        }
+        self.idle.push(Idle { imprint, connection, since: Instant::now() });
+        None
+    }
+
+    /// Without a proof, the only connection for some clients is kept even beyond the pool's size.
+    fn is_indispensable(&self, imprint: &Imprint) -> bool {
+        !self.has_proof && !self.can_serve(imprint) && self.total() < 2 * self.limits.size
+    }
+
+    fn can_serve(&self, client: &Imprint) -> bool {
+        self.imprints().any(|imprint| imprint.handover_to(client).is_some())
+    }
+
+    fn count(&self, profile: &Profile) -> usize {
+        self.imprints().filter(|imprint| imprint.profile == *profile).count()
+    }
+
+    fn imprints(&self) -> impl Iterator<Item = &Imprint> {
+        let unpinned = self.lent.iter().filter(|it| !it.is_pinned).map(|it| &it.imprint);
+        self.idle.iter().map(|it| &it.imprint).chain(unpinned)
+    }
+
+    fn can_open(&self) -> bool {
+        self.has_proof && self.full_until.is_none()
+    }
+
+    fn has_vacancy(&self) -> bool {
+        self.can_open() && self.total() < self.limits.size
+    }
+}

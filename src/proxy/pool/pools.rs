@@ -1,0 +1,152 @@
+//! The pools of all roles: finding one, keeping them in trim, and reporting on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::connection::Connection;
+use super::lease::{Pool, dismiss};
+use super::ledger::{Counts, Limits};
+use crate::live::Live;
+use crate::pg::Endpoint;
+use crate::proxy::Terms;
+
+const SWEEP: Duration = Duration::from_millis(100);
+/// Each login takes a connection to the target of its own, so a crowd of them takes turns.
+const MAX_LOGINS_AT_ONCE: usize = 16;
+/// A login that takes longer than this keeps no other waiting.
+const LOGIN_TURN: Duration = Duration::from_secs(1);
+
+const CONNECTIONS: &str = "freshgate_pool_connections";
+const WAITING: &str = "freshgate_pool_waiting_clients";
+const LONGEST_WAIT: &str = "freshgate_pool_longest_wait_seconds";
+pub const OPENED: &str = "freshgate_pool_connections_opened_total";
+pub const REFUSALS: &str = "freshgate_pool_refusals_total";
+
+pub struct Pools {
+    terms: Live<Terms>,
+    target: Endpoint,
+    /// By the role's name and OID, so that one which is dropped and made again is another.
+    by_role: Mutex<BTreeMap<(String, u32), Arc<Pool>>>,
+    logins: Semaphore,
+}
+
+/// A row of SHOW POOLS.
+pub struct PoolStatus {
+    pub role: String,
+    pub server: String,
+    pub size: usize,
+    pub clients: usize,
+    pub counts: Counts,
+    /// Whether it can open a connection without a client's login.
+    pub can_open: bool,
+}
+
+impl Pools {
+    pub fn new(terms: Live<Terms>, target: Endpoint) -> Self {
+        Self {
+            terms,
+            target,
+            by_role: Mutex::default(),
+            logins: Semaphore::new(MAX_LOGINS_AT_ONCE),
+        }
+    }
+
+    pub fn status(&self) -> Vec<PoolStatus> {
+        let status = |((role, _), pool): (&(String, u32), &Arc<Pool>)| {
+            let books = pool.books();
+            PoolStatus {
+                role: role.clone(),
+                server: self.target.server_name(),
+                size: books.ledger.limits.size,
+                clients: books.clients,
+                counts: books.ledger.counts(),
+                can_open: books.ledger.has_proof,
+            }
+        };
+        self.by_role.lock().iter().map(status).collect()
+    }
+
+    /// Sets the gauges. Call it for each scrape.
+    pub fn export_metrics(&self) {
+        metrics::describe_gauge!(CONNECTIONS, "The pools' connections to the target, by state.");
+        metrics::describe_gauge!(WAITING, "Clients in line for a connection.");
+        metrics::describe_gauge!(LONGEST_WAIT, "How long the first of them has stood there.");
+        metrics::describe_counter!(OPENED, "Connections that a pool has opened by itself.");
+        metrics::describe_counter!(REFUSALS, "Statements that got no connection, by reason.");
+        let all = Vec::from_iter(self.status().into_iter().map(|pool| pool.counts));
+        let sum = |count: fn(&Counts) -> usize| all.iter().map(count).sum::<usize>() as f64;
+        metrics::gauge!(CONNECTIONS, "state" => "in_use").set(sum(|it| it.in_use));
+        metrics::gauge!(CONNECTIONS, "state" => "idle").set(sum(|it| it.idle));
+        metrics::gauge!(CONNECTIONS, "state" => "pinned").set(sum(|it| it.pinned));
+        metrics::gauge!(WAITING).set(sum(|it| it.waiting));
+        metrics::gauge!(LONGEST_WAIT)
+            .set(all.iter().map(|it| it.longest_wait).max().unwrap_or_default());
+        metrics::counter!(OPENED).increment(0);
+        for reason in ["queue_full", "timeout", "no_connection"] {
+            metrics::counter!(REFUSALS, "reason" => reason).increment(0);
+        }
+    }
+
+    /// Never returns.
+    pub(in crate::proxy) async fn tend(&self) {
+        loop {
+            sleep(SWEEP).await;
+            let (limits, now) = (self.limits(), Instant::now());
+            self.by_role.lock().retain(|_, pool| {
+                let books = &mut *pool.books();
+                let has_proof = books.ledger.has_proof;
+                books.ledger.limits = limits;
+                dismiss(
+                    books.ledger.sweep(now, books.clients > 0, |it| self.is_sound(it, has_proof)),
+                );
+                books.clients + books.ledger.total() > 0
+            });
+        }
+    }
+
+    /// Runs a client's `login` when it is its turn.
+    pub(super) async fn in_turn<T>(&self, login: impl Future<Output = T>) -> T {
+        let (mut login, turn) = (std::pin::pin!(login), self.logins.acquire().await);
+        if let Ok(outcome) = timeout(LOGIN_TURN, &mut login).await {
+            return outcome;
+        }
+        drop(turn);
+        login.await
+    }
+
+    /// The role's pool, with one more client counted.
+    pub(super) fn join(&self, role: (String, u32)) -> Arc<Pool> {
+        let mut by_role = self.by_role.lock();
+        let pool = by_role.entry(role).or_insert_with(|| Arc::new(Pool::new(self.limits())));
+        pool.books().clients += 1;
+        Arc::clone(pool)
+    }
+
+    /// One on another server than ours is of use only if no other can be had.
+    pub(super) fn is_sound(&self, connection: &mut Connection, is_replaceable: bool) -> bool {
+        connection.is_alive()
+            && !(is_replaceable && self.target.has_missed(connection.state.server))
+    }
+
+    /// Closes an idle connection of the pool that has the most, since the target is full.
+    pub(super) fn make_room(&self) {
+        let by_role = self.by_role.lock();
+        let richest = by_role.values().max_by_key(|pool| pool.books().ledger.counts().idle);
+        dismiss(richest.and_then(|pool| pool.books().ledger.shed()));
+    }
+
+    fn limits(&self) -> Limits {
+        let settings = &self.terms.get().settings;
+        Limits {
+            size: settings.pool_size.get() as usize,
+            line: settings.pool_queue_limit.get() as usize,
+            patience: Duration::from_secs(settings.pool_queue_timeout_seconds.get().into()),
+            idleness: Duration::from_secs(settings.pool_idle_seconds.get().into()),
+        }
+    }
+}

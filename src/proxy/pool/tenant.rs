@@ -1,0 +1,331 @@
+//! Giving a relay a connection when its session wants one, and taking it back.
+//!
+//! The invariant: a connection goes back to the pool only outside a transaction, and with an imprint
+//! that is true of it. Whenever that is in doubt, the client keeps it, or it is closed.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{Sleep, sleep};
+
+use super::connection::{Connection, State, outlast};
+use super::imprint::Imprint;
+use super::inventory::Findings;
+use super::lease::Lease;
+use super::member::{Loan, Member, Trouble, lost};
+use super::stocktaking::{recall, search, take_stock};
+use crate::pg::{Diagnostic, Peer};
+use crate::proxy::session::{Activity, Pooled, Session};
+use crate::proxy::socket::Socket;
+use crate::proxy::spin;
+use crate::sql::Doubt;
+
+/// How long a client that has drawn from a sequence keeps its connection, in case it asks for the
+/// value next. It is also the time until stock is taken again, if that has failed.
+const LINGER: Duration = Duration::from_secs(1);
+/// A client that has drawn this often without asking is not going to.
+const MAX_DRAWS: u32 = 64;
+
+/// The marks that are no names of settings.
+const TEMPORARY_SCHEMA: &str = "a temporary schema";
+const UNKNOWN_NAMES: &str = "settings of unknown names";
+
+pub struct Tenant<'a> {
+    member: Arc<Member<'a>>,
+    imprint: Imprint,
+    /// The mark that no other client has.
+    own_mark: String,
+    stage: Stage<'a>,
+    claim: Claim,
+    /// How many of the lease's transactions have drawn from a sequence.
+    draws: u32,
+    /// Whether its read has been waiting for a while.
+    pub is_waiting: bool,
+    record: spin::Record,
+}
+
+enum Stage<'a> {
+    Without,
+    Borrowing(BoxFuture<'a, Result<Loan, Trouble>>),
+    /// The relay has the socket.
+    With(Lease, Box<State>),
+    Away(BoxFuture<'a, Result<(Loan, Errand), Diagnostic>>),
+}
+
+enum Errand {
+    Inspected(Activity, Option<Findings>),
+    RolledBack,
+}
+
+/// Why a client keeps its connection between transactions.
+enum Claim {
+    None,
+    Lingering(Pin<Box<Sleep>>),
+    /// Stock could not be taken, and is taken again after this.
+    Unsure(Pin<Box<Sleep>>),
+    Pinned,
+    Lasting,
+}
+
+impl<'a> Tenant<'a> {
+    pub fn new(member: Member<'a>, imprint: Imprint, id: i32) -> Self {
+        Self {
+            member: Arc::new(member),
+            imprint,
+            own_mark: format!("client {id}"),
+            stage: Stage::Without,
+            claim: Claim::None,
+            draws: 0,
+            is_waiting: false,
+            record: spin::Record::default(),
+        }
+    }
+
+    /// Takes one step, if one is due. An error ends the session.
+    pub fn step(
+        &mut self,
+        session: &mut Session,
+        backend: &mut Option<Socket>,
+        context: &mut Context,
+    ) -> Result<bool, Box<Diagnostic>> {
+        let is_wanted = pooled(session).is_wanted;
+        match &mut self.stage {
+            Stage::Without if is_wanted => {
+                let (member, imprint) = (Arc::clone(&self.member), self.imprint.clone());
+                let resumption = pooled(session).resumption();
+                self.stage = Stage::Borrowing(
+                    async move { member.borrow(imprint, resumption).await }.boxed(),
+                );
+                self.step(session, backend, context)?;
+            }
+            Stage::Without => return Ok(false),
+            Stage::Borrowing(_) if !is_wanted => self.stage = Stage::Without,
+            Stage::Borrowing(borrowing) => {
+                let Poll::Ready(loan) = borrowing.poll_unpin(context) else { return Ok(false) };
+                self.stage = Stage::Without;
+                match loan {
+                    Ok(mut loan) => {
+                        let own = &mut loan.connection.state.imprint;
+                        (own.turn, self.imprint.turn) = (loan.lease.number, loan.lease.number);
+                        (self.imprint.profile, self.draws) = (own.profile, 0);
+                        self.attach(loan, session, backend);
+                    }
+                    Err(Trouble::Passing(error)) => pooled(session).fail(error),
+                    Err(Trouble::Fatal(error)) => return Err(error.into()),
+                }
+            }
+            Stage::With(..) => {
+                let is_quiet =
+                    backend.as_ref().is_some_and(Socket::is_quiet) && session.can_detach();
+                return Ok(is_quiet
+                    && match session.is_in_transaction() {
+                        true => self.shelve(session, backend),
+                        false => self.settle(session, backend, context),
+                    });
+            }
+            Stage::Away(errand) => {
+                let Poll::Ready(outcome) = errand.poll_unpin(context) else { return Ok(false) };
+                self.stage = Stage::Without;
+                let message = "terminating connection because its backend is gone";
+                match outcome.map_err(|cause| lost(message, &cause))? {
+                    (loan, Errand::RolledBack) => self.give_back(loan, session),
+                    (loan, Errand::Inspected(activity, Some(findings))) => {
+                        self.conclude(loan, &activity, findings, session, backend);
+                    }
+                    (loan, Errand::Inspected(activity, None)) => {
+                        pooled(session).activity = activity;
+                        self.set_claim(Claim::Unsure(Box::pin(sleep(LINGER))), &loan.lease);
+                        self.attach(loan, session, backend);
+                    }
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// No other client gets this connection, since a cancel request may still be on its way to it.
+    pub fn spoil(&mut self) {
+        if let Stage::With(_, state) = &mut self.stage {
+            state.imprint.mark(&self.own_mark);
+        }
+    }
+
+    /// Closes the connection of a client that has gone. Its place stays taken until `first` has run
+    /// and the backend has ended.
+    pub fn vacate(&mut self, backend: Socket, first: impl Future<Output = ()> + Send + 'static) {
+        let Stage::With(lease, _) = std::mem::replace(&mut self.stage, Stage::Without) else {
+            return;
+        };
+        tokio::spawn(async move {
+            first.await;
+            outlast(backend.stream).await;
+            drop(lease);
+        });
+    }
+
+    /// Between two transactions.
+    fn settle(
+        &mut self,
+        session: &mut Session,
+        backend: &mut Option<Socket>,
+        context: &mut Context,
+    ) -> bool {
+        let activity = &mut pooled(session).activity;
+        let is_due = match &mut self.claim {
+            Claim::None => true,
+            Claim::Lingering(timer) => !activity.is_empty() || timer.poll_unpin(context).is_ready(),
+            Claim::Unsure(timer) => timer.poll_unpin(context).is_ready(),
+            Claim::Pinned => !activity.is_empty(),
+            Claim::Lasting => {
+                *activity = Activity::default();
+                false
+            }
+        };
+        if !is_due {
+            return false;
+        }
+        let mut activity = std::mem::take(activity);
+        let is_pinned = matches!(self.claim, Claim::Pinned | Claim::Unsure(_));
+        // What pinned it before stock-taking failed is no longer known.
+        activity.effects.holds |= matches!(self.claim, Claim::Unsure(_));
+        let mut loan = self.detach(session, backend);
+        if recall(&self.member.proxy.catalog, &mut activity)
+            && search(&activity, &self.imprint, is_pinned).is_none()
+        {
+            let findings = Findings { pin: is_pinned.then(String::new), ..Findings::default() };
+            self.conclude(loan, &activity, findings, session, backend);
+            return true;
+        }
+        let (member, imprint) = (Arc::clone(&self.member), self.imprint.clone());
+        self.stage = Stage::Away(Box::pin(async move {
+            let client = (&imprint, is_pinned);
+            let findings = take_stock(&member, &mut loan.connection, &mut activity, client).await?;
+            Ok((loan, Errand::Inspected(activity, findings)))
+        }));
+        true
+    }
+
+    /// Brings both imprints up to date, and keeps the connection or gives it back.
+    fn conclude(
+        &mut self,
+        mut loan: Loan,
+        Activity { effects, .. }: &Activity,
+        findings: Findings,
+        session: &mut Session,
+        backend: &mut Option<Socket>,
+    ) {
+        let state = &mut loan.connection.state;
+        let values = findings.values.map(Arc::new);
+        // A used temporary schema only keeps `temp_buffers` from being set.
+        let is_worn = findings.has_temporary_schema && self.member.pool.books().ledger.has_proof;
+        let marks = [
+            is_worn.then_some(TEMPORARY_SCHEMA),
+            effects.hides_names.then_some(UNKNOWN_NAMES),
+            (effects.doubt == Doubt::UnseenProgram).then_some(&*self.own_mark),
+        ];
+        for imprint in [&mut self.imprint, &mut state.imprint] {
+            values.iter().for_each(|values| imprint.set_values(values));
+            marks.iter().flatten().for_each(|mark| imprint.mark(mark));
+            // They are asked for once the connection is no longer pinned.
+            effects.names.iter().filter(|_| findings.pin.is_some()).for_each(|it| imprint.mark(it));
+        }
+        state.imprint.is_reserved |= effects.draws || effects.doubt > Doubt::None;
+        if effects.sets || effects.sets_locally || effects.doubt > Doubt::None {
+            state.present.make_private();
+        }
+        self.draws += u32::from(effects.draws);
+        let lingers = (effects.draws || effects.recalls) && {
+            let mut books = self.member.pool.books();
+            books.recalls |= effects.recalls;
+            books.recalls && effects.draws && self.draws <= MAX_DRAWS
+        };
+        let claim = match findings.pin {
+            _ if effects.doubt == Doubt::Lasting => Claim::Lasting,
+            Some(cause) => {
+                tracing::debug!(cause, "the client keeps its connection");
+                Claim::Pinned
+            }
+            None if lingers => Claim::Lingering(Box::pin(sleep(LINGER))),
+            None => Claim::None,
+        };
+        self.set_claim(claim, &loan.lease);
+        match self.claim {
+            Claim::None => self.give_back(loan, session),
+            _ => self.attach(loan, session, backend),
+        }
+    }
+
+    /// In a transaction. One that has done nothing yet but wait is rolled back, to be begun again.
+    fn shelve(&mut self, session: &mut Session, backend: &mut Option<Socket>) -> bool {
+        let Activity { effects, prologue, .. } = &pooled(session).activity;
+        let is_free = matches!(self.claim, Claim::None) && effects.doubt == Doubt::None;
+        if !(self.is_waiting && is_free && prologue.is_repeatable()) {
+            return false;
+        }
+        let effects = effects.clone();
+        let mut loan = self.detach(session, backend);
+        for imprint in [&mut self.imprint, &mut loan.connection.state.imprint] {
+            effects.names.iter().for_each(|name| imprint.mark(name));
+            effects.hides_names.then(|| imprint.mark(UNKNOWN_NAMES));
+        }
+        if effects.sets || effects.sets_locally {
+            loan.connection.state.present.make_private();
+        }
+        self.stage = Stage::Away(Box::pin(async move {
+            loan.connection.run(b"ROLLBACK").await?.rows()?;
+            Ok((loan, Errand::RolledBack))
+        }));
+        true
+    }
+
+    fn set_claim(&mut self, claim: Claim, lease: &Lease) {
+        if !matches!((&self.claim, &claim), (Claim::None, Claim::None)) {
+            self.member.pool.books().ledger.set_pinned(lease.number, !matches!(claim, Claim::None));
+        }
+        self.claim = claim;
+    }
+
+    fn attach(
+        &mut self,
+        Loan { lease, connection }: Loan,
+        session: &mut Session,
+        backend: &mut Option<Socket>,
+    ) {
+        let Connection { peer, mut state } = *connection;
+        let present = std::mem::take(&mut state.present);
+        session.attach(
+            (state.server, state.key.clone()),
+            (present, &state.parameters),
+            &peer.input,
+        );
+        let socket = backend.insert(Socket::new(peer.stream));
+        socket.record = std::mem::take(&mut self.record);
+        self.stage = Stage::With(lease, Box::new(state));
+    }
+
+    fn detach(&mut self, session: &mut Session, backend: &mut Option<Socket>) -> Loan {
+        let stage = std::mem::replace(&mut self.stage, Stage::Without);
+        let (Stage::With(lease, mut state), Some(socket)) = (stage, backend.take()) else {
+            unreachable!("only a connection that is attached is detached");
+        };
+        (state.present, state.parameters) = pooled(session).detach();
+        self.record = socket.record;
+        Loan {
+            lease,
+            connection: Box::new(Connection { peer: Peer::new(socket.stream), state: *state }),
+        }
+    }
+
+    fn give_back(&mut self, Loan { lease, connection }: Loan, session: &mut Session) {
+        lease.give_back(connection);
+        pooled(session).let_go();
+    }
+}
+
+fn pooled(session: &mut Session) -> &mut Pooled {
+    session.pooled.as_mut().expect("a tenant's session is pooled")
+}

@@ -1,0 +1,125 @@
+//! What one message needs of a pooled connection, and what it may leave there.
+
+use std::sync::Arc;
+
+use super::activity::Activity;
+use crate::proxy::session::client::Client;
+use crate::proxy::session::named::Name;
+use crate::proxy::session::statement::{SqlText, Statement};
+use crate::sql::{Doubt, Effects, Kind};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// A Bind or a Describe names it.
+    Statement,
+    /// SQL may run it.
+    Execution,
+    /// Only that its name is taken matters.
+    Name,
+}
+
+#[derive(Default)]
+pub struct Demand {
+    /// The client's prepared statements that the connection must have.
+    pub needs: Vec<(Name, Need)>,
+    pub activity: Activity,
+}
+
+impl Demand {
+    pub fn of_query(sql: SqlText, client: &Client) -> Self {
+        let mut demand = Self::default();
+        for found in sql.statements() {
+            let (statement, text) = (Statement::of(&found, sql), &sql.text[found.range.clone()]);
+            let effects = Effects::of(&found, sql.text, sql.syntax);
+            demand.activity.prologue.add(&statement.command, text, sql.syntax);
+            demand.name(&statement, &effects, text, client);
+            demand.run(&Arc::new(statement), &effects, |_| None);
+        }
+        demand
+    }
+
+    /// For a Parse, a Describe or a Bind of the statement called `name`.
+    pub fn of_statement(name: Name, need: Need, statement: &Statement, client: &Client) -> Self {
+        let mut demand = Self::default();
+        if need == Need::Statement || !name.is_empty() {
+            demand.needs.push((name, need));
+        }
+        if statement.command.traits.takes_snapshot {
+            demand.activity.prologue.end();
+        }
+        if let Some(definition) = &statement.definition {
+            demand.name(statement, &definition.effects, &definition.text, client);
+        }
+        demand
+    }
+
+    /// For an Execute. What the statement does was noted at its Bind.
+    pub fn of_execution(statement: Option<&Statement>, client: &Client) -> Self {
+        let mut demand = Self::default();
+        let prologue = &mut demand.activity.prologue;
+        match statement.and_then(|it| Some((&it.command, it.definition.as_ref()?))) {
+            Some((command, definition)) => prologue.add(command, &definition.text, client.syntax()),
+            None => prologue.end(),
+        }
+        demand
+    }
+
+    /// Takes note that a prepared statement runs, with the parameters that `value` gives by number.
+    pub fn bind<'a>(
+        &mut self,
+        statement: &Arc<Statement>,
+        value: impl Fn(u16) -> Option<&'a [u8]>,
+    ) {
+        match &statement.definition {
+            Some(definition) => self.run(statement, &definition.effects, value),
+            None => self.run(statement, &Effects::default(), value),
+        }
+    }
+
+    fn run<'a>(
+        &mut self,
+        statement: &Arc<Statement>,
+        effects: &Effects,
+        value: impl Fn(u16) -> Option<&'a [u8]>,
+    ) {
+        self.activity.add(statement);
+        self.activity.effects.merge(effects);
+        self.activity.effects.name_parameters(value);
+        // The same message may go on to run it.
+        if let Some(body) = &statement.command.body {
+            self.activity.add(body);
+            let own = body.definition.iter().map(|definition| &definition.effects);
+            own.for_each(|effects| self.activity.effects.merge(effects));
+            self.activity.effects.name_parameters(|_| None);
+        }
+    }
+
+    /// Adds the prepared statements that `statement` refers to.
+    fn name(&mut self, statement: &Statement, effects: &Effects, text: &[u8], client: &Client) {
+        let mut need = |name: Name, need| {
+            if client.prepared(&name).is_some() && !self.needs.contains(&(name, need)) {
+                self.needs.push((name, need));
+            }
+        };
+        match &statement.command.kind {
+            Kind::Execute { name: Some(name) } => need(Name::new(name), Need::Execution),
+            Kind::Prepare { name, .. } | Kind::Deallocate { name: Some(name) } => {
+                need(Name::new(name), Need::Name);
+            }
+            Kind::Execute { name: None } => self.activity.effects.suspect(Doubt::UnseenProgram),
+            _ if effects.uses_prepared => {
+                let text = text.to_ascii_lowercase();
+                let has = |word: &[u8]| memchr::memmem::find(&text, word).is_some();
+                let lists = has(b"pg_prepared_statement");
+                for name in client.prepared_names().filter(|name| !name.is_empty()) {
+                    if has(&name.as_bytes().to_ascii_lowercase()) {
+                        need(*name, Need::Execution);
+                    } else if lists {
+                        need(*name, Need::Statement);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! What a session adds with `--pool transaction`, when its connection comes and goes.
+//!
+//! The invariant: a message that runs anything is sent only once it is *equipped*: there is a
+//! connection, it has the prepared statements that the message names and none of another client's,
+//! and what the message may leave there is noted in the [`Activity`].
+
+mod activity;
+mod demand;
+mod parameters;
+mod present;
+mod understudy;
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use tokio_postgres::error::SqlState;
+
+pub use self::activity::Activity;
+pub use self::demand::{Demand, Need};
+pub use self::parameters::Parameters;
+pub use self::present::Present;
+use self::understudy::Understudy;
+use super::backend::Backend;
+use super::client::Client;
+use super::definition::Definition;
+use super::named::Name;
+use super::owed::{self, Owed, Reply};
+use crate::pg::Diagnostic;
+use crate::pg::frame;
+use crate::proxy::pipe::Pipe;
+use crate::proxy::wire::STALE_PLAN;
+
+/// A client that never lets its replies catch up is made to, after this many Syncs and Queries. It is
+/// a prime, so that one of these pauses falls between two transactions.
+const MAX_OVERLAPPING: u32 = 61;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Link {
+    #[default]
+    Detached,
+    /// Its connection runs a query of the pool's.
+    Away,
+    Attached,
+}
+
+#[derive(Default)]
+pub struct Pooled {
+    link: Link,
+    /// Whether the next message is waiting for a connection, or is about to use the one it has got.
+    pub is_wanted: bool,
+    /// The error that the next message gets in place of running.
+    pub failure: Option<Box<Diagnostic>>,
+    pub activity: Activity,
+    /// Whether the client has sent Terminate.
+    pub has_left: bool,
+    /// That of the message at this position. It is `None` once the message is equipped.
+    demand: Option<(u64, Option<Demand>)>,
+    present: Present,
+    is_tidy: bool,
+    /// How many CloseComplete are to come for the statements of earlier clients.
+    hidden_closes: usize,
+    preparing: Option<(Name, Option<Arc<Definition>>)>,
+    has_unnamed: bool,
+    told: Parameters,
+    /// The report of `application_name` after a RESET, and the one that the client expects then.
+    renaming: Option<[Box<[u8]>; 2]>,
+    overlapping: u32,
+    understudy: Understudy,
+}
+
+impl Pooled {
+    pub fn new(renaming: Option<[Box<[u8]>; 2]>) -> Self {
+        Self { renaming, ..Self::default() }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.link == Link::Attached
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.link == Link::Away || self.is_wanted && self.link == Link::Detached
+    }
+
+    pub(super) fn is_preparing(&self) -> bool {
+        self.preparing.is_some()
+    }
+
+    /// Whether nothing of ours keeps the connection.
+    pub(super) fn can_detach(&self) -> bool {
+        self.is_attached() && !self.is_wanted && self.hidden_closes == 0
+    }
+
+    pub fn fail(&mut self, error: Diagnostic) {
+        (self.failure, self.is_wanted) = (Some(Box::new(error)), false);
+    }
+
+    /// The SQL that takes up the transaction that was under way when the last connection went.
+    pub fn resumption(&self) -> Option<Vec<u8>> {
+        self.activity.prologue.sql(self.understudy.has_aborted)
+    }
+
+    pub(super) fn attach(&mut self, present: Present, parameters: &Parameters, down: &mut Pipe) {
+        let mut reports = BytesMut::new();
+        parameters
+            .changes_from(&self.told)
+            .for_each(|body| frame::put(&mut reports, b'S', &[body]));
+        down.feed(&reports);
+        if std::mem::take(&mut self.understudy).has_aborted {
+            self.activity.prologue.end();
+        }
+        (self.link, self.present, self.is_tidy, self.overlapping) =
+            (Link::Attached, present, false, 0);
+    }
+
+    /// The session is paused until the next [`Self::attach`] or [`Self::let_go`].
+    pub fn detach(&mut self) -> (Present, Parameters) {
+        self.link = Link::Away;
+        (std::mem::take(&mut self.present), self.told.clone())
+    }
+
+    pub fn let_go(&mut self) {
+        self.link = Link::Detached;
+    }
+
+    pub(super) fn stand_in(&mut self, up: &mut Pipe, down: &mut Pipe, client: &Client) -> bool {
+        self.understudy.answer(up, down, client.state().transaction.in_block)
+    }
+
+    /// Whether the replies should catch up now, so that another client can have a turn.
+    pub(super) fn is_overdue(&mut self) -> bool {
+        let is_overdue = self.overlapping >= MAX_OVERLAPPING;
+        self.overlapping %= MAX_OVERLAPPING;
+        is_overdue
+    }
+
+    pub(super) fn has_foreseen(&self, position: u64) -> bool {
+        self.demand.as_ref().is_some_and(|(foreseen, _)| *foreseen == position)
+    }
+
+    pub(super) fn foresee(&mut self, position: u64, demand: Demand) {
+        self.demand = Some((position, Some(demand)));
+    }
+
+    /// Gives `None` until there is a connection.
+    pub(super) fn connect(&mut self, backend: &mut Backend, up: &mut Pipe) -> Option<()> {
+        if !self.is_attached() {
+            backend.catch_up(up)?;
+        }
+        self.is_wanted = true;
+        self.is_attached().then_some(())
+    }
+
+    /// Gives `Ok(None)` until the message that was foreseen may be sent.
+    pub(super) fn equip(
+        &mut self,
+        client: &Client,
+        backend: &mut Backend,
+        up: &mut Pipe,
+    ) -> Result<Option<()>, Diagnostic> {
+        if self.connect(backend, up).and_then(|()| self.tidy(client, backend, up)).is_none() {
+            return Ok(None);
+        }
+        let needs = self.demand.iter().flat_map(|(_, it)| it).flat_map(|demand| &demand.needs);
+        let mut changes =
+            needs.filter_map(|need| Some((need.0, self.lacks(*need, client, backend)?)));
+        if let Some((name, change)) = changes.next() {
+            if backend.catch_up(up).is_some() {
+                self.prepare(name, change, client, backend, up)?;
+            }
+            return Ok(None);
+        }
+        if let Some(mut demand) = self.demand.as_mut().and_then(|(_, demand)| demand.take()) {
+            for (name, _) in
+                std::mem::take(&mut demand.needs).iter().filter(|it| it.1 == Need::Execution)
+            {
+                client.prepared(name).into_iter().for_each(|body| demand.bind(body, |_| None));
+            }
+            self.activity.merge(demand.activity);
+        }
+        Ok(Some(()))
+    }
+
+    fn tidy(&mut self, client: &Client, backend: &mut Backend, up: &mut Pipe) -> Option<()> {
+        if !self.is_tidy && self.present.count() > 0 {
+            backend.catch_up(up)?;
+            self.hidden_closes = self.present.tidy(client, up.inject());
+        }
+        self.is_tidy = true;
+        Some(())
+    }
+
+    /// What the connection must be told first. A reply that is owed may yet make it needless.
+    fn lacks(
+        &self,
+        (name, need): (Name, Need),
+        client: &Client,
+        backend: &Backend,
+    ) -> Option<Change> {
+        if let owed::Definition::Pending(_) = backend.owed().definition(&name) {
+            return None;
+        }
+        let own = client.prepared(&name).filter(|_| self.has_unnamed || !name.is_empty());
+        match own.and_then(|own| own.definition.as_ref()) {
+            Some(_) if need == Need::Name => {
+                (!self.present.has_name(&name)).then_some(Change::Reserve)
+            }
+            Some(own) => (!self.present.has(&name, own)).then(|| Change::Define(Arc::clone(own))),
+            None => name.is_empty().then_some(Change::Forget),
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        name: Name,
+        change: Change,
+        client: &Client,
+        backend: &mut Backend,
+        up: &mut Pipe,
+    ) -> Result<(), Diagnostic> {
+        let definition = match &change {
+            Change::Forget => {
+                let message = "unnamed prepared statement does not exist";
+                return Err(Diagnostic::new(SqlState::UNDEFINED_PSTATEMENT, message));
+            }
+            Change::Define(own) if !own.reads_alike_in(client.syntax()) => {
+                return Err(stale_plan().with_detail(
+                    "client_encoding or standard_conforming_strings has changed since.",
+                ));
+            }
+            Change::Define(own) => Some(Arc::clone(own)),
+            Change::Reserve => None,
+        };
+        backend.prepare(&name, definition.as_deref(), up);
+        self.preparing = Some((name, definition));
+        Ok(())
+    }
+
+    /// Takes the backend's description of the statement that it has prepared again.
+    pub(super) fn prepared(&mut self, answer: Result<Vec<u8>, Diagnostic>) {
+        let Some((name, definition)) = self.preparing.take() else { return };
+        let outcome = answer.and_then(|description| {
+            let is_same = definition.as_ref().is_none_or(|it| it.returns(&description));
+            is_same.then_some(()).ok_or_else(stale_plan)
+        });
+        // After an error it may be there or not. It is closed before the name is used again.
+        self.present.insert(name, definition.as_ref().filter(|_| outcome.is_ok()));
+        if let Err(error) = outcome {
+            self.activity.prologue.end();
+            self.failure.get_or_insert(Box::new(error));
+        }
+    }
+
+    /// Takes note of a message that has been sent.
+    pub(super) fn sent(&mut self, owed: &Owed) {
+        self.is_wanted = false;
+        self.overlapping += u32::from(owed.is_ready());
+    }
+
+    pub(super) fn forget_unnamed(&mut self) {
+        self.has_unnamed = false;
+    }
+
+    /// Whether a CloseComplete is one that the client has not asked for.
+    pub(super) fn hides_close(&mut self) -> bool {
+        self.hidden_closes.checked_sub(1).map(|rest| self.hidden_closes = rest).is_some()
+    }
+
+    pub(super) fn succeed(&mut self, owed: &Owed) {
+        self.present.succeed(owed);
+        match &owed.reply {
+            Reply::Parse(name, _) => self.has_unnamed |= name.is_empty(),
+            Reply::Statement { .. } => self.has_unnamed = false,
+            Reply::Close(None) => self.activity.closes_portal = true,
+            _ => {}
+        }
+    }
+
+    /// Takes note of an error in place of `owed`.
+    pub(super) fn note_error(&mut self, owed: Option<&Owed>) {
+        if self.is_attached() {
+            self.activity.prologue.end();
+        }
+        match owed.map(|owed| &owed.reply) {
+            Some(Reply::Parse(name, _)) if !name.is_empty() => {}
+            Some(Reply::Parse(..) | Reply::Statement { .. } | Reply::End) => {
+                self.has_unnamed = false
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes note of a ParameterStatus, and returns the one that the client gets, if that is another.
+    pub(super) fn report(&mut self, body: &[u8]) -> Option<&[u8]> {
+        self.told.set(body);
+        self.renaming.as_ref().filter(|[reset, _]| **reset == *body).map(|[_, own]| &**own)
+    }
+
+    /// The memory that it holds.
+    pub(super) fn bytes(&self) -> usize {
+        self.activity.bytes()
+    }
+}
+
+fn stale_plan() -> Diagnostic {
+    Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, STALE_PLAN)
+}
+
+/// What a connection lacks for one name.
+enum Change {
+    Define(Arc<Definition>),
+    Reserve,
+    /// The client has no unnamed statement, and the connection may have another's.
+    Forget,
+}

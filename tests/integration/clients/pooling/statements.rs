@@ -1,0 +1,72 @@
+//! Prepared statements follow their client.
+
+use crate::clients::Shop;
+use crate::clients::raw::*;
+use crate::support::Sql;
+
+async fn bound(client: &mut Raw, name: &str) -> String {
+    client.exchange(&[bind("", name, &[]), execute("", 0), sync()], "Z").await
+}
+
+#[tokio::test]
+async fn clients_may_give_one_name_to_different_statements() {
+    let shop = Shop::pooled(1, "").await;
+    let (mut one, mut two, mut none) = (shop.raw().await, shop.raw().await, shop.raw().await);
+    for (client, number) in [(&mut one, 1), (&mut two, 2)] {
+        assert_eq!(client.query(&format!("PREPARE p AS SELECT {number}")).await, "PREPARE ZI");
+        let text = format!("SELECT {number}");
+        assert_eq!(
+            client.exchange(&[parse("s", &text), parse("", &text), sync()], "Z").await,
+            "1 1 ZI"
+        );
+    }
+    for name in ["", "s", "p"] {
+        assert_eq!(bound(&mut one, name).await, "2 [1] SELECT 1 ZI");
+        assert_eq!(bound(&mut two, name).await, "2 [2] SELECT 1 ZI");
+        assert_eq!(bound(&mut none, name).await, "26000 ZI");
+    }
+    let listed = "SELECT count(*) FROM pg_prepared_statements";
+    assert_eq!([two.value(listed).await, none.value(listed).await], ["2", "0"]);
+    assert_eq!(one.value("BEGIN; EXECUTE s; COMMIT").await, "1");
+    assert_eq!(two.query("PREPARE s AS SELECT 3").await, "42P05 ZI");
+    assert_eq!(one.query("DEALLOCATE p").await, "DEALLOCATE ZI");
+    assert_eq!(two.value("EXECUTE p").await, "2");
+    assert_eq!(one.query("EXECUTE p").await, "26000 ZI");
+    assert_eq!(two.query("DO $$ BEGIN EXECUTE 'EXECUTE s'; END $$").await, "DO ZI");
+}
+
+#[tokio::test]
+async fn a_statement_that_is_prepared_again_must_return_what_it_did() {
+    let shop = Shop::pooled(1, "").await;
+    shop.target.run("CREATE TABLE local AS SELECT 1 AS v").await;
+    let (mut old, mut new) = (shop.raw().await, shop.raw().await);
+    old.exchange(&[parse("s", "TABLE local"), sync()], "Z").await;
+    shop.target.run("ALTER TABLE local ALTER v TYPE real").await;
+    new.exchange(&[parse("s", "TABLE local"), sync()], "Z").await;
+    for _ in 0..2 {
+        old.send(&[bind("", "s", &[]), execute("", 0), sync()]).await;
+        let error = old.replies("Z").await.remove(0);
+        assert_eq!([error.field(b'C'), error.field(b'R')], ["0A000", "RevalidateCachedQuery"]);
+        assert_eq!(bound(&mut new, "s").await, "2 [1] SELECT 1 ZI");
+    }
+}
+
+#[tokio::test]
+async fn equal_statements_are_shared_only_under_equal_settings() {
+    let shop = Shop::pooled(1, "").await;
+    let text = "SELECT extract(epoch FROM '1970-01-02'::timestamptz)::int";
+    let mut clients = Vec::new();
+    for (zone, seconds) in [("UTC", 86400), ("UTC", 86400), ("Etc/GMT-1", 82800)] {
+        let mut client = shop.raw().await;
+        client.query(&format!("SET TIME ZONE '{zone}'")).await;
+        client.exchange(&[parse("s", text), sync()], "Z").await;
+        clients.push((client, seconds));
+    }
+    let mut prepared_at = Vec::new();
+    for (client, seconds) in &mut clients {
+        assert_eq!(bound(client, "s").await, format!("2 [{seconds}] SELECT 1 ZI"));
+        prepared_at
+            .push(client.value("SELECT prepare_time::time FROM pg_prepared_statements").await);
+    }
+    assert_eq!(prepared_at[0], prepared_at[1]);
+}
