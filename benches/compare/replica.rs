@@ -58,6 +58,16 @@ impl Replica {
         Self::start(plan, Kind::Freshgate, dataset, Duration::ZERO).await
     }
 
+    /// The same with `--pool transaction`.
+    pub async fn pooled(plan: &Plan, dataset: &Dataset) -> Self {
+        let mut replica = Self::ours(plan, dataset).await;
+        let freshgate = replica.freshgate.as_mut().expect("it is Freshgate's");
+        freshgate.rewrite_config("pool = 'transaction'\n[proxy]\nmax_connections = 10000");
+        freshgate.restart().await;
+        replica.settle().await;
+        replica
+    }
+
     async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
         let replica = Self::unloaded(kind, dataset, round_trip).await;
         replica.subscribe().await;

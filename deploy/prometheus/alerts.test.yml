@@ -214,6 +214,25 @@ tests:
         eval_time: 16m
         exp_samples: [{labels: '{alertname="FreshgateClientsNearLimit"}', value: 1}]
 
+  - name: a slow line on one node, and refusals on another
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_pool_longest_wait_seconds{job="freshgate", instance="a"}', values: 0.5x9 3x7 0x20}
+      - {series: 'freshgate_pool_refusals_total{job="freshgate", instance="b", reason="timeout"}', values: 0x24 1+1x12}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="FreshgatePoolExhausted"}', value: 1}]
+      - expr: *firing
+        eval_time: 22m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 33m
+        exp_samples: [{labels: '{alertname="FreshgatePoolExhausted"}', value: 1}]
+
   - name: memory
     interval: 1m
     input_series:

@@ -138,7 +138,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its clients."
-          description: "Raise proxy.max_connections and the target's max_connections, or add a pooler."
+          description: "Raise proxy.max_connections and the target's max_connections, or use --pool transaction."
+
+      - alert: FreshgatePoolExhausted
+        expr: freshgate_pool_longest_wait_seconds > 1 or sum without (reason) (increase(freshgate_pool_refusals_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.instance }} keep waiting for a connection, or get none."
+          description: "SHOW POOLS has the role. Raise proxy.pool_size, or shorten transactions and what pins connections."
 
       - alert: FreshgateOutOfMemory
         expr: increase(freshgate_client_memory_refusals_total[5m]) > 0

@@ -231,6 +231,7 @@ fn body(row: &Row, is_utf8: bool) -> Result<Body, Error> {
             None => BodyPath::Callers { keeps_plans: row.try_get(6)? },
         },
         setting_names: row.try_get(7)?,
+        tree_text: row.try_get::<_, Option<_>>(8)?.unwrap_or_default(),
     })
 }
 

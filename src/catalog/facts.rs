@@ -127,6 +127,8 @@ pub struct Body {
     pub path: BodyPath,
     /// What the function's own SET clauses set.
     pub setting_names: Vec<String>,
+    /// The tree as SQL, if it calls `set_config`.
+    pub tree_text: Vec<u8>,
 }
 
 /// A function that is not IMMUTABLE, and that a statement can call without naming it.

@@ -8,10 +8,14 @@ use crate::report::{Goal, Row, Samples, count};
 
 /// Each client has made one waiting read. Each round has a new process, which has no freed memory
 /// to give to them.
-pub async fn clients(plan: &Plan) -> Vec<Row> {
-    let (clients, mut sizes) = (plan.size(900, 10), Samples::default());
+pub async fn clients(plan: &Plan, is_pooled: bool) -> Vec<Row> {
+    let clients = plan.size(if is_pooled { 5000 } else { 900 }, 10);
+    let mut sizes = Samples::default();
     for _ in 0..plan.rounds {
-        let replica = Replica::ours(plan, &Dataset::default()).await;
+        let replica = match is_pooled {
+            true => Replica::pooled(plan, &Dataset::default()).await,
+            false => Replica::ours(plan, &Dataset::default()).await,
+        };
         let (pid, marker) = (replica.freshgate().pid(), replica.mark().await);
         let connect = |_| {
             let mut client = replica.reader();
@@ -23,7 +27,8 @@ pub async fn clients(plan: &Plan) -> Vec<Row> {
         let _idle = Vec::from_iter((0..clients).map(connect));
         sizes.push((resident_kilobytes(pid) - before) / clients as f64);
     }
-    let work = format!("Memory for each of {} idle clients", count(clients));
+    let place = if is_pooled { " of a pool" } else { "" };
+    let work = format!("Memory for each of {} idle clients{place}", count(clients));
     vec![Row::new(work, "KB", sizes, Goal::Within(32.0))]
 }
 

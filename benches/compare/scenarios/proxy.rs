@@ -15,6 +15,8 @@ const SECONDS: u64 = 2;
 /// It has its defaults otherwise.
 const PGBOUNCER: &str =
     "pool_mode = session\ndefault_pool_size = 100\nlog_connections = 0\nlog_disconnections = 0";
+const POOLING_PGBOUNCER: &str = "pool_mode = transaction\ndefault_pool_size = 20\nmax_client_conn = 1000\n\
+    log_connections = 0\nlog_disconnections = 0";
 const FRESH_READS: &str = "freshgate_wait_seconds_count{outcome=\"fresh\"}";
 
 /// Three ways to one target.
@@ -25,8 +27,11 @@ struct Routes {
 
 impl Routes {
     async fn open(plan: &Plan, dataset: &Dataset) -> Self {
-        let replica = Replica::ours(plan, dataset).await;
-        let bouncer = Pooler::before(replica.pair.target.port(), PGBOUNCER).await;
+        Self::to(Replica::ours(plan, dataset).await, PGBOUNCER, dataset).await
+    }
+
+    async fn to(replica: Replica, bouncer_settings: &str, dataset: &Dataset) -> Self {
+        let bouncer = Pooler::before(replica.pair.target.port(), bouncer_settings).await;
         let routes = Self { bouncer, replica };
         for table in dataset.compared {
             let expected = Wire::open(routes.replica.pair.source.port()).value(&digest(table));
@@ -56,6 +61,25 @@ pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
         let work = format!("Point reads, {clients} client{plural}, {protocol}");
         let row = Row::new(work, "tps", ours, Goal::AtLeast(1.0));
         rows.push(row.against("PgBouncer", bouncer).against("direct", direct));
+    }
+    rows
+}
+
+/// Both have 20 connections. PgBouncer 1.18 cannot serve prepared statements in this mode, so ours are
+/// set against its unnamed ones.
+pub async fn pooled_reads(plan: &Plan) -> Vec<Row> {
+    let (dataset, clients, mut rows) = (datasets::tpcb(plan), plan.size(200, 30), Vec::new());
+    let routes =
+        Routes::to(Replica::pooled(plan, &dataset).await, POOLING_PGBOUNCER, &dataset).await;
+    for protocols in [["simple"; 2], ["extended"; 2], ["prepared", "extended"]] {
+        let mut rates: [Samples; 2] = Default::default();
+        for turn in plan.turns(2) {
+            let pgbench = point_reads(routes.ports()[turn], clients, protocols[turn]);
+            rates[turn].push(pgbench.run(plan.duration(2 * SECONDS)).await.per_second);
+        }
+        let [ours, bouncer] = rates;
+        let work = format!("Point reads, {clients} clients on 20 connections, {}", protocols[0]);
+        rows.push(Row::new(work, "tps", ours, Goal::AtLeast(1.0)).against("PgBouncer", bouncer));
     }
     rows
 }

@@ -8,7 +8,11 @@ SELECT k.position, l.lanname::text,
        p.prosecdef OR EXISTS (
            SELECT FROM unnest(p.proconfig) setting WHERE setting ~ '^(role|session_authorization)='),
        l.lanname <> 'sql' OR current_setting('server_version_num')::int >= 180000,
-       ARRAY(SELECT split_part(setting, '=', 1) FROM unnest(p.proconfig) setting)
+       ARRAY(SELECT split_part(setting, '=', 1) FROM unnest(p.proconfig) setting),
+       -- Writing a tree out locks its tables, so that is done only for one that calls set_config.
+       CASE WHEN strpos(p.prosqlbody::text, ':funcid 2078 ') > 0 THEN convert_to(
+           pg_get_function_sqlbody(p.oid),
+           CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END) END
 FROM unnest($1::oid[]) WITH ORDINALITY k (oid, position)
      JOIN pg_proc p ON p.oid = k.oid
      JOIN pg_language l ON l.oid = p.prolang

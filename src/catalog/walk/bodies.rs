@@ -2,9 +2,11 @@
 
 use super::{Goal, Path, Stop, Walk};
 use crate::catalog::Reason;
-use crate::catalog::facts::{Body, Key, Oid};
+use crate::catalog::facts::{Body, Key, Object, Oid};
 use crate::catalog::readings::{Reading, Source};
 use crate::sql::{Access, Reads};
+
+const SET_CONFIG: Object = Object::Function(2078);
 
 /// How many bodies one walk enters, and how many distinct names it takes from them.
 const MAX_BODIES: usize = 200;
@@ -35,7 +37,10 @@ impl Walk<'_> {
         self.enter(reads, path.as_ref());
         // A tree does not say which of its relations it changes.
         let access = if body.tree_writes { Access::READ.and(Access::WRITE) } else { Access::READ };
-        body.objects.iter().for_each(|object| self.reach(*object, access, path.as_ref()));
+        // The effects of that call have been read from the tree's text.
+        let skipped = (self.goal == Goal::Effects).then_some(&SET_CONFIG);
+        let objects = body.objects.iter().filter(|object| Some(*object) != skipped);
+        objects.for_each(|object| self.reach(*object, access, path.as_ref()));
 
         self.bodies += 1;
         let is_modest = self.bodies <= MAX_BODIES && self.reads.names() <= MAX_NAMES;

@@ -53,10 +53,10 @@ impl Walk<'_> {
         let body = fact.body.as_deref().ok_or(Stop::Unknowable(Reason::Function))?;
         body.setting_names.iter().for_each(|name| self.effects.set(Some(name.as_bytes()), true));
         let text = body.text.clone().ok_or(Stop::Unknowable(Reason::Function))?;
+        self.effects.merge(&Effects::of_body(&[text.as_bytes(), &body.tree_text].concat()));
         let mut reading = self.reading(Source { text: text.clone(), language: body.language })?;
         if reading.is_err() || body.language.is_none() {
             reading = self.reading(Source { text: text.clone(), language: None })?;
-            self.effects.merge(&Effects::of_body(text.as_bytes()));
             let is_sql = body.language.is_some();
             self.effects.suspect(if is_sql { Doubt::UnseenSql } else { Doubt::UnseenProgram });
         }

@@ -63,7 +63,11 @@ impl Connection {
     /// Also tells whether a trigger runs at logins, and so may have left something in the session.
     pub async fn new(backend: NewBackend, startup: &Startup) -> Result<(Self, bool), Diagnostic> {
         let (key, mut parameters) = (backend.key(), Parameters::default());
-        backend.greeting.iter().filter(|it| it.tag == b'S').for_each(|it| parameters.set(&it.body));
+        backend
+            .greeting
+            .iter()
+            .filter(|it| it.tag == b'S')
+            .for_each(|it| _ = parameters.set(&it.body));
         let (server, role, imprint, present) = Default::default();
         let state = State { server, key, role, imprint, parameters, present };
         let mut connection = Self { peer: backend.peer, state };
@@ -114,7 +118,7 @@ impl Connection {
                     answer.rows.push(values.into_iter().map(text).collect());
                 }
                 b'E' => answer.error = Some(reply.diagnostic()),
-                b'S' => state.parameters.set(&reply.body),
+                b'S' => _ = state.parameters.set(&reply.body),
                 b'A' => frame::put(&mut notifications, b'A', &[&reply.body]),
                 b'Z' => answer.status = reply.body.first().copied().unwrap_or(b'?'),
                 _ => {}

@@ -21,6 +21,7 @@ pub struct Search {
 
 #[derive(Default)]
 pub struct Findings {
+    /// With a `pin`, they may not be fit to be restored. They are read again before it ends.
     pub values: Option<Values>,
     /// What keeps the client on this connection.
     pub pin: Option<String>,
@@ -109,9 +110,9 @@ fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
     }
     if values.values().map(String::len).sum::<usize>() > 2 * MAX_VALUES_BYTES {
         pin.get_or_insert_with(|| "large settings".into());
+        values.values_mut().for_each(|value| *value = String::new());
     }
-    // While a connection is kept, all is looked for each time.
-    let values = Some(values).filter(|_| has_settings && pin.is_none());
+    let values = Some(values).filter(|_| has_settings);
     Some(Findings { values, pin, has_temporary_schema: has_temporary_schema == "t" })
 }
 

@@ -74,10 +74,10 @@ pub async fn join<'a>(
                     pools.make_room();
                 }
             })?;
-            let (mut greeting, waitfordata) = (backend.greeting.clone(), backend.waitfordata);
+            let (greeting, waitfordata) = (backend.greeting.clone(), backend.waitfordata);
             let connection = enlist(backend, &startup).await?;
             let (mut imprint, server) = (connection.state.imprint.clone(), connection.state.server);
-            let renaming = name.as_ref().and_then(|name| rename(&mut greeting, name));
+            let renaming = name.as_ref().and_then(|name| rename(&greeting, name));
             let name = name.as_deref().map(to_hex);
             Arc::make_mut(&mut imprint.values)
                 .extend(name.clone().map(|it| (APPLICATION_NAME.into(), it)));
@@ -100,13 +100,11 @@ pub async fn join<'a>(
         .await
 }
 
-/// Has `greeting` report `name`. Returns that report as it was, and as it is.
-fn rename(greeting: &mut [Frame], name: &[u8]) -> Option<[Box<[u8]>; 2]> {
+/// The report of `application_name` in `greeting`, and one of `name`.
+fn rename(greeting: &[Frame], name: &[u8]) -> Option<[Box<[u8]>; 2]> {
     let label = [APPLICATION_NAME.as_bytes(), b"\0"].concat();
-    let report = greeting.iter_mut().find(|it| it.tag == b'S' && it.body.starts_with(&label))?;
-    let own = [&label, name, b"\0"].concat();
-    let default = std::mem::replace(&mut report.body, own.clone().into());
-    Some([default[..].into(), own.into()])
+    let report = greeting.iter().find(|it| it.tag == b'S' && it.body.starts_with(&label))?;
+    Some([report.body[..].into(), [&label, name, b"\0"].concat().into()])
 }
 
 /// What a login trigger has set counts as set by each client.

@@ -230,8 +230,6 @@ impl<'a> Tenant<'a> {
         for imprint in [&mut self.imprint, &mut state.imprint] {
             values.iter().for_each(|values| imprint.set_values(values));
             marks.iter().flatten().for_each(|mark| imprint.mark(mark));
-            // They are asked for once the connection is no longer pinned.
-            effects.names.iter().filter(|_| findings.pin.is_some()).for_each(|it| imprint.mark(it));
         }
         state.imprint.is_reserved |= effects.draws || effects.doubt > Doubt::None;
         if effects.sets || effects.sets_locally || effects.doubt > Doubt::None {

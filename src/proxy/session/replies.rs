@@ -83,6 +83,9 @@ impl Replies<'_> {
             b'G' => self.backend.begin_copy(),
             b'Z' => {
                 let status = self.down.body(header)?.first().copied().unwrap_or_default();
+                let ends_query =
+                    self.backend.owed().front().is_some_and(|it| !matches!(it.reply, Reply::Sync));
+                self.pooled.iter_mut().filter(|_| ends_query).for_each(|it| it.forget_unnamed());
                 self.backend.ready(status);
                 self.client.ready(status);
             }
@@ -92,7 +95,7 @@ impl Replies<'_> {
                 let name = fields.text().unwrap_or_default();
                 self.client.set_parameter(name, fields.text().unwrap_or_default());
                 if let Some(other) = self.pooled.as_mut().and_then(|pooled| pooled.report(body)) {
-                    frame::put(self.down.inject(), b'S', &[other]);
+                    self.down.inject().extend_from_slice(&other);
                     is_replaced = true;
                 }
             }

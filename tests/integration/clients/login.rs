@@ -6,7 +6,9 @@ use freshgate::testing::Port;
 use tempfile::TempDir;
 
 use super::raw::Raw;
-use crate::support::{Cluster, Freshgate, FreshgateBuilder, Output, Pair, Sql, psql, run_command};
+use crate::support::{
+    Cluster, Freshgate, FreshgateBuilder, Output, Pair, Sql, connect, psql, run_command,
+};
 
 /// Servers with TLS, and on the target a role for each method, whose password is its name.
 struct Site {
@@ -187,4 +189,67 @@ async fn a_server_with_another_certificate_is_not_trusted() {
     let site = Site::start().await;
     let log = site.freshgate("postgres", &site.verifying("proxy")).start_error().await;
     assert!(log.contains("certificate"), "{log}");
+}
+
+/// Ends the role's backends, so that a pool has to log in by itself.
+async fn end_backends(site: &Site, role: &str) {
+    let end = format!(
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = '{role}'"
+    );
+    site.pair.target.connect().await.run(&end).await;
+}
+
+#[tokio::test]
+async fn a_pool_opens_connections_by_every_method_and_checks_every_login() {
+    let site = Site::start().await;
+    let freshgate =
+        site.freshgate("postgres", &site.verifying("target")).flag("--pool", "transaction");
+    let (freshgate, target) = (freshgate.start().await, site.pair.target.connect().await);
+    let port = freshgate.port();
+    for role in ["scram", "hashed", "plain", "trusted"] {
+        let login = format!("{role}:{role}");
+        let client = connect(&freshgate.url_for(&login, "app")).await;
+        end_backends(&site, role).await;
+        assert_eq!(client.value("SELECT current_user").await, role);
+        assert_eq!(log_in(port, &login, "sslmode=require").await.success(), format!("{role}|t\n"));
+
+        if role != "trusted" {
+            expect_refusal(port, &format!("{role}:no"), "", "password authentication failed").await;
+            target.run(&format!("ALTER ROLE {role} PASSWORD 'new'")).await;
+            expect_refusal(port, &login, "", "password authentication failed").await;
+            assert_eq!(client.value("SELECT current_user").await, role);
+            log_in(port, &format!("{role}:new"), "").await.success();
+        }
+        target.run(&format!("ALTER ROLE {role} NOLOGIN")).await;
+        expect_refusal(port, &format!("{role}:new"), "", "not permitted to log in").await;
+        end_backends(&site, role).await;
+        target.run(&format!("DROP ROLE {role}")).await;
+        log_in(port, &format!("{role}:new"), "").await.failure();
+        assert_eq!(client.error("SELECT 1").await.severity(), "FATAL", "{role}");
+    }
+}
+
+#[tokio::test]
+async fn without_verifiers_a_pool_lives_on_its_clients_logins() {
+    let site = Site::start().await;
+    site.add_modest_role().await;
+    let toml = "pool = 'transaction'\n[proxy]\npool_size = 2\npool_idle_seconds = 1";
+    let freshgate = site.freshgate("modest", "sslmode=disable").config(toml).start().await;
+    let mut clients = Vec::new();
+    for number in 0..6 {
+        let options = format!("options=-cwork_mem%3D{}MB", 1 + number % 3);
+        clients
+            .push(connect(&format!("{}?{options}", freshgate.url_for("scram:scram", "app"))).await);
+    }
+    // Longer than pool_idle_seconds.
+    clients[0].run("SELECT pg_sleep(1.3)").await;
+    for (number, client) in clients.iter().enumerate() {
+        assert_eq!(client.value("SHOW work_mem").await, format!("{}MB", 1 + number % 3));
+    }
+    let pools = freshgate.console().await.records("SHOW POOLS").await;
+    assert_eq!(pools[0].get("can_open"), Some("no"));
+    end_backends(&site, "scram").await;
+    let error = clients[0].error("SELECT 1").await;
+    assert!(error.hint().unwrap().contains("GRANT SELECT ON pg_catalog.pg_authid"), "{error}");
+    log_in(freshgate.port(), "scram:scram", "sslmode=disable").await.success();
 }

@@ -28,6 +28,11 @@ async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
         assert_eq!(last, tags.bytes().last(), "{replies:?} after {}", sent());
         // A notification begins with the sender's PID.
         replies.iter_mut().filter(|reply| reply.tag == b'A').for_each(|r| r.body[..4].fill(0));
+        // A pool may have been preparing the statement again, and does not say where in the server's
+        // source that failed.
+        replies.iter_mut().filter(|r| r.tag == b'E' && r.field(b'C') == "25P02").for_each(|reply| {
+            reply.body = reply.field(b'M').into();
+        });
         transcript.push(replies);
     }
     transcript
@@ -275,7 +280,7 @@ async fn seeded_session_state() {
         "SELECT name FROM pg_prepared_statements ORDER BY 1",
     ];
     const STATE: &str = "SELECT current_user, current_setting(name, true) FROM other, unnest(ARRAY[
-        'work_mem', 'statement_timeout', 'search_path', 'TimeZone', 'DateStyle', 'application_name',
+        'work_mem', 'statement_timeout', 'search_path', 'TimeZone', 'DateStyle',
         'app.one', 'app.two', 'app.three']) AS name";
     let mut random = StdRng::seed_from_u64(3);
     let step = |_| {

@@ -40,6 +40,7 @@ async fn every_command_of_the_console_has_a_path() {
         ("tables", "TABLES"),
         ("source-tables?like=t", "SOURCE TABLES LIKE 't'"),
         ("waiters", "WAITERS"),
+        ("pools", "POOLS"),
         ("problems", "PROBLEMS"),
         ("schema-history?table=t", "SCHEMA HISTORY t"),
         ("help", "HELP"),

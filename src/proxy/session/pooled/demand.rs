@@ -21,7 +21,7 @@ pub enum Need {
 #[derive(Default)]
 pub struct Demand {
     /// The client's prepared statements that the connection must have.
-    pub needs: Vec<(Name, Need)>,
+    pub needs: foldhash::HashSet<(Name, Need)>,
     pub activity: Activity,
 }
 
@@ -42,7 +42,7 @@ impl Demand {
     pub fn of_statement(name: Name, need: Need, statement: &Statement, client: &Client) -> Self {
         let mut demand = Self::default();
         if need == Need::Statement || !name.is_empty() {
-            demand.needs.push((name, need));
+            demand.needs.insert((name, need));
         }
         if statement.command.traits.takes_snapshot {
             demand.activity.prologue.end();
@@ -76,6 +76,15 @@ impl Demand {
         }
     }
 
+    /// With the prepared statements that its SQL runs.
+    pub fn into_activity(mut self, client: &Client) -> Activity {
+        let needs = std::mem::take(&mut self.needs).into_iter();
+        for (name, _) in needs.filter(|(_, need)| *need == Need::Execution) {
+            client.prepared(&name).inspect(|body| self.bind(body, |_| None));
+        }
+        self.activity
+    }
+
     fn run<'a>(
         &mut self,
         statement: &Arc<Statement>,
@@ -97,9 +106,7 @@ impl Demand {
     /// Adds the prepared statements that `statement` refers to.
     fn name(&mut self, statement: &Statement, effects: &Effects, text: &[u8], client: &Client) {
         let mut need = |name: Name, need| {
-            if client.prepared(&name).is_some() && !self.needs.contains(&(name, need)) {
-                self.needs.push((name, need));
-            }
+            self.needs.insert((name, need));
         };
         match &statement.command.kind {
             Kind::Execute { name: Some(name) } => need(Name::new(name), Need::Execution),

@@ -53,8 +53,9 @@ pub struct Pooled {
     pub activity: Activity,
     /// Whether the client has sent Terminate.
     pub has_left: bool,
-    /// That of the message at this position. It is `None` once the message is equipped.
-    demand: Option<(u64, Option<Demand>)>,
+    /// The position of the last message that was foreseen, and its demand until it is equipped.
+    foreseen: Option<u64>,
+    demand: Option<Demand>,
     present: Present,
     is_tidy: bool,
     /// How many CloseComplete are to come for the statements of earlier clients.
@@ -134,11 +135,11 @@ impl Pooled {
     }
 
     pub(super) fn has_foreseen(&self, position: u64) -> bool {
-        self.demand.as_ref().is_some_and(|(foreseen, _)| *foreseen == position)
+        self.foreseen == Some(position)
     }
 
     pub(super) fn foresee(&mut self, position: u64, demand: Demand) {
-        self.demand = Some((position, Some(demand)));
+        (self.foreseen, self.demand) = (Some(position), Some(demand));
     }
 
     /// Gives `None` until there is a connection.
@@ -160,24 +161,37 @@ impl Pooled {
         if self.connect(backend, up).and_then(|()| self.tidy(client, backend, up)).is_none() {
             return Ok(None);
         }
-        let needs = self.demand.iter().flat_map(|(_, it)| it).flat_map(|demand| &demand.needs);
-        let mut changes =
-            needs.filter_map(|need| Some((need.0, self.lacks(*need, client, backend)?)));
-        if let Some((name, change)) = changes.next() {
-            if backend.catch_up(up).is_some() {
-                self.prepare(name, change, client, backend, up)?;
-            }
+        let Some(demand) = &self.demand else { return Ok(Some(())) };
+        let lacking = |need: &(Name, Need)| Some((need.0, self.lacks(*need, client, backend)?));
+        let change = demand.needs.iter().find_map(lacking);
+        // What SQL runs may be a statement whose Parse is still under way.
+        let executes = demand.needs.iter().any(|(_, need)| *need == Need::Execution);
+        if (change.is_some() || executes) && backend.catch_up(up).is_none() {
             return Ok(None);
         }
-        if let Some(mut demand) = self.demand.as_mut().and_then(|(_, demand)| demand.take()) {
-            for (name, _) in
-                std::mem::take(&mut demand.needs).iter().filter(|it| it.1 == Need::Execution)
-            {
-                client.prepared(name).into_iter().for_each(|body| demand.bind(body, |_| None));
+        match change {
+            Some((_, Change::Define(own))) if !own.reads_alike_in(client.syntax()) => {
+                let why = "client_encoding or standard_conforming_strings has changed since.";
+                return Err(stale_plan().with_detail(why));
             }
-            self.activity.merge(demand.activity);
+            Some((name, Change::Define(own))) => {
+                backend.prepare(&name, Some(&own), up);
+                self.preparing = Some((name, Some(own)));
+            }
+            Some((name, Change::Reserve)) => {
+                backend.prepare(&name, None, up);
+                self.preparing = Some((name, None));
+            }
+            Some((_, Change::Forget)) => {
+                frame::put(up.inject(), b'C', &[b"S\0"]);
+                self.hidden_closes += 1;
+            }
+            None => {}
         }
-        Ok(Some(()))
+        if let Some(demand) = self.demand.take_if(|_| self.preparing.is_none()) {
+            self.activity.merge(demand.into_activity(client));
+        }
+        Ok(self.preparing.is_none().then_some(()))
     }
 
     fn tidy(&mut self, client: &Client, backend: &mut Backend, up: &mut Pipe) -> Option<()> {
@@ -207,32 +221,6 @@ impl Pooled {
             Some(own) => (!self.present.has(&name, own)).then(|| Change::Define(Arc::clone(own))),
             None => name.is_empty().then_some(Change::Forget),
         }
-    }
-
-    fn prepare(
-        &mut self,
-        name: Name,
-        change: Change,
-        client: &Client,
-        backend: &mut Backend,
-        up: &mut Pipe,
-    ) -> Result<(), Diagnostic> {
-        let definition = match &change {
-            Change::Forget => {
-                let message = "unnamed prepared statement does not exist";
-                return Err(Diagnostic::new(SqlState::UNDEFINED_PSTATEMENT, message));
-            }
-            Change::Define(own) if !own.reads_alike_in(client.syntax()) => {
-                return Err(stale_plan().with_detail(
-                    "client_encoding or standard_conforming_strings has changed since.",
-                ));
-            }
-            Change::Define(own) => Some(Arc::clone(own)),
-            Change::Reserve => None,
-        };
-        backend.prepare(&name, definition.as_deref(), up);
-        self.preparing = Some((name, definition));
-        Ok(())
     }
 
     /// Takes the backend's description of the statement that it has prepared again.
@@ -269,7 +257,6 @@ impl Pooled {
         self.present.succeed(owed);
         match &owed.reply {
             Reply::Parse(name, _) => self.has_unnamed |= name.is_empty(),
-            Reply::Statement { .. } => self.has_unnamed = false,
             Reply::Close(None) => self.activity.closes_portal = true,
             _ => {}
         }
@@ -280,19 +267,21 @@ impl Pooled {
         if self.is_attached() {
             self.activity.prologue.end();
         }
-        match owed.map(|owed| &owed.reply) {
-            Some(Reply::Parse(name, _)) if !name.is_empty() => {}
-            Some(Reply::Parse(..) | Reply::Statement { .. } | Reply::End) => {
-                self.has_unnamed = false
-            }
-            _ => {}
+        if matches!(owed, Some(Owed { reply: Reply::Parse(name, _), .. }) if name.is_empty()) {
+            self.forget_unnamed();
         }
     }
 
-    /// Takes note of a ParameterStatus, and returns the one that the client gets, if that is another.
-    pub(super) fn report(&mut self, body: &[u8]) -> Option<&[u8]> {
-        self.told.set(body);
-        self.renaming.as_ref().filter(|[reset, _]| **reset == *body).map(|[_, own]| &**own)
+    /// Takes note of a ParameterStatus. Returns what the client gets instead, if anything differs.
+    pub(super) fn report(&mut self, body: &[u8]) -> Option<BytesMut> {
+        let old = self.told.set(body);
+        let names = self.renaming.as_ref()?;
+        let is_own = |body: &[u8]| names.iter().any(|name| **name == *body);
+        let mut instead = is_own(body).then(BytesMut::new)?;
+        if !old.is_some_and(|old| is_own(&old)) {
+            frame::put(&mut instead, b'S', &[&names[1]]);
+        }
+        Some(instead)
     }
 
     /// The memory that it holds.

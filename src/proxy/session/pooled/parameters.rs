@@ -9,11 +9,15 @@ use crate::pg::frame::Fields;
 pub struct Parameters(Arc<Vec<Box<[u8]>>>);
 
 impl Parameters {
-    pub fn set(&mut self, body: &[u8]) {
+    /// Returns the body that it replaces.
+    pub fn set(&mut self, body: &[u8]) -> Option<Box<[u8]>> {
         let all = Arc::make_mut(&mut self.0);
         match all.iter_mut().find(|old| Fields(old).text() == Fields(body).text()) {
-            Some(old) => *old = body.into(),
-            None => all.push(body.into()),
+            Some(old) => Some(std::mem::replace(old, body.into())),
+            None => {
+                all.push(body.into());
+                None
+            }
         }
     }
 

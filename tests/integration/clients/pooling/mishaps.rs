@@ -84,6 +84,7 @@ async fn only_the_client_of_a_dead_backend_notices() {
     assert_eq!(idle.query("SHOW work_mem").await, "08006 ZI");
     shop.source.run("INSERT INTO t VALUES (2)").await;
     shop.pair.target.start_again().await;
+    eventually("the engine is back", async || idle.value(COUNT).await != "55W01 ZI").await;
     assert_eq!(idle.value(COUNT).await, "2");
     assert_eq!(idle.value("EXECUTE p").await, "9MB");
     shop.until_pool("clients in_use pinned", "1 0 0").await;

@@ -11,7 +11,7 @@ const TENANT: &str = "SELECT coalesce(current_setting('app.tenant', true), 'unde
 async fn a_custom_setting_follows_its_client_however_it_was_made() {
     let shop = Shop::pooled(1, "").await;
     let functions = "CREATE FUNCTION in_sql(text) RETURNS text STABLE RETURN set_config('app.tenant', $1, false);
-        CREATE FUNCTION in_plpgsql(v text) RETURNS int IMMUTABLE LANGUAGE plpgsql
+        CREATE FUNCTION in_plpgsql(v text) RETURNS int LANGUAGE plpgsql
             AS $$ BEGIN EXECUTE format('SET app.tenant = %L', v); RETURN 1; END $$;
         CREATE PROCEDURE outer_one(v text) LANGUAGE plpgsql AS $$ BEGIN PERFORM in_sql(v); END $$;
         CREATE VIEW hidden AS SELECT in_sql('view');

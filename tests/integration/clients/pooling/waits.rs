@@ -48,7 +48,7 @@ async fn a_read_times_out_or_is_cancelled_without_a_connection() {
     let mut occupant = shop.occupant().await;
     assert_eq!(client.query(COUNT).await, format!("{TIMEOUT} ZI"));
     assert_eq!(
-        client.exchange(&[run(COUNT), run(COUNT), sync()], "Z").await,
+        client.exchange(&[run(COUNT), close("P"), sync()], "Z").await,
         format!("{TIMEOUT} ZI")
     );
     let waiters = shop.freshgate.console().await.records("SHOW WAITERS").await;
