@@ -62,9 +62,10 @@ impl Replica {
     pub async fn pooled(plan: &Plan, dataset: &Dataset) -> Self {
         let mut replica = Self::ours(plan, dataset).await;
         let freshgate = replica.freshgate.as_mut().expect("it is Freshgate's");
-        freshgate.rewrite_config("pool = 'transaction'\n[proxy]\nmax_connections = 10000");
-        freshgate.restart().await;
+        freshgate.restart_with("pool = 'transaction'\n[proxy]\nmax_connections = 10000").await;
         replica.settle().await;
+        let pools = replica.freshgate().console().await.records("SHOW POOLS").await;
+        assert_eq!(pools[0].get("size"), Some("20"));
         replica
     }
 

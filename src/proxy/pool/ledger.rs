@@ -323,3 +323,64 @@ impl<C> Ledger<C> {
         self.can_open() && self.total() < self.limits.size
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    fn imprint(profile: u8) -> Imprint {
+        Imprint { profile: [profile; 32], ..Imprint::default() }
+    }
+
+    /// Each connection is the number of its profile.
+    fn ledger(size: usize, has_proof: bool, logins: &[u8]) -> Ledger<u8> {
+        let mut ledger =
+            Ledger::new(Limits { size, line: 100, patience: PATIENCE, idleness: PATIENCE });
+        ledger.has_proof = has_proof;
+        logins.iter().for_each(|profile| _ = ledger.adopt(imprint(*profile), *profile));
+        ledger
+    }
+
+    fn join_line(ledger: &mut Ledger<u8>, profile: u8) -> (u64, oneshot::Receiver<Verdict<u8>>) {
+        let number = ledger.draw_number();
+        (number, ledger.ask(number, &imprint(profile), Instant::now()).err().unwrap())
+    }
+
+    #[test]
+    fn a_client_that_needs_a_new_connection_is_passed_only_so_often() {
+        let mut ledger = ledger(1, true, &[1]);
+        let mut holder = ledger.draw_number();
+        assert!(matches!(ledger.ask(holder, &imprint(1), Instant::now()), Ok(Ok(Grant::Idle(1)))));
+        let (_, mut odd) = join_line(&mut ledger, 2);
+        let mut others = [(); 3].map(|()| join_line(&mut ledger, 1));
+        for (number, verdict) in &mut others[..2] {
+            ledger.give_back(holder, Some((imprint(1), 1)));
+            assert!(matches!(verdict.try_recv(), Ok(Ok(Grant::Idle(1)))));
+            holder = *number;
+        }
+        ledger.give_back(holder, Some((imprint(1), 1)));
+        assert!(matches!(odd.try_recv(), Ok(Ok(Grant::Open(Some(1))))));
+        assert_eq!((ledger.total(), ledger.counts().waiting), (1, 1));
+    }
+
+    #[test]
+    fn without_a_proof_logins_share_the_pool_out() {
+        let profiles =
+            |ledger: Ledger<u8>| Vec::from_iter(ledger.idle.iter().map(|it| it.connection));
+        assert_eq!(profiles(ledger(4, false, &[1, 1, 1, 1, 1, 2, 2, 2])), [1, 1, 2, 2]);
+        assert_eq!(profiles(ledger(2, false, &[1, 2, 3, 4, 5])), [1, 2, 3, 4]);
+        assert_eq!(profiles(ledger(2, true, &[1, 1, 2, 2, 3])), [2, 3]);
+    }
+
+    #[test]
+    fn without_a_proof_no_sound_connection_is_closed_while_there_are_clients() {
+        let (mut ledger, later) = (ledger(2, false, &[1, 2]), Instant::now() + 2 * PATIENCE);
+        assert_eq!(ledger.sweep(later, true, |connection| *connection == 1), [2]);
+        let (_, mut stranded) = join_line(&mut ledger, 2);
+        assert!(ledger.sweep(Instant::now(), true, |_| true).is_empty());
+        assert!(matches!(stranded.try_recv(), Ok(Err(Refusal::Stranded))));
+        assert_eq!(ledger.sweep(later, false, |_| true), [1]);
+    }
+}

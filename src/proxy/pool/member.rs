@@ -176,7 +176,8 @@ impl Member<'_> {
         if let Some(outgoing) = outgoing {
             outgoing.close().await;
         }
-        let proof = self.pool.books().proof().ok_or_else(|| self.explain(Refusal::Stranded))?;
+        let proof = self.pool.books().proof();
+        let proof = proof.ok_or_else(|| self.explain(Refusal::Stranded))?;
         let seconds = self.proxy.terms.get().settings.login_timeout_seconds.get();
         let opened = timeout(Duration::from_secs(seconds.into()), self.open(&proof)).await;
         let error = match opened

@@ -30,9 +30,11 @@ async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
         replies.iter_mut().filter(|reply| reply.tag == b'A').for_each(|r| r.body[..4].fill(0));
         // A pool may have been preparing the statement again, and does not say where in the server's
         // source that failed.
-        replies.iter_mut().filter(|r| r.tag == b'E' && r.field(b'C') == "25P02").for_each(|reply| {
-            reply.body = reply.field(b'M').into();
-        });
+        replies.iter_mut().filter(|r| r.tag == b'E' && r.field(b'C') == "25P02").for_each(
+            |reply| {
+                reply.body = reply.field(b'M').into();
+            },
+        );
         transcript.push(replies);
     }
     transcript

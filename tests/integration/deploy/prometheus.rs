@@ -7,7 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::program::{assert_says, pair_with_table, read, repository, serve};
+use crate::program::{assert_says, pair_with_table, read, repository};
 use crate::support::{Background, Freshgate, Sql, eventually, run_command, try_get};
 
 async fn promtool(arguments: &[&str], input: &str) -> String {
@@ -98,7 +98,8 @@ async fn promtool_takes_the_config_and_each_alert_passes_a_unit_test() {
 #[tokio::test]
 async fn every_rule_and_every_panel_finds_its_data_in_a_real_scrape() {
     let pair = pair_with_table().await;
-    let freshgate = serve(&pair).await;
+    let freshgate = pair.freshgate().tables("public.*").flag("--pool", "transaction").start().await;
+    freshgate.wait_until_active().await;
     promtool(&["check", "metrics"], &freshgate.get("/metrics").await.body).await;
     let prometheus = Prometheus::scraping(&freshgate);
     prometheus.until_answered("up == 1").await;

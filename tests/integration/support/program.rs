@@ -329,6 +329,12 @@ impl Freshgate {
         self.options.env.push((name.to_owned(), value.to_owned()));
     }
 
+    /// Starts it anew with another config file.
+    pub async fn restart_with(&mut self, toml: &str) {
+        self.options.config = toml.to_owned();
+        self.restart().await;
+    }
+
     /// Starts a program that has ended, with the same ports and state directory.
     pub async fn start_again(&mut self) {
         self.spawn();

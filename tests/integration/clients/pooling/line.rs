@@ -81,3 +81,17 @@ async fn roles_have_pools_of_their_own() {
     assert_eq!(clerk.value("SELECT current_user").await, "clerk");
     shop.until_pool("role in_use idle", "clerk 0 1 postgres 1 0").await;
 }
+
+#[tokio::test]
+async fn there_is_no_pool_unless_it_is_asked_for() {
+    let mut shop = Shop::open().await;
+    let (mut one, mut two) = (shop.raw().await, shop.raw().await);
+    assert_ne!(one.value(PID).await, two.value(PID).await);
+    assert_eq!(shop.pool("role").await, "");
+    assert!(!shop.freshgate.get("/metrics").await.body.contains("freshgate_pool"));
+
+    shop.freshgate.restart_with("pool = 'Transaction'").await;
+    let (mut one, mut two) = (shop.raw().await, shop.raw().await);
+    assert_eq!(one.value(PID).await, two.value(PID).await);
+    assert_eq!(shop.pool("role size").await, "postgres 20");
+}
