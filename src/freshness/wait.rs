@@ -56,6 +56,11 @@ impl Wait {
         self
     }
 
+    /// Leaves `time` out of the wait, since the statement has spent it on something else.
+    pub fn discount(&mut self, time: Duration) {
+        self.since += time;
+    }
+
     /// Whether the statement came for another server than the gate's, with a catalog of its own.
     pub fn is_elsewhere(&self) -> bool {
         self.watched.is_some_and(|watched| self.server != Some(watched))

@@ -202,7 +202,10 @@ impl Proxy {
                     login::place(self, terms, (client, seat), &startup, startup.register()?);
                 return Ok(Lodging::Own(placed.await?.0));
             };
-            pool::join((self, pools), terms, (client, seat), &startup).await.map(Lodging::Pooled)
+            pools
+                .in_turn(pool::join((self, pools), terms, (client, seat), &startup))
+                .await
+                .map(Lodging::Pooled)
         };
         let refusal = || {
             too_many_clients()

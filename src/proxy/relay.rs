@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::BoxFuture;
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, interval, sleep, timeout};
@@ -280,6 +280,7 @@ impl<'a> Relay<'a> {
             return Err(End::Closed);
         }
         match (&self.session.pooled, &mut self.backend) {
+            (Some(_), _) if self.session.has_left_work() => {}
             (Some(pooled), _) if self.client.has_ended || pooled.has_left => {
                 let grace = self.grace.get_or_insert_with(|| Box::pin(sleep(GRACE)));
                 if self.session.is_at_rest() && is_written || grace.poll_unpin(context).is_ready() {
@@ -399,7 +400,20 @@ impl<'a> Relay<'a> {
     }
 
     pub async fn close(&mut self, end: End) -> io::Result<()> {
-        self.vacate(&end);
+        if let Some(tenant) = self.tenant.take()
+            && let Some(backend) = self.backend.take()
+        {
+            // Nobody should wait for the statement of a client that has gone. But one may send a last
+            // statement and log out, as it may on a direct connection.
+            let may_finish = matches!(end, End::Closed) && self.session.has_left_commit();
+            if !may_finish && !backend.has_ended && self.session.cancel() {
+                // The backend then fails to report the cancel, and goes on to no other statement.
+                backend.reset();
+                self.cancel_backend().await;
+            } else {
+                tenant.vacate(backend);
+            }
+        }
         if let End::Fatal(error) = end {
             wire::put_error(self.session.down.inject(), "FATAL", &error);
             match &mut self.backend {
@@ -413,19 +427,6 @@ impl<'a> Relay<'a> {
             self.client.stream.write_all(self.session.down.outgoing()).await?;
         }
         self.client.stream.shutdown().await
-    }
-
-    /// Nobody else's statement should wait for one whose client has gone. But a client may send a
-    /// last one and log out, as it may on a direct connection.
-    fn vacate(&mut self, end: &End) {
-        let Some(mut tenant) = self.tenant.take() else { return };
-        let Some(backend) = self.backend.take() else { return };
-        let has_left = self.session.pooled.as_ref().is_some_and(|pooled| pooled.has_left);
-        let may_finish =
-            has_left && matches!(end, End::Closed) && !self.session.is_in_transaction();
-        let cancels = !may_finish && !backend.has_ended && self.session.cancel();
-        tenant
-            .vacate(backend, OptionFuture::from(cancels.then(|| self.cancel_backend())).map(drop));
     }
 }
 

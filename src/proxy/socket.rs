@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, Interest, Ready};
@@ -73,6 +74,11 @@ impl Socket {
             Poll::Ready(Err(error)) => Err(error),
             _ => Ok(has_moved),
         }
+    }
+
+    /// Closes it so that the peer's next write fails.
+    pub fn reset(self) {
+        socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO)).ok();
     }
 
     /// Ends our direction, once all is written.

@@ -96,9 +96,11 @@ async fn wait(relay: &mut Relay<'_>, reads: &[Read], server: ServerRun) -> Resul
         // The line for a connection gives the catalog time to change, as a wait does.
         if !reached.is_empty() && relay.session.pooled.is_some() {
             is_stable &= round > MAX_ROUNDS || relay.is_connected();
-            if let Err(error) = relay.connect().await? {
+            let mut in_line = Duration::ZERO;
+            if let Err(error) = timed(&mut in_line, relay.connect()).await? {
                 (reached, refusal) = (&[], Some((0, Box::new(error))));
             }
+            progresses.iter_mut().for_each(|progress| progress.wait.discount(in_line));
         }
         let mut resolutions = progresses[..reached.len()].iter().flat_map(|p| &p.resolution);
         if is_stable || resolutions.all(|resolution| relay.proxy.catalog.is_current(resolution)) {
@@ -323,7 +325,9 @@ impl Round<'_, '_> {
             self.wait_for_snapshot().await?;
             self.progress.snapshot_is_taken = true;
         }
-        let connected = self.relay.connect().await.map_err(Stop::Ended)?;
+        let mut in_line = Duration::ZERO;
+        let connected = timed(&mut in_line, self.relay.connect()).await.map_err(Stop::Ended)?;
+        self.progress.wait.discount(in_line);
         connected.map_err(|error| Stop::Refused(0, Box::new(error)))?;
         if self.progress.snapshot_is_taken {
             self.relay.session.pooled.iter_mut().for_each(|it| it.activity.prologue.end());

@@ -41,6 +41,8 @@ pub struct Effects {
 pub enum Doubt {
     #[default]
     None,
+    /// It calls a function that was seen to leave nothing, but that may have been replaced since.
+    Outdated,
     /// It may run SQL that we have not seen. A reset undoes what that can do.
     UnseenSql,
     /// It may run a program in another language, whose state only ends with the connection.
@@ -54,22 +56,23 @@ impl Effects {
     pub fn of(statement: &Statement, text: &[u8], syntax: Syntax) -> Self {
         let (text, traits) = (&text[statement.range.clone()], statement.traits);
         let (mut effects, mut tokens) = (Self::default(), Cursor::new(text, 0, syntax));
-        let mut scan = Scan { effects: &mut effects, syntax, is_run: true, executes: false };
+        let mut scan = Scan { effects: &mut effects, syntax };
         match statement.kind {
             Kind::SetRegister { .. } | Kind::ShowRegister | Kind::ValuesRegister => {}
             Kind::Prepare { .. } | Kind::Deallocate { .. } => {}
             Kind::DiscardAll => (effects.sets, effects.holds) = (true, true),
-            _ if tokens.clone().eat_any(&["set", "reset"]) => scan.code(text, 0),
+            _ if tokens.clone().eat_any(&["set", "reset"]) => scan.code(text, Level::RUN),
             Kind::ResetAll | Kind::Transaction(_) => {}
             _ if tokens.eat("do") => {
-                scan.executes = true;
-                tokens.filter_map(|token| string(&token)).for_each(|body| scan.code(&body, 0));
+                tokens
+                    .filter_map(|token| string(&token))
+                    .for_each(|body| scan.code(&body, Level::RUN));
                 effects.uses_prepared = mentions(text, b"execute") || mentions(text, b"deallocate");
             }
             Kind::Data | Kind::Execute { .. } => {
                 // Only a function can run the strings of a query, and the catalog knows if one does.
                 if traits.changes_any_setting || mentions(text, b"set") {
-                    scan.code(text, 0);
+                    scan.code(text, Level::RUN);
                 }
                 effects.sets |= traits.changes_any_setting && mentions(text, b"pg_settings");
                 effects.holds = tokens.eat("declare") && mentions(text, b"hold");
@@ -80,8 +83,7 @@ impl Effects {
             _ if tokens.eat("load") => effects.doubt = Doubt::Lasting,
             Kind::Utility => {
                 // A function that it defines may be called and gone before the catalog is asked.
-                scan.is_run = false;
-                scan.code(text, 0);
+                scan.code(text, Level { quoting: 0, is_run: false });
                 effects.uses_prepared = tokens.eat("explain") && mentions(text, b"execute");
                 effects.suspect(Doubt::UnseenSql);
             }
@@ -94,9 +96,8 @@ impl Effects {
 
     /// Those of a function's body, in any language.
     pub fn of_body(text: &[u8]) -> Self {
-        let (mut effects, executes) = (Self::default(), mentions(text, b"exec"));
-        Scan { effects: &mut effects, syntax: Syntax::default(), is_run: true, executes }
-            .code(text, 0);
+        let mut effects = Self::default();
+        Scan { effects: &mut effects, syntax: Syntax::default() }.code(text, Level::RUN);
         effects.name_parameters(|_| None);
         effects
     }
@@ -160,37 +161,55 @@ impl Effects {
 struct Scan<'a> {
     effects: &'a mut Effects,
     syntax: Syntax,
-    /// If not, the code only suggests names.
+}
+
+/// How a piece of code is reached.
+#[derive(Clone, Copy)]
+struct Level {
+    /// How many strings are around it.
+    quoting: usize,
+    /// If not, it only suggests names.
     is_run: bool,
-    /// Whether the strings in it may be run as well.
-    executes: bool,
+}
+
+impl Level {
+    const RUN: Self = Self { quoting: 0, is_run: true };
 }
 
 impl Scan<'_> {
-    /// `quoting` is how many strings are around `text`.
-    fn code(&mut self, text: &[u8], quoting: usize) {
+    fn code(&mut self, text: &[u8], level: Level) {
         let (mut tokens, mut previous) = (Cursor::new(text, 0, self.syntax), None::<Token>);
+        let executes = level.is_run && tokens.clone().any(|token| token.is("execute"));
         while let Some(token) = tokens.next() {
             let begins = previous
                 .is_none_or(|it| it.is_mark(b';') || it.is_any(&["begin", "then", "else", "loop"]));
             let spells = |word: &[u8]| spelling(&token, self.syntax).is_some_and(|it| it == word);
-            if begins && token.is_any(&["set", "reset"]) {
-                self.set_statement(tokens.clone(), quoting);
-            } else if begins && token.is("load") {
-                self.note(None, false, quoting);
+            // A word that is all there is to a string is no statement.
+            let is_bare = token.end() == text.len();
+            if begins && token.is_any(&["set", "reset"]) && !is_bare {
+                self.set_statement(tokens.clone(), level);
+            } else if begins
+                && token.is("load")
+                && tokens.peek().is_some_and(|it| it.kind == TokenKind::String)
+            {
+                self.note(None, false, level);
             } else if token.text.len() <= 12 && spells(b"set_config") {
-                self.set_config(tokens.clone(), quoting);
-            } else if let Some(inner) = string(&token).filter(|_| quoting < MAX_QUOTING) {
-                // After `||` it goes on with a statement, as the SET of an UPDATE does.
-                let goes_on = previous.is_some_and(|it| it.text == b"||");
-                let start: &[u8] = if goes_on { b"_ " } else { b"" };
-                self.code(&[start, &inner].concat(), quoting + 1);
+                self.set_config(tokens.clone(), level);
+            } else if let Some(inner) = string(&token).filter(|_| level.quoting < MAX_QUOTING) {
+                // Elsewhere, as after `||`, it is a message, or goes on like the SET of an UPDATE.
+                let starts_sql = previous.is_some_and(|it| {
+                    it.is("execute") || it.is_mark(b'(') || it.kind == TokenKind::Assign
+                });
+                self.code(
+                    &inner,
+                    Level { quoting: level.quoting + 1, is_run: executes && starts_sql },
+                );
             }
             previous = Some(token);
         }
     }
 
-    fn set_statement(&mut self, mut tokens: Cursor, quoting: usize) {
+    fn set_statement(&mut self, mut tokens: Cursor, level: Level) {
         let mut scope = |word| {
             let is_scope = tokens.clone().nth(1).is_none_or(|next| !next.is_mark(b'.'));
             is_scope && tokens.eat(word)
@@ -204,7 +223,7 @@ impl Scan<'_> {
         let mut part = || {
             let part = spelling(&tokens.next()?, self.syntax)?;
             // In a string, the rest of the name may be put in by `format` or by `||`.
-            let is_cut = tokens.peek().map_or(quoting > 0, |next| next.text.starts_with(b"%"));
+            let is_cut = tokens.peek().is_none_or(|next| next.text.starts_with(b"%"));
             Some((part, is_cut, tokens.eat_mark(b'.')))
         };
         let mut name = Vec::new();
@@ -213,47 +232,50 @@ impl Scan<'_> {
             name.extend(part);
             if !has_more {
                 // `RESET a.b` ends there too, and its name is worth a look either way.
-                self.note(Some(&name), is_local, quoting);
+                self.note(Some(&name), is_local, level);
                 break !is_cut || !name.contains(&b'.');
             }
             name.push(b'.');
         };
-        if !is_whole {
-            self.note(None, is_local, quoting);
+        // Outside a string, what is no name belongs to a column or a variable that is called `set`.
+        if !is_whole && (level.quoting > 0 || name.ends_with(b".")) {
+            self.note(None, is_local, level);
         }
     }
 
-    fn set_config(&mut self, mut tokens: Cursor, quoting: usize) {
+    fn set_config(&mut self, mut tokens: Cursor, level: Level) {
         if !tokens.eat_mark(b'(') {
             return;
         }
+        let is_cast = tokens.eat("cast") && tokens.eat_mark(b'(');
         let first = tokens.next();
-        if tokens.take_if(|token| token.kind == TokenKind::Cast).is_some() {
-            tokens.next();
+        if tokens.take_if(|token| token.kind == TokenKind::Cast || token.is("as")).is_some() {
+            while tokens.take_if(|it| it.kind == TokenKind::Word || it.is_mark(b'.')).is_some() {}
         }
-        let first = first.filter(|_| tokens.peek().is_some_and(|next| next.is_mark(b',')));
+        let is_closed = !is_cast || tokens.eat_mark(b')');
+        let first = first.filter(|_| is_closed && tokens.peek().is_some_and(|it| it.is_mark(b',')));
         let (mut is_local, mut after_comma) = (false, false);
         loop {
             while tokens.skip_group() {
                 (is_local, after_comma) = (false, false);
             }
             let Some(token) = tokens.next().filter(|token| !token.is_mark(b')')) else { break };
-            is_local = after_comma && token.is("true");
+            is_local = is_closed && after_comma && token.is("true");
             after_comma = token.is_mark(b',');
         }
         let number = |token: Token| str::from_utf8(&token.text[1..]).ok()?.parse().ok();
-        match first.filter(|it| it.kind == TokenKind::Parameter && quoting == 0).and_then(number) {
-            Some(number) if self.is_run => self.effects.named_by.push((number, is_local)),
+        let parameter = first.filter(|it| it.kind == TokenKind::Parameter && level.quoting == 0);
+        match parameter.and_then(number) {
+            Some(number) if level.is_run => self.effects.named_by.push((number, is_local)),
             _ => {
                 let literal = first.filter(|token| token.kind == TokenKind::String);
-                // A name that cannot be read may be computed, even in a string that is never run.
-                self.note(literal.as_ref().and_then(plain_value), is_local, quoting);
+                self.note(literal.as_ref().and_then(plain_value), is_local, level);
             }
         }
     }
 
-    fn note(&mut self, name: Option<&[u8]>, is_local: bool, quoting: usize) {
-        if self.is_run && (quoting == 0 || self.executes) {
+    fn note(&mut self, name: Option<&[u8]>, is_local: bool, level: Level) {
+        if level.is_run {
             return self.effects.set(name, is_local);
         }
         let mut suggested = Effects::default();
@@ -282,7 +304,7 @@ fn string(token: &Token) -> Option<Vec<u8>> {
 }
 
 /// Whether `text` has the lower-case `word` in any case, even inside another word.
-fn mentions(text: &[u8], word: &[u8]) -> bool {
+pub fn mentions(text: &[u8], word: &[u8]) -> bool {
     memchr::memchr2_iter(word[0], word[0].to_ascii_uppercase(), text)
         .any(|at| text.get(at..at + word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word)))
 }

@@ -7,7 +7,7 @@ use crate::catalog::Reason;
 use crate::catalog::facts::{FIRST_USER_OID, Function, Key, Oid};
 use crate::catalog::readings::Source;
 use crate::catalog::trust::{self, Trust};
-use crate::sql::{Access, Doubt, Effects};
+use crate::sql::{Access, Call, Doubt, Effects, Notation};
 
 /// The functions whose work lasts as long as the session, and shows in no catalog.
 #[rustfmt::skip]
@@ -17,7 +17,24 @@ const LASTING: [&str; 9] = [
     "dblink_connect", "dblink_connect_u", "dblink_open",
 ];
 
+/// What is written like a call, and is none.
+#[rustfmt::skip]
+const SYNTAX: [&str; 16] = [
+    "coalesce", "nullif", "greatest", "least", "row", "array", "grouping", "any", "all", "some",
+    "current_date", "current_time", "current_timestamp", "localtimestamp", "current_user", "session_user",
+];
+
 impl Walk<'_> {
+    /// No function had the name of `call`, but one may have it by now.
+    pub(super) fn unknown_call_effects(&mut self, call: &Call) {
+        if call.notation != Notation::Column
+            && call.notation != Notation::Field
+            && !SYNTAX.contains(&call.name.name.as_str())
+        {
+            self.effects.suspect(Doubt::Outdated);
+        }
+    }
+
     /// If it `is_named` in a text, that text has been searched for the names of settings.
     pub(super) fn function_effects(&mut self, function: &Function, is_named: bool) {
         if trust::is_listed(function, self.context.listed_functions) {
@@ -27,6 +44,7 @@ impl Walk<'_> {
         let (name, effects) = (function.name.name.as_str(), &mut self.effects);
         let is_built_in = function.oid < FIRST_USER_OID;
         if !function.is_compiled && !is_built_in && !trust::is_of_known_extension(function) {
+            effects.suspect(Doubt::Outdated);
             self.reads.words.insert(name.to_owned());
             return self.plan(Step::Body(function.oid), None);
         }

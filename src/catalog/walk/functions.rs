@@ -11,6 +11,9 @@ impl Walk<'_> {
     pub(super) fn call(&mut self, call: &Call, path: Path) -> Result<(), Stop> {
         let fact = self.fact(Key::FunctionsNamed(call.name.name.clone()))?;
         self.call_as_object(call, fact.functions.is_empty(), path);
+        if self.goal == Goal::Effects && fact.functions.is_empty() {
+            self.unknown_call_effects(call);
+        }
         let is_visible = |schema: &String| match &call.name.schema {
             Some(named) => {
                 schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))

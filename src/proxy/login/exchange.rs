@@ -32,7 +32,7 @@ pub async fn log_in(
     (client, seat): (&mut Peer, &Seat),
     startup: &Startup,
 ) -> Result<(NewBackend, Option<Proof>), LoginError> {
-    let (server, first) = crowding::start_login(&proxy.target, startup, seat).await?;
+    let (server, first) = crowding::start_login(proxy, startup, seat).await?;
     let mut target = TargetLogin::new(&proxy.target, server);
     let (challenge, request) = target.challenge_from(first).await?;
     client.output.extend(target.asides.split());
@@ -42,6 +42,7 @@ pub async fn log_in(
     login.client.output.extend(login.target.asides.split());
     login.tell(Authentication::Ok);
     let backend = login.target.finish().await;
+    let backend = crowding::try_again(proxy, startup, login.proof.as_ref(), backend).await;
     Ok((backend.inspect_err(|error| crowding::make_way_after(error, seat))?, login.proof))
 }
 

@@ -29,7 +29,7 @@ pub const SESSION_ROLE: &str =
 
 pub struct Connection {
     pub peer: Peer,
-    pub state: State,
+    pub state: Box<State>,
 }
 
 /// All but the socket, which a relay takes while the connection serves its client.
@@ -69,7 +69,7 @@ impl Connection {
             .filter(|it| it.tag == b'S')
             .for_each(|it| _ = parameters.set(&it.body));
         let (server, role, imprint, present) = Default::default();
-        let state = State { server, key, role, imprint, parameters, present };
+        let state = Box::new(State { server, key, role, imprint, parameters, present });
         let mut connection = Self { peer: backend.peer, state };
         let question = format!(
             "{OVERRIDE_ROLE_DEFAULTS};
@@ -96,7 +96,9 @@ impl Connection {
         state.server = run.map_or(ServerRun::UNKNOWN, |run| ServerRun::from_reply(run.as_bytes()));
         state.role = facts.first().and_then(|oid| oid.parse().ok()).unwrap_or_default();
         let fixed = [startup.packet(), facts.join(" ").as_bytes()].concat();
-        state.imprint.profile.copy_from_slice(digest(&SHA256, &fixed).as_ref());
+        state
+            .imprint
+            .set_profile(digest(&SHA256, &fixed).as_ref().try_into().expect("it has 32 bytes"));
         Ok((connection, facts.get(1).is_some_and(|has_trigger| has_trigger == "t")))
     }
 

@@ -1,13 +1,12 @@
 //! The SQL that finds what a client has left on a connection, and that sets it up on another.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::connection::{Connection, SESSION_ROLE};
 use super::imprint::Values;
 use crate::pg::Diagnostic;
 use crate::proxy::wire::OVERRIDE_ROLE_DEFAULTS;
-use crate::sql::Effects;
+use crate::sql::MAX_CUSTOM_SETTINGS;
 
 /// A client whose settings are larger than this keeps its connection.
 const MAX_VALUES_BYTES: usize = 64 * 1024;
@@ -54,8 +53,9 @@ impl Connection {
     }
 
     /// Makes it a session that has set `values` and done nothing else.
-    pub async fn restore(&mut self, values: &Arc<Values>) -> Result<(), Diagnostic> {
-        let reset = "RESET ROLE; RESET ALL; DISCARD SEQUENCES; SET LOCAL statement_timeout = 0";
+    pub async fn restore(&mut self, values: &Values) -> Result<(), Diagnostic> {
+        let reset = "RESET ROLE; RESET ALL; SET LOCAL statement_timeout = 0; DISCARD SEQUENCES;
+            CLOSE ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all()";
         // The role comes last, since it may lack the right to set the others.
         let others = values.iter().filter(|(name, _)| *name != "role");
         let calls =
@@ -68,12 +68,16 @@ impl Connection {
         Ok(())
     }
 
-    /// The custom settings that the functions of login triggers are seen to make.
-    pub async fn login_trigger_names(&mut self) -> Result<BTreeSet<String>, Diagnostic> {
-        let sql = "SELECT pg_catalog.string_agg(prosrc, ';') FROM pg_catalog.pg_proc
-            WHERE oid IN (SELECT evtfoid FROM pg_catalog.pg_event_trigger WHERE evtevent = 'login')";
-        let bodies = self.run(sql.as_bytes()).await?.rows()?.concat().concat();
-        Ok(Effects::of_body(bodies.as_bytes()).names)
+    /// The custom settings that any of the database's own functions is seen to make.
+    pub async fn names_in_functions(&mut self) -> Result<BTreeSet<String>, Diagnostic> {
+        let pattern = r#"(?:set_config\s*\(\s*'+|(?:begin|then|else|loop|[;'])\s*set\s+(?:local\s+|session\s+)?"?)([a-z_][a-z0-9_]*(?:\.[a-z0-9_]+)+)"#;
+        let sql = format!(
+            "{OVERRIDE_ROLE_DEFAULTS};
+            SELECT DISTINCT found[1] FROM pg_catalog.pg_proc,
+                pg_catalog.regexp_matches(pg_catalog.lower(prosrc COLLATE \"C\"), $${pattern}$$, 'g') AS found
+            WHERE oid >= 16384 AND prosrc ILIKE '%set%' ORDER BY 1 LIMIT {MAX_CUSTOM_SETTINGS}"
+        );
+        Ok(self.run(sql.as_bytes()).await?.rows.into_iter().flatten().collect())
     }
 
     /// Changes one setting and no other.
@@ -108,7 +112,8 @@ fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
     if role != default_role {
         values.insert("role".into(), role.first()?.clone());
     }
-    if values.values().map(String::len).sum::<usize>() > 2 * MAX_VALUES_BYTES {
+    let bytes = values.values().map(String::len).sum::<usize>();
+    if bytes > 2 * MAX_VALUES_BYTES || values.len() > MAX_CUSTOM_SETTINGS {
         pin.get_or_insert_with(|| "large settings".into());
         values.values_mut().for_each(|value| *value = String::new());
     }

@@ -1,8 +1,12 @@
 //! One role's pool, and a place in it that is given back however its holder ends.
 
+use std::collections::BTreeSet;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
@@ -17,14 +21,15 @@ pub struct Pool {
 }
 
 pub struct Books {
-    pub ledger: Ledger<Box<Connection>>,
-    pub clients: usize,
+    pub ledger: Ledger<Connection>,
     /// From the latest login that left one. It is forgotten with the last client.
     proof: Option<Arc<Proof>>,
     /// Why the last attempt to open a connection failed.
     pub obstacle: Option<Diagnostic>,
     /// Whether a client has been seen to call `currval` or `lastval`.
     pub recalls: bool,
+    /// The custom settings that any function is seen to make, and when that was found.
+    pub known_names: Option<(BTreeSet<String>, Instant)>,
 }
 
 impl Books {
@@ -39,9 +44,10 @@ impl Books {
 
 impl Pool {
     pub fn new(limits: Limits) -> Self {
-        let (clients, proof, obstacle, recalls) = Default::default();
+        let (proof, obstacle, recalls, known_names) = Default::default();
         Self {
-            books: Books { ledger: Ledger::new(limits), clients, proof, obstacle, recalls }.into(),
+            books: Books { ledger: Ledger::new(limits), proof, obstacle, recalls, known_names }
+                .into(),
         }
     }
 
@@ -49,31 +55,16 @@ impl Pool {
         self.books.lock()
     }
 
-    /// Waits for the client's turn. It keeps the `number` of an earlier attempt.
-    pub async fn stand_in_line(
-        self: &Arc<Self>,
-        number: &mut Option<u64>,
-        imprint: &Imprint,
-        since: Instant,
-    ) -> Result<(Lease, Grant<Box<Connection>>), Refusal> {
-        let (number, asked) = {
-            let ledger = &mut self.books().ledger;
-            let number = *number.get_or_insert_with(|| ledger.draw_number());
-            (number, ledger.ask(number, imprint, since))
-        };
-        let grant = match asked {
-            Ok(verdict) => verdict?,
-            Err(delivered) => {
-                let mut ticket = Ticket { pool: self, number: Some(number), delivered };
-                let verdict = (&mut ticket.delivered).await;
-                ticket.number = None;
-                verdict.expect("only its ticket takes a waiter out without a verdict")?
-            }
-        };
-        Ok((Lease { pool: Some(Arc::clone(self)), number }, grant))
+    /// A client that has had a turn in vain keeps its `place`.
+    pub fn stand_in_line(self: &Arc<Self>, imprint: &Imprint, place: Option<Place>) -> Ticket {
+        let ledger = &mut self.books().ledger;
+        let place =
+            place.unwrap_or_else(|| Place { number: ledger.draw_number(), since: Instant::now() });
+        let verdict = ledger.ask(place.number, imprint, place.since);
+        Ticket { pool: Some(Arc::clone(self)), place, verdict }
     }
 
-    fn give_back(&self, number: u64, connection: Option<Box<Connection>>) {
+    fn give_back(&self, number: u64, connection: Option<Connection>) {
         let connection = connection.map(|it| (it.state.imprint.clone(), it));
         let surplus = self.books().ledger.give_back(number, connection);
         dismiss(surplus);
@@ -81,24 +72,44 @@ impl Pool {
 }
 
 /// Closes them in the background.
-pub fn dismiss(connections: impl IntoIterator<Item = Box<Connection>>) {
+pub fn dismiss(connections: impl IntoIterator<Item = Connection>) {
     connections.into_iter().for_each(|connection| drop(tokio::spawn(connection.close())));
 }
 
-struct Ticket<'a> {
-    pool: &'a Pool,
-    /// Until the verdict has been taken.
-    number: Option<u64>,
-    delivered: oneshot::Receiver<Verdict<Box<Connection>>>,
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub number: u64,
+    since: Instant,
 }
 
-impl Drop for Ticket<'_> {
+/// Completes when it is the client's turn.
+pub struct Ticket {
+    /// Until then.
+    pool: Option<Arc<Pool>>,
+    place: Place,
+    verdict: oneshot::Receiver<Verdict<Connection>>,
+}
+
+pub type Turn = Result<(Lease, Grant<Connection>), Refusal>;
+
+impl Future for Ticket {
+    type Output = Turn;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Turn> {
+        let verdict = ready!(self.verdict.poll_unpin(context));
+        let (pool, place) = (self.pool.take(), self.place);
+        let verdict = verdict.expect("only its ticket takes a waiter out without a verdict");
+        Poll::Ready(verdict.map(|grant| (Lease { pool, place }, grant)))
+    }
+}
+
+impl Drop for Ticket {
     fn drop(&mut self) {
-        let Some(number) = self.number else { return };
-        self.pool.books().ledger.leave(number);
-        match self.delivered.try_recv() {
-            Ok(Ok(Grant::Idle(connection))) => self.pool.give_back(number, Some(connection)),
-            Ok(Ok(Grant::Open(connection))) => self.pool.give_back(number, connection),
+        let (Some(pool), Place { number, .. }) = (&self.pool, self.place) else { return };
+        pool.books().ledger.leave(number);
+        match self.verdict.try_recv() {
+            Ok(Ok(Grant::Idle(connection))) => pool.give_back(number, Some(connection)),
+            Ok(Ok(Grant::Open(connection))) => pool.give_back(number, connection),
             _ => {}
         }
     }
@@ -108,18 +119,18 @@ impl Drop for Ticket<'_> {
 pub struct Lease {
     /// Until it has been given back.
     pool: Option<Arc<Pool>>,
-    pub number: u64,
+    pub place: Place,
 }
 
 impl Lease {
     /// The `connection` must be outside a transaction, and its imprint must be true.
-    pub fn give_back(mut self, connection: Box<Connection>) {
-        self.pool.take().inspect(|pool| pool.give_back(self.number, Some(connection)));
+    pub fn give_back(mut self, connection: Connection) {
+        self.pool.take().inspect(|pool| pool.give_back(self.place.number, Some(connection)));
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.take().inspect(|pool| pool.give_back(self.number, None));
+        self.pool.take().inspect(|pool| pool.give_back(self.place.number, None));
     }
 }

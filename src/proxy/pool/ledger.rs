@@ -75,6 +75,7 @@ pub struct Ledger<C> {
     pub limits: Limits,
     /// Whether we can log in without a client.
     pub has_proof: bool,
+    pub clients: usize,
     full_until: Option<Instant>,
     /// From the oldest to the newest.
     idle: Vec<Idle<C>>,
@@ -85,8 +86,8 @@ pub struct Ledger<C> {
 
 impl<C> Ledger<C> {
     pub fn new(limits: Limits) -> Self {
-        let (has_proof, full_until, idle, lent, line, last_number) = Default::default();
-        Self { limits, has_proof, full_until, idle, lent, line, last_number }
+        let (has_proof, clients, full_until, idle, lent, line, last_number) = Default::default();
+        Self { limits, has_proof, clients, full_until, idle, lent, line, last_number }
     }
 
     /// A place in the line, which is also the number of the lease that it leads to.
@@ -95,25 +96,26 @@ impl<C> Ledger<C> {
         self.last_number
     }
 
-    /// `Err` if the client has to wait. It must then get its verdict, or [`Self::leave`].
+    /// The client must take its verdict, or [`Self::leave`].
     pub fn ask(
         &mut self,
         number: u64,
         imprint: &Imprint,
         since: Instant,
-    ) -> Result<Verdict<C>, oneshot::Receiver<Verdict<C>>> {
+    ) -> oneshot::Receiver<Verdict<C>> {
+        let (verdict, delivered) = oneshot::channel();
         if self.line.is_empty()
             && let Some(grant) = self.grant(number, imprint)
         {
-            return Ok(Ok(grant));
+            verdict.send(Ok(grant)).ok();
         } else if self.line.len() >= self.limits.line && number == self.last_number {
-            return Ok(Err(Refusal::LineIsFull));
+            verdict.send(Err(Refusal::LineIsFull)).ok();
+        } else {
+            let waiter = Waiter { imprint: imprint.clone(), since, passed_over: 0, verdict };
+            self.line.insert(number, waiter);
+            self.serve();
         }
-        let (verdict, delivered) = oneshot::channel();
-        self.line
-            .insert(number, Waiter { imprint: imprint.clone(), since, passed_over: 0, verdict });
-        self.serve();
-        Err(delivered)
+        delivered
     }
 
     pub fn leave(&mut self, number: u64) {
@@ -140,10 +142,11 @@ impl<C> Ledger<C> {
             // Without a proof, logins are all that shares the pool out among the profiles.
             let share = match (self.can_serve(&imprint), self.has_proof) {
                 (false, _) => 0,
-                (true, false) => self.count(&imprint.profile) + 1,
+                (true, false) => self.count(imprint.profile()) + 1,
                 (true, true) => return Some(connection),
             };
-            let shares = self.idle.iter().map(|idle| self.count(&idle.imprint.profile)).enumerate();
+            let shares =
+                self.idle.iter().map(|idle| self.count(idle.imprint.profile())).enumerate();
             let richest = shares.rev().max_by_key(|(_, count)| *count);
             let least = share.max(usize::from(!self.has_proof));
             surplus = richest
@@ -177,27 +180,23 @@ impl<C> Ledger<C> {
 
     /// Whether `client` has a connection to wait for.
     pub fn has_open_one_for(&self, client: &Imprint) -> bool {
-        let may_fit = |lent: &Lent| lent.is_open && lent.imprint.profile == client.profile;
+        let may_fit = |lent: &Lent| lent.is_open && lent.imprint.profile() == client.profile();
         self.best_idle(client).is_some() || self.lent.iter().any(may_fit)
     }
 
     /// Gives up the oldest idle connection, if another can be had later.
     pub fn shed(&mut self) -> Option<C> {
-        let is_spare = |idle: &Idle<C>| self.has_proof || self.count(&idle.imprint.profile) > 1;
+        let is_spare =
+            |idle: &Idle<C>| self.is_renewable() || self.count(idle.imprint.profile()) > 1;
         let index = self.idle.iter().position(is_spare)?;
         Some(self.idle.remove(index).connection)
     }
 
     /// Lets time pass, and returns the connections to close. Without a proof, none that is sound is
-    /// closed while the pool `has_clients`.
-    pub fn sweep(
-        &mut self,
-        now: Instant,
-        has_clients: bool,
-        mut is_sound: impl FnMut(&mut C) -> bool,
-    ) -> Vec<C> {
+    /// closed while the pool has clients.
+    pub fn sweep(&mut self, now: Instant, mut is_sound: impl FnMut(&mut C) -> bool) -> Vec<C> {
         let (Limits { size, patience, idleness, .. }, may_close) =
-            (self.limits, self.has_proof || !has_clients);
+            (self.limits, self.is_renewable());
         let is_done = |idle: &mut Idle<C>| {
             !is_sound(&mut idle.connection) || may_close && now > idle.since + idleness
         };
@@ -306,13 +305,18 @@ impl<C> Ledger<C> {
         self.imprints().any(|imprint| imprint.handover_to(client).is_some())
     }
 
-    fn count(&self, profile: &Profile) -> usize {
-        self.imprints().filter(|imprint| imprint.profile == *profile).count()
+    fn count(&self, profile: Profile) -> usize {
+        self.imprints().filter(|imprint| imprint.profile() == profile).count()
     }
 
     fn imprints(&self) -> impl Iterator<Item = &Imprint> {
         let unpinned = self.lent.iter().filter(|it| !it.is_pinned).map(|it| &it.imprint);
         self.idle.iter().map(|it| &it.imprint).chain(unpinned)
+    }
+
+    /// Whether no client depends on the connections that there are.
+    fn is_renewable(&self) -> bool {
+        self.has_proof || self.clients == 0
     }
 
     fn can_open(&self) -> bool {
@@ -331,28 +335,30 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(30);
 
     fn imprint(profile: u8) -> Imprint {
-        Imprint { profile: [profile; 32], ..Imprint::default() }
+        let mut imprint = Imprint::default();
+        imprint.set_profile([profile; 32]);
+        imprint
     }
 
     /// Each connection is the number of its profile.
     fn ledger(size: usize, has_proof: bool, logins: &[u8]) -> Ledger<u8> {
         let mut ledger =
             Ledger::new(Limits { size, line: 100, patience: PATIENCE, idleness: PATIENCE });
-        ledger.has_proof = has_proof;
+        (ledger.has_proof, ledger.clients) = (has_proof, 1);
         logins.iter().for_each(|profile| _ = ledger.adopt(imprint(*profile), *profile));
         ledger
     }
 
     fn join_line(ledger: &mut Ledger<u8>, profile: u8) -> (u64, oneshot::Receiver<Verdict<u8>>) {
         let number = ledger.draw_number();
-        (number, ledger.ask(number, &imprint(profile), Instant::now()).err().unwrap())
+        (number, ledger.ask(number, &imprint(profile), Instant::now()))
     }
 
     #[test]
     fn a_client_that_needs_a_new_connection_is_passed_only_so_often() {
         let mut ledger = ledger(1, true, &[1]);
-        let mut holder = ledger.draw_number();
-        assert!(matches!(ledger.ask(holder, &imprint(1), Instant::now()), Ok(Ok(Grant::Idle(1)))));
+        let (mut holder, mut verdict) = join_line(&mut ledger, 1);
+        assert!(matches!(verdict.try_recv(), Ok(Ok(Grant::Idle(1)))));
         let (_, mut odd) = join_line(&mut ledger, 2);
         let mut others = [(); 3].map(|()| join_line(&mut ledger, 1));
         for (number, verdict) in &mut others[..2] {
@@ -377,10 +383,11 @@ mod tests {
     #[test]
     fn without_a_proof_no_sound_connection_is_closed_while_there_are_clients() {
         let (mut ledger, later) = (ledger(2, false, &[1, 2]), Instant::now() + 2 * PATIENCE);
-        assert_eq!(ledger.sweep(later, true, |connection| *connection == 1), [2]);
+        assert_eq!(ledger.sweep(later, |connection| *connection == 1), [2]);
         let (_, mut stranded) = join_line(&mut ledger, 2);
-        assert!(ledger.sweep(Instant::now(), true, |_| true).is_empty());
+        assert!(ledger.sweep(Instant::now(), |_| true).is_empty());
         assert!(matches!(stranded.try_recv(), Ok(Err(Refusal::Stranded))));
-        assert_eq!(ledger.sweep(later, false, |_| true), [1]);
+        ledger.clients = 0;
+        assert_eq!(ledger.sweep(later, |_| true), [1]);
     }
 }

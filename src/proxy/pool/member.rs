@@ -1,15 +1,15 @@
 //! A client as its pool knows it: how it joins, and how it gets a connection that is set up for it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
-use super::connection::Connection;
+use super::connection::{Connection, State};
 use super::imprint::{Handover, Imprint};
 use super::inventory::{Search, to_hex};
-use super::lease::{Lease, Pool, dismiss};
+use super::lease::{Lease, Pool, Turn, dismiss};
 use super::ledger::{Grant, Refusal};
 use super::pools::{OPENED, Pools, REFUSALS};
 use crate::limits::Seat;
@@ -47,7 +47,7 @@ pub struct Newcomer<'a> {
 
 pub struct Loan {
     pub lease: Lease,
-    pub connection: Box<Connection>,
+    pub connection: Connection,
 }
 
 /// Why a client gets no connection.
@@ -66,38 +66,29 @@ pub async fn join<'a>(
     startup: &Startup,
 ) -> Result<Newcomer<'a>, LoginError> {
     let (option, (startup, name)) = (startup.register()?, startup.anonymous());
-    pools
-        .in_turn(async move {
-            let placed = login::place(proxy, terms, client, &startup, option).await;
-            let (backend, proof) = placed.inspect_err(|error| {
-                if error.is_full() {
-                    pools.make_room();
-                }
-            })?;
-            let (greeting, waitfordata) = (backend.greeting.clone(), backend.waitfordata);
-            let connection = enlist(backend, &startup).await?;
-            let (mut imprint, server) = (connection.state.imprint.clone(), connection.state.server);
-            let renaming = name.as_ref().and_then(|name| rename(&greeting, name));
-            let name = name.as_deref().map(to_hex);
-            Arc::make_mut(&mut imprint.values)
-                .extend(name.clone().map(|it| (APPLICATION_NAME.into(), it)));
+    let (backend, proof) = login::place(proxy, terms, client, &startup, option).await?;
+    let (greeting, waitfordata) = (backend.greeting.clone(), backend.waitfordata);
+    let connection = enlist(backend, &startup).await?;
+    let State { server, role, ref imprint, .. } = *connection.state;
+    let renaming = name.as_ref().and_then(|name| rename(&greeting, name));
+    let name = name.as_deref().map(to_hex);
+    let (mut imprint, mut values) = (imprint.clone(), imprint.values().clone());
+    values.extend(name.clone().map(|name| (APPLICATION_NAME.into(), name)));
+    imprint.set_values(&values);
 
-            let role = connection.state.role;
-            let pool = pools.join((startup.user(), role));
-            let member = Member { proxy, pools, pool, startup, name, role };
-            let surplus = {
-                let mut books = member.pool.books();
-                if proof.is_some() {
-                    books.set_proof(proof);
-                }
-                books.ledger.adopt(connection.state.imprint.clone(), connection)
-            };
-            if let Some(surplus) = surplus {
-                surplus.close().await;
-            }
-            Ok(Newcomer { member, imprint, greeting, server, waitfordata, renaming })
-        })
-        .await
+    let pool = pools.join((startup.user(), role));
+    let member = Member { proxy, pools, pool, startup, name, role };
+    let surplus = {
+        let mut books = member.pool.books();
+        if proof.is_some() {
+            books.set_proof(proof);
+        }
+        books.ledger.adopt(connection.state.imprint.clone(), connection)
+    };
+    if let Some(surplus) = surplus {
+        surplus.close().await;
+    }
+    Ok(Newcomer { member, imprint, greeting, server, waitfordata, renaming })
 }
 
 /// The report of `application_name` in `greeting`, and one of `name`.
@@ -108,71 +99,88 @@ fn rename(greeting: &[Frame], name: &[u8]) -> Option<[Box<[u8]>; 2]> {
 }
 
 /// What a login trigger has set counts as set by each client.
-async fn enlist(backend: NewBackend, startup: &Startup) -> Result<Box<Connection>, Diagnostic> {
+async fn enlist(backend: NewBackend, startup: &Startup) -> Result<Connection, Diagnostic> {
     let (mut connection, has_trigger) = Connection::new(backend, startup).await?;
     if has_trigger {
         let search =
-            Search { settings: Some(connection.login_trigger_names().await?), objects: true };
+            Search { settings: Some(connection.names_in_functions().await?), objects: true };
         let findings = connection.inspect(&search).await??;
         if let Some(pin) = findings.pin {
             let message = format!("a login trigger has left {pin} in the session");
             return Err(Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message)
                 .with_hint("Run Freshgate with --pool session, or change the trigger."));
         }
-        connection.state.imprint.set_values(&Arc::new(findings.values.unwrap_or_default()));
+        connection.state.imprint.set_values(&findings.values.unwrap_or_default());
     }
-    Ok(Box::new(connection))
+    Ok(connection)
 }
 
 impl Member<'_> {
+    /// Whether a client with `imprint` can go on with `connection` as it is.
+    pub fn is_ready(&self, connection: &mut Connection, imprint: &Imprint) -> bool {
+        connection.state.imprint.handover_to(imprint).is_some_and(|it| it <= Handover::Plain)
+            && self.pools.is_sound(connection, true)
+    }
+
     /// A connection in the state of `imprint`, after `resumption` has begun a transaction on it.
     pub async fn borrow(
         &self,
+        mut turn: Turn,
         mut imprint: Imprint,
         resumption: Option<Vec<u8>>,
     ) -> Result<Loan, Trouble> {
-        let (since, mut number) = (Instant::now(), None);
         loop {
-            let turn = self.pool.stand_in_line(&mut number, &imprint, since).await;
             let (lease, grant) = turn.map_err(|refusal| self.explain(refusal))?;
-            let outgoing = match grant {
-                Grant::Open(outgoing) => outgoing,
-                Grant::Idle(mut connection) => {
-                    let is_misplaced = self.proxy.target.has_missed(connection.state.server);
-                    let is_replaceable = is_misplaced && self.pool.books().ledger.has_proof;
-                    if !connection.is_alive() {
-                        continue;
-                    }
-                    // One that was used may refuse a setting, such as temp_buffers, that a new one takes.
-                    if !is_replaceable
-                        && furnish(&mut connection, &imprint, &resumption).await.is_ok()
-                    {
-                        return Ok(Loan { lease, connection });
-                    }
-                    Some(connection)
-                }
-            };
-            self.pool.books().ledger.set_open(lease.number, false);
-            // Boxed, so that no transaction pays for the state of a login.
-            let opening = Box::pin(self.replace(outgoing, &imprint));
-            let Some(mut connection) = opening.await? else { continue };
-            self.pool.books().ledger.set_open(lease.number, true);
-            // The role's defaults may have changed since the client logged in.
-            imprint.profile = connection.state.imprint.profile;
-            furnish(&mut connection, &imprint, &resumption).await.map_err(|cause| {
-                let message = "terminating connection because its settings cannot be restored";
-                Trouble::Fatal(lost(message, &cause))
-            })?;
-            return Ok(Loan { lease, connection });
+            let place = lease.place;
+            match self.set_up(grant, place.number, &mut imprint, &resumption).await? {
+                Some(connection) => return Ok(Loan { lease, connection }),
+                None => drop(lease),
+            }
+            turn = self.pool.stand_in_line(&imprint, Some(place)).await;
         }
+    }
+
+    /// `None` if the client should stand in line again.
+    async fn set_up(
+        &self,
+        grant: Grant<Connection>,
+        lease: u64,
+        imprint: &mut Imprint,
+        resumption: &Option<Vec<u8>>,
+    ) -> Result<Option<Connection>, Trouble> {
+        let outgoing = match grant {
+            Grant::Open(outgoing) => outgoing,
+            Grant::Idle(mut connection) => {
+                let has_proof = self.pool.books().ledger.has_proof;
+                if !self.pools.is_sound(&mut connection, has_proof) {
+                    dismiss([connection]);
+                    return Ok(None);
+                }
+                // One that was used may refuse a setting, such as temp_buffers, that a new one takes.
+                if furnish(&mut connection, imprint, resumption).await.is_ok() {
+                    return Ok(Some(connection));
+                }
+                Some(connection)
+            }
+        };
+        self.pool.books().ledger.set_open(lease, false);
+        // Boxed, so that a mere reset does not pay for the state of a login.
+        let Some(mut connection) = Box::pin(self.replace(outgoing, imprint)).await? else {
+            return Ok(None);
+        };
+        self.pool.books().ledger.set_open(lease, true);
+        imprint.set_profile(connection.state.imprint.profile());
+        let message = "terminating connection because its settings cannot be restored";
+        let furnished = furnish(&mut connection, imprint, resumption).await;
+        furnished.map(|()| Some(connection)).map_err(|cause| Trouble::Fatal(lost(message, &cause)))
     }
 
     /// `None` if the client should stand in line again.
     async fn replace(
         &self,
-        outgoing: Option<Box<Connection>>,
+        outgoing: Option<Connection>,
         imprint: &Imprint,
-    ) -> Result<Option<Box<Connection>>, Trouble> {
+    ) -> Result<Option<Connection>, Trouble> {
         if let Some(outgoing) = outgoing {
             outgoing.close().await;
         }
@@ -199,15 +207,19 @@ impl Member<'_> {
         tracing::debug!(cause = ?error.message, "the pool cannot open a connection");
         let is_full = error.code == SqlState::TOO_MANY_CONNECTIONS;
         if is_full {
-            self.pools.make_room();
+            self.pools.make_room(None).await;
         }
         let mut books = self.pool.books();
         books.obstacle = Some(error.clone());
-        if !["08", "53", "57"].iter().any(|class| error.code.code().starts_with(class)) {
+        let is_in = |classes: &[&str]| classes.iter().any(|it| error.code.code().starts_with(it));
+        if is_in(&["28"]) {
             // The target has turned the proof down, and the next login will bring a new one.
             if books.proof().is_some_and(|latest| Arc::ptr_eq(&latest, &proof)) {
                 books.set_proof(None);
             }
+        } else if !is_in(&["08", "53", "57"]) {
+            let message = "terminating connection because the target refuses its login now";
+            return Err(Trouble::Fatal(lost(message, &error)));
         } else if is_full || books.ledger.has_open_one_for(imprint) {
             books.ledger.pause();
         } else {
@@ -218,7 +230,7 @@ impl Member<'_> {
     }
 
     /// On our server, if the address leads there.
-    async fn open(&self, proof: &Proof) -> Result<Box<Connection>, Diagnostic> {
+    async fn open(&self, proof: &Proof) -> Result<Connection, Diagnostic> {
         let (target, mut attempts) = (&self.proxy.target, 0);
         target.secure_reserve().await;
         loop {
@@ -280,8 +292,8 @@ impl Member<'_> {
 impl Drop for Member<'_> {
     fn drop(&mut self) {
         let mut books = self.pool.books();
-        books.clients -= 1;
-        if books.clients == 0 {
+        books.ledger.clients -= 1;
+        if books.ledger.clients == 0 {
             books.set_proof(None);
         }
     }
@@ -294,13 +306,13 @@ async fn furnish(
 ) -> Result<(), Diagnostic> {
     let own = &connection.state.imprint;
     if own.handover_to(client).is_none_or(|handover| handover > Handover::Plain) {
-        if own.values != client.values {
+        if own.values() != client.values() {
             connection.state.present.make_private();
         }
-        Box::pin(connection.restore(&client.values)).await?;
+        connection.restore(client.values()).await?;
     }
     if let Some(sql) = resumption {
-        let answer = Box::pin(connection.run(sql)).await?;
+        let answer = connection.run(sql).await?;
         // If the transaction had failed, so does its last statement here.
         if !answer.error.as_ref().is_some_and(is_refusal) {
             answer.rows()?;

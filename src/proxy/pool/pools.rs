@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -63,7 +64,7 @@ impl Pools {
                 role: role.clone(),
                 server: self.target.server_name(),
                 size: books.ledger.limits.size,
-                clients: books.clients,
+                clients: books.ledger.clients,
                 counts: books.ledger.counts(),
                 can_open: books.ledger.has_proof,
             }
@@ -101,16 +102,14 @@ impl Pools {
                 let books = &mut *pool.books();
                 let has_proof = books.ledger.has_proof;
                 books.ledger.limits = limits;
-                dismiss(
-                    books.ledger.sweep(now, books.clients > 0, |it| self.is_sound(it, has_proof)),
-                );
-                books.clients + books.ledger.total() > 0
+                dismiss(books.ledger.sweep(now, |it| self.is_sound(it, has_proof)));
+                books.ledger.clients + books.ledger.total() > 0
             });
         }
     }
 
     /// Runs a client's `login` when it is its turn.
-    pub(super) async fn in_turn<T>(&self, login: impl Future<Output = T>) -> T {
+    pub(in crate::proxy) async fn in_turn<T>(&self, login: impl Future<Output = T>) -> T {
         let (mut login, turn) = (std::pin::pin!(login), self.logins.acquire().await);
         if let Ok(outcome) = timeout(LOGIN_TURN, &mut login).await {
             return outcome;
@@ -123,7 +122,7 @@ impl Pools {
     pub(super) fn join(&self, role: (String, u32)) -> Arc<Pool> {
         let mut by_role = self.by_role.lock();
         let pool = by_role.entry(role).or_insert_with(|| Arc::new(Pool::new(self.limits())));
-        pool.books().clients += 1;
+        pool.books().ledger.clients += 1;
         Arc::clone(pool)
     }
 
@@ -133,11 +132,16 @@ impl Pools {
             && !(is_replaceable && self.target.has_missed(connection.state.server))
     }
 
-    /// Closes an idle connection of the pool that has the most, since the target is full.
-    pub(super) fn make_room(&self) {
-        let by_role = self.by_role.lock();
-        let richest = by_role.values().max_by_key(|pool| pool.books().ledger.counts().idle);
-        dismiss(richest.and_then(|pool| pool.books().ledger.shed()));
+    /// Closes an idle connection, since the target is full: one of `role`, whose own limit it may be,
+    /// or else of the pool that has the most. False if there is none to spare.
+    pub(in crate::proxy) async fn make_room(&self, role: Option<&str>) -> bool {
+        let rank = |((name, _), pool): (&(String, u32), &Arc<Pool>)| {
+            ((Some(&**name) == role, pool.books().ledger.counts().idle), Arc::clone(pool))
+        };
+        let mut pools = Vec::from_iter(self.by_role.lock().iter().map(rank));
+        pools.sort_by_key(|(rank, _)| *rank);
+        let spare = pools.iter().rev().find_map(|(_, pool)| pool.books().ledger.shed());
+        OptionFuture::from(spare.map(Connection::close)).await.is_some()
     }
 
     fn limits(&self) -> Limits {

@@ -3,6 +3,9 @@
 //! The text of its statements and the catalog say what may have happened. For nearly all, that is
 //! nothing, and no query is needed. Otherwise the backend is asked.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
 use super::connection::Connection;
 use super::imprint::Imprint;
 use super::inventory::{Findings, Search};
@@ -10,7 +13,10 @@ use super::member::{APPLICATION_NAME, Member};
 use crate::catalog::{Catalog, TraceStart};
 use crate::pg::Diagnostic;
 use crate::proxy::session::{Activity, Reads};
-use crate::sql::{Doubt, Effects, MAX_CUSTOM_SETTINGS};
+use crate::sql::{Doubt, Effects};
+
+/// How long the names that the database's functions set are remembered.
+const NAMES_AGE: Duration = Duration::from_secs(1);
 
 /// Adds what the catalog knows without a lookup. True if that leaves no statement to ask about.
 pub fn recall(catalog: &Catalog, activity: &mut Activity) -> bool {
@@ -25,13 +31,13 @@ pub fn recall(catalog: &Catalog, activity: &mut Activity) -> bool {
 /// What to ask the backend, if anything.
 pub fn search(activity: &Activity, client: &Imprint, is_pinned: bool) -> Option<Search> {
     let Effects { sets, names, holds, doubt, .. } = &activity.effects;
-    let is_doubtful = *doubt > Doubt::None;
-    let settings = *sets || is_doubtful || names.iter().any(|it| !client.values.contains_key(it));
+    let is_doubtful = *doubt >= Doubt::UnseenSql;
+    let settings = *sets || is_doubtful || names.iter().any(|it| !client.values().contains_key(it));
     let objects = *holds || is_doubtful || is_pinned && activity.closes_portal;
     if !settings && !objects || *doubt == Doubt::Lasting {
         return None;
     }
-    let known = client.marks.iter().filter(|mark| mark.contains('.'));
+    let known = client.marks().iter().filter(|mark| mark.contains('.'));
     let settings = (settings || is_pinned).then(|| known.chain(names).cloned().collect());
     Some(Search { settings, objects: objects || is_pinned })
 }
@@ -56,12 +62,17 @@ pub async fn take_stock(
         activity.effects.merge(&effects);
         activity.statements.pop();
     }
-    let Some(search) = search(activity, client, is_pinned) else {
+    let Some(mut search) = search(activity, client, is_pinned) else {
         return Ok(Some(Findings { pin: is_pinned.then(String::new), ..Findings::default() }));
     };
-    let too_many = search.settings.as_ref().is_some_and(|it| it.len() > MAX_CUSTOM_SETTINGS);
+    if let Some(names) =
+        search.settings.as_mut().filter(|_| activity.effects.doubt >= Doubt::UnseenSql)
+    {
+        // SQL that we have not seen may have called any function.
+        names.extend(names_in_functions(member, connection).await?);
+    }
     let mut findings = match connection.inspect(&search).await? {
-        Ok(findings) if !too_many => findings,
+        Ok(findings) => findings,
         Err(error) if error.code.code().starts_with("5") => return Ok(None),
         _ => {
             activity.effects.suspect(Doubt::Lasting);
@@ -76,4 +87,17 @@ pub async fn take_stock(
         values.insert(APPLICATION_NAME.into(), name.clone());
     }
     Ok(Some(findings))
+}
+
+async fn names_in_functions(
+    member: &Member<'_>,
+    connection: &mut Connection,
+) -> Result<BTreeSet<String>, Diagnostic> {
+    let known = member.pool.books().known_names.clone();
+    if let Some((names, _)) = known.filter(|(_, since)| since.elapsed() < NAMES_AGE) {
+        return Ok(names);
+    }
+    let names = connection.names_in_functions().await?;
+    member.pool.books().known_names = Some((names.clone(), Instant::now()));
+    Ok(names)
 }

@@ -15,7 +15,8 @@ use tokio::time::{Sleep, sleep};
 use super::connection::{Connection, State, outlast};
 use super::imprint::Imprint;
 use super::inventory::Findings;
-use super::lease::Lease;
+use super::lease::{Lease, Ticket};
+use super::ledger::Grant;
 use super::member::{Loan, Member, Trouble, lost};
 use super::stocktaking::{recall, search, take_stock};
 use crate::pg::{Diagnostic, Peer};
@@ -50,6 +51,8 @@ pub struct Tenant<'a> {
 
 enum Stage<'a> {
     Without,
+    InLine(Ticket),
+    /// Its connection is being opened or set up.
     Borrowing(BoxFuture<'a, Result<Loan, Trouble>>),
     /// The relay has the socket.
     With(Lease, Box<State>),
@@ -95,27 +98,42 @@ impl<'a> Tenant<'a> {
         let is_wanted = pooled(session).is_wanted;
         match &mut self.stage {
             Stage::Without if is_wanted => {
-                let (member, imprint) = (Arc::clone(&self.member), self.imprint.clone());
-                let resumption = pooled(session).resumption();
-                self.stage = Stage::Borrowing(
-                    async move { member.borrow(imprint, resumption).await }.boxed(),
-                );
-                self.step(session, backend, context)?;
+                self.stage = Stage::InLine(self.member.pool.stand_in_line(&self.imprint, None));
+                return self.step(session, backend, context);
             }
             Stage::Without => return Ok(false),
-            Stage::Borrowing(_) if !is_wanted => self.stage = Stage::Without,
+            Stage::InLine(_) | Stage::Borrowing(_) if !is_wanted => self.stage = Stage::Without,
+            Stage::InLine(ticket) => {
+                let Poll::Ready(mut turn) = ticket.poll_unpin(context) else { return Ok(false) };
+                let resumption = pooled(session).resumption();
+                let is_ready = match &mut turn {
+                    Ok((_, Grant::Idle(idle))) => self.member.is_ready(idle, &self.imprint),
+                    _ => false,
+                };
+                match turn {
+                    Ok((lease, Grant::Idle(connection))) if is_ready && resumption.is_none() => {
+                        self.move_in(Loan { lease, connection }, session, backend);
+                    }
+                    turn => {
+                        let (member, imprint) = (Arc::clone(&self.member), self.imprint.clone());
+                        let borrowing =
+                            async move { member.borrow(turn, imprint, resumption).await };
+                        self.stage = Stage::Borrowing(borrowing.boxed());
+                    }
+                }
+            }
             Stage::Borrowing(borrowing) => {
                 let Poll::Ready(loan) = borrowing.poll_unpin(context) else { return Ok(false) };
                 self.stage = Stage::Without;
                 match loan {
-                    Ok(mut loan) => {
-                        let own = &mut loan.connection.state.imprint;
-                        (own.turn, self.imprint.turn) = (loan.lease.number, loan.lease.number);
-                        (self.imprint.profile, self.draws) = (own.profile, 0);
-                        self.attach(loan, session, backend);
+                    Ok(loan) => self.move_in(loan, session, backend),
+                    // After a BEGIN that has failed, each statement would commit on its own.
+                    Err(Trouble::Passing(error)) if !session.is_about_to_begin() => {
+                        pooled(session).fail(error);
                     }
-                    Err(Trouble::Passing(error)) => pooled(session).fail(error),
-                    Err(Trouble::Fatal(error)) => return Err(error.into()),
+                    Err(Trouble::Passing(error) | Trouble::Fatal(error)) => {
+                        return Err(error.into());
+                    }
                 }
             }
             Stage::With(..) => {
@@ -154,17 +172,11 @@ impl<'a> Tenant<'a> {
         }
     }
 
-    /// Closes the connection of a client that has gone. Its place stays taken until `first` has run
-    /// and the backend has ended.
-    pub fn vacate(&mut self, backend: Socket, first: impl Future<Output = ()> + Send + 'static) {
-        let Stage::With(lease, _) = std::mem::replace(&mut self.stage, Stage::Without) else {
-            return;
-        };
-        tokio::spawn(async move {
-            first.await;
-            outlast(backend.stream).await;
-            drop(lease);
-        });
+    /// Closes the connection of a client that has gone. Its place stays taken until the backend ends.
+    pub fn vacate(self, backend: Socket) {
+        if let Stage::With(lease, _) = self.stage {
+            tokio::spawn(outlast(backend.stream).map(|()| drop(lease)));
+        }
     }
 
     /// Between two transactions.
@@ -219,7 +231,7 @@ impl<'a> Tenant<'a> {
         backend: &mut Option<Socket>,
     ) {
         let state = &mut loan.connection.state;
-        let values = findings.values.map(Arc::new);
+        let values = findings.values;
         // A used temporary schema only keeps `temp_buffers` from being set.
         let is_worn = findings.has_temporary_schema && self.member.pool.books().ledger.has_proof;
         let marks = [
@@ -232,7 +244,7 @@ impl<'a> Tenant<'a> {
             marks.iter().flatten().for_each(|mark| imprint.mark(mark));
         }
         state.imprint.is_reserved |= effects.draws || effects.doubt > Doubt::None;
-        if effects.sets || effects.sets_locally || effects.doubt > Doubt::None {
+        if effects.sets || effects.sets_locally || effects.doubt >= Doubt::UnseenSql {
             state.present.make_private();
         }
         self.draws += u32::from(effects.draws);
@@ -242,9 +254,14 @@ impl<'a> Tenant<'a> {
             books.recalls && effects.draws && self.draws <= MAX_DRAWS
         };
         let claim = match findings.pin {
-            _ if effects.doubt == Doubt::Lasting => Claim::Lasting,
+            _ if effects.doubt == Doubt::Lasting => {
+                tracing::debug!("the client keeps its connection until it leaves");
+                Claim::Lasting
+            }
             Some(cause) => {
-                tracing::debug!(cause, "the client keeps its connection");
+                if !matches!(self.claim, Claim::Pinned) {
+                    tracing::debug!(cause, "the client keeps its connection");
+                }
                 Claim::Pinned
             }
             None if lingers => Claim::Lingering(Box::pin(sleep(LINGER))),
@@ -282,9 +299,19 @@ impl<'a> Tenant<'a> {
 
     fn set_claim(&mut self, claim: Claim, lease: &Lease) {
         if !matches!((&self.claim, &claim), (Claim::None, Claim::None)) {
-            self.member.pool.books().ledger.set_pinned(lease.number, !matches!(claim, Claim::None));
+            self.member
+                .pool
+                .books()
+                .ledger
+                .set_pinned(lease.place.number, !matches!(claim, Claim::None));
         }
         self.claim = claim;
+    }
+
+    fn move_in(&mut self, mut loan: Loan, session: &mut Session, backend: &mut Option<Socket>) {
+        self.imprint.meet(&mut loan.connection.state.imprint, loan.lease.place.number);
+        self.draws = 0;
+        self.attach(loan, session, backend);
     }
 
     fn attach(
@@ -293,16 +320,16 @@ impl<'a> Tenant<'a> {
         session: &mut Session,
         backend: &mut Option<Socket>,
     ) {
-        let Connection { peer, mut state } = *connection;
+        let Connection { peer, mut state } = connection;
         let present = std::mem::take(&mut state.present);
         session.attach(
             (state.server, state.key.clone()),
-            (present, &state.parameters),
+            (present, &mut state.parameters),
             &peer.input,
         );
         let socket = backend.insert(Socket::new(peer.stream));
         socket.record = std::mem::take(&mut self.record);
-        self.stage = Stage::With(lease, Box::new(state));
+        self.stage = Stage::With(lease, state);
     }
 
     fn detach(&mut self, session: &mut Session, backend: &mut Option<Socket>) -> Loan {
@@ -312,10 +339,7 @@ impl<'a> Tenant<'a> {
         };
         (state.present, state.parameters) = pooled(session).detach();
         self.record = socket.record;
-        Loan {
-            lease,
-            connection: Box::new(Connection { peer: Peer::new(socket.stream), state: *state }),
-        }
+        Loan { lease, connection: Connection { peer: Peer::new(socket.stream), state } }
     }
 
     fn give_back(&mut self, Loan { lease, connection }: Loan, session: &mut Session) {

@@ -25,6 +25,7 @@ const MAX_NAMES_BYTES: usize = 16 * 1024;
 pub fn parse(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let is_doubtful = request.doubts_text()?;
+    request.connect_unless_it_waits()?;
     let Some(parse) = Parse::read(request.body()) else { return request.fail(malformed()) };
     let name = Name::new(parse.name);
     let sql = request.sql(parse.text, is_doubtful);
@@ -84,6 +85,9 @@ pub fn bind(request: &mut Request) -> Option<()> {
     }
     request.foresee(|request| {
         let mut demand = Demand::of_statement(name, Need::Statement, &statement, request.client);
+        if !portal.is_empty() {
+            demand.end_prologue();
+        }
         let index = |number| usize::from(number).checked_sub(1);
         demand
             .bind(&statement, |number| *Bind::read(request.body())?.values.get(index(number)?)?);

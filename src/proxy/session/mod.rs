@@ -19,6 +19,7 @@ mod definition;
 mod extended;
 mod hold;
 mod interruption;
+mod lodging;
 mod memory;
 mod named;
 mod owed;
@@ -35,7 +36,6 @@ mod statement;
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
 use tokio_postgres::error::SqlState;
 
 pub use self::backend::Backend;
@@ -43,18 +43,19 @@ pub use self::client::Client;
 pub use self::hold::{Hold, Outcome, cancelled};
 use self::interruption::Interruption;
 pub use self::interruption::Signal;
+pub use self::lodging::is_refusal;
 use self::memory::{Holdings, Memory};
 use self::owed::Reply;
 pub use self::plan::{PathAccess, Read};
-pub use self::pooled::{Activity, Parameters, Pooled, Present};
+pub use self::pooled::{Activity, Parameters, Pooled, Present, share_if_equal};
 pub use self::question::Topic;
 use self::replies::Replies;
 use self::request::Request;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use crate::limits::Account;
+use crate::pg::Diagnostic;
 use crate::pg::frame::Header;
-use crate::pg::{Diagnostic, ServerRun};
 use question::NewLock;
 
 pub struct Session {
@@ -118,7 +119,7 @@ impl Session {
         let Self { up, down, hold, client, backend, memory, pooled, .. } = self;
         let (size, mut pooled) = (header.frame_bytes(), pooled.as_deref_mut());
         let step = match header.tag {
-            b'X' if pooled.is_some() => {
+            tag if pooled.as_ref().is_some_and(|pooled| tag == b'X' || pooled.has_left) => {
                 pooled.into_iter().for_each(|pooled| pooled.has_left = true);
                 up.discard(size);
                 return Ok(());
@@ -245,54 +246,6 @@ impl Session {
         self.down.shrink();
         self.backend.shrink();
     }
-}
-
-/// What a pool needs of a session. These do nothing in one that is not pooled.
-impl Session {
-    /// Goes on with a connection that has `present` and `parameters`, and has sent `unread` already.
-    pub fn attach(
-        &mut self,
-        (server, key): (ServerRun, Bytes),
-        (present, parameters): (Present, &Parameters),
-        unread: &[u8],
-    ) {
-        let Some(pooled) = &mut self.pooled else { return };
-        self.backend.move_to(server, key);
-        pooled.attach(present, parameters, &mut self.down);
-        self.down.feed(unread);
-    }
-
-    /// Whether the message that is held has got the connection that it wants, once that is known.
-    pub fn take_connection(&mut self) -> Option<Result<(), Diagnostic>> {
-        let pooled = self.pooled.as_mut()?;
-        if self.hold.is_cancelled() && !pooled.is_attached() {
-            pooled.fail(cancelled());
-        }
-        pooled.failure.take().map(|error| Err(*error)).or(pooled.is_attached().then_some(Ok(())))
-    }
-
-    /// Whether nothing is under way on the connection, other than a transaction.
-    pub fn can_detach(&mut self) -> bool {
-        self.pooled.as_ref().is_some_and(|pooled| pooled.can_detach())
-            && self.backend.owed().is_empty()
-            && !self.backend.is_answering()
-            && !self.backend.is_skipping()
-            && self.up.is_between_messages()
-            && self.up.outgoing().is_empty()
-            && self.down.is_between_messages()
-            && self.down.undecided().is_empty()
-    }
-
-    /// Answers what has been sent while there is no connection. True if there was anything.
-    pub fn stand_in(&mut self) -> bool {
-        let Self { up, down, client, pooled, .. } = self;
-        pooled.as_mut().is_some_and(|pooled| pooled.stand_in(up, down, client))
-    }
-}
-
-/// Whether `error` is that of the statement which a backend runs in place of a refused one.
-pub fn is_refusal(error: &Diagnostic) -> bool {
-    stand_in::is_refusal(error.message.as_bytes())
 }
 
 /// A breach of the protocol, which ends the connection.

@@ -6,7 +6,7 @@ use crate::pg::MAX_NAME_BYTES;
 const RESTING_ENTRIES: usize = 64;
 
 /// The name of a prepared statement or a portal, cut short as PostgreSQL cuts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name([u8; MAX_NAME_BYTES]);
 
 impl Name {

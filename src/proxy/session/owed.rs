@@ -8,6 +8,7 @@ use super::named::Name;
 use super::state::FirstSnapshot;
 use super::statement::{Assignment, Command, Statement};
 use crate::pg::Diagnostic;
+use crate::sql::{Kind, Transaction};
 
 /// A client that is this many replies ahead of the backend is not read from.
 const MAX_REPLIES: usize = 4096;
@@ -144,6 +145,12 @@ impl Queue {
     /// Whether the register or a prepared statement's name depends on a reply.
     pub fn decides_waits(&self) -> bool {
         self.deciding > 0
+    }
+
+    pub fn commits(&self) -> bool {
+        let is_commit =
+            |it: &Command| matches!(it.kind, Kind::Transaction(Transaction::Commit { .. }));
+        self.replies.iter().filter_map(Owed::command).any(is_commit)
     }
 
     pub fn copies_in(&self) -> usize {

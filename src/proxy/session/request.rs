@@ -21,7 +21,7 @@ use crate::pg::Diagnostic;
 use crate::pg::frame::{HEADER_BYTES, Header};
 use crate::proxy::pipe::{LARGE_BYTES, Pipe};
 use crate::proxy::wire::Parse;
-use crate::sql::Syntax;
+use crate::sql::{self, Syntax};
 
 pub struct Request<'a> {
     pub header: Header,
@@ -107,6 +107,18 @@ impl Request<'_> {
             is_doubtful,
             is_pooled: self.pooled.is_some(),
         }
+    }
+
+    /// In a pool, a text that cannot wait stands in line before it is read, so that it is read once.
+    pub fn connect_unless_it_waits(&mut self) -> Option<()> {
+        if self.pooled.as_ref().is_none_or(|pooled| pooled.is_attached())
+            || self.hold.is_released()
+            || self.client.state().register.may_be_on()
+            || sql::mentions(self.body(), b"waitfordata")
+        {
+            return Some(());
+        }
+        self.pooled.as_mut()?.connect(self.backend, self.up)
     }
 
     /// In a pool, says what [`Self::equip`] has to see to. Call it before any wait.

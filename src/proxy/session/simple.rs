@@ -33,7 +33,10 @@ pub fn query(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let may_wait = request.may_wait()?;
     let is_doubtful = request.doubts_text()?;
-    request.foresee(|request| Demand::of_query(text_of(request, is_doubtful), request.client));
+    request.connect_unless_it_waits()?;
+    let foresee = |request: &mut Request, found: &[sql::Statement]| {
+        request.foresee(|it| Demand::of_query(text_of(it, is_doubtful), found, it.client));
+    };
     let sql = text_of(request, is_doubtful);
     let mut statements = sql.statements();
     let (first, second) = (statements.next(), statements.next());
@@ -47,6 +50,7 @@ pub fn query(request: &mut Request) -> Option<()> {
         let first_snapshot = only.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
         let reply = Reply::Statement { command: Command::of(only, sql), quiet: false };
         drop(statements);
+        foresee(request, std::slice::from_ref(only));
         request.equip()?;
         return send(request, None, [Owed { first_snapshot, ..reply.into() }]);
     }
@@ -60,10 +64,11 @@ pub fn query(request: &mut Request) -> Option<()> {
     drop(statements);
     let is_listed = cost.statements == found.len();
     cost.pay(request, may_wait)?;
-    let sql = text_of(request, is_doubtful);
     if !is_listed {
-        found = sql.statements().collect();
+        found = text_of(request, is_doubtful).statements().collect();
     }
+    foresee(request, &found);
+    let sql = text_of(request, is_doubtful);
     let invalid = found.iter().enumerate().find_map(|(index, statement)| {
         Some((index, Box::new(stand_in::invalid_value(statement).or(unbound(statement))?)))
     });

@@ -49,7 +49,11 @@ impl Activity {
 
     pub fn merge(&mut self, later: Self) {
         self.effects.merge(&later.effects);
-        later.statements.iter().for_each(|statement| self.add(statement));
+        if self.statements.is_empty() {
+            (self.statements, self.statement_bytes) = (later.statements, later.statement_bytes);
+        } else {
+            later.statements.iter().for_each(|statement| self.add(statement));
+        }
         self.prologue.append(later.prologue);
     }
 
@@ -74,6 +78,7 @@ impl Prologue {
         let is_repeatable = match kind {
             Kind::SetRegister { .. } | Kind::ShowRegister | Kind::ValuesRegister => return,
             Kind::Deallocate { .. } => return,
+            Kind::Utility if first_is("show") => return,
             Kind::Transaction(Begin { .. } | Savepoint(_) | Release(_) | SetIsolation(_)) => true,
             Kind::Utility => first_is("set") && !traits.changes_syntax,
             _ => false,

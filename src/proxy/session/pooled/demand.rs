@@ -1,14 +1,15 @@
 //! What one message needs of a pooled connection, and what it may leave there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::activity::Activity;
 use crate::proxy::session::client::Client;
 use crate::proxy::session::named::Name;
 use crate::proxy::session::statement::{SqlText, Statement};
-use crate::sql::{Doubt, Effects, Kind};
+use crate::sql::{self, Doubt, Effects, Kind};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// A Bind or a Describe names it.
     Statement,
@@ -20,19 +21,28 @@ pub enum Need {
 
 #[derive(Default)]
 pub struct Demand {
-    /// The client's prepared statements that the connection must have.
-    pub needs: foldhash::HashSet<(Name, Need)>,
-    pub activity: Activity,
+    /// The prepared statement that the message is about.
+    subject: Option<(Name, Need)>,
+    /// Those that its SQL refers to.
+    named: BTreeSet<(Name, Need)>,
+    activity: Activity,
 }
 
 impl Demand {
-    pub fn of_query(sql: SqlText, client: &Client) -> Self {
+    pub fn of_query(sql: SqlText, statements: &[sql::Statement], client: &Client) -> Self {
         let mut demand = Self::default();
-        for found in sql.statements() {
-            let (statement, text) = (Statement::of(&found, sql), &sql.text[found.range.clone()]);
-            let effects = Effects::of(&found, sql.text, sql.syntax);
+        let executes = statements.iter().any(|it| matches!(it.kind, Kind::Execute { .. }));
+        for found in statements {
+            let (statement, text) = (Statement::of(found, sql), &sql.text[found.range.clone()]);
+            let effects = Effects::of(found, sql.text, sql.syntax);
             demand.activity.prologue.add(&statement.command, text, sql.syntax);
             demand.name(&statement, &effects, text, client);
+            statement
+                .command
+                .body
+                .iter()
+                .filter(|_| executes)
+                .for_each(|it| demand.bind(it, |_| None));
             demand.run(&Arc::new(statement), &effects, |_| None);
         }
         demand
@@ -41,9 +51,7 @@ impl Demand {
     /// For a Parse, a Describe or a Bind of the statement called `name`.
     pub fn of_statement(name: Name, need: Need, statement: &Statement, client: &Client) -> Self {
         let mut demand = Self::default();
-        if need == Need::Statement || !name.is_empty() {
-            demand.needs.insert((name, need));
-        }
+        demand.subject = (need == Need::Statement || !name.is_empty()).then_some((name, need));
         if statement.command.traits.takes_snapshot {
             demand.activity.prologue.end();
         }
@@ -76,9 +84,19 @@ impl Demand {
         }
     }
 
+    /// The client's prepared statements that the connection must have. A subject's come before it.
+    pub fn needs(&self) -> impl Iterator<Item = &(Name, Need)> {
+        self.named.iter().chain(&self.subject)
+    }
+
+    /// It makes something that would not outlast a rollback.
+    pub fn end_prologue(&mut self) {
+        self.activity.prologue.end();
+    }
+
     /// With the prepared statements that its SQL runs.
     pub fn into_activity(mut self, client: &Client) -> Activity {
-        let needs = std::mem::take(&mut self.needs).into_iter();
+        let needs = std::mem::take(&mut self.named).into_iter();
         for (name, _) in needs.filter(|(_, need)| *need == Need::Execution) {
             client.prepared(&name).inspect(|body| self.bind(body, |_| None));
         }
@@ -94,20 +112,11 @@ impl Demand {
         self.activity.add(statement);
         self.activity.effects.merge(effects);
         self.activity.effects.name_parameters(value);
-        // The same message may go on to run it.
-        if let Some(body) = &statement.command.body {
-            self.activity.add(body);
-            let own = body.definition.iter().map(|definition| &definition.effects);
-            own.for_each(|effects| self.activity.effects.merge(effects));
-            self.activity.effects.name_parameters(|_| None);
-        }
     }
 
     /// Adds the prepared statements that `statement` refers to.
     fn name(&mut self, statement: &Statement, effects: &Effects, text: &[u8], client: &Client) {
-        let mut need = |name: Name, need| {
-            self.needs.insert((name, need));
-        };
+        let mut need = |name: Name, need| _ = self.named.insert((name, need));
         match &statement.command.kind {
             Kind::Execute { name: Some(name) } => need(Name::new(name), Need::Execution),
             Kind::Prepare { name, .. } | Kind::Deallocate { name: Some(name) } => {

@@ -17,7 +17,7 @@ use tokio_postgres::error::SqlState;
 
 pub use self::activity::Activity;
 pub use self::demand::{Demand, Need};
-pub use self::parameters::Parameters;
+pub use self::parameters::{Parameters, share_if_equal};
 pub use self::present::Present;
 use self::understudy::Understudy;
 use super::backend::Backend;
@@ -100,12 +100,13 @@ impl Pooled {
         self.activity.prologue.sql(self.understudy.has_aborted)
     }
 
-    pub(super) fn attach(&mut self, present: Present, parameters: &Parameters, down: &mut Pipe) {
-        let mut reports = BytesMut::new();
-        parameters
-            .changes_from(&self.told)
-            .for_each(|body| frame::put(&mut reports, b'S', &[body]));
-        down.feed(&reports);
+    pub(super) fn attach(
+        &mut self,
+        present: Present,
+        parameters: &mut Parameters,
+        down: &mut Pipe,
+    ) {
+        down.feed(&parameters.changes_from(&mut self.told));
         if std::mem::take(&mut self.understudy).has_aborted {
             self.activity.prologue.end();
         }
@@ -163,9 +164,9 @@ impl Pooled {
         }
         let Some(demand) = &self.demand else { return Ok(Some(())) };
         let lacking = |need: &(Name, Need)| Some((need.0, self.lacks(*need, client, backend)?));
-        let change = demand.needs.iter().find_map(lacking);
+        let change = demand.needs().find_map(lacking);
         // What SQL runs may be a statement whose Parse is still under way.
-        let executes = demand.needs.iter().any(|(_, need)| *need == Need::Execution);
+        let executes = demand.needs().any(|(_, need)| *need == Need::Execution);
         if (change.is_some() || executes) && backend.catch_up(up).is_none() {
             return Ok(None);
         }

@@ -1,11 +1,14 @@
 //! The settings that a backend reports, as a connection has them or as a client has been told.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use crate::pg::frame::Fields;
+use bytes::BytesMut;
+
+use crate::pg::frame::{self, Fields};
 
 /// The bodies of the latest ParameterStatus messages.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Parameters(Arc<Vec<Box<[u8]>>>);
 
 impl Parameters {
@@ -21,9 +24,25 @@ impl Parameters {
         }
     }
 
-    /// The bodies that bring a client from `told` to these.
-    pub(super) fn changes_from<'a>(&'a self, told: &'a Self) -> impl Iterator<Item = &'a [u8]> {
-        let all = if self == told { &[][..] } else { &self.0 };
-        all.iter().filter(|body| !told.0.contains(body)).map(|body| &**body)
+    /// The messages that bring a client from `told` to these.
+    pub(super) fn changes_from(&mut self, told: &mut Self) -> BytesMut {
+        let mut reports = BytesMut::new();
+        if !share_if_equal(&mut self.0, &mut told.0) {
+            let changed = self.0.iter().filter(|body| !told.0.contains(body));
+            changed.for_each(|body| frame::put(&mut reports, b'S', &[body]));
+        }
+        reports
     }
+}
+
+/// If the two are equal, makes them one. All that are equal then end up as the same one, and are
+/// compared by their address alone.
+pub fn share_if_equal<T: Eq>(one: &mut Arc<T>, other: &mut Arc<T>) -> bool {
+    let is_equal = one == other;
+    match Arc::as_ptr(one).cmp(&Arc::as_ptr(other)) {
+        Ordering::Less if is_equal => *other = Arc::clone(one),
+        Ordering::Greater if is_equal => *one = Arc::clone(other),
+        _ => {}
+    }
+    is_equal
 }

@@ -91,7 +91,43 @@ async fn there_is_no_pool_unless_it_is_asked_for() {
     assert!(!shop.freshgate.get("/metrics").await.body.contains("freshgate_pool"));
 
     shop.freshgate.restart_with("pool = 'Transaction'").await;
-    let (mut one, mut two) = (shop.raw().await, shop.raw().await);
-    assert_eq!(one.value(PID).await, two.value(PID).await);
-    assert_eq!(shop.pool("role size").await, "postgres 20");
+    let _client = shop.raw().await;
+    assert_eq!(shop.pool("role size clients idle").await, "postgres 20 1 1");
+}
+
+#[tokio::test]
+async fn no_statement_commits_on_its_own_because_its_begin_got_no_connection() {
+    let shop = Shop::pooled(1, "pool_queue_timeout_seconds = 1").await;
+    let (mut simple, mut extended) = (shop.raw().await, shop.raw().await);
+    let _occupant = shop.occupant().await;
+    simple.send(&[query("BEGIN"), query("SELECT 1")]).await;
+    extended.send(&[run("START TRANSACTION"), sync(), query("SELECT 1")]).await;
+    assert_eq!([simple.until("Z").await, extended.until("Z").await], ["53300", "53300"]);
+}
+
+#[tokio::test]
+async fn an_idle_connection_makes_way_for_a_login() {
+    let shop = Shop::pooled(5, "").await;
+    shop.target.run("CREATE ROLE clerk LOGIN CONNECTION LIMIT 1").await;
+    let log_in = async || Raw::connect(shop.freshgate.port(), &[("user", "clerk")]).await;
+    drop(log_in().await);
+    shop.until_pool("clients idle", "0 1").await;
+    let (mut one, mut two) = (log_in().await, log_in().await);
+    one.query("BEGIN").await;
+    two.send(&[query("SELECT 2")]).await;
+    shop.until_pool("waiting", "1").await;
+    one.query("COMMIT").await;
+    assert_eq!(two.until("Z").await, "T [2] SELECT 1 ZI");
+}
+
+#[tokio::test]
+async fn a_client_whose_options_are_refused_takes_no_other_with_it() {
+    let shop = Shop::pooled(1, "").await;
+    shop.target.run("CREATE ROLE chief; CREATE ROLE clerk LOGIN IN ROLE chief").await;
+    let port = shop.freshgate.port();
+    let mut odd = Raw::connect(port, &[("user", "clerk"), ("options", "-c role=chief")]).await;
+    let mut plain = Raw::connect(port, &[("user", "clerk")]).await;
+    shop.target.run("REVOKE chief FROM clerk").await;
+    assert_eq!(odd.query("SELECT 1").await, "08006");
+    assert_eq!(plain.value("SELECT 1").await, "1");
 }

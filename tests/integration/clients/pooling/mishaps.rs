@@ -3,7 +3,7 @@
 use super::PID;
 use crate::clients::raw::*;
 use crate::clients::{COUNT, Shop};
-use crate::support::{Sql, eventually};
+use crate::support::{Signal, Sql, eventually};
 
 const SLEEPERS: &str = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
 
@@ -48,17 +48,21 @@ async fn a_client_that_vanishes_leaves_nothing_behind() {
         (query(format!("SET work_mem = '9MB'; BEGIN; {insert}")), "Z"),
         ([run(insert), flush()].concat(), "C"),
         ([run("BEGIN"), run(insert), flush(), query("SELECT pg_sleep(600)")].concat(), "CC"),
+        ([query("SELECT 1"), query("SELECT pg_sleep(600)"), query(insert)].concat(), "Z"),
         ([query("COPY local FROM STDIN"), message(b'd', &[b"1\n"])].concat(), "G"),
         ([run(insert), flush(), bind("", "", &["half"])[..9].to_vec()].concat(), "C"),
     ] {
         shop.raw().await.exchange(&[messages], reply).await;
         let state = "SELECT count(*) || current_setting('work_mem') FROM local";
         assert_eq!(other.query(state).await, "T [04MB] SELECT 1 ZI");
-        assert_eq!(shop.target.value(SLEEPERS).await, "0");
+        shop.until_sleepers("0").await;
     }
 
     // As on a direct connection, a last statement before the logout still runs.
+    let mut occupant = shop.occupant().await;
     shop.raw().await.send(&[query(insert), message(b'X', &[])]).await;
+    occupant.query("SELECT pg_sleep(1.3); COMMIT").await;
+    drop(occupant);
     eventually("it has run", async || other.value("SELECT count(*) FROM local").await == "1").await;
     shop.until_pool("clients in_use idle", "1 0 1").await;
 }
@@ -88,4 +92,17 @@ async fn only_the_client_of_a_dead_backend_notices() {
     assert_eq!(idle.value(COUNT).await, "2");
     assert_eq!(idle.value("EXECUTE p").await, "9MB");
     shop.until_pool("clients in_use pinned", "1 0 0").await;
+}
+
+#[tokio::test]
+async fn a_statement_that_outlasts_the_drain_is_cancelled() {
+    let mut shop = Shop::pooled(1, "drain_seconds = 0").await;
+    let (mut client, mut idle) = (shop.raw().await, shop.raw().await);
+    client.send(&[query("SELECT pg_sleep(600)")]).await;
+    shop.until_sleepers("1").await;
+    shop.freshgate.signal(Signal::TERM);
+    assert!(client.until("Z").await.ends_with("57P01"));
+    assert_eq!(idle.until("Z").await, "57P01");
+    shop.freshgate.exited().await;
+    shop.until_sleepers("0").await;
 }

@@ -16,8 +16,11 @@ async fn a_custom_setting_follows_its_client_however_it_was_made() {
         CREATE PROCEDURE outer_one(v text) LANGUAGE plpgsql AS $$ BEGIN PERFORM in_sql(v); END $$;
         CREATE VIEW hidden AS SELECT in_sql('view');
         CREATE TABLE local (v text);
+        CREATE FUNCTION emptied() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN SET app.tenant = 'truncate'; RETURN NULL; END $$;
         CREATE FUNCTION fired() RETURNS trigger LANGUAGE plpgsql
             AS $$ BEGIN PERFORM set_config('app.tenant', NEW.v, false); RETURN NEW; END $$;
+        CREATE TRIGGER emptied AFTER TRUNCATE ON local EXECUTE FUNCTION emptied();
         CREATE TRIGGER fired AFTER INSERT ON local FOR EACH ROW EXECUTE FUNCTION fired()";
     shop.target.run(functions).await;
     let bound =
@@ -33,6 +36,7 @@ async fn a_custom_setting_follows_its_client_however_it_was_made() {
         ("procedure", query("CALL outer_one('procedure')")),
         ("view", query("TABLE hidden")),
         ("trigger", query("INSERT INTO local VALUES ('trigger')")),
+        ("truncate", query("TRUNCATE local")),
         ("prepared", query("PREPARE p AS SELECT in_sql('prepared'); EXECUTE p")),
         ("", query("BEGIN; SET LOCAL app.tenant = 'local'; ROLLBACK")),
     ] {
@@ -133,4 +137,48 @@ async fn nobody_gets_the_sequence_values_of_another() {
     two.send(&[query("SELECT nextval('local_id_seq')")]).await;
     assert_eq!(one.value("SELECT currval('local_id_seq')").await, "2");
     assert_eq!(two.until("Z").await, "T [3] SELECT 1 ZI");
+}
+
+#[tokio::test]
+async fn ordinary_work_pins_nothing_and_needs_no_new_connection() {
+    let shop = Shop::pooled(1, "").await;
+    let schema = "CREATE TABLE jobs (id serial, state text);
+        CREATE FUNCTION fired() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF NEW.state IN ('load', 'reset') THEN RAISE NOTICE 'Set %', NEW.id; END IF;
+            EXECUTE 'SELECT 1'; RETURN NEW; END $$;
+        CREATE TRIGGER fired BEFORE INSERT ON jobs FOR EACH ROW EXECUTE FUNCTION fired()";
+    shop.target.run(schema).await;
+    let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+    let pid = other.value(PID).await;
+    for text in [
+        "INSERT INTO jobs (state) VALUES ('load')",
+        "SELECT coalesce(state, 'set'), now(), random() FROM jobs OFFSET 0",
+        "DO $$ BEGIN UPDATE jobs SET state = 'set' WHERE state = 'reset'; END $$",
+        "PREPARE p (text) AS SELECT set_config($1, 'x', false)",
+        "CREATE INDEX ON jobs (state)",
+        "BEGIN; DECLARE c CURSOR FOR TABLE jobs; FETCH c; NOTIFY news; COMMIT",
+    ] {
+        client.query(text).await;
+        assert_eq!(other.value(PID).await, pid, "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_has_just_changed_leaves_nothing_for_another_client() {
+    let shop = Shop::pooled(1, "").await;
+    let define = |body| format!("CREATE OR REPLACE FUNCTION f() RETURNS text RETURN {body}");
+    shop.target
+        .run(&define("set_config('work_mem', '9MB', false) || pg_advisory_lock(7)::text"))
+        .await;
+    let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+    client.query("BEGIN; SELECT f()").await;
+    shop.target.run(&define("''")).await;
+    client.query("COMMIT").await;
+    assert_eq!(other.value("SHOW work_mem").await, "4MB");
+    assert_eq!(
+        other
+            .value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7")
+            .await,
+        "0"
+    );
 }

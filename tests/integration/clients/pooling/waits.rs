@@ -82,3 +82,30 @@ async fn every_read_sees_its_own_write_whichever_connection_it_gets() {
     }))
     .await;
 }
+
+#[tokio::test]
+async fn the_time_in_line_is_no_part_of_the_period() {
+    let shop = Shop::pooled(1, "").await;
+    // Which `t` is meant then takes a connection to find out.
+    shop.target.run("CREATE SCHEMA twin; CREATE TABLE twin.t (id int)").await;
+    let (mut client, mut occupant) = (shop.waiting("2").await, shop.occupant().await);
+    shop.lag("t").await;
+    client.send(&[query(COUNT)]).await;
+    occupant.query("SELECT pg_sleep(2.2); COMMIT").await;
+    shop.catch_up_for_waiter().await;
+    assert_eq!(client.until("Z").await, "T [2] SELECT 1 ZI");
+}
+
+#[tokio::test]
+async fn a_transaction_with_a_portal_keeps_its_connection() {
+    let shop = Shop::pooled(1, "").await;
+    let mut client = shop.waiting("60").await;
+    client.exchange(&[run("BEGIN"), parse("s", "COMMIT"), bind("p", "s", &[]), sync()], "Z").await;
+    shop.lag("t").await;
+    client.send(&[query(COUNT)]).await;
+    shop.freshgate.wait_for_waiters(1).await;
+    shop.target.run("SELECT pg_sleep(0.1)").await;
+    shop.catch_up().await;
+    assert_eq!(client.until("Z").await, "T [2] SELECT 1 ZT");
+    assert_eq!(client.exchange(&[execute("p", 0), sync()], "Z").await, "COMMIT ZI");
+}
