@@ -107,7 +107,7 @@ impl Proxy {
                 let entered =
                     if tracing::enabled!(Level::DEBUG) { span.clone() } else { Span::none() };
                 let who = (role, address.to_string());
-                let mut relay = Relay::new(self, client, lodging, who, stop, span);
+                let mut relay = Relay::new(self, client, *lodging, who, stop, span);
                 metrics::gauge!(CLIENTS).increment(1);
                 let Err(end) = waits::serve(&mut relay).instrument(entered).await;
                 timeout(CLOSE_TIMEOUT, Box::pin(relay.close(end))).await.ok();

@@ -1,4 +1,4 @@
-//! A client as its pool knows it: how it joins, and how it gets a connection that is set up for it.
+//! A client as its pool knows it: getting it a connection that is set up for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,43 +6,30 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
-use super::connection::{Connection, State};
+use super::connection::Connection;
 use super::imprint::{Handover, Imprint};
-use super::inventory::{Search, to_hex};
+use super::inventory::Search;
 use super::lease::{Lease, Pool, Turn, dismiss};
 use super::ledger::{Grant, Refusal};
 use super::pools::{OPENED, Pools, REFUSALS};
-use crate::limits::Seat;
-use crate::pg::frame::Frame;
-use crate::pg::{Diagnostic, Peer, ServerRun};
+use super::trouble::{Trouble, lost};
+use crate::pg::Diagnostic;
+use crate::proxy::Proxy;
 use crate::proxy::login::startup::Startup;
-use crate::proxy::login::{self, LoginError, NewBackend, Proof};
+use crate::proxy::login::{self, NewBackend, Proof};
 use crate::proxy::session::is_refusal;
-use crate::proxy::{Proxy, Terms};
-use crate::sql::Period;
 
 pub const APPLICATION_NAME: &str = "application_name";
 
 pub struct Member<'a> {
     pub proxy: &'a Proxy,
-    pools: &'a Pools,
+    pub pools: &'a Pools,
     pub pool: Arc<Pool>,
     /// Without its `application_name`, so that clients which differ only in that share connections.
-    startup: Startup,
+    pub startup: Startup,
     /// That name, as a value of an imprint.
     pub name: Option<String>,
-    role: u32,
-}
-
-/// A client that has logged in.
-pub struct Newcomer<'a> {
-    pub member: Member<'a>,
-    pub imprint: Imprint,
-    pub greeting: Vec<Frame>,
-    pub server: ServerRun,
-    pub waitfordata: Option<Period>,
-    /// The reports of the `application_name` that its connections have by default, and of its own.
-    pub renaming: Option<[Box<[u8]>; 2]>,
+    pub role: u32,
 }
 
 pub struct Loan {
@@ -50,56 +37,8 @@ pub struct Loan {
     pub connection: Connection,
 }
 
-/// Why a client gets no connection.
-pub enum Trouble {
-    /// Its statement fails.
-    Passing(Diagnostic),
-    /// Its session cannot go on.
-    Fatal(Diagnostic),
-}
-
-/// Logs `client` in to the target like any other. The pool gets that connection, if it can use it.
-pub async fn join<'a>(
-    (proxy, pools): (&'a Proxy, &'a Pools),
-    terms: &Terms,
-    client: (&mut Peer, &Seat),
-    startup: &Startup,
-) -> Result<Newcomer<'a>, LoginError> {
-    let (option, (startup, name)) = (startup.register()?, startup.anonymous());
-    let (backend, proof) = login::place(proxy, terms, client, &startup, option).await?;
-    let (greeting, waitfordata) = (backend.greeting.clone(), backend.waitfordata);
-    let connection = enlist(backend, &startup).await?;
-    let State { server, role, ref imprint, .. } = *connection.state;
-    let renaming = name.as_ref().and_then(|name| rename(&greeting, name));
-    let name = name.as_deref().map(to_hex);
-    let (mut imprint, mut values) = (imprint.clone(), imprint.values().clone());
-    values.extend(name.clone().map(|name| (APPLICATION_NAME.into(), name)));
-    imprint.set_values(&values);
-
-    let pool = pools.join((startup.user(), role));
-    let member = Member { proxy, pools, pool, startup, name, role };
-    let surplus = {
-        let mut books = member.pool.books();
-        if proof.is_some() {
-            books.set_proof(proof);
-        }
-        books.ledger.adopt(connection.state.imprint.clone(), connection)
-    };
-    if let Some(surplus) = surplus {
-        surplus.close().await;
-    }
-    Ok(Newcomer { member, imprint, greeting, server, waitfordata, renaming })
-}
-
-/// The report of `application_name` in `greeting`, and one of `name`.
-fn rename(greeting: &[Frame], name: &[u8]) -> Option<[Box<[u8]>; 2]> {
-    let label = [APPLICATION_NAME.as_bytes(), b"\0"].concat();
-    let report = greeting.iter().find(|it| it.tag == b'S' && it.body.starts_with(&label))?;
-    Some([report.body[..].into(), [&label, name, b"\0"].concat().into()])
-}
-
 /// What a login trigger has set counts as set by each client.
-async fn enlist(backend: NewBackend, startup: &Startup) -> Result<Connection, Diagnostic> {
+pub async fn enlist(backend: NewBackend, startup: &Startup) -> Result<Connection, Diagnostic> {
     let (mut connection, has_trigger) = Connection::new(backend, startup).await?;
     if has_trigger {
         let search =
@@ -246,46 +185,7 @@ impl Member<'_> {
     }
 
     fn explain(&self, refusal: Refusal) -> Trouble {
-        let (books, role) = (self.pool.books(), self.startup.user());
-        let (limits, counts) = (books.ledger.limits, books.ledger.counts());
-        let (reason, message, hint) = match refusal {
-            Refusal::LineIsFull => (
-                "queue_full",
-                "too many clients are waiting for a connection to the target".into(),
-                format!("Try again, or raise Freshgate's proxy.pool_size ({}) or proxy.pool_queue_limit ({}).", limits.size, limits.line),
-            ),
-            Refusal::Timeout => (
-                "timeout",
-                format!("no connection to the target came free within {} s", limits.patience.as_secs()),
-                "Keep transactions short, or raise Freshgate's proxy.pool_size or proxy.pool_queue_timeout_seconds.".into(),
-            ),
-            Refusal::Stranded => (
-                "no_connection",
-                "terminating connection because Freshgate cannot log in to the target for it".into(),
-                match books.obstacle {
-                    Some(_) => "Connect again.".into(),
-                    None => format!("Connect again. For Freshgate to log in by itself, run {} on the target.", login::grant(&self.proxy.target)),
-                },
-            ),
-        };
-        metrics::counter!(REFUSALS, "reason" => reason).increment(1);
-        let (in_use, pinned) = (counts.in_use, counts.pinned);
-        let mut detail = format!(
-            "Of the connections of role \"{role}\", {in_use} are in use and {pinned} are pinned."
-        );
-        detail.extend(
-            books
-                .obstacle
-                .iter()
-                .map(|it| format!(" The last attempt to open one failed: {}.", it.message)),
-        );
-        let error = |code| {
-            Diagnostic::new(code, String::clone(&message)).with_detail(detail).with_hint(hint)
-        };
-        match refusal {
-            Refusal::Stranded => Trouble::Fatal(error(SqlState::CONNECTION_FAILURE)),
-            _ => Trouble::Passing(error(SqlState::TOO_MANY_CONNECTIONS)),
-        }
+        Trouble::of(refusal, &self.pool.books(), &self.startup.user(), &self.proxy.target)
     }
 }
 
@@ -319,11 +219,4 @@ async fn furnish(
         }
     }
     Ok(())
-}
-
-/// The error that ends a session whose state is lost.
-pub fn lost(message: &str, cause: &Diagnostic) -> Diagnostic {
-    Diagnostic::new(SqlState::CONNECTION_FAILURE, message)
-        .with_detail(format!("The cause: {}.", cause.message))
-        .with_hint("Connect again.")
 }

@@ -50,8 +50,8 @@ impl Demand {
 
     /// For a Parse, a Describe or a Bind of the statement called `name`.
     pub fn of_statement(name: Name, need: Need, statement: &Statement, client: &Client) -> Self {
-        let mut demand = Self::default();
-        demand.subject = (need == Need::Statement || !name.is_empty()).then_some((name, need));
+        let subject = (need == Need::Statement || !name.is_empty()).then_some((name, need));
+        let mut demand = Self { subject, ..Self::default() };
         if statement.command.traits.takes_snapshot {
             demand.activity.prologue.end();
         }

@@ -1,39 +1,36 @@
 //! Moves bytes between a client, its session and its backend, in one task. A message that passes
 //! through costs one read and one write.
 
+mod opening;
+mod stopping;
+
 use std::future::poll_fn;
-use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::BytesMut;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use postgres_protocol::message::frontend;
-use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, Sleep, interval, sleep, timeout};
+use tokio::time::{Instant, Sleep, interval, sleep};
 use tokio_postgres::error::SqlState;
-use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use super::cancel::{self, Registration};
+pub use self::opening::Lodging;
+use super::Proxy;
+use super::cancel::Registration;
 use super::doorbell::Doorbell;
 use super::inquiry::Inquiry;
-use super::login::NewBackend;
-use super::pool::{Newcomer, Tenant};
-use super::session::{Backend, Client, Pooled, Session, Topic};
+use super::pool::Tenant;
+use super::session::Session;
 use super::socket::Socket;
-use super::{Proxy, wire};
 use crate::freshness::Reader;
-use crate::pg::frame::{self, Fields};
-use crate::pg::{Diagnostic, Peer, ServerRun};
+use crate::pg::Diagnostic;
+use crate::pg::frame::Fields;
 
 /// How long a client gets to take the error that ends its connection.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The most that a cancel request on its way to the target delays the client's next statement.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long, the backend is told that its client is not idle.
 const LASTING_WAIT: Duration = Duration::from_millis(20);
 /// After this long, a connection that a waiting read has goes back to its pool.
@@ -42,15 +39,8 @@ const LASTING_POOLED_WAIT: Duration = Duration::from_millis(5);
 const LOOK_FOR_END: Duration = Duration::from_millis(100);
 /// Reading this much SQL takes long enough to delay the other tasks of a thread.
 const HEAVY_BYTES: usize = 1 << 20;
-
 /// How long what a pool's client has sent may still run once it has gone.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// Where a client's statements run.
-pub enum Lodging<'a> {
-    Own(NewBackend),
-    Pooled(Newcomer<'a>),
-}
 
 /// Why a message is held.
 #[derive(Clone, Copy)]
@@ -103,82 +93,6 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(
-        proxy: &'a Proxy,
-        client: Peer,
-        lodging: Box<Lodging<'a>>,
-        (role, address): (String, String),
-        stop: CancellationToken,
-        span: Span,
-    ) -> Self {
-        let (mut backend, mut tenant, mut pooled, mut unread) = (None, None, None, BytesMut::new());
-        let (key, greeting, server, waitfordata) = match *lodging {
-            Lodging::Own(own) => {
-                let key = own.key();
-                (backend, unread) = (Some(Socket::new(own.peer.stream)), own.peer.input);
-                (key, own.greeting, own.server, own.waitfordata)
-            }
-            Lodging::Pooled(Newcomer {
-                member,
-                imprint,
-                greeting,
-                server,
-                waitfordata,
-                renaming,
-            }) => {
-                let length =
-                    greeting.iter().find(|it| it.tag == b'K').map_or(8, |it| it.body.len());
-                let mut key = Vec::from(proxy.cancels.make_up_pid());
-                key.resize(length, 0);
-                tenant = Some(Box::new(Tenant::new(member, imprint, pid_in(&key))));
-                pooled = Some(Box::new(Pooled::new(renaming)));
-                (key.into(), greeting, Some(server), waitfordata)
-            }
-        };
-        let registration = proxy.cancels.register(&key);
-        span.record("pid", pid_in(&key));
-        let reader = Reader::new(backend.is_some().then(|| pid_in(&key)), role, address);
-        let mut register = proxy.terms.get().register;
-        register.waitfordata = waitfordata.unwrap_or(register.waitfordata);
-        let mut session = Session::new(
-            Client::new(register),
-            Backend::new(server.unwrap_or(ServerRun::UNKNOWN), key),
-            proxy.memory.open_account(),
-        );
-        session.pooled = pooled;
-        session.up.room().expect("it is empty").extend_from_slice(&client.input);
-        session.down.inject().extend_from_slice(&client.output);
-        let replies = session.down.room().expect("it is empty");
-        for message in &greeting {
-            let body = if message.tag == b'K' { &registration.key } else { &message.body };
-            frame::put(replies, message.tag, &[body]);
-        }
-        replies.extend_from_slice(&unread);
-        // The greeting is no part of the answer. A breach in it comes up again at the next look.
-        if server.is_none() && session.advance_replies().is_ok() {
-            session.ask(Topic::Server);
-        }
-        Self {
-            proxy,
-            session,
-            reader: Arc::new(reader),
-            client: Socket::new(client.stream),
-            backend,
-            tenant,
-            registration,
-            cancelling: None,
-            inquiry: Inquiry::default(),
-            stop: stop.cancelled_owned().boxed(),
-            is_stopping: false,
-            catalog_generation: 0,
-            doorbell: Doorbell::new(),
-            lasting: Box::pin(sleep(LASTING_WAIT)),
-            grace: None,
-            expects_answer: false,
-            span,
-        }
-    }
-
     /// Relays until `event` gives something.
     pub async fn until<T>(
         &mut self,
@@ -355,78 +269,6 @@ impl<'a> Relay<'a> {
         }
         self.reader.set_pid(self.backend.is_some().then(|| pid_in(self.session.backend().key())));
         self.session.advance_replies().map_err(End::Fatal).map(|()| true)
-    }
-
-    /// True if a cancel request has begun or ended.
-    fn poll_cancel(&mut self, context: &mut Context) -> bool {
-        if let Some(cancelling) = &mut self.cancelling {
-            let Poll::Ready(has_landed) = cancelling.poll_unpin(context) else { return false };
-            self.tenant.iter_mut().filter(|_| !has_landed).for_each(|tenant| tenant.spoil());
-            self.cancelling = None;
-            return true;
-        }
-        let Poll::Ready(Some(request)) = self.registration.requests.poll_recv(context) else {
-            return false;
-        };
-        if self.session.cancel() {
-            self.cancelling = Some(self.cancel_backend().inspect(move |_| drop(request)).boxed());
-        }
-        true
-    }
-
-    /// False if the request may not have reached the backend yet.
-    fn cancel_backend(&self) -> impl Future<Output = bool> + use<> {
-        let (target, key) = (self.proxy.target.clone(), self.session.backend().key().clone());
-        let span = self.span.clone();
-        async move {
-            let sent = timeout(CANCEL_TIMEOUT, cancel::forward(&target, &key)).await;
-            let sent = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()));
-            if let Err(error) = &sent {
-                tracing::warn!(parent: &span, %error, "cannot pass a cancel request on to the target");
-            }
-            sent.is_ok()
-        }
-    }
-
-    fn poll_stop(&mut self, context: &mut Context) -> Result<(), End> {
-        while self.stop.poll_unpin(context).is_ready() {
-            let seconds = self.proxy.terms.get().settings.drain_seconds;
-            if std::mem::replace(&mut self.is_stopping, true) {
-                return Err(End::shutdown(format!("proxy.drain_seconds ({seconds}) has passed.")));
-            }
-            self.stop = sleep(Duration::from_secs(seconds.into())).boxed();
-        }
-        Ok(())
-    }
-
-    pub async fn close(&mut self, end: End) -> io::Result<()> {
-        if let Some(tenant) = self.tenant.take()
-            && let Some(backend) = self.backend.take()
-        {
-            // Nobody should wait for the statement of a client that has gone. But one may send a last
-            // statement and log out, as it may on a direct connection.
-            let may_finish = matches!(end, End::Closed) && self.session.has_left_commit();
-            if !may_finish && !backend.has_ended && self.session.cancel() {
-                // The backend then fails to report the cancel, and goes on to no other statement.
-                backend.reset();
-                self.cancel_backend().await;
-            } else {
-                tenant.vacate(backend);
-            }
-        }
-        if let End::Fatal(error) = end {
-            wire::put_error(self.session.down.inject(), "FATAL", &error);
-            match &mut self.backend {
-                Some(_) if self.session.cancel() => _ = self.cancel_backend().await,
-                Some(backend) => {
-                    frontend::terminate(self.session.up.inject());
-                    backend.stream.write_all(self.session.up.outgoing()).await.ok();
-                }
-                None => {}
-            }
-            self.client.stream.write_all(self.session.down.outgoing()).await?;
-        }
-        self.client.stream.shutdown().await
     }
 }
 
