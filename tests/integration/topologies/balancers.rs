@@ -232,3 +232,36 @@ async fn a_followed_subscriber_is_told_from_its_standby() {
         pair.freshgate().target(&balancer.url()).flag("--follow", "subscription").start().await;
     assert_fresh_or_refused(&pair.source, &node, &pair.target, &lagging).await;
 }
+
+#[tokio::test]
+async fn a_pool_keeps_to_our_server() {
+    let pair = Pair::start_with(Cluster::builder(), with_passwords()).await;
+    let (source, target) = (pair.source.connect().await, pair.target.connect().await);
+    source.run(TABLES).await;
+    target.run(ROLES).await;
+    let balancer = Relay::to(pair.target.port()).await;
+    let node = pair.freshgate().target(&balancer.url()).flag("--pool", "transaction");
+    let node = node.tables("public.*").start().await;
+    node.wait_until_active().await;
+    let lagging = paused_standby(&pair.target).await;
+    let reader = connect(&node.url_for("relayed:secret", "app")).await;
+    reader.run("SET CURRENT QUERY WAITFORDATA = 50").await;
+    let end =
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'relayed'";
+
+    // The wait is for our server, and the connection that comes after it is on the other.
+    commit_then_read(&source, &reader).await;
+    target.run(end).await;
+    balancer.lead_to(&[lagging.port()]);
+    assert_eq!(reader.error("TABLE counter").await.code().code(), "55W01");
+
+    balancer.lead_to(&[lagging.port(), pair.target.port()]);
+    eventually("reads are served again", async || {
+        reader.simple_query("TABLE counter").await.is_ok()
+    })
+    .await;
+    for _ in 0..4 {
+        target.run(end).await;
+        commit_then_read(&source, &reader).await;
+    }
+}

@@ -182,3 +182,22 @@ async fn a_function_that_has_just_changed_leaves_nothing_for_another_client() {
         "0"
     );
 }
+
+/// Login triggers came with PostgreSQL 17. Before that, a role's default stands in for one.
+#[tokio::test]
+async fn what_a_login_has_set_survives_a_reset() {
+    let shop = Shop::pooled(1, "").await;
+    let has_triggers = "SELECT current_setting('server_version_num')::int >= 170000";
+    let setup = match shop.target.value(has_triggers).await.as_str() {
+        "t" => {
+            "CREATE FUNCTION welcome() RETURNS event_trigger LANGUAGE plpgsql
+                AS $$ BEGIN SET app.tenant = 'login'; END $$;
+            CREATE EVENT TRIGGER welcome ON login EXECUTE FUNCTION welcome()"
+        }
+        _ => "ALTER ROLE postgres SET app.tenant = 'login'",
+    };
+    shop.target.run(setup).await;
+    let (mut one, mut two) = (shop.raw().await, shop.raw().await);
+    one.query("SET app.tenant = 'own'").await;
+    assert_eq!([two.value(TENANT).await, one.value(TENANT).await], ["login", "own"]);
+}
