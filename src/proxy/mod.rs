@@ -21,6 +21,7 @@ mod session;
 mod settings;
 mod socket;
 mod spin;
+mod terms;
 mod tls;
 mod waits;
 mod wire;
@@ -33,6 +34,7 @@ use async_trait::async_trait;
 pub use self::login::Passwords;
 pub use self::pool::{PoolStatus, Pools};
 pub use self::settings::{PoolMode, RegisterSettings, Settings};
+pub use self::terms::Terms;
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;
 use crate::freshness::Gate;
@@ -46,34 +48,11 @@ pub const CONSOLE_DATABASE: &str = "freshgate";
 /// Console sessions have places of their own, so that an operator gets in whatever clients do.
 const MAX_CONSOLE_SESSIONS: usize = 256;
 
-const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
-const EXPIRY: &str = "freshgate_tls_certificate_expiry_timestamp_seconds";
-
 /// Serves the clients of [`CONSOLE_DATABASE`].
 #[async_trait]
 pub trait Console: Send + Sync {
     /// `client` has proved to be the target's `role`, and has just been sent AuthenticationOk.
     async fn serve(&self, client: Box<dyn Duplex>, role: String, memory: Account);
-}
-
-/// What the operator has set for the clients of both ports. A login keeps to those that it began with.
-pub struct Terms {
-    pub settings: Settings,
-    pub register: RegisterSettings,
-    pub tls: Option<Tls>,
-}
-
-impl Terms {
-    /// Sets the gauges. Call it for each scrape.
-    pub fn export_metrics(&self) {
-        metrics::describe_gauge!(CLIENTS_LIMIT, "The setting proxy.max_connections.");
-        metrics::describe_gauge!(
-            EXPIRY,
-            "When the certificate in tls_cert expires; 0 without one."
-        );
-        metrics::gauge!(CLIENTS_LIMIT).set(self.settings.max_connections.get());
-        metrics::gauge!(EXPIRY).set(self.tls.as_ref().map_or(0, |tls| tls.expiry) as f64);
-    }
 }
 
 /// What all connections share.
