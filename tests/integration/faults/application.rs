@@ -130,8 +130,11 @@ async fn the_source_answers_an_application_as_it_does_without_us() {
         }
         eventually("the tables follow again", async || {
             let problems = rig.console.records("SHOW PROBLEMS").await;
-            for problem in problems.iter().filter(|problem| problem.get("table").is_some()) {
-                rig.console.run(problem.get("remedy").unwrap()).await;
+            let of_tables = problems.iter().filter(|problem| problem.get("table").is_some());
+            let remedies = of_tables.map(|problem| problem.get("remedy").unwrap());
+            // An index may be missed for a moment, and its remedy is no console command.
+            for remedy in remedies.filter(|remedy| !remedy.starts_with("On the target")) {
+                rig.console.run(remedy).await;
             }
             answer(&rig.reader, &format!("SELECT FROM {} LIMIT 0", TABLES.join(", "))).await.is_ok()
         })

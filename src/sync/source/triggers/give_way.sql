@@ -118,6 +118,13 @@ BEGIN
     LOOP
         CONTINUE WHEN command[2] !~* 'unlogged|expression|null';
         named := {name}.resolve(command[1], path);
+        -- Freshgate may be making an index the table's identity just now, unseen until it commits.
+        IF command[2] ~* '\mdrop\s+(not\s+null|constraint\M.*not_null)' AND EXISTS (
+            SELECT FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attgenerated = 'v'
+            WHERE c.oid = named AND relkind IN ('r', 'p') AND pg_has_role(session_user, relowner, 'MEMBER'))
+        THEN
+            EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', named::regclass);
+        END IF;
         PERFORM {name}.let_go(c.oid) FROM pg_class c
         WHERE c.oid = ANY (ARRAY(
             WITH RECURSIVE down (oid) AS (VALUES (named) UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid)
