@@ -42,9 +42,10 @@ pub async fn serve(relay: &mut Relay<'_>) -> Result<Infallible, End> {
 async fn wait_and_connect(relay: &mut Relay<'_>, mut reads: Vec<Read>) -> Result<Outcome, End> {
     let since = Instant::now();
     for _ in 0..MAX_ROUNDS {
-        let (server, began) = (relay.session.backend().server(), Instant::now());
+        let began = Instant::now();
         // The server of a pooled client's last connection may have gone since.
-        if relay.proxy.gate.is_elsewhere(server)
+        if relay.session.pooled.is_some()
+            && relay.proxy.gate.is_elsewhere(relay.session.backend().server())
             && let Err(error) = relay.connect().await?
         {
             return Ok(Outcome::refusing(error));

@@ -109,8 +109,7 @@ impl Effects {
     /// Takes note that `name` is set. `None` is a name that is computed.
     pub fn set(&mut self, name: Option<&[u8]>, is_local: bool) {
         *(if is_local { &mut self.sets_locally } else { &mut self.sets }) = true;
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
-        match name.filter(|name| name.iter().all(is_plain)).map(<[u8]>::to_ascii_lowercase) {
+        match name.filter(|name| is_plain_name(name)).map(<[u8]>::to_ascii_lowercase) {
             Some(name) if name == b"seed" => self.suspect(Doubt::Lasting),
             Some(name) if name.contains(&b'.') => {
                 self.add_name(String::from_utf8_lossy(&name).into())
@@ -301,6 +300,11 @@ fn string(token: &Token) -> Option<Vec<u8>> {
         });
     }
     Some(inner)
+}
+
+/// Whether a setting's name can stand in SQL as it is, in any encoding.
+pub fn is_plain_name(name: &[u8]) -> bool {
+    name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_$.".contains(byte))
 }
 
 /// Whether `text` has the lower-case `word` in any case, even inside another word.

@@ -21,7 +21,7 @@ mod transaction;
 mod wrapper;
 
 pub use cursor::Cursor;
-pub use effects::{Doubt, Effects, MAX_CUSTOM_SETTINGS, mentions};
+pub use effects::{Doubt, Effects, MAX_CUSTOM_SETTINGS, is_plain_name, mentions};
 pub use lexer::{Token, TokenKind};
 pub use period::Period;
 pub use reads::{Access, Call, Code, Language, Name, Notation, Reads};

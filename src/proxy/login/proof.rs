@@ -33,7 +33,6 @@ impl NewBackend {
 }
 
 /// What lets us log a client in once more, without a word to it.
-#[derive(Clone)]
 pub enum Proof {
     /// The target asked for nothing.
     Trust,

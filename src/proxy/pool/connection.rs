@@ -6,6 +6,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use postgres_protocol::message::frontend;
 use ring::digest::{SHA256, digest};
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio_postgres::error::SqlState;
@@ -49,8 +50,6 @@ pub struct Answer {
     /// Those of all its statements. NULL is an empty string.
     pub rows: Vec<Vec<String>>,
     pub error: Option<Diagnostic>,
-    /// That of its ReadyForQuery.
-    pub status: u8,
 }
 
 impl Answer {
@@ -109,7 +108,7 @@ impl Connection {
         frame::put(&mut peer.output, b'Q', &[sql, b"\0"]);
         peer.flush().await.map_err(unreachable_target)?;
         let mut notifications = BytesMut::new();
-        while answer.status == 0 {
+        loop {
             let reply = Frame::read(&mut peer.stream, &mut peer.input, MAX_REPLY_BYTES).await;
             let lost = |cause: io::Error| answer.error.take().unwrap_or(unreachable_target(cause));
             let reply = reply.map_err(lost)?;
@@ -122,7 +121,7 @@ impl Connection {
                 b'E' => answer.error = Some(reply.diagnostic()),
                 b'S' => _ = state.parameters.set(&reply.body),
                 b'A' => frame::put(&mut notifications, b'A', &[&reply.body]),
-                b'Z' => answer.status = reply.body.first().copied().unwrap_or(b'?'),
+                b'Z' => break,
                 _ => {}
             }
         }
@@ -141,7 +140,7 @@ impl Connection {
 
     /// Returns once the server has room for another.
     pub async fn close(mut self) {
-        frame::put(&mut self.peer.output, b'X', &[]);
+        frontend::terminate(&mut self.peer.output);
         let closing = async {
             self.peer.flush().await.ok();
             outlast(self.peer.stream).await;

@@ -6,7 +6,7 @@ use super::connection::{Connection, SESSION_ROLE};
 use super::imprint::Values;
 use crate::pg::Diagnostic;
 use crate::proxy::wire::OVERRIDE_ROLE_DEFAULTS;
-use crate::sql::MAX_CUSTOM_SETTINGS;
+use crate::sql::{MAX_CUSTOM_SETTINGS, is_plain_name};
 
 /// A client whose settings are larger than this keeps its connection.
 const MAX_VALUES_BYTES: usize = 64 * 1024;
@@ -25,6 +25,13 @@ pub struct Findings {
     /// What keeps the client on this connection.
     pub pin: Option<String>,
     pub has_temporary_schema: bool,
+}
+
+impl Findings {
+    /// For a connection that need not be asked: one that was pinned still is.
+    pub fn unchanged(is_pinned: bool) -> Self {
+        Self { pin: is_pinned.then(String::new), ..Self::default() }
+    }
 }
 
 impl Connection {
@@ -99,9 +106,7 @@ fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
     let (mut pin, mut values) = (Some(pin.clone()).filter(|pin| !pin.is_empty()), Values::new());
     for setting in settings {
         let [name, value, may_set] = &setting[..] else { return None };
-        if may_set != "t"
-            || !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_$.".contains(&it))
-        {
+        if may_set != "t" || !is_plain_name(name.as_bytes()) {
             pin.get_or_insert_with(|| "a setting that its role cannot make".into());
         }
         values.insert(name.clone(), value.clone());

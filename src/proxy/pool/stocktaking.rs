@@ -63,7 +63,7 @@ pub async fn take_stock(
         activity.statements.pop();
     }
     let Some(mut search) = search(activity, client, is_pinned) else {
-        return Ok(Some(Findings { pin: is_pinned.then(String::new), ..Findings::default() }));
+        return Ok(Some(Findings::unchanged(is_pinned)));
     };
     if let Some(names) =
         search.settings.as_mut().filter(|_| activity.effects.doubt >= Doubt::UnseenSql)

@@ -209,7 +209,7 @@ impl<'a> Tenant<'a> {
         if recall(&self.member.proxy.catalog, &mut activity)
             && search(&activity, &self.imprint, is_pinned).is_none()
         {
-            let findings = Findings { pin: is_pinned.then(String::new), ..Findings::default() };
+            let findings = Findings::unchanged(is_pinned);
             self.conclude(loan, &activity, findings, session, backend);
             return true;
         }

@@ -115,7 +115,9 @@ impl Replies<'_> {
             }
             (Topic::Catalog(_), answer) => self.hold.catalog = Some(answer.map(drop)),
             (Topic::Statement, answer) => {
-                self.pooled.iter_mut().zip([answer]).for_each(|(it, answer)| it.prepared(answer));
+                if let Some(pooled) = &mut self.pooled {
+                    pooled.prepared(answer);
+                }
             }
             (Topic::Server, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),

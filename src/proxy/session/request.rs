@@ -126,10 +126,9 @@ impl Request<'_> {
         let position = self.up.position();
         if self.pooled.as_ref().is_some_and(|pooled| !pooled.has_foreseen(position)) {
             let demand = demand(self);
-            self.pooled
-                .iter_mut()
-                .zip([demand])
-                .for_each(|(it, demand)| it.foresee(position, demand));
+            if let Some(pooled) = &mut self.pooled {
+                pooled.foresee(position, demand);
+            }
         }
     }
 

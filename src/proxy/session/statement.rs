@@ -38,10 +38,9 @@ impl Command {
             }
             _ => None,
         };
-        let (traits, word) = (found.traits, b"deallocate");
-        let mut spans = sql.text[found.range.clone()].windows(word.len());
+        let (traits, text) = (found.traits, &sql.text[found.range.clone()]);
         let is_code = traits.changes_catalog && traits.changes_any_setting;
-        let redefines = is_code && spans.any(|span| span.eq_ignore_ascii_case(word));
+        let redefines = is_code && sql::mentions(text, b"deallocate");
         Self { kind: found.kind.clone(), traits, body, redefines }
     }
 

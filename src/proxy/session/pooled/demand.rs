@@ -37,12 +37,9 @@ impl Demand {
             let effects = Effects::of(found, sql.text, sql.syntax);
             demand.activity.prologue.add(&statement.command, text, sql.syntax);
             demand.name(&statement, &effects, text, client);
-            statement
-                .command
-                .body
-                .iter()
-                .filter(|_| executes)
-                .for_each(|it| demand.bind(it, |_| None));
+            if executes && let Some(body) = &statement.command.body {
+                demand.bind(body, |_| None);
+            }
             demand.run(&Arc::new(statement), &effects, |_| None);
         }
         demand
@@ -124,11 +121,9 @@ impl Demand {
             }
             Kind::Execute { name: None } => self.activity.effects.suspect(Doubt::UnseenProgram),
             _ if effects.uses_prepared => {
-                let text = text.to_ascii_lowercase();
-                let has = |word: &[u8]| memchr::memmem::find(&text, word).is_some();
-                let lists = has(b"pg_prepared_statement");
+                let lists = sql::mentions(text, b"pg_prepared_statement");
                 for name in client.prepared_names().filter(|name| !name.is_empty()) {
-                    if has(&name.as_bytes().to_ascii_lowercase()) {
+                    if sql::mentions(text, &name.as_bytes().to_ascii_lowercase()) {
                         need(*name, Need::Execution);
                     } else if lists {
                         need(*name, Need::Statement);
