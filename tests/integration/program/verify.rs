@@ -40,6 +40,9 @@ async fn it_names_the_keys_that_differ_and_no_others_while_writes_go_on() {
         () = verifying => {}
     }
 
+    // A write that arrived after the TRUNCATE would put the table in Error.
+    source.run("SELECT").await;
+    freshgate.waiting_client(60).await.run("SELECT FROM t LIMIT 1").await;
     pair.target.psql("TRUNCATE t").await.success();
     let found = console.rows("VERIFY TABLE t").await.remove(0);
     assert!((990..2000).contains(&found[3].parse::<u32>().unwrap()), "it stops early: {found:?}");
