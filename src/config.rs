@@ -21,6 +21,8 @@ use crate::replica::Kind;
 use crate::{admin, catalog, proxy, sync};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(6543);
+/// Only the demo opens the routed port unasked.
+pub const DEMO_ROUTE: SocketAddr = loopback(6544);
 pub const DEFAULT_HTTP: SocketAddr = loopback(9543);
 const DEFAULT_STATE_DIR: &str = "freshgate-state";
 
@@ -38,12 +40,15 @@ pub struct Config {
     pub file: Option<PathBuf>,
 }
 
-/// Where watermarks come from, other than a sync engine on `--target`.
+/// What there is besides a sync engine on `--target`, or in its place.
 #[derive(Clone, Default)]
 pub struct Topology {
     pub follow: Option<Kind>,
     /// The target's primary, if the target is a standby.
     pub primary: Option<Endpoint>,
+    pub replicas: Vec<Endpoint>,
+    /// The address of the routed port.
+    pub route: Option<SocketAddr>,
 }
 
 /// The settings that have defaults. All but `pool` come from the file alone.
@@ -51,6 +56,7 @@ pub struct Topology {
 pub struct Tuning {
     pub pool: proxy::PoolMode,
     pub register: proxy::RegisterSettings,
+    pub route: proxy::RouteSettings,
     pub proxy: proxy::Settings,
     pub catalog: catalog::Settings,
     pub sync: sync::Settings,
@@ -84,6 +90,10 @@ pub enum ConfigError {
         "{0} has no meaning with --follow, where the replica decides\nHINT: Leave out one of them."
     )]
     WithFollow(&'static str),
+    #[error(
+        "--route needs a replica that has the source's views, functions and access rules\nHINT: Give --schema full, or --follow standby."
+    )]
+    RouteWithoutSchema,
 }
 
 impl Config {
@@ -105,7 +115,7 @@ impl Config {
             }
             (None, None) => None,
         };
-        let Addresses { listen, http } = flags.addresses;
+        let Addresses { listen, route, http } = flags.addresses;
         let schema = setting("schema", flags.schema, file.schema, schema)?.unwrap_or_default();
         let pair = sync::Pair {
             source: source.ok_or(missing("source", ""))?,
@@ -124,16 +134,28 @@ impl Config {
         let topology = Topology {
             follow: setting("follow", flags.follow, file.follow, replica)?,
             primary: setting("primary", flags.primary, file.primary, endpoint)?,
+            replicas: replicas(flags.replica, file.replica)?,
+            route: setting("route", route, file.route.listen, address)?,
         };
         if let Some(flag) = engine_flag(&pair).filter(|_| topology.follow.is_some()) {
             return Err(ConfigError::WithFollow(flag));
         }
-        let register = proxy::RegisterSettings::default();
+        let is_whole = topology.follow == Some(Kind::Standby) || schema == sync::SchemaScope::Full;
+        if topology.route.is_some() && !is_whole {
+            return Err(ConfigError::RouteWithoutSchema);
+        }
+        let (register, route) =
+            (proxy::RegisterSettings::default(), proxy::RouteSettings::default());
         let tuning = Tuning {
             pool: setting("pool", flags.pool, file.pool, pool)?.unwrap_or_default(),
             register: proxy::RegisterSettings {
                 waitfordata: file.waitfordata.unwrap_or(register.waitfordata),
+                acceleration: file.acceleration.unwrap_or(register.acceleration),
                 tableless_delay: file.tableless_delay.unwrap_or(register.tableless_delay),
+            },
+            route: proxy::RouteSettings {
+                waitfordata: file.route.waitfordata.unwrap_or(route.waitfordata),
+                max_failbacks: file.route.max_failbacks.unwrap_or(route.max_failbacks),
             },
             proxy: file.proxy,
             catalog: file.catalog,
@@ -188,6 +210,22 @@ pub fn setting<T>(
     // Trimming removes the CR that an environment file saved on Windows leaves on each value.
     let value = text.map_err(|_| "it is not UTF-8".to_owned()).and_then(|text| parse(text.trim()));
     value.map(Some).map_err(|problem| ConfigError::Value { origin, problem })
+}
+
+/// Like [`setting`], for a flag that can be repeated. The variable has URLs with spaces between them, or
+/// one `key=value` string.
+fn replicas(from_flags: Vec<String>, from_file: Vec<String>) -> Result<Vec<Endpoint>, ConfigError> {
+    let several = |text: &str| match text.split_whitespace().all(|word| word.contains("://")) {
+        true => text.split_whitespace().map(endpoint).collect(),
+        false => endpoint(text).map(|only| vec![only]),
+    };
+    let one = |flag, file| setting("replica", flag, file, endpoint).transpose();
+    if !from_flags.is_empty() {
+        return from_flags.into_iter().filter_map(|text| one(Some(text), None)).collect();
+    }
+    let from_variable = setting("replica", None, None, several).transpose();
+    from_variable
+        .unwrap_or_else(|| from_file.into_iter().filter_map(|text| one(None, Some(text))).collect())
 }
 
 fn flag(key: &str) -> String {

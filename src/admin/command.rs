@@ -55,6 +55,7 @@ pub enum Command {
     ShowObjects,
     ShowWaiters,
     ShowPools,
+    ShowServers,
     ShowProblems,
     ShowSchemaHistory(TablePattern),
     ShowHelp,
@@ -86,6 +87,7 @@ impl Command {
             | Self::ShowObjects
             | Self::ShowWaiters
             | Self::ShowPools
+            | Self::ShowServers
             | Self::ShowProblems
             | Self::ShowSchemaHistory(_)
             | Self::ShowHelp => "SHOW",
@@ -109,6 +111,7 @@ impl Command {
             Self::ShowObjects => listings::OBJECTS.columns(),
             Self::ShowWaiters => listings::WAITERS.columns(),
             Self::ShowPools => listings::POOLS.columns(),
+            Self::ShowServers => listings::SERVERS.columns(),
             Self::ShowProblems => listings::PROBLEMS.columns(),
             Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),
             Self::ShowHelp => listings::HELP.columns(),
@@ -125,7 +128,8 @@ pub const HELP: &[(&str, &str)] = &[
     ("SHOW SOURCE TABLES [LIKE 'text']", "The source's tables: size, and why one is unfit"),
     ("SHOW OBJECTS", "The views, functions, roles and access rules that --schema full follows"),
     ("SHOW WAITERS", "The reads that are waiting, and for what"),
-    ("SHOW POOLS", "With --pool transaction: each role's connections, and the clients in line"),
+    ("SHOW POOLS", "Each role's connections in a pool, and the clients in line"),
+    ("SHOW SERVERS", "The source and the replicas: state, lag, share of the routed reads"),
     ("SHOW PROBLEMS", "What needs an operator, with the remedy"),
     ("SHOW SCHEMA HISTORY table", "Each version of a table and of its columns"),
     ("SHOW HELP", "This list"),

@@ -5,7 +5,7 @@ use super::report::Cell::{Count, MaybeText, Seconds, Text};
 use super::report::Layout;
 use crate::freshness::WaiterStatus;
 use crate::pg::{TableName, as_typed};
-use crate::proxy::PoolStatus;
+use crate::proxy::{PoolStatus, ServerStatus};
 use crate::sync::ops::verify::{Difference, Verification};
 use crate::sync::{
     ColumnVersion, Columns, ObjectStatus, Problem, SetStatus, SourceTable, Status, TableStatus,
@@ -109,6 +109,16 @@ pub const POOLS: Layout<PoolStatus> = Layout(&[
     ("waiting", Count(|p| Some(p.counts.waiting as u64))),
     ("longest_wait_seconds", Seconds(|p| Some(p.counts.longest_wait))),
     ("can_open", Text(|p| if p.can_open { "yes" } else { "no" }.into())),
+]);
+
+pub const SERVERS: Layout<ServerStatus> = Layout(&[
+    ("server", Text(|s| s.name.clone())),
+    ("role", Text(|s| s.role.into())),
+    ("state", MaybeText(|s| text(&s.state))),
+    ("lag_seconds", Seconds(|s| s.lag)),
+    ("reads", Count(|s| Some(s.reads))),
+    ("share_percent", Count(|s| s.share)),
+    ("error", MaybeText(|s| s.error.clone())),
 ]);
 
 pub const PROBLEMS: Layout<Problem> = Layout(&[

@@ -24,7 +24,7 @@ pub use self::reload::{Change, ReloadRequest};
 use self::report::Reply;
 use crate::freshness::Gate;
 use crate::pg::{ADMIN_ROLE, Diagnostic, Endpoint, as_typed, describe_error};
-use crate::proxy::Pools;
+use crate::proxy::{Pools, Servers};
 use crate::sync::ops::{self, add, sets, source_tables, status, tables};
 use crate::sync::{Engine, Watcher};
 
@@ -51,17 +51,22 @@ pub struct Admin {
     gate: Arc<Gate>,
     target: Endpoint,
     reloads: Option<mpsc::Sender<ReloadRequest>>,
-    pub pools: Option<Arc<Pools>>,
+    /// One for each server that has any.
+    pub pools: Vec<Arc<Pools>>,
+    pub servers: Option<Arc<Servers>>,
 }
 
 impl Admin {
     pub fn new(role: watch::Receiver<Role>, gate: Arc<Gate>, target: Endpoint) -> Self {
-        Self { role, gate, target, reloads: None, pools: None }
+        Self { role, gate, target, reloads: None, pools: Vec::new(), servers: None }
     }
 
     /// Sets the gauges. Call it for each scrape.
     fn export_metrics(&self) {
-        self.pools.iter().for_each(|pools| pools.export_metrics());
+        if !self.pools.is_empty() {
+            Pools::export_metrics(&self.pools);
+        }
+        self.servers.iter().for_each(|servers| servers.export_metrics());
         let node = self.role.borrow().clone();
         let (problems, engine) = match node {
             Role::Leader(engine) => (engine.problems(), Some(engine)),
@@ -118,7 +123,10 @@ impl Admin {
             Role::Follower(primary)
                 if !matches!(
                     command,
-                    Command::ShowWaiters | Command::ShowPools | Command::ShowHelp
+                    Command::ShowWaiters
+                        | Command::ShowPools
+                        | Command::ShowServers
+                        | Command::ShowHelp
                 ) =>
             {
                 return remote::ask(&primary, command, role).await;
@@ -160,6 +168,7 @@ impl Admin {
         match command {
             Command::ShowWaiters => Ok(listings::WAITERS.reply(self.gate.waiters())),
             Command::ShowPools => Ok(listings::POOLS.reply(self.pools.iter().flat_map(|it| it.status()))),
+            Command::ShowServers => Ok(listings::SERVERS.reply(self.servers.iter().flat_map(|it| it.status()))),
             Command::ShowHelp => Ok(listings::HELP.reply(command::HELP.iter().copied())),
             Command::ShowStatus => Ok(listings::STATUS.reply([observed::status(&self.gate).0])),
             Command::ShowTables => Ok(listings::TABLES.reply(observed::status(&self.gate).1)),
@@ -168,7 +177,7 @@ impl Admin {
                 "with --follow, Freshgate does not run the replication",
             )
             .with_hint(
-                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES, SHOW WAITERS, SHOW POOLS and SHOW PROBLEMS work here.",
+                "Manage it in PostgreSQL. SHOW STATUS, SHOW TABLES, SHOW WAITERS, SHOW POOLS, SHOW SERVERS and SHOW PROBLEMS work here.",
             )),
         }
     }
@@ -222,6 +231,7 @@ impl Admin {
             }
             Command::ShowWaiters
             | Command::ShowPools
+            | Command::ShowServers
             | Command::ShowHelp
             | Command::ReloadConfig => {
                 return self.observe(&command);

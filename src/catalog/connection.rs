@@ -1,4 +1,4 @@
-//! Our own connection to the target's catalog: keys in, facts out, one round trip for a batch.
+//! Our own connection to a catalog: keys in, facts out, one round trip for a batch.
 
 use std::collections::HashSet;
 
@@ -6,33 +6,17 @@ use futures_util::future::try_join_all;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Error, Row, Statement};
 
-use super::facts::{
-    Body, Carrier, Cause, Edge, Fact, Function, Hazard, Key, Object, Oid, Relation, Role,
-};
-use super::node_tree;
-use super::search_path::BodyPath;
+use super::facts::{Fact, Key, Oid};
+use super::rows::{Query, add_row};
 use crate::freshness::ConflictMark;
-use crate::pg::{Session, TableName};
-use crate::sql::{Access, Language};
+use crate::pg::Session;
 
 /// Every query is a few index look-ups for each key. Stale statistics must not make it a scan.
 const PLANNER: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off;
     SET enable_material = off; SET max_parallel_workers_per_gather = 0";
 
-/// Each query's first column is the position of the key that the row answers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Query {
-    Relations,
-    ReadEdges,
-    WriteEdges,
-    Functions,
-    Bodies,
-    Hazards,
-    Carriers,
-}
-
-const QUERIES: [(Query, &str); 7] = [
+const QUERIES: [(Query, &str); 11] = [
     (Query::Relations, include_str!("queries/relations.sql")),
     (Query::ReadEdges, include_str!("queries/read_edges.sql")),
     (Query::WriteEdges, include_str!("queries/write_edges.sql")),
@@ -40,6 +24,10 @@ const QUERIES: [(Query, &str); 7] = [
     (Query::Bodies, include_str!("queries/bodies.sql")),
     (Query::Hazards, include_str!("queries/hazards.sql")),
     (Query::Carriers, include_str!("queries/carriers.sql")),
+    (Query::Columns, include_str!("queries/columns.sql")),
+    (Query::Types, include_str!("queries/types.sql")),
+    (Query::Rights, include_str!("queries/rights.sql")),
+    (Query::Server, include_str!("queries/server.sql")),
 ];
 
 /// A key as the parameters of its query.
@@ -66,6 +54,11 @@ impl<'a> From<&'a Key> for Question<'a> {
             Key::Body(oid) => by_oid(Query::Bodies, *oid),
             Key::Hazards => by_oid(Query::Hazards, 0),
             Key::Carriers(oid) => by_oid(Query::Carriers, *oid),
+            Key::Columns(oid) => by_oid(Query::Columns, *oid),
+            Key::Type(oid) => by_oid(Query::Types, *oid),
+            Key::TypeNamed(name) => by_name(Query::Types, Some(&name.schema), &name.name),
+            Key::Rights(role) => by_name(Query::Rights, None, role),
+            Key::Server => by_oid(Query::Server, 0),
         }
     }
 }
@@ -150,98 +143,4 @@ impl Connection {
         let with_index = |row: Row| Ok((indexes[row.try_get::<_, i64>(0)? as usize - 1], row));
         rows.into_iter().map(with_index).collect()
     }
-}
-
-fn add_row(fact: &mut Fact, query: Query, row: &Row, is_utf8: bool) -> Result<(), Error> {
-    match query {
-        Query::Relations => fact.relations.push(Relation {
-            oid: row.try_get(1)?,
-            name: TableName { schema: row.try_get(2)?, name: row.try_get(3)? },
-            is_partitioned: row.try_get(4)?,
-            has_read_edges: row.try_get(5)?,
-            may_lead_back: row.try_get(6)?,
-        }),
-        Query::ReadEdges | Query::WriteEdges => fact.edges.extend(edges(row)?),
-        Query::Functions => fact.functions.push(function(row)?),
-        Query::Bodies => fact.body = Some(Box::new(body(row, is_utf8)?)),
-        Query::Hazards => fact.hazards.push(Hazard {
-            function: row.try_get(1)?,
-            cause: match row.try_get(2)? {
-                "operator" => Cause::Operator(row.try_get(3)?),
-                "conversion" => Cause::Conversion,
-                _ => Cause::Implicit,
-            },
-            needs_type: row.try_get(4)?,
-        }),
-        Query::Carriers => fact.carriers.extend(carriers(row)?),
-    }
-    Ok(())
-}
-
-fn edges(row: &Row) -> Result<impl Iterator<Item = Edge>, Error> {
-    let when = Access::from_bits(row.try_get::<_, i32>(1)? as u8);
-    let role = match row.try_get(2)? {
-        "child" => Role::Child,
-        "base" => Role::Base,
-        "read" => Role::Read,
-        _ => Role::Changed,
-    };
-    let relation = row.try_get::<_, Option<Oid>>(3)?.map(Object::Relation);
-    let function = row.try_get::<_, Option<Oid>>(4)?.map(Object::Function);
-    let tree = node_tree::objects(row.try_get::<_, Option<&str>>(5)?.unwrap_or_default());
-    Ok(relation.into_iter().chain(function).chain(tree).map(move |to| Edge { when, role, to }))
-}
-
-fn function(row: &Row) -> Result<Function, Error> {
-    let steps = row.try_get::<_, Option<Vec<Oid>>>(8)?.unwrap_or_default();
-    let steps = steps.into_iter().filter(|&oid| oid != 0).map(Object::Function);
-    let defaults = node_tree::objects(row.try_get::<_, Option<&str>>(9)?.unwrap_or_default());
-    let tables = row.try_get::<_, Option<Vec<Oid>>>(12)?.unwrap_or_default();
-    Ok(Function {
-        oid: row.try_get(1)?,
-        name: TableName { schema: row.try_get(2)?, name: row.try_get(3)? },
-        is_immutable: row.try_get(4)?,
-        extension: row.try_get(5)?,
-        takes_one: row.try_get(6)?,
-        takes_row: row.try_get(7)?,
-        parts: steps.chain(defaults).chain(tables.into_iter().map(Object::Relation)).collect(),
-        is_procedure: row.try_get(10)?,
-        is_compiled: row.try_get(11)?,
-    })
-}
-
-fn body(row: &Row, is_utf8: bool) -> Result<Body, Error> {
-    let text = row.try_get::<_, Option<&[u8]>>(2)?.and_then(|text| str::from_utf8(text).ok());
-    let language = match row.try_get(1)? {
-        // The server may fold and cut its names in another way than we do.
-        _ if !is_utf8 && !text.is_some_and(str::is_ascii) => None,
-        "sql" => Some(Language::Sql),
-        "plpgsql" => Some(Language::PlPgSql),
-        _ => None,
-    };
-    let tree = row.try_get(3)?;
-    Ok(Body {
-        text: text.map(Into::into),
-        language,
-        objects: Vec::from_iter(HashSet::<_>::from_iter(node_tree::objects(tree))),
-        tree_writes: node_tree::writes(tree),
-        path: match row.try_get(4)? {
-            Some(setting) => BodyPath::of_setting(setting),
-            None if row.try_get(5)? => BodyPath::Unknown,
-            None => BodyPath::Callers { keeps_plans: row.try_get(6)? },
-        },
-        setting_names: row.try_get(7)?,
-        tree_text: row.try_get::<_, Option<_>>(8)?.unwrap_or_default(),
-    })
-}
-
-fn carriers(row: &Row) -> Result<impl Iterator<Item = Carrier>, Error> {
-    let is_common = row.try_get(5)?;
-    let found = [
-        row.try_get::<_, Option<Oid>>(1)?.map(|oid| Carrier::Object(Object::Type(oid))),
-        row.try_get::<_, Option<Oid>>(2)?.map(|oid| Carrier::Object(Object::Relation(oid))),
-        row.try_get::<_, Option<String>>(3)?.map(Carrier::Word),
-        row.try_get::<_, Option<String>>(4)?.map(|name| Carrier::Operator { name, is_common }),
-    ];
-    Ok(found.into_iter().flatten())
 }

@@ -1,11 +1,11 @@
-//! What we ask of the target's catalog, and what it answers.
+//! What we ask of a catalog, and what it answers.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::search_path::BodyPath;
 use crate::pg::TableName;
-use crate::sql::{Access, Language, Name};
+use crate::sql::{Access, Language, Name, Quirks};
 
 pub type Oid = u32;
 
@@ -30,6 +30,13 @@ pub enum Key {
     Hazards,
     /// Whatever can yield or take a value of this type.
     Carriers(Oid),
+    // Only routing asks the rest.
+    Columns(Oid),
+    Type(Oid),
+    TypeNamed(TableName),
+    /// Those of the role that has this name.
+    Rights(String),
+    Server,
 }
 
 /// The answer to a [`Key`]. It fills the one field that the key asks for.
@@ -41,13 +48,24 @@ pub struct Fact {
     pub body: Option<Box<Body>>,
     pub hazards: Vec<Hazard>,
     pub carriers: HashSet<Carrier>,
+    /// Those of the trees behind [`Self::edges`], by the uses that bring them in.
+    pub quirks: Vec<(Access, Quirks)>,
+    pub columns: Vec<Column>,
+    pub kind: Option<Box<Type>>,
+    pub rights: Option<Box<Rights>>,
+    pub server: Option<Box<Server>>,
 }
 
 impl Fact {
     /// Roughly the bytes that it takes.
     pub fn weight(&self) -> usize {
         let named = self.relations.len() + self.functions.len();
-        let others = self.hazards.len() + self.carriers.len();
+        let roles = self.rights.as_ref().map_or(0, |rights| rights.roles.len());
+        let others = self.hazards.len()
+            + self.carriers.len()
+            + self.quirks.len()
+            + self.columns.len()
+            + roles;
         let edges = size_of::<Edge>() * self.edges.capacity();
         let body = self.body.as_ref().map_or(0, |body| {
             size_of::<Body>()
@@ -66,6 +84,51 @@ pub struct Relation {
     pub has_read_edges: bool,
     /// It is a foreign table, and its server may be the target itself.
     pub may_lead_back: bool,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Table,
+    /// Plain or materialized.
+    View,
+    /// No replica has its rows as they are: it is unlogged, temporary, foreign or a sequence.
+    Local,
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    /// With its modifier and collation.
+    pub type_name: String,
+    pub holds_oids: bool,
+}
+
+#[derive(Debug)]
+pub struct Type {
+    pub oid: Oid,
+    pub name: TableName,
+    /// Its binary form may have other types' OIDs in it.
+    pub embeds_oids: bool,
+}
+
+#[derive(Debug)]
+pub struct Rights {
+    pub is_superuser: bool,
+    pub passes_policies: bool,
+    /// Those whose rights it has, unless it is a superuser.
+    pub roles: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Server {
+    /// The major version, the encoding and the default collation.
+    pub make: String,
+    /// When it last read its configuration.
+    pub configured_at: i64,
+    /// Whether every role may read `pg_settings`.
+    pub lists_settings: bool,
 }
 
 /// Says that some uses of a relation bring in another object.
@@ -112,6 +175,9 @@ pub struct Function {
     pub is_procedure: bool,
     /// It is written in C.
     pub is_compiled: bool,
+    pub is_volatile: bool,
+    /// Those of its default arguments.
+    pub quirks: Quirks,
 }
 
 #[derive(Debug)]
@@ -124,6 +190,7 @@ pub struct Body {
     pub objects: Vec<Object>,
     /// That tree changes rows.
     pub tree_writes: bool,
+    pub tree_quirks: Quirks,
     pub path: BodyPath,
     /// What the function's own SET clauses set.
     pub setting_names: Vec<String>,

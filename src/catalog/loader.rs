@@ -60,16 +60,17 @@ impl Loader {
         let mut batch = Vec::new();
         while requests.recv_many(&mut batch, QUEUE_LENGTH).await > 0 {
             let serving = self.serve(connection.take(), std::mem::take(&mut batch));
-            connection = match timeout(self.timeout, serving)
-                .await
-                .unwrap_or_else(|e| Err(e.into()))
-            {
-                Ok(connection) => Some(connection),
-                Err(error) => {
-                    warn!(%error, "cannot read the target's catalog; reads wait for all tables");
-                    self.recover(&mut requests).await
-                }
-            };
+            connection =
+                match timeout(self.timeout, serving).await.unwrap_or_else(|e| Err(e.into())) {
+                    Ok(connection) => Some(connection),
+                    Err(error) => {
+                        let side = self.target.side();
+                        let effect =
+                            if side == "source" { "stay there" } else { "wait for all tables" };
+                        warn!(%error, "cannot read the {side}'s catalog; reads {effect}");
+                        self.recover(&mut requests).await
+                    }
+                };
         }
     }
 
@@ -83,7 +84,7 @@ impl Loader {
             loop {
                 sleep(RETRY_INTERVAL).await;
                 if let Ok(connection) = self.connect().await {
-                    info!("the target's catalog can be read again");
+                    info!("the {}'s catalog can be read again", self.target.side());
                     return connection;
                 }
             }

@@ -18,7 +18,10 @@ mod facts;
 mod hazard;
 mod loader;
 mod node_tree;
+mod proof;
+mod proving;
 mod readings;
+mod rows;
 mod search_path;
 mod settings;
 mod store;
@@ -26,32 +29,36 @@ mod store;
 pub mod testing;
 mod trace;
 mod trust;
+mod twins;
 mod verdict;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use proof::{Objection, Proof};
 use quick_cache::Equivalent;
 pub use search_path::SearchPath;
 pub use settings::Settings;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use trace::{Trace, TraceStart};
+pub use twins::{Mismatch, Twins};
 pub use verdict::{Reason, Resolution, Verdict};
 
 use self::analysts::Analyst;
 use self::cache::Bounded;
+use self::facts::Key;
 use self::loader::{Loader, Request};
 use self::readings::Readings;
-use self::store::Store;
+use self::store::{Entry, Store};
 use self::verdict::Stamp;
 use self::walk::{Context, Goal, Lack, Walk};
-use crate::freshness::{ConflictMark, Gate, Scope};
+use crate::freshness::{ConflictMark, Gate, Names, Scope};
 use crate::pg::{Endpoint, TablePattern};
 use crate::sql::{Effects, Encoding, Reads, Shape};
 
-/// The target's catalog, as far as reads have needed it.
+/// A database's catalog, as far as reads have needed it.
 pub struct Catalog {
     gate: Arc<Gate>,
     store: Arc<Store>,
@@ -61,6 +68,8 @@ pub struct Catalog {
     resolutions: Bounded<(Shape, Option<SearchPath>), Resolution>,
     /// `None` for the usual shape, which has none.
     effects: Bounded<Shape, (Option<Arc<Effects>>, Stamp)>,
+    proofs: Bounded<(Shape, Option<SearchPath>), Arc<Proof>>,
+    no_names: Names,
     requests: mpsc::Sender<Request>,
     tableless_functions: Vec<TablePattern>,
     stateless_functions: Vec<TablePattern>,
@@ -100,6 +109,8 @@ impl Catalog {
             readings: Arc::new(Readings::new(share)),
             resolutions: Bounded::new(share - share / 4),
             effects: Bounded::new(share / 4),
+            proofs: Bounded::new(share / 2),
+            no_names: Names::default(),
             requests,
             tableless_functions: settings.tableless_functions,
             stateless_functions: settings.stateless_functions,
@@ -187,10 +198,11 @@ impl Catalog {
     fn walk(&self, goal: Goal) -> Walk<'_> {
         let Self { gate, store, readings, .. } = self;
         let listed_functions = match goal {
-            Goal::Wait | Goal::Trace => &self.tableless_functions,
+            Goal::Wait | Goal::Trace | Goal::Proof => &self.tableless_functions,
             Goal::Effects => &self.stateless_functions,
         };
-        Walk::new(Context { gate, store, readings, listed_functions }, goal)
+        let names = if goal == Goal::Proof { &self.no_names } else { &gate.names };
+        Walk::new(Context { gate, names, store, readings, listed_functions }, goal)
     }
 
     async fn finish(&self, mut walk: Walk<'_>) -> Resolution {
@@ -212,6 +224,15 @@ impl Catalog {
                 }
             }
         }
+    }
+
+    /// For the few facts that are no part of a walk.
+    async fn fact(&self, key: Key) -> Option<Entry> {
+        if let Some(entry) = self.store.get(&key) {
+            return Some(entry);
+        }
+        let keys = vec![key.clone()];
+        self.in_time(self.ask(|reply| Request::Facts { keys, reply })).await.ok()?.remove(&key)
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {

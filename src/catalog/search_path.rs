@@ -52,6 +52,15 @@ impl SearchPath {
         Some(Self { schemas, includes_hidden: false, may_change: false })
     }
 
+    /// A path that covers whatever a value of `search_path` means for `user`, whichever of its schemas
+    /// exist and may be used.
+    pub fn of_setting(value: &str, user: &str) -> Option<Self> {
+        let value = value.replace(r#""$user""#, &format!(r#""{user}""#));
+        let BodyPath::Own(own) = BodyPath::of_setting(&value) else { return None };
+        let schemas = ["pg_catalog".to_owned()].into_iter().chain(own).collect();
+        (!user.contains('"')).then_some(Self { schemas, includes_hidden: true, may_change: false })
+    }
+
     /// The path for a statement that was prepared earlier. PostgreSQL does not plan it again when a
     /// new table comes to hide the one that it reads, so every namesake on the path counts.
     #[must_use]
@@ -101,8 +110,7 @@ impl SearchPath {
 }
 
 fn from_hex(digits: &[u8]) -> Option<String> {
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    String::from_utf8(digits.chunks(2).map(byte).collect::<Option<_>>()?).ok()
+    String::from_utf8(hex::decode(digits).ok()?).ok()
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Which functions are known to read no table, and which are judged by their bodies.
+//! Which functions are known to read no table or to answer alike on a replica, and which are judged by
+//! their bodies.
 
 use super::facts::{FIRST_USER_OID, Function};
 use crate::pg::TablePattern;
@@ -26,6 +27,59 @@ const POSTGIS_TAKING_TABLES: [&str; 7] = [
     "st_estimatedextent", "find_srid", "checkauthtrigger", "_postgis_index_extent", "_postgis_stats",
     "_postgis_selectivity", "_postgis_join_selectivity",
 ];
+
+/// The STABLE built-in functions that depend only on their arguments, on settings, and on types and text
+/// search configurations: by the start of their names, and then by whole names.
+#[rustfmt::skip]
+const PORTABLE_FAMILIES: [&str; 14] = [
+    "array_", "concat", "convert", "date", "enum_", "interval_", "json", "quote_", "time", "to_json",
+    "to_ts", "ts_headline", "ts_match", "xml",
+];
+#[rustfmt::skip]
+const PORTABLE: [&str; 22] = [
+    "anytextcat", "current_user", "extract", "format", "generate_series", "get_current_ts_config",
+    "in_range", "length", "make_timestamptz", "money", "numeric", "overlaps", "phraseto_tsquery",
+    "plainto_tsquery", "row_to_json", "session_user", "textanycat", "to_char", "to_date", "to_number",
+    "to_timestamp", "websearch_to_tsquery",
+];
+/// Those that depend on when the transaction began, too.
+const CLOCK: [&str; 4] = ["now", "transaction_timestamp", "statement_timestamp", "age"];
+/// The IMMUTABLE built-in functions that look OIDs up.
+const TAKING_OIDS: [&str; 2] = ["pg_partition_root", "satisfies_hash_partition"];
+/// The harmless extensions that tell of the server, or that keep state of their own.
+const SERVER_BOUND_EXTENSIONS: [&str; 4] =
+    ["isn", "pg_buffercache", "pg_stat_statements", "sslinfo"];
+
+/// Whether a function gives the same answer on a replica.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Portability {
+    Portable,
+    /// Outside a transaction block.
+    Clock,
+    /// What it is declared to be counts for nothing: a plain function is VOLATILE unless it says otherwise.
+    ByBody,
+    Unproven,
+}
+
+pub fn portability(function: &Function) -> Portability {
+    let name = function.name.name.as_str();
+    let is_portable = match function.extension.as_deref() {
+        _ if function.oid >= FIRST_USER_OID && !function.is_compiled => return Portability::ByBody,
+        _ if function.is_volatile => false,
+        _ if function.is_immutable => !TAKING_OIDS.contains(&name),
+        _ if function.oid < FIRST_USER_OID && CLOCK.contains(&name) => return Portability::Clock,
+        _ if function.oid < FIRST_USER_OID => {
+            PORTABLE.contains(&name)
+                || PORTABLE_FAMILIES.iter().any(|start| name.starts_with(start))
+        }
+        Some(extension) => {
+            HARMLESS_EXTENSIONS.contains(&extension)
+                && !SERVER_BOUND_EXTENSIONS.contains(&extension)
+        }
+        None => false,
+    };
+    if is_portable { Portability::Portable } else { Portability::Unproven }
+}
 
 /// What a function reads, besides what its parts do.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,8 +13,9 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     let findings = match topology.follow {
         Some(kind) => {
             let feed = Feed::new(Default::default());
-            let watch = Watch::open(kind, &feed, &pair.source, &pair.target).await;
-            watch.and_then(|watch| watch.require_replica()).map_err(Diagnostic::from)?;
+            let watch =
+                Watch::new(kind, pair.source.clone(), [(feed.clone(), pair.target.clone())]);
+            watch.check().await.map_err(Diagnostic::from)?;
             check::check_replica(pair, feed.gate()).await
         }
         None => check::check(pair, &tuning.sync).await,

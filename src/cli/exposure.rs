@@ -13,7 +13,8 @@ pub fn keep_guards(
     (newer, newer_dashboard): (&mut Terms, &mut admin::Settings),
     pending: &BTreeSet<&str>,
 ) -> Vec<&'static str> {
-    let (proxy_moves, http_moves) = (pending.contains("listen"), pending.contains("http"));
+    let proxy_moves = pending.contains("listen") || pending.contains("route");
+    let http_moves = pending.contains("http");
     let (either_moves, mut kept) = (proxy_moves || http_moves, Vec::new());
     if either_moves && terms.tls.is_some() && newer.tls.is_none() {
         newer.tls.clone_from(&terms.tls);

@@ -5,6 +5,7 @@ mod demo;
 mod exposure;
 mod logging;
 mod node;
+mod ports;
 mod reload;
 mod serve;
 mod signals;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::admin::{Admin, Role};
 use crate::config::Topology;
 use crate::control::lease;
-use crate::freshness::{Feed, Holdup, Setbacks};
+use crate::freshness::{Feed, FeedError, Holdup, Setbacks};
 use crate::nodes::{FED_PRIMARY, FED_TARGET, Servers, follower, leader};
 use crate::pg::{Diagnostic, Endpoint, Preference};
 use crate::replica::{Kind, Watch};
@@ -34,6 +34,12 @@ const SOURCE: Preference = Preference {
     score: "SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_stat_replication)",
     shuns_copies: true,
 };
+
+/// The servers besides the source and the target.
+pub struct Others {
+    primary: Option<Endpoint>,
+    pub replicas: Vec<(Feed, Endpoint)>,
+}
 
 struct Node {
     settings: Settings,
@@ -59,26 +65,62 @@ pub fn pinned(pair: &Pair, topology: &Topology) -> Pair {
     Pair { source: pair.source.pinned(SOURCE), target: pair.target.pinned(target), ..pair.clone() }
 }
 
+/// Looks after the connections to all servers, until `stop`. `pair` is [`pinned`].
+pub fn tend_servers(
+    pair: &Pair,
+    topology: &Topology,
+    feed: &Feed,
+    stop: &CancellationToken,
+) -> Others {
+    let primary = topology.primary.as_ref().map(|primary| primary.pinned(FED_PRIMARY));
+    let endpoints = [&pair.source, &pair.target].into_iter().chain(&primary).cloned().collect();
+    tokio::spawn(stop.clone().run_until_cancelled_owned(tend(endpoints, feed.clone())));
+    let follows_source = topology.follow == Some(Kind::Standby);
+    let fences = if follows_source { feed.fences() } else { Arc::default() };
+    let replicas = Vec::from_iter(topology.replicas.iter().map(|replica| {
+        let replica = replica.pinned(Preference { side: "replica", ..Kind::Standby.preference() });
+        let feed = Feed::new(Arc::clone(&fences));
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(tend(vec![replica.clone()], feed.clone())),
+        );
+        (feed, replica)
+    }));
+    if !follows_source && !replicas.is_empty() {
+        let target = primary.as_ref().unwrap_or(&pair.target).clone();
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(
+                Watch::new(Kind::Standby, target, replicas.clone()).run(),
+            ),
+        );
+    }
+    Others { primary, replicas }
+}
+
 /// Returns once reads can be served. The task runs until `stop`. `pair` is [`pinned`].
 pub async fn start(
     settings: Settings,
     pair: Pair,
-    topology: Topology,
+    (topology, others): (&Topology, &Others),
     feed: &Feed,
     stop: CancellationToken,
 ) -> Result<(Admin, JoinHandle<()>), Diagnostic> {
     let (Pair { source, target, .. }, feed) = (pair.clone(), feed.clone());
-    let primary = topology.primary.map(|primary| primary.pinned(FED_PRIMARY));
-    let endpoints = [&source, &target].into_iter().chain(&primary).cloned().collect();
-    tokio::spawn(stop.clone().run_until_cancelled_owned(tend(endpoints, feed.clone())));
+    let primary = others.primary.clone();
     if let Some(kind) = topology.follow {
-        let watch = Watch::open(kind, &feed, &source, &target).await?;
-        watch.require_replica()?;
+        let siblings = others.replicas.iter().filter(|_| kind == Kind::Standby).cloned();
+        let watch =
+            Watch::new(kind, source, [(feed.clone(), target.clone())].into_iter().chain(siblings));
+        match watch.check().await {
+            // Reads have somewhere else to run meanwhile.
+            Err(FeedError::Unreachable(_, cause))
+                if cause.is_absence() && topology.route.is_some() && kind == Kind::Standby => {}
+            checked => checked?,
+        }
         let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(feed.gate())));
         let admin = Admin::new(watch::channel(role).1, Arc::clone(feed.gate()), target.clone());
         target.keep_connections(OTHER_CONNECTIONS);
         let task = async move {
-            stop.run_until_cancelled(watch.run(kind, source, target)).await;
+            stop.run_until_cancelled(watch.run()).await;
         };
         return Ok((admin, tokio::spawn(task)));
     }

@@ -30,11 +30,18 @@ const PENDING: &str = "freshgate_config_pending_restart";
 /// Whether [`Reloader::apply`] puts the setting in force.
 fn is_reloadable(key: &str) -> bool {
     match key.split_once('.').unwrap_or(("", key)) {
-        ("", key) => {
-            ["tables", "tls_cert", "tls_key", "log_level", "waitfordata", "tableless_delay"]
-                .contains(&key)
-        }
+        ("", key) => [
+            "tables",
+            "tls_cert",
+            "tls_key",
+            "log_level",
+            "waitfordata",
+            "acceleration",
+            "tableless_delay",
+        ]
+        .contains(&key),
         ("proxy", key) => key != "spin_microseconds",
+        ("route", key) => key == "waitfordata",
         ("dashboard", _) => true,
         ("sync", key) => {
             ["max_spool_megabytes", "max_retained_wal_megabytes", "max_reader_delay_seconds"]
@@ -96,7 +103,8 @@ impl Reloader {
         if BOUND_TO_TABLES.iter().any(|key| pending.contains(key)) {
             pending.extend(applied.take("tables"));
         }
-        let earlier = servers(&self.running).map(|(key, server)| (key, server.map(detached)));
+        let earlier =
+            servers(&self.running).into_iter().map(|(key, it)| (key, it.map(detached))).collect();
         pending.extend(self.take_secrets_of(servers(&config)));
         if applied.contains("tables") {
             let list = config.pair.tables.get();
@@ -107,8 +115,8 @@ impl Reloader {
             self.running.pair.tables.replace(list);
         }
 
-        let Tuning { proxy: settings, register, mut dashboard, .. } = config.tuning.clone();
-        let mut terms = Terms { settings, register, tls };
+        let Tuning { proxy: settings, register, route, mut dashboard, .. } = config.tuning.clone();
+        let mut terms = Terms { settings, register, route, tls };
         let now = (&*self.controls.terms.get(), &*self.controls.dashboard.get());
         for key in exposure::keep_guards(now, (&mut terms, &mut dashboard), &pending) {
             pending.extend(applied.take(key));
@@ -163,15 +171,19 @@ impl Reloader {
 }
 
 /// Each with its key.
-type Servers = [(&'static str, Option<Endpoint>); 3];
+type Servers = Vec<(&'static str, Option<Endpoint>)>;
 
 /// These share their secrets with the endpoints of `config`.
 fn servers(Config { pair, topology, .. }: &Config) -> Servers {
-    [
+    let named = [
         ("source", Some(pair.source.clone())),
         ("target", Some(pair.target.clone())),
         ("primary", topology.primary.clone()),
-    ]
+    ];
+    named
+        .into_iter()
+        .chain(topology.replicas.iter().map(|it| ("replica", Some(it.clone()))))
+        .collect()
 }
 
 /// A copy that keeps the secrets which `server` has now.

@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_postgres::error::SqlState;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::ports::Ports;
 use super::reload::{Controls, Reloader};
 use super::signals::{StopSignals, catch_hangups};
 use super::{Failure, logging, node};
 use crate::admin::{Dashboard, Http};
-use crate::catalog::Catalog;
 use crate::config::{Config, Flags, Topology, Tuning};
-use crate::freshness::Feed;
+use crate::freshness::{Feed, Setbacks};
 use crate::limits::MemoryBudget;
 use crate::live::Live;
-use crate::proxy::{PoolMode, Pools, Proxy, Terms, Tls};
+use crate::proxy::{Common, Terms, Tls};
 use crate::sync::Pair;
 
 /// Room for a pool that opens all its connections at once. The kernel may cap it.
@@ -34,6 +35,7 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
     let tls = config.load_tls()?;
     let listeners = Listeners {
         proxy: listen("--listen", config.listen)?,
+        route: config.topology.route.map(|address| listen("--route", address)).transpose()?,
         http: listen("--http", config.http)?,
     };
     let Config { pair, topology, tuning, .. } = config.clone();
@@ -65,6 +67,7 @@ fn allow_many_sockets() {
 /// Bound before anything is changed on a server, so that a taken port costs nothing.
 pub struct Listeners {
     pub proxy: TcpListener,
+    pub route: Option<TcpListener>,
     pub http: TcpListener,
 }
 
@@ -81,7 +84,7 @@ pub fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Fa
 /// The proxy, the engine and the HTTP port, running.
 pub struct Instance {
     stop_proxy: DropGuard,
-    proxy: JoinHandle<()>,
+    proxies: JoinSet<()>,
     stop_engine: DropGuard,
     engine: JoinHandle<()>,
     _http: AbortOnDropHandle<()>,
@@ -103,34 +106,42 @@ impl Instance {
 
         pair = node::pinned(&pair, &topology);
         let memory = MemoryBudget::new(tuning.proxy.memory_limits());
-        let terms = Live::new(Terms { settings: tuning.proxy, register: tuning.register, tls });
-        let dashboard = Live::new(tuning.dashboard);
+        let (register, route) = (tuning.register, tuning.route);
+        let terms = Live::new(Terms { settings: tuning.proxy.clone(), register, route, tls });
+        let dashboard = Live::new(tuning.dashboard.clone());
         let site = Dashboard::new(dashboard.clone(), terms.clone(), &pair, http_address);
         let http = Http::install(site, memory.clone(), draining.clone());
         let http_task = AbortOnDropHandle::new(tokio::spawn(http.clone().run(listeners.http)));
         let feed = Feed::new(Arc::default());
-        let (gate, target) = (Arc::clone(feed.gate()), pair.target.clone());
-        let (mut admin, engine_task) =
-            node::start(tuning.sync, pair, topology, &feed, stopping.clone()).await?;
-        let catalog = Catalog::start(tuning.catalog, target.clone(), Arc::clone(&gate), stopping);
+        let servers = (&topology, &node::tend_servers(&pair, &topology, &feed, &stopping));
+        let (gate, clients) = (Arc::clone(feed.gate()), Arc::default());
+        let common = Common { terms: terms.clone(), memory: memory.clone(), gate, clients };
+        let mut ports = Ports::new(common, &pair, servers, &tuning, stopping.clone());
+        let mut proxies = JoinSet::new();
+        // It needs only the source, so an application does not wait for the target.
+        if let Some(listener) = listeners.route {
+            tracing::info!(route = %listener.local_addr()?, "the routed port is open");
+            proxies.spawn(ports.routed().run(listener, draining.clone()));
+        }
+        let mut setbacks = Setbacks::default();
+        let (mut admin, engine_task) = loop {
+            match node::start(tuning.sync.clone(), pair.clone(), servers, &feed, stopping.clone())
+                .await
+            {
+                Err(error) if error.code == SqlState::CONNECTION_FAILURE && !proxies.is_empty() => {
+                    http.set_routing();
+                    setbacks.pause_after("starting", Err(error.message)).await;
+                }
+                started => break started?,
+            }
+        };
         let requests = admin.take_reload_requests();
-        let is_pooled = tuning.pool == PoolMode::Transaction;
-        let pools = is_pooled.then(|| Arc::new(Pools::new(terms.clone(), target.clone())));
-        admin.pools = pools.clone();
-        let console = Arc::new(admin.clone());
-        let proxy =
-            Proxy::new(terms.clone(), memory.clone(), target, gate, catalog, console, pools);
-        let proxy_task = tokio::spawn(proxy.run(listeners.proxy, draining));
+        proxies.spawn(ports.own(&mut admin).run(listeners.proxy, draining));
 
         http.set_started(admin.clone());
         tracing::info!(%listen, http = %http_address, "ready");
-        let instance = Self {
-            stop_proxy,
-            proxy: proxy_task,
-            stop_engine,
-            engine: engine_task,
-            _http: http_task,
-        };
+        let instance =
+            Self { stop_proxy, proxies, stop_engine, engine: engine_task, _http: http_task };
         Ok((instance, Controls { admin, requests, terms, dashboard, memory }))
     }
 
@@ -138,15 +149,15 @@ impl Instance {
     pub async fn failed(&mut self) -> Failure {
         tokio::select! {
             _ = &mut self.engine => Failure::Ended("sync engine"),
-            _ = &mut self.proxy => Failure::Ended("proxy"),
+            _ = self.proxies.join_next() => Failure::Ended("proxy"),
         }
     }
 
     /// The engine stops last, because the reads that are still waiting depend on it.
-    pub async fn stop(self) {
+    pub async fn stop(mut self) {
         // A task that panicked has said so already.
         drop(self.stop_proxy);
-        let _ = self.proxy.await;
+        while self.proxies.join_next().await.is_some() {}
         drop(self.stop_engine);
         let _ = self.engine.await;
     }

@@ -2,13 +2,14 @@
 
 use std::char::REPLACEMENT_CHARACTER;
 use std::io::Read;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use serde::de::{self, Deserialize, Deserializer};
 
 use super::ConfigError;
 use super::mistake::Mistake;
-use crate::sql::Period;
+use crate::sql::{Acceleration, Period};
 use crate::{admin, catalog, proxy, sync};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -33,16 +34,31 @@ pub struct File {
     pub location: Option<String>,
     pub follow: Option<String>,
     pub primary: Option<String>,
+    #[serde(deserialize_with = "one_or_several")]
+    pub replica: Vec<String>,
     pub state_dir: Option<String>,
     pub tls_cert: Option<String>,
     pub tls_key: Option<String>,
     pub log_level: Option<String>,
     pub waitfordata: Option<Period>,
+    pub acceleration: Option<Acceleration>,
     pub tableless_delay: Option<bool>,
     pub proxy: proxy::Settings,
+    #[serde(deserialize_with = "address_or_section")]
+    pub route: Route,
     pub catalog: catalog::Settings,
     pub sync: sync::Settings,
     pub dashboard: admin::Settings,
+}
+
+/// The `[route]` section.
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Route {
+    #[serde(deserialize_with = "text_or_port")]
+    pub listen: Option<String>,
+    pub waitfordata: Option<Period>,
+    pub max_failbacks: Option<NonZeroU32>,
 }
 
 impl File {
@@ -97,6 +113,38 @@ fn text_or_list<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D:
         list => list.try_into::<Vec<String>>().ok().map(|items| items.join(",")),
     };
     text.map(Some).ok_or_else(|| de::Error::custom(r#"expected a list like ["public.*"]"#))
+}
+
+fn one_or_several<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => Ok(vec![text]),
+        list => list.try_into().map_err(|_| de::Error::custom("expected a list of URLs")),
+    }
+}
+
+/// TOML lets `route` be a key or a section, but not both. So the section has a key for the address.
+fn address_or_section<'de, D: Deserializer<'de>>(from: D) -> Result<Route, D::Error> {
+    struct Either;
+    impl<'de> de::Visitor<'de> for Either {
+        type Value = Route;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str(r#"an address like "127.0.0.1:6544", or a [section]"#)
+        }
+
+        fn visit_str<E>(self, address: &str) -> Result<Route, E> {
+            Ok(Route { listen: Some(address.to_owned()), ..Route::default() })
+        }
+
+        fn visit_i64<E: de::Error>(self, port: i64) -> Result<Route, E> {
+            self.visit_str(&port.to_string())
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, section: A) -> Result<Route, A::Error> {
+            Route::deserialize(de::value::MapAccessDeserializer::new(section))
+        }
+    }
+    from.deserialize_any(Either)
 }
 
 fn text_or_port<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {

@@ -40,6 +40,9 @@ pub struct Flags {
     /// If --target is a standby of the target: the target itself [default: where it streams from]
     #[arg(long, value_name = "URL")]
     pub primary: Option<String>,
+    /// Another server to read from: a standby of the target or, with --follow standby, of the source
+    #[arg(long, value_name = "URL")]
+    pub replica: Vec<String>,
     /// Where changes wait on disk for a slow table; safe to lose [default: freshgate-state]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<String>,
@@ -62,6 +65,9 @@ pub struct Addresses {
     /// Where PostgreSQL clients connect [default: 127.0.0.1:6543]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
+    /// Opens a port for applications that also write: reads leave the source if they can
+    #[arg(long, value_name = "ADDR")]
+    pub route: Option<String>,
     /// Where the dashboard, the API, metrics and probes are served [default: 127.0.0.1:9543]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,

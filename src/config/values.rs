@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Config, Topology, Tuning};
-use crate::proxy::RegisterSettings;
+use crate::proxy::{RegisterSettings, RouteSettings};
 use crate::sync::Pair;
 
 impl Config {
@@ -14,9 +14,10 @@ impl Config {
         // Taken apart in full, so that a new setting cannot be forgotten here.
         let Self { pair, topology, listen, http, tls, log_level, tuning, file: _ } = self;
         let Pair { source, target, tables, exclude, schema, writes, location, state_dir } = pair;
-        let Topology { follow, primary } = topology;
-        let Tuning { pool, register, proxy, catalog, sync, dashboard } = tuning;
-        let RegisterSettings { waitfordata, tableless_delay } = register;
+        let Topology { follow, primary, replicas, route: routed } = topology;
+        let Tuning { pool, register, route, proxy, catalog, sync, dashboard } = tuning;
+        let RegisterSettings { waitfordata, acceleration, tableless_delay } = register;
+        let RouteSettings { waitfordata: routed_period, max_failbacks } = route;
         let text = |value: &dyn std::fmt::Debug| json!(format!("{value:?}"));
         let top = [
             ("source", text(source)),
@@ -31,6 +32,11 @@ impl Config {
             ("location", json!(location)),
             ("follow", text(follow)),
             ("primary", text(primary)),
+            ("replica", text(replicas)),
+            ("route", json!(routed)),
+            ("route.waitfordata", text(&routed_period.duration())),
+            ("route.max_failbacks", json!(max_failbacks)),
+            ("acceleration", text(acceleration)),
             ("state_dir", text(state_dir)),
             ("tls_cert", text(&tls.as_ref().map(|files| &files.cert))),
             ("tls_key", text(&tls.as_ref().map(|files| &files.key))),

@@ -47,7 +47,13 @@ impl Feed {
                 let old = watermarks.set_entry(id, new.clone(), next_generation);
                 let identity = |entry: &TableEntry| {
                     let is_disabled = entry.state == TableState::Disabled;
-                    (entry.target.clone(), entry.target_oid, entry.object, is_disabled)
+                    (
+                        entry.target.clone(),
+                        entry.target_oid,
+                        entry.object,
+                        is_disabled,
+                        entry.is_verbatim,
+                    )
                 };
                 if old.as_ref().map(identity) != new.as_ref().map(identity) {
                     self.gate.names.rename(id, old, new);

@@ -14,7 +14,7 @@ use super::rounds::Rounds;
 use super::snapshot::Eras;
 use super::waiters::Waiters;
 use super::watermarks::Watermarks;
-use super::{Fences, Progress, Reader, TableEntry, TableId};
+use super::{Fences, Progress, Reader, Scope, TableEntry, TableId};
 use crate::pg::{Lsn, ServerRun, TableName};
 
 /// A command waits this long for its effect to be broadcast.
@@ -100,6 +100,25 @@ impl Gate {
         self.read(|watermarks| watermarks.tables().get(&id).is_some_and(|it| it.entry.is_absent))
     }
 
+    /// The enabled table that has `name` on both servers, if it is kept as the source has it.
+    pub fn verbatim_copy(&self, name: &TableName) -> Option<TableId> {
+        let id = self.names.table_at(0, name)?;
+        self.read(|watermarks| {
+            let entry = &watermarks.tables().get(&id).filter(|table| table.is_enabled())?.entry;
+            (entry.is_verbatim && entry.source == *name && entry.target == *name).then_some(id)
+        })
+    }
+
+    /// How far the tables of `scope` are known to lag. For one that is loading, there is no telling.
+    pub fn lag(&self, scope: &Scope) -> Duration {
+        self.read(|watermarks| watermarks.lag(scope))
+    }
+
+    /// The server that the watermarks are true of.
+    pub fn server(&self) -> Option<ServerRun> {
+        self.read(Watermarks::server)
+    }
+
     /// Moves whenever [`Self::names`] or the target's catalog may have changed by the engine's
     /// doing. Read it before resolving names, and resolve again if it differs after a wait.
     pub fn generation(&self) -> u64 {
@@ -182,7 +201,7 @@ impl Gate {
         let (count, revision) = (waiters.all().len(), waiters.watermarks().revision());
         let result = change(waiters);
         if waiters.all().len() != count {
-            self.metrics.waiters.set(waiters.all().len() as f64);
+            self.metrics.waiters.increment(waiters.all().len() as f64 - count as f64);
         }
         if waiters.wants_probe() {
             self.fences.want();

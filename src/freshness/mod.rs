@@ -49,7 +49,8 @@ pub use feed::Feed;
 pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};
 pub use gate::{Gate, Trust, WaiterStatus};
 pub use interruption::{FeedError, FeedResult, Setbacks, connect};
-pub use refusal::INVALID_TABLE_STATE;
+pub use names::Names;
+pub use refusal::{INVALID_TABLE_STATE, NOT_RUNNING, not_running};
 pub use snapshot::Snapshot;
 pub use table::{
     ObjectClass, Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState,

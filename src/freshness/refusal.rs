@@ -10,8 +10,10 @@ use crate::pg::{Diagnostic, ServerRun};
 /// An error names at most this many tables.
 const MAX_TABLES_NAMED: usize = 10;
 
-const NOT_RUNNING: (&str, &str) =
-    ("55W01", "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.");
+/// The SQLSTATE of a read while synchronization is stopped.
+pub const NOT_RUNNING: &str = "55W01";
+const NOT_RUNNING_MESSAGE: &str =
+    "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.";
 /// The SQLSTATE of a read of a table that is in Error.
 pub const INVALID_TABLE_STATE: &str = "55W02";
 
@@ -96,8 +98,11 @@ fn elsewhere(server: ServerRun) -> Diagnostic {
             "Connect again. To rule this out, give --target an address that leads to one server.",
         ),
     };
-    let (code, message) = NOT_RUNNING;
-    Diagnostic::new(SqlState::from_code(code), message).with_detail(detail).with_hint(hint)
+    not_running().with_detail(detail).with_hint(hint)
+}
+
+pub fn not_running() -> Diagnostic {
+    Diagnostic::new(SqlState::from_code(NOT_RUNNING), NOT_RUNNING_MESSAGE)
 }
 
 /// The code, the primary message and the hint.
@@ -118,8 +123,7 @@ fn heading(
                 .and_then(|entry| entry.stopped_set.as_ref())
                 .filter(|_| watermarks.is_running());
             let set = set.map(|set| format!(" {}", crate::pg::as_typed(set))).unwrap_or_default();
-            let (code, message) = NOT_RUNNING;
-            (code, message, console(format!("START SYNC{set}")))
+            (NOT_RUNNING, NOT_RUNNING_MESSAGE, console(format!("START SYNC{set}")))
         }
         Some(obstacle @ (Obstacle::Invalid | Obstacle::Dropped)) => {
             let table = first.map(|entry| format!(" {}", entry.source)).unwrap_or_default();

@@ -60,6 +60,9 @@ pub struct TableEntry {
     /// Whether the target has no version of that object, so that no statement can reach it unseen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_absent: bool,
+    /// Whether it is kept as the source has it: whole, continuously, and with no rows of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_verbatim: bool,
     pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,
@@ -102,6 +105,7 @@ impl TableEntry {
             missing_from: None,
             object: None,
             is_absent: false,
+            is_verbatim: false,
             pace: Pace::Continuous,
             stopped_set: None,
             cause: None,
@@ -112,6 +116,11 @@ impl TableEntry {
     /// Whether it is a synchronized table, and no stand-in for something else.
     pub(super) fn is_table(&self) -> bool {
         self.missing_from.is_none() && self.object.is_none()
+    }
+
+    /// Whether it cannot advance without an operator.
+    pub fn is_stuck(&self) -> bool {
+        self.state == TableState::Error && !self.is_dropped || self.stopped_set.is_some()
     }
 
     /// How a message begins that is about it.

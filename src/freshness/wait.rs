@@ -30,14 +30,28 @@ pub struct Wait {
     dropped: Vec<TableId>,
     /// `None` while there has been nothing to wait for.
     ended: Option<(Outcome, Option<Duration>)>,
+    is_optional: bool,
 }
 
 impl Wait {
     pub fn new(gate: &Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
         let (ticket, watched) = (gate.fences.ticket(), gate.read(Watermarks::server));
-        let (since, (server, fence, dropped, ended)) = (Instant::now(), Default::default());
+        let (since, (server, fence, dropped, ended, is_optional)) =
+            (Instant::now(), Default::default());
         let gate = Arc::clone(gate);
-        Self { gate, reader, server, watched, since, period, ticket, fence, dropped, ended }
+        Self {
+            gate,
+            reader,
+            server,
+            watched,
+            since,
+            period,
+            ticket,
+            fence,
+            dropped,
+            ended,
+            is_optional,
+        }
     }
 
     /// Says where a client's statement will run. It is refused unless that is the gate's server.
@@ -59,6 +73,35 @@ impl Wait {
     /// Leaves `time` out of the wait, since the statement has spent it on something else.
     pub fn discount(&mut self, time: Duration) {
         self.since += time;
+    }
+
+    /// Leaves it `time` from now, whatever its period was.
+    pub fn end_in(&mut self, time: Duration) {
+        self.period = self.since.elapsed() + time;
+    }
+
+    /// For a wait whose failure is not that of its statement: only a success is recorded.
+    pub fn make_optional(&mut self) {
+        self.is_optional = true;
+    }
+
+    /// If not, a wait that has ended well has had no table to wait for.
+    pub fn has_passed_fence(&self) -> bool {
+        matches!(self.ended, Some((Outcome::Fresh, _)))
+    }
+
+    /// The error that it would end with if its period were over.
+    pub fn give_up(&mut self, scope: &Scope) -> Diagnostic {
+        let obstacles =
+            self.gate.read(|watermarks| watermarks.obstacles(&Goal::Read(scope.clone()), None));
+        self.refuse(&Refusal::Obstacles(obstacles), false)
+    }
+
+    /// Waits, at most until the deadline, for nothing but the fence.
+    pub async fn until_fenced(&mut self) {
+        if let Ok(reached) = self.verdict(Goal::Fence).await {
+            self.fence = reached.fence;
+        }
     }
 
     /// Whether the statement came for another server than the gate's, with a catalog of its own.
@@ -202,7 +245,9 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        if let Some((outcome, waited)) = self.ended {
+        if let Some((outcome, waited)) = self.ended
+            && (!self.is_optional || matches!(outcome, Outcome::Fresh))
+        {
             let waited = waited.unwrap_or_else(|| self.since.elapsed());
             self.gate.metrics.record(outcome, waited);
         }

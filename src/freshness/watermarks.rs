@@ -23,6 +23,8 @@ pub enum Goal {
     Arrivals,
     /// The capture position alone.
     Capture,
+    /// Nothing but its fence.
+    Fence,
 }
 
 /// Why a table is not current, in order of precedence.
@@ -139,11 +141,6 @@ impl Table {
 
     pub fn is_enabled(&self) -> bool {
         self.entry.state != TableState::Disabled
-    }
-
-    fn is_stuck(&self) -> bool {
-        self.entry.state == TableState::Error && !self.entry.is_dropped
-            || self.entry.stopped_set.is_some()
     }
 }
 
@@ -358,7 +355,7 @@ impl Watermarks {
             return set(&mut self.dropped, id, present);
         }
         self.enabled = if present { self.enabled + 1 } else { self.enabled - 1 };
-        if table.is_stuck() {
+        if table.entry.is_stuck() {
             set(&mut self.stuck, id, present);
         } else if let Some(cap) = table.cap() {
             set(&mut self.behind, (cap, id), present);
@@ -445,6 +442,18 @@ impl Watermarks {
         })
     }
 
+    pub fn lag(&self, scope: &Scope) -> Duration {
+        let lag = |id: &TableId| match self.tables.get(id)?.entry.state {
+            TableState::Loading => Some(Duration::MAX),
+            _ => self.progress(*id).map(|progress| progress.lag),
+        };
+        let longest = match scope {
+            Scope::Tables(ids) => ids.iter().filter_map(lag).max(),
+            Scope::All => self.pending.keys().filter_map(lag).max(),
+        };
+        longest.unwrap_or_else(|| self.capture_lag())
+    }
+
     /// The lowest fence at which a read sees no half of a transaction.
     pub fn whole_from(&self, goal: &Goal) -> Lsn {
         match goal {
@@ -465,7 +474,7 @@ impl Watermarks {
                 let mut tables = known.filter(|(_, table)| table.is_enabled());
                 let alive = tables.clone().filter(|(_, table)| !table.entry.is_dropped);
                 let lowest = alive.filter_map(|(id, t)| Some((t.cap()?, id))).min();
-                (tables.clone().next().is_some(), tables.any(|(_, t)| t.is_stuck()), lowest)
+                (tables.clone().next().is_some(), tables.any(|(_, t)| t.entry.is_stuck()), lowest)
             }
             Goal::Read(Scope::All) => {
                 let any = self.enabled > 0 || expects_tables && running;
@@ -481,7 +490,9 @@ impl Watermarks {
             Goal::Arrivals => {
                 (expects_tables && running, false, self.arrival.map(|at| (at, ARRIVING)))
             }
-            Goal::Capture => return Prospect { has_tables: true, is_stuck: false, lowest: None },
+            Goal::Capture | Goal::Fence => {
+                return Prospect { has_tables: true, is_stuck: false, lowest: None };
+            }
         };
         Prospect { has_tables, is_stuck: is_stuck || !running, lowest }
     }
@@ -491,7 +502,7 @@ impl Watermarks {
         let captured = fence.filter(|fence| *fence <= self.captured && self.is_running());
         let suspects: Vec<TableId> = match (goal, captured) {
             (Goal::Read(Scope::Tables(ids)), _) => ids.to_vec(),
-            (Goal::Arrivals | Goal::Capture, _) => Vec::new(),
+            (Goal::Arrivals | Goal::Capture | Goal::Fence, _) => Vec::new(),
             (_, Some(fence)) => {
                 let behind = self.behind.range(..(fence, TableId(i32::MIN)));
                 behind.map(|(_, id)| id).chain(&self.stuck).chain(&self.dropped).copied().collect()

@@ -133,6 +133,12 @@ impl Frame {
         *Fields(&self.body).values()?.first()?
     }
 
+    /// All the values of a DataRow. NULL is an empty string.
+    pub fn texts(&self) -> Vec<String> {
+        let values = Fields(&self.body).values().into_iter().flatten();
+        values.map(|value| String::from_utf8_lossy(value.unwrap_or_default()).into()).collect()
+    }
+
     /// Reads the body of an ErrorResponse or a NoticeResponse.
     pub fn diagnostic(&self) -> Diagnostic {
         let field = |kind: u8| {

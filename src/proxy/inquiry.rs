@@ -19,11 +19,11 @@ pub struct Inquiry<'a> {
 impl<'a> Inquiry<'a> {
     pub fn poll(
         &mut self,
-        Proxy { gate, catalog, .. }: &'a Proxy,
+        proxy @ Proxy { gate, catalog, .. }: &'a Proxy,
         (pid, signal): (i32, Signal),
         context: &mut Context,
     ) -> Poll<bool> {
-        if self.asking.is_none() && !gate.ends_readers() {
+        if self.asking.is_none() && (proxy.is_routed() || !gate.ends_readers()) {
             return Poll::Ready(false);
         }
         let asking = self.asking.get_or_insert_with(|| catalog.conflict_mark(pid).boxed());

@@ -19,6 +19,7 @@ use tracing::{Instrument, Level, Span};
 use super::login::startup::{self, Opening, Startup};
 use super::login::{self, LoginError};
 use super::relay::{CLOSE_TIMEOUT, Lodging, Relay};
+use super::route::{self, Passport};
 use super::{CONSOLE_DATABASE, MAX_CONSOLE_SESSIONS, Proxy, Terms, pool, waits, wire};
 use crate::limits::{Lobby, Place, Places, Seat};
 use crate::pg::{Diagnostic, Peer};
@@ -35,8 +36,16 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 /// What a connection turned out to be.
 enum Admitted<'a> {
     Cancel,
-    Console { role: String, _place: Place<'a> },
-    Client { role: String, lodging: Box<Lodging<'a>>, _place: Place<'a> },
+    Console {
+        role: String,
+        _place: Place<'a>,
+    },
+    Client {
+        role: String,
+        lodging: Box<Lodging<'a>>,
+        passport: Option<Box<Passport>>,
+        _place: Place<'a>,
+    },
 }
 
 impl Proxy {
@@ -45,7 +54,7 @@ impl Proxy {
         metrics::describe_gauge!(CLIENTS, "Clients that are logged in, the console's aside.");
         metrics::describe_counter!(REFUSED_LOGINS, "Logins that Freshgate or the target refused.");
         metrics::describe_counter!(CONNECTIONS, "Connections accepted on the proxy's port.");
-        metrics::gauge!(CLIENTS).set(0);
+        metrics::gauge!(CLIENTS).increment(0);
         metrics::counter!(CONNECTIONS).increment(0);
         metrics::counter!(REFUSED_LOGINS).increment(0);
         self.is_local = listener.local_addr().is_ok_and(|at| at.ip().to_canonical().is_loopback());
@@ -95,13 +104,13 @@ impl Proxy {
         match Box::pin(self.greet(socket, seat, &stop).instrument(span.clone())).await {
             None | Some((_, Admitted::Cancel)) => {}
             Some((mut client, Admitted::Console { role, _place })) => {
-                if client.flush().await.is_ok() {
+                if let (Ok(()), Some(console)) = (client.flush().await, &self.console) {
                     let memory = self.memory.open_account();
-                    let serving = self.console.serve(Box::new(client.stream), role, memory);
+                    let serving = console.serve(Box::new(client.stream), role, memory);
                     stop.run_until_cancelled(serving.instrument(span)).await;
                 }
             }
-            Some((client, Admitted::Client { role, lodging, _place })) => {
+            Some((client, Admitted::Client { role, lodging, passport, _place })) => {
                 // Entering a span costs time at every poll, so at every message. Relaying logs only
                 // at this level, but for warnings, which name the span as their parent.
                 let entered =
@@ -109,7 +118,12 @@ impl Proxy {
                 let who = (role, address.to_string());
                 let mut relay = Relay::new(self, client, *lodging, who, stop, span);
                 metrics::gauge!(CLIENTS).increment(1);
-                let Err(end) = waits::serve(&mut relay).instrument(entered).await;
+                let Err(end) = match self.router.as_ref().zip(passport) {
+                    None => waits::serve(&mut relay).instrument(entered).await,
+                    Some((router, it)) => {
+                        Box::pin(route::serve(&mut relay, router, *it).instrument(entered)).await
+                    }
+                };
                 timeout(CLOSE_TIMEOUT, Box::pin(relay.close(end))).await.ok();
                 metrics::gauge!(CLIENTS).decrement(1);
             }
@@ -147,9 +161,9 @@ impl Proxy {
         match &error {
             LoginError::Client(_) => return None,
             LoginError::Target(frame) => client.put(frame),
-            LoginError::Refused(why) => wire::put_error(&mut client.output, "FATAL", why),
+            own => wire::put_error(&mut client.output, "FATAL", &own.diagnostic(self.home.side())),
         }
-        tracing::info!(cause = ?error.to_string(), "login refused");
+        tracing::info!(cause = ?error.diagnostic(self.home.side()).message, "login refused");
         metrics::counter!(REFUSED_LOGINS).increment(1);
         timeout(CLOSE_TIMEOUT, client.flush()).await.ok();
         None
@@ -178,11 +192,10 @@ impl Proxy {
         let role = startup.user();
         Span::current().record("role", role.as_str());
         self.vet(terms, &startup, client.is_tls(), stop)?;
-        if startup.database() == CONSOLE_DATABASE {
-            let (startup, limit) =
-                (startup.for_database(self.target.dbname()), MAX_CONSOLE_SESSIONS);
+        if self.is_console(&startup.database()) {
+            let (startup, limit) = (startup.for_database(self.home.dbname()), MAX_CONSOLE_SESSIONS);
             let login = async {
-                let _room = self.target.make_room().await;
+                let _room = self.home.make_room().await;
                 let (backend, _) = login::log_in(self, terms, (client, seat), &startup).await?;
                 backend.peer.leave().await.ok();
                 Ok(())
@@ -199,24 +212,28 @@ impl Proxy {
         let login = async {
             let Some(pools) = &self.pools else {
                 let placed =
-                    login::place(self, terms, (client, seat), &startup, startup.register()?);
-                return Ok(Lodging::Own(placed.await?.0));
+                    login::place(self, terms, (client, seat), &startup, startup.registers()?);
+                let (backend, proof) = placed.await?;
+                return Ok((Lodging::Own(backend), proof.map(Arc::new)));
             };
-            pools
-                .in_turn(pool::join((self, pools), terms, (client, seat), &startup))
-                .await
-                .map(Lodging::Pooled)
+            let joining = pool::join((self, pools), terms, (client, seat), &startup);
+            pools.in_turn(joining).await.map(|(newcomer, proof)| (Lodging::Pooled(newcomer), proof))
         };
         let refusal = || {
             too_many_clients()
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         };
-        let (lodging, _place) = with_place(&self.clients, limit, login, refusal).await?;
-        Ok(Admitted::Client { role, lodging: Box::new(lodging), _place })
+        let ((lodging, proof), _place) = with_place(&self.clients, limit, login, refusal).await?;
+        let passport = self.router.is_some().then(|| Box::new(Passport { startup, proof }));
+        Ok(Admitted::Client { role, lodging: Box::new(lodging), passport, _place })
     }
 
-    /// The refusals that need no word with the target.
+    fn is_console(&self, database: &str) -> bool {
+        database == CONSOLE_DATABASE && self.console.is_some()
+    }
+
+    /// The refusals that need no word with the server.
     fn vet(
         &self,
         terms: &Terms,
@@ -224,7 +241,7 @@ impl Proxy {
         tls: bool,
         stop: &CancellationToken,
     ) -> Result<(), Diagnostic> {
-        let (database, served) = (startup.database(), self.target.dbname());
+        let (database, served) = (startup.database(), self.home.dbname());
         let (code, message, hint) = if stop.is_cancelled() {
             (SqlState::CANNOT_CONNECT_NOW, "Freshgate is shutting down".into(), "Try again.".into())
         } else if terms.settings.require_tls && !tls {
@@ -237,13 +254,16 @@ impl Proxy {
             (
                 SqlState::FEATURE_NOT_SUPPORTED,
                 "Freshgate does not relay replication connections".into(),
-                "Connect to the target server itself.".into(),
+                format!("Connect to the {} server itself.", self.home.side()),
             )
-        } else if database != served && database != CONSOLE_DATABASE {
+        } else if database != served && !self.is_console(&database) {
+            let port = if self.is_routed() { " on the other port" } else { "" };
             (
                 SqlState::INVALID_CATALOG_NAME,
                 format!("database \"{database}\" is not served by Freshgate"),
-                format!("Connect to \"{served}\", or to \"{CONSOLE_DATABASE}\" for the console."),
+                format!(
+                    "Connect to \"{served}\", or to \"{CONSOLE_DATABASE}\"{port} for the console."
+                ),
             )
         } else {
             return Ok(());

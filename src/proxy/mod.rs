@@ -1,4 +1,4 @@
-//! The PostgreSQL-wire proxy: one task for each client, with a target connection of its own or a pool's.
+//! The PostgreSQL-wire proxy: one task for each client, with a server connection of its own or a pool's.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -7,6 +7,7 @@
 //! | `relay`, `socket`, `pipe` | Moving the bytes |
 //! | `waits` | Waiting, for the reads of a message that the session holds |
 //! | `pool` | Sharing connections between clients, with `--pool transaction` |
+//! | `route` | Running reads on replicas, with `--route` or `--replica` |
 //! | `cancel`, `inquiry` | Cancel requests, and why a backend was interrupted |
 
 mod cancel;
@@ -17,6 +18,7 @@ mod login;
 mod pipe;
 mod pool;
 mod relay;
+mod route;
 mod session;
 mod settings;
 mod socket;
@@ -33,7 +35,8 @@ use async_trait::async_trait;
 
 pub use self::login::Passwords;
 pub use self::pool::{PoolStatus, Pools};
-pub use self::settings::{PoolMode, RegisterSettings, Settings};
+pub use self::route::{Basis, Replica, Router, ServerStatus, Servers};
+pub use self::settings::{PoolMode, RegisterSettings, RouteSettings, Settings};
 pub use self::terms::Terms;
 pub use self::tls::{Tls, TlsError};
 use crate::catalog::Catalog;
@@ -55,18 +58,38 @@ pub trait Console: Send + Sync {
     async fn serve(&self, client: Box<dyn Duplex>, role: String, memory: Account);
 }
 
-/// What all connections share.
+/// What the ports have in common.
+#[derive(Clone)]
+pub struct Common {
+    pub terms: Live<Terms>,
+    pub memory: MemoryBudget,
+    /// The target's.
+    pub gate: Arc<Gate>,
+    pub clients: Arc<Places>,
+}
+
+/// The server that a port's clients log in to: the target or, on the routed port, the source.
+pub struct Home {
+    pub server: Endpoint,
+    pub catalog: Arc<Catalog>,
+    pub pools: Option<Arc<Pools>>,
+    pub router: Option<Router>,
+    pub console: Option<Arc<dyn Console>>,
+}
+
+/// What all connections of one port share.
 pub struct Proxy {
     terms: Live<Terms>,
     memory: MemoryBudget,
-    target: Endpoint,
+    home: Endpoint,
     gate: Arc<Gate>,
     catalog: Arc<Catalog>,
-    console: Arc<dyn Console>,
+    console: Option<Arc<dyn Console>>,
     pools: Option<Arc<Pools>>,
+    router: Option<Router>,
     verifiers: login::Verifiers,
     cancels: cancel::Registry,
-    clients: Places,
+    clients: Arc<Places>,
     console_sessions: Places,
     spinner: spin::Spinner,
     /// Whether only this machine can connect. The listener settles it.
@@ -74,31 +97,34 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(
-        terms: Live<Terms>,
-        memory: MemoryBudget,
-        target: Endpoint,
-        gate: Arc<Gate>,
-        catalog: Arc<Catalog>,
-        console: Arc<dyn Console>,
-        pools: Option<Arc<Pools>>,
-    ) -> Self {
+    pub fn new(Common { terms, memory, gate, clients }: Common, home: Home) -> Self {
+        let Home { server, catalog, pools, router, console } = home;
         Self {
-            verifiers: login::Verifiers::new(target.clone()),
+            verifiers: login::Verifiers::new(server.clone()),
             cancels: cancel::Registry::default(),
-            clients: Places::default(),
             console_sessions: Places::default(),
             spinner: spin::Spinner::new(Duration::from_micros(
                 terms.get().settings.spin_microseconds.into(),
             )),
             is_local: false,
+            home: server,
             terms,
             memory,
-            target,
             gate,
+            clients,
             catalog,
             console,
             pools,
+            router,
         }
+    }
+
+    fn is_routed(&self) -> bool {
+        self.router.as_ref().is_some_and(Router::is_on_source)
+    }
+
+    /// Whether a client's login has to be repeated without it.
+    fn needs_proof(&self) -> bool {
+        self.pools.is_some() || self.router.is_some()
     }
 }

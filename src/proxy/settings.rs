@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MemoryLimits;
-use crate::sql::Period;
+use crate::sql::{Acceleration, Period};
 
 const MIN_DEFAULT_MEGABYTES: usize = 512;
 /// A statement that may wait counts three times, and a large client gets three quarters of the budget.
@@ -92,17 +92,39 @@ impl Settings {
     }
 }
 
+/// The `[route]` section, but for the port's address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RouteSettings {
+    /// The value of WAITFORDATA that a connection to the routed port begins with.
+    pub waitfordata: Period,
+    /// Reads that may run on the source at once, for want of a replica.
+    pub max_failbacks: NonZeroU32,
+}
+
+impl Default for RouteSettings {
+    fn default() -> Self {
+        let waitfordata = "0.25".parse().expect("it is a period");
+        Self { waitfordata, max_failbacks: const { NonZeroU32::new(32).unwrap() } }
+    }
+}
+
 /// How the register behaves on every connection.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RegisterSettings {
     /// The value that a connection begins with, unless a connection option gives one.
     pub waitfordata: Period,
+    /// The same, for where the reads of the routed port run.
+    pub acceleration: Acceleration,
     /// Whether a read of no table sleeps for the whole period.
     pub tableless_delay: bool,
 }
 
 impl Default for RegisterSettings {
     fn default() -> Self {
-        Self { waitfordata: Period::default(), tableless_delay: true }
+        Self {
+            waitfordata: Period::default(),
+            acceleration: Acceleration::default(),
+            tableless_delay: true,
+        }
     }
 }

@@ -1,15 +1,16 @@
 //! The settings that a reload can change, as one value.
 
-use super::settings::{RegisterSettings, Settings};
+use super::settings::{RegisterSettings, RouteSettings, Settings};
 use super::tls::Tls;
 
 const CLIENTS_LIMIT: &str = "freshgate_clients_limit";
 const EXPIRY: &str = "freshgate_tls_certificate_expiry_timestamp_seconds";
 
-/// What the operator has set for the clients of both ports. A login keeps to those that it began with.
+/// What the operator has set for the clients of all ports. A login keeps to those that it began with.
 pub struct Terms {
     pub settings: Settings,
     pub register: RegisterSettings,
+    pub route: RouteSettings,
     pub tls: Option<Tls>,
 }
 

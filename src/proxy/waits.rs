@@ -39,7 +39,7 @@ pub async fn serve(relay: &mut Relay<'_>) -> Result<Infallible, End> {
 
 /// Waits for a message's reads. In a pool, the connection is taken last, and if that is on another
 /// server than the one that was waited for, the reads wait again.
-async fn wait_and_connect(relay: &mut Relay<'_>, mut reads: Vec<Read>) -> Result<Outcome, End> {
+pub async fn wait_and_connect(relay: &mut Relay<'_>, mut reads: Vec<Read>) -> Result<Outcome, End> {
     let since = Instant::now();
     for _ in 0..MAX_ROUNDS {
         let began = Instant::now();
@@ -74,7 +74,7 @@ async fn wait(relay: &mut Relay<'_>, reads: &[Read], server: ServerRun) -> Resul
                 let wait = wait.sharing_fence_of(progresses.last().map(|it: &Progress| &it.wait));
                 if wait.is_elsewhere() {
                     // This has us look whether the address still leads to our server at all.
-                    relay.proxy.target.has_missed(server);
+                    relay.proxy.home.has_missed(server);
                 }
                 progresses.push(Progress::new(wait));
             }

@@ -102,6 +102,14 @@ impl<'a> Bind<'a> {
         self.results.get(3) == Some(&1)
     }
 
+    /// Whether any column is wanted in binary, given the body of a Bind after its names.
+    pub fn has_binary_column(values: &[u8]) -> bool {
+        let mut fields = Fields(values);
+        let formats = fields.u16().and_then(|count| fields.bytes(2 * usize::from(count)));
+        formats.and_then(|_| fields.values()).and_then(|_| fields.u16()).is_some()
+            && fields.0.contains(&1)
+    }
+
     pub fn put_without_values(&self, out: &mut BytesMut) {
         frame::put(out, b'B', &[self.portal, b"\0", self.statement, &[0; 5], self.results]);
     }

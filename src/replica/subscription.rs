@@ -13,8 +13,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_postgres::{Row, Statement};
 
-use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState, connect};
-use crate::pg::{Endpoint, Lsn, Session, TableName, as_typed};
+use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState};
+use crate::pg::{Lsn, Session, TableName, as_typed};
 
 /// `tables` changes with the subscription's list of tables, their states, and any table's partitions.
 /// Given an OID, `pg_stat_get_subscription` returns only the first worker that it finds, which may be
@@ -194,8 +194,7 @@ impl Subscriptions {
 
 /// Lists the tables from the target alone, while no position is known. Reads of other tables go on, and
 /// those of a table that has been subscribed meanwhile wait.
-pub async fn revalidate(feed: &Feed, target: &Endpoint) -> FeedResult<Infallible> {
-    let target = connect(target, "follow").await?;
+pub async fn revalidate(feed: &Feed, target: &Session) -> FeedResult<Infallible> {
     loop {
         let round = feed.revalidations().begin();
         let rows = target.query(TABLES, &[]).await?;

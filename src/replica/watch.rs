@@ -1,13 +1,14 @@
-//! Feeds the gate from what a replica says of itself.
+//! Feeds each replica's gate from what that says of itself.
 //!
-//! The replica is asked how far it has come: in quick succession while a read waits, and once a second
-//! otherwise. That one position stands for all of its tables.
+//! The replica is asked how far it has come: in quick succession while a read waits, often while it lags,
+//! and once a second otherwise. That one position stands for all of its tables.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::standby::Standby;
@@ -18,6 +19,7 @@ use crate::freshness::{
 use crate::pg::{Endpoint, Lsn, Preference, Session};
 
 const IDLE_POLL: Duration = Duration::from_secs(1);
+const LAGGING_POLL: Duration = Duration::from_millis(100);
 /// For this long, a waiting read has the replica asked without a pause. Timers are too coarse for it.
 const EAGER: Duration = Duration::from_millis(2);
 const MAX_WAITING_POLL: Duration = Duration::from_millis(20);
@@ -55,139 +57,190 @@ enum Replica {
     Standby(Standby),
 }
 
-/// Open connections to a source and its replica.
+/// Replicas of one kind, and the server that they follow. They share its probes.
 pub struct Watch {
+    kind: Kind,
+    source: Endpoint,
+    followers: Vec<Follower>,
+}
+
+struct Follower {
     feed: Feed,
-    source: Session,
-    target: Session,
-    prober: Prober,
-    replica: Replica,
+    target: Endpoint,
     past: Arc<Mutex<Past>>,
 }
 
 impl Watch {
-    /// Fails unless the servers are what `kind` says. The gate knows the tables afterwards.
-    pub async fn open(
+    /// The feeds of `replicas`, of which there is at least one, have their fences in common.
+    pub fn new(
         kind: Kind,
-        feed: &Feed,
-        source: &Endpoint,
-        target: &Endpoint,
-    ) -> FeedResult<Self> {
-        Self::reopen(kind, feed, (source, target), Arc::default()).await
+        source: Endpoint,
+        replicas: impl IntoIterator<Item = (Feed, Endpoint)>,
+    ) -> Self {
+        let follower = |(feed, target)| Follower { feed, target, past: Arc::default() };
+        Self { kind, source, followers: replicas.into_iter().map(follower).collect() }
     }
 
-    async fn reopen(
-        kind: Kind,
-        feed: &Feed,
-        (source, target): (&Endpoint, &Endpoint),
-        past: Arc<Mutex<Past>>,
-    ) -> FeedResult<Self> {
-        // The target first, so that the gate knows its server even while the source is away.
-        let on_target = connect(target, "follow").await?;
-        feed.set_server(on_target.server);
-        let on_source = connect(source, "follow").await?;
-        let facts =
-            on_source.query_one(&format!("SELECT {SERVER}, pg_is_in_recovery()"), &[]).await?;
-        if facts.get(1) {
-            return Err(FeedError::refused(
-                "the source is a standby",
-                "Point --source at the primary.",
-            ));
-        }
-        let precondition = Precondition::new(SERVER, facts.get::<_, &str>(0));
-        let prober = Prober::connect(feed.fences(), source, precondition).await?;
-        let mut replica = match kind {
-            Kind::Subscription => {
-                Replica::Subscription(Subscriptions::open(&on_source, &on_target, &past).await?)
-            }
-            Kind::Standby => Replica::Standby(Standby::open(feed, &on_source, &on_target).await?),
-        };
-        replica.poll(feed, &on_source, &on_target).await?;
-        // A subscription can gain a table at any moment, and a standby has them all.
-        feed.set_trust(if kind == Kind::Standby { Trust::Always } else { Trust::Never });
-        Ok(Self { feed: feed.clone(), source: on_source, target: on_target, prober, replica, past })
-    }
-
-    /// Fails if the target has nothing to follow, which later only makes reads fail.
-    pub fn require_replica(&self) -> FeedResult<()> {
-        match &self.replica {
+    /// Fails unless the first replica is what `kind` says, and has something to follow. Later, that only
+    /// makes reads fail. Its gate knows the tables afterwards.
+    pub async fn check(&self) -> FeedResult<()> {
+        let first = &self.followers[0];
+        let target = first.connect().await?;
+        let (source, _) = self.open_source().await?;
+        match first.open(self.kind, &source, &target).await? {
             Replica::Subscription(subscriptions) => subscriptions.require_one(),
             Replica::Standby(standby) => standby.require_recovery(),
         }
     }
 
-    /// Feeds the gate until dropped, connecting again when need be.
-    pub async fn run(self, kind: Kind, source: Endpoint, target: Endpoint) -> Infallible {
-        let (feed, mut setbacks) = (self.feed.clone(), Setbacks::default());
-        let (past, mut watch) = (Arc::clone(&self.past), self);
+    /// Feeds the gates until dropped, connecting again when need be.
+    pub async fn run(self) -> Infallible {
+        let (kind, mut setbacks) = (self.kind, Setbacks::default());
+        let mut opened = self.open_source().await;
         loop {
-            let Err(mut error) = watch.poll().await;
+            let error = match opened {
+                Ok((source, prober)) => tokio::select! {
+                    error = prober.run() => error.into(),
+                    () = source.closed() => FeedError::Lost(self.source.side()),
+                    never = join_all(self.followers.iter().map(|it| it.follow(kind, &source))) => match never[0] {},
+                },
+                Err(error) => error,
+            };
             let reopening = async {
+                let mut error = error;
                 loop {
-                    feed.withdraw(format!("Freshgate is reconnecting: {error}"));
+                    self.followers.iter().for_each(|follower| follower.withdraw(&error));
                     setbacks.pause_after("following the replica", Err(error)).await;
-                    match Self::reopen(kind, &feed, (&source, &target), Arc::clone(&past)).await {
-                        Ok(watch) => return watch,
+                    match self.open_source().await {
                         Err(next) => error = next,
+                        opened => return opened,
                     }
                 }
             };
-            let revalidating = async {
-                let mut setbacks = Setbacks::default();
-                loop {
-                    let ended = subscription::revalidate(&feed, &target).await;
-                    setbacks.pause_after("listing the subscribed tables", ended).await;
-                }
-            };
-            watch = tokio::select! {
+            opened = tokio::select! {
                 biased;
-                watch = reopening => watch,
-                watch = revalidating, if kind == Kind::Subscription => watch,
+                opened = reopening => opened,
+                never = join_all(self.followers.iter().map(|it| it.stand_by(kind))) => match never[0] {},
             };
         }
     }
 
-    async fn poll(self) -> FeedResult<Infallible> {
-        let Self { feed, source, target, prober, mut replica, .. } = self;
-        let polling = async {
-            let (mut samples, mut wanted_since) =
-                (VecDeque::<(Lsn, Instant)>::new(), None::<(Lsn, Instant)>);
-            let mut sampled = Instant::now() - IDLE_POLL;
-            loop {
-                if sampled.elapsed() >= IDLE_POLL {
-                    sampled = Instant::now();
-                    let flushed =
-                        source.query_one("SELECT pg_current_wal_flush_lsn()", &[]).await?.get(0);
-                    samples.extend((samples.len() < MAX_SAMPLES).then_some((flushed, sampled)));
-                }
-                let round = feed.revalidations().begin();
-                let position = replica.poll(&feed, &source, &target).await?;
-                samples.retain(|(flushed, _)| *flushed > position);
-                feed.set_captured(
-                    position,
-                    samples.front().map_or(Duration::ZERO, |(_, at)| at.elapsed()),
-                );
-                feed.revalidations().end(round);
+    async fn open_source(&self) -> FeedResult<(Session, Prober)> {
+        let source = connect(&self.source, "follow").await?;
+        let facts = source.query_one(&format!("SELECT {SERVER}, pg_is_in_recovery()"), &[]).await?;
+        if facts.get(1) {
+            let side = self.source.side();
+            let flag = if side == "source" { side } else { "primary" };
+            return Err(FeedError::refused(
+                format!("the {side} is a standby"),
+                format!("Point --{flag} at the primary."),
+            ));
+        }
+        let precondition = Precondition::new(SERVER, facts.get::<_, &str>(0));
+        let prober =
+            Prober::connect(self.followers[0].feed.fences(), &self.source, precondition).await?;
+        Ok((source, prober))
+    }
+}
 
-                let known = |fence| wanted_since.filter(|(known, _)| *known == fence);
-                wanted_since =
-                    feed.wanted_capture().map(|at| known(at).unwrap_or((at, Instant::now())));
-                let pause = match wanted_since.map(|(_, since)| since.elapsed()) {
-                    Some(waited) if waited < EAGER => continue,
-                    Some(waited) => (waited / 8).min(MAX_WAITING_POLL),
-                    None => IDLE_POLL,
-                };
-                tokio::select! {
-                    () = tokio::time::sleep(pause) => {}
-                    () = feed.capture_wanted(), if wanted_since.is_none() => {}
-                    () = feed.revalidations().asked() => {}
-                }
+impl Follower {
+    async fn connect(&self) -> FeedResult<Session> {
+        connect(&self.target, "follow").await.inspect(|target| self.feed.set_server(target.server))
+    }
+
+    async fn open(&self, kind: Kind, source: &Session, target: &Session) -> FeedResult<Replica> {
+        let mut replica = match kind {
+            Kind::Subscription => {
+                Replica::Subscription(Subscriptions::open(source, target, &self.past).await?)
             }
+            Kind::Standby => Replica::Standby(Standby::open(&self.feed, source, target).await?),
         };
-        tokio::select! {
-            ended = polling => ended,
-            error = prober.run() => Err(error.into()),
-            () = target.closed() => Err(FeedError::Lost("target")),
+        replica.poll(&self.feed, source, target).await?;
+        // A subscription can gain a table at any moment, and a standby has them all.
+        self.feed.set_trust(if kind == Kind::Standby { Trust::Always } else { Trust::Never });
+        Ok(replica)
+    }
+
+    fn withdraw(&self, cause: &FeedError) {
+        self.feed.withdraw(format!("Freshgate is reconnecting: {cause}"));
+    }
+
+    /// While the source is away, the gate still has to know its server, and its tables.
+    async fn stand_by(&self, kind: Kind) -> Infallible {
+        let mut setbacks = Setbacks::default();
+        loop {
+            let standing_by = async {
+                let target = self.connect().await?;
+                tokio::select! {
+                    () = target.closed() => Err(FeedError::Lost(self.target.side())),
+                    ended = subscription::revalidate(&self.feed, &target), if kind == Kind::Subscription => ended,
+                }
+            };
+            setbacks.pause_after("watching the replica", standing_by.await).await;
+        }
+    }
+
+    async fn follow(&self, kind: Kind, source: &Session) -> Infallible {
+        let mut setbacks = Setbacks::default();
+        loop {
+            let following = async {
+                let target = self.connect().await?;
+                let replica = self.open(kind, source, &target).await?;
+                tokio::select! {
+                    ended = self.poll(replica, source, &target) => ended,
+                    () = target.closed() => Err(FeedError::Lost(self.target.side())),
+                }
+            };
+            let Err(error) = following.await;
+            self.withdraw(&error);
+            tokio::select! {
+                () = setbacks.pause_after("following the replica", Err(error)) => {}
+                never = self.stand_by(kind), if kind == Kind::Subscription => match never {},
+            }
+        }
+    }
+
+    async fn poll(
+        &self,
+        mut replica: Replica,
+        source: &Session,
+        target: &Session,
+    ) -> FeedResult<Infallible> {
+        let (feed, mut sampled) = (&self.feed, Instant::now() - IDLE_POLL);
+        // Positions that the replica has yet to reach, each with a moment at which the source was there.
+        let (mut samples, mut wanted_since) =
+            (VecDeque::<(Lsn, Instant)>::new(), None::<(Lsn, Instant)>);
+        loop {
+            if sampled.elapsed() >= IDLE_POLL {
+                sampled = Instant::now();
+                let flushed =
+                    source.query_one("SELECT pg_current_wal_flush_lsn()", &[]).await?.get(0);
+                samples.extend((samples.len() < MAX_SAMPLES).then_some((flushed, sampled)));
+            }
+            let round = feed.revalidations().begin();
+            let position = replica.poll(feed, source, target).await?;
+            samples.retain(|(flushed, _)| *flushed > position);
+            feed.set_captured(
+                position,
+                samples.front().map_or(Duration::ZERO, |(_, at)| at.elapsed()),
+            );
+            feed.revalidations().end(round);
+
+            let known = |fence| wanted_since.filter(|(known, _)| *known == fence);
+            wanted_since =
+                feed.wanted_capture().map(|at| known(at).unwrap_or((at, Instant::now())));
+            samples.extend(wanted_since.filter(|_| samples.is_empty()));
+            let pause = match wanted_since.map(|(_, since)| since.elapsed()) {
+                Some(waited) if waited < EAGER => continue,
+                Some(waited) => (waited / 8).min(MAX_WAITING_POLL),
+                None if samples.is_empty() => IDLE_POLL,
+                None => LAGGING_POLL,
+            };
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                () = feed.capture_wanted(), if wanted_since.is_none() => {}
+                () = feed.revalidations().asked() => {}
+            }
         }
     }
 }

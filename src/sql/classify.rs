@@ -4,7 +4,9 @@ use super::cursor::Cursor;
 use super::lexer::{Token, TokenKind};
 use super::register;
 use super::wrapper::{self, Core};
-use super::{Kind, Statement, Syntax, Traits, Transaction, setting, transaction};
+use super::{
+    Kind, OwnSetting, Registers, Statement, Syntax, Traits, Transaction, setting, transaction,
+};
 
 /// The statements for which PostgreSQL's `PlannedStmtRequiresSnapshot` is false, besides
 /// transaction control, SET and SHOW.
@@ -76,7 +78,9 @@ pub fn classify(
 ) -> Statement {
     let mut cursor = Cursor::new(text, code, syntax);
     let mut traits = Traits::default();
-    let mut hint = (start < code).then(|| register::hint(text, start..code, syntax)).flatten();
+    let none = Ok(Registers::default());
+    let mut hints =
+        if start < code { register::hints(text, start..code, syntax) } else { none.clone() };
     let first = cursor.peek().expect("a statement has a token");
 
     let session_kind = if first.is("select") { None } else { session(&mut cursor, &mut traits) };
@@ -86,12 +90,12 @@ pub fn classify(
         None => {
             let mut cursor = Cursor::new(text, code, syntax);
             let core = wrapper::unwrap(&mut cursor, survey.with_no_data_ends_at == text.len());
-            if first.is("declare") && hint.is_none() {
+            if first.is("declare") && hints == none {
                 // Drivers that fetch through a cursor put its declaration before the user's text.
-                hint = register::hint(text, cursor.offset()..text.len(), syntax);
+                hints = register::hints(text, cursor.offset()..text.len(), syntax);
             }
             if survey.sets_config && core != Core::Nothing {
-                hint = register::refuse_set_config(cursor.clone()).map(Err).or(hint);
+                hints = register::refuse_set_config(cursor.clone()).map_or(hints, Err);
             }
             traits = traits_of(&first, core, survey);
             traits.is_health_check = first.is_any(&["select", "declare"]) && is_select_one(&cursor);
@@ -102,7 +106,7 @@ pub fn classify(
             }
         }
     };
-    Statement { range: start..text.len(), kind, hint, traits }
+    Statement { range: start..text.len(), kind, hints, traits }
 }
 
 /// The statements that act on the session rather than on data or the catalog.
@@ -119,7 +123,7 @@ fn session(cursor: &mut Cursor, traits: &mut Traits) -> Option<Kind> {
         b"show" => return Some(setting::show(cursor, traits)),
         b"values" => {
             traits.returns_rows = true;
-            return names_register(cursor).then_some(Kind::ValuesRegister);
+            return register_in(cursor).map(Kind::ValuesRegister);
         }
         b"begin" | b"start" => return Some(control(transaction::begin(cursor))),
         b"commit" | b"end" => {
@@ -149,9 +153,10 @@ fn session(cursor: &mut Cursor, traits: &mut Traits) -> Option<Kind> {
     Some(kind)
 }
 
-fn names_register(cursor: &mut Cursor) -> bool {
+fn register_in(cursor: &mut Cursor) -> Option<OwnSetting> {
     let parenthesized = cursor.eat_mark(b'(');
-    register::eat_name(cursor) && (!parenthesized || cursor.eat_mark(b')')) && cursor.at_end()
+    register::eat_name(cursor)
+        .filter(|_| (!parenthesized || cursor.eat_mark(b')')) && cursor.at_end())
 }
 
 fn prepare(cursor: &mut Cursor) -> Option<Kind> {
@@ -174,6 +179,8 @@ fn traits_of(first: &Token, core: Core, survey: Survey) -> Traits {
         Core::Query { stored: false } if !survey.selects_into => {
             let gives_rows = survey.modifies != Some(true) || survey.returning;
             traits.returns_rows = gives_rows && !first.is("declare");
+            traits.changes_rows = survey.modifies == Some(true);
+            traits.is_query = !traits.changes_rows && !first.is_any(&["declare", "explain"]);
         }
         Core::Query { .. } | Core::Execute { stored: true } => traits.may_change_catalog(),
         Core::Copy => traits.copies_in = survey.from_stdin,

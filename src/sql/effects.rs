@@ -58,7 +58,7 @@ impl Effects {
         let (mut effects, mut tokens) = (Self::default(), Cursor::new(text, 0, syntax));
         let mut scan = Scan { effects: &mut effects, syntax };
         match statement.kind {
-            Kind::SetRegister { .. } | Kind::ShowRegister | Kind::ValuesRegister => {}
+            Kind::SetRegister { .. } | Kind::ShowRegister(_) | Kind::ValuesRegister(_) => {}
             Kind::Prepare { .. } | Kind::Deallocate { .. } => {}
             Kind::DiscardAll => (effects.sets, effects.holds) = (true, true),
             _ if tokens.clone().eat_any(&["set", "reset"]) => scan.code(text, Level::RUN),

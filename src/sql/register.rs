@@ -1,4 +1,4 @@
-//! The grammar of the register's value, in a SET statement and in a comment.
+//! The grammar of the registers' values, in a SET statement and in a comment.
 
 use std::ops::Range;
 
@@ -7,11 +7,8 @@ use tokio_postgres::error::SqlState;
 use super::cursor::{Cursor, plain_value};
 use super::lexer::{Lexer, Token, TokenKind};
 use super::period::{COMMA_HINT, EXAMPLE_HINT, echo};
-use super::{Period, Syntax};
+use super::{Acceleration, Period, Syntax};
 use crate::pg::Diagnostic;
-
-/// The register's name as a setting, in SET, SHOW and the start-up packet.
-pub const REGISTER_SETTING: &str = "freshgate.waitfordata";
 
 const INTEGER_TYPES: [&str; 7] = ["smallint", "int", "integer", "bigint", "int2", "int4", "int8"];
 const OTHER_TYPES: [&str; 10] = [
@@ -23,7 +20,88 @@ const MAX_NESTING: usize = 16;
 /// The outcome of reading a value. The error is boxed to keep every statement small.
 pub type Checked<T> = Result<T, Box<Diagnostic>>;
 
-/// What a SET assigns to the register.
+/// Our settings, by their names in SET, SHOW and the start-up packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum OwnSetting {
+    #[strum(serialize = "freshgate.waitfordata")]
+    Waitfordata,
+    #[strum(serialize = "freshgate.acceleration")]
+    Acceleration,
+    #[strum(serialize = "freshgate.last_route")]
+    LastRoute,
+    #[strum(serialize = "freshgate.last_route_reason")]
+    LastRouteReason,
+}
+
+impl OwnSetting {
+    /// Those that can be set.
+    pub const REGISTERS: [Self; 2] = [Self::Waitfordata, Self::Acceleration];
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        str::from_utf8(name).ok()?.parse().ok()
+    }
+
+    /// Like [`Self::named`], but any other name under our prefix is an error. The server takes every
+    /// dotted name for a custom setting, so a slip of the pen would leave a register as it is, without a word.
+    pub fn spelled(name: &[u8]) -> Checked<Option<Self>> {
+        let (own, name) = (Self::named(name), String::from_utf8_lossy(name).to_ascii_lowercase());
+        if own.is_some() || !name.starts_with("freshgate.") {
+            return Ok(own);
+        }
+        let message = format!("unrecognized configuration parameter \"{}\"", echo(&name));
+        let [first, second] = Self::REGISTERS;
+        let hint = format!("Freshgate's parameters are {first} and {second}.");
+        Err(Diagnostic::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint).into())
+    }
+
+    pub fn is_register(self) -> bool {
+        Self::REGISTERS.contains(&self)
+    }
+
+    fn unchangeable(self) -> Box<Diagnostic> {
+        let message = format!("parameter \"{self}\" cannot be changed");
+        let hint = "To choose where reads run, use SET CURRENT QUERY ACCELERATION.";
+        Diagnostic::new(SqlState::CANT_CHANGE_RUNTIME_PARAM, message).with_hint(hint).into()
+    }
+
+    /// What a RESET assigns.
+    pub(super) fn reset(self) -> Checked<RegisterValue> {
+        match self {
+            Self::Waitfordata => Ok(RegisterValue::Default),
+            Self::Acceleration => Ok(RegisterValue::Acceleration(None)),
+            _ => Err(self.unchangeable()),
+        }
+    }
+}
+
+/// The values that one source gives the registers: a comment, a login, a SET.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub waitfordata: Option<Period>,
+    pub acceleration: Option<Acceleration>,
+}
+
+impl Registers {
+    pub fn set(&mut self, setting: OwnSetting, value: &str) -> Checked<()> {
+        match setting {
+            OwnSetting::Waitfordata => self.waitfordata = Some(value.parse()?),
+            OwnSetting::Acceleration => self.acceleration = Some(value.parse()?),
+            _ => return Err(setting.unchangeable()),
+        }
+        Ok(())
+    }
+
+    pub fn has(self, setting: OwnSetting) -> bool {
+        match setting {
+            OwnSetting::Waitfordata => self.waitfordata.is_some(),
+            OwnSetting::Acceleration => self.acceleration.is_some(),
+            _ => false,
+        }
+    }
+}
+
+/// What a SET assigns. All but the last are for WAITFORDATA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegisterValue {
     Period(Period),
@@ -31,25 +109,36 @@ pub enum RegisterValue {
     Default,
     /// `$n`, counted from 1.
     Parameter(u16),
+    /// `None` is `DEFAULT`, or a RESET.
+    Acceleration(Option<Acceleration>),
 }
 
-/// Takes the register's name as in Db2, if that comes next. Db2 for z/OS has the longer spelling.
-pub(super) fn eat_name(cursor: &mut Cursor) -> bool {
-    cursor.eat_all(&["current", "query", "waitfordata"])
-        || cursor.eat_all(&["current", "query", "acceleration", "waitfordata"])
+/// Takes a register's name as in Db2, if that comes next. Db2 for z/OS has the longer spelling.
+pub(super) fn eat_name(cursor: &mut Cursor) -> Option<OwnSetting> {
+    if cursor.eat_all(&["current", "query", "acceleration"]) {
+        let is_longer = cursor.eat("waitfordata");
+        return Some(if is_longer { OwnSetting::Waitfordata } else { OwnSetting::Acceleration });
+    }
+    cursor.eat_all(&["current", "query", "waitfordata"]).then_some(OwnSetting::Waitfordata)
 }
 
-/// Reads what comes after the register's name in a SET.
-pub(super) fn assignment(cursor: &mut Cursor) -> Checked<RegisterValue> {
+/// Reads what comes after the setting's name in a SET.
+pub(super) fn assignment(setting: OwnSetting, cursor: &mut Cursor) -> Checked<RegisterValue> {
     // The lexer leaves `=-` in one piece.
     let sign = match cursor.take_if(|token| matches!(token.text, b"=" | b"=-" | b"=+")) {
         Some(equals) => &equals.text[1..],
         None if cursor.eat("to") => b"",
         None => b"",
     };
-    let value = match cursor.eat("default") {
-        true => RegisterValue::Default,
-        false => value(cursor, sign, 0)?,
+    let value = match setting {
+        _ if cursor.eat("default") => setting.reset()?,
+        OwnSetting::Waitfordata => value(cursor, sign, 0)?,
+        OwnSetting::Acceleration => {
+            let words = cursor.by_ref().take(4).map(|it| plain_value(&it).unwrap_or(it.text));
+            let words = Vec::from_iter(words).join(&b' ');
+            RegisterValue::Acceleration(Some(String::from_utf8_lossy(&words).parse()?))
+        }
+        _ => return Err(setting.unchangeable()),
     };
     if cursor.at_end() { Ok(value) } else { Err(syntax_error(cursor.peek())) }
 }
@@ -128,53 +217,45 @@ fn syntax_error(at: Option<Token>) -> Box<Diagnostic> {
 /// The server would accept `set_config('freshgate.waitfordata', …)` as a setting of its own, and the
 /// client would go on reading without a wait. Where the name is computed, any literal may supply it.
 pub(super) fn refuse_set_config(mut cursor: Cursor) -> Option<Box<Diagnostic>> {
-    let (mut may_set_it, mut is_named) = (false, false);
+    let (mut may_set_it, mut named) = (false, None);
     while let Some(token) = cursor.next() {
         let value = plain_value(&token).unwrap_or_default();
-        is_named |= is_register_setting(value);
+        named = named.or(set_config_refusal(value));
         if value.eq_ignore_ascii_case(b"set_config") && cursor.eat_mark(b'(') {
             let literal = cursor.peek().filter(|name| name.kind == TokenKind::String);
-            may_set_it |= literal.as_ref().and_then(plain_value).is_none_or(is_register_setting);
+            let name = literal.as_ref().and_then(plain_value);
+            may_set_it |= name.is_none_or(|name| set_config_refusal(name).is_some());
         }
     }
-    (may_set_it && is_named).then(|| set_config_refusal().into())
+    named.filter(|_| may_set_it).map(Box::new)
 }
 
-pub fn is_register_setting(name: &[u8]) -> bool {
-    name.eq_ignore_ascii_case(REGISTER_SETTING.as_bytes())
+/// The error of a statement that would set `name` through `set_config`, if that is a register.
+pub fn set_config_refusal(name: &[u8]) -> Option<Diagnostic> {
+    let setting = OwnSetting::named(name).filter(|setting| setting.is_register())?;
+    let example = if setting == OwnSetting::Waitfordata { "5" } else { "NONE" };
+    let message = format!("set_config() cannot set {setting}");
+    let hint = format!("Use SET {setting} = {example}, or SET LOCAL for one transaction.");
+    Some(Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint))
 }
 
-/// The error for any other setting under our prefix. The server takes every dotted name for a custom
-/// setting, so a slip of the pen would leave the register at 0 without a word.
-pub fn misspelled_setting(name: &[u8]) -> Option<Diagnostic> {
-    let name = String::from_utf8_lossy(name).to_ascii_lowercase();
-    (name.starts_with("freshgate.") && name != REGISTER_SETTING).then(|| {
-        let message = format!("unrecognized configuration parameter \"{}\"", echo(&name));
-        let hint = format!("Freshgate's only parameter is {REGISTER_SETTING}.");
-        Diagnostic::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint)
-    })
-}
-
-/// The error of a statement that would set the register through `set_config`.
-pub fn set_config_refusal() -> Diagnostic {
-    let message = format!("set_config() cannot set {REGISTER_SETTING}");
-    let hint = format!("Use SET {REGISTER_SETTING} = 5, or SET LOCAL for one transaction.");
-    Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint)
-}
-
-/// The last `/* waitfordata=5 */` among the comments that `text[range]` begins with.
-pub(super) fn hint(text: &[u8], range: Range<usize>, syntax: Syntax) -> Option<Checked<Period>> {
+/// What the comments that `text[range]` begins with give, such as `/* waitfordata=5 */`. Of several for
+/// one register, the last counts.
+pub(super) fn hints(text: &[u8], range: Range<usize>, syntax: Syntax) -> Checked<Registers> {
     let tokens = Lexer::starting_at(&text[..range.end], range.start, syntax);
     let comments = tokens.take_while(|token| token.kind == TokenKind::Comment);
-    comments.filter_map(|comment| hint_in(comment.text)).last()
+    let (found, mut hints) = (comments.filter_map(|it| hint_in(it.text)), Registers::default());
+    for (setting, value) in Vec::from_iter(found).into_iter().rev() {
+        if !hints.has(setting) {
+            hints.set(setting, String::from_utf8_lossy(value).trim().trim_matches('\''))?;
+        }
+    }
+    Ok(hints)
 }
 
-fn hint_in(comment: &[u8]) -> Option<Checked<Period>> {
+fn hint_in(comment: &[u8]) -> Option<(OwnSetting, &[u8])> {
     let body = comment.strip_prefix(b"/*")?.strip_suffix(b"*/")?;
     let (name, value) = body.split_at(body.iter().position(|&byte| byte == b'=')?);
-    if !name.trim_ascii().eq_ignore_ascii_case(b"waitfordata") {
-        return None;
-    }
-    let value = String::from_utf8_lossy(&value[1..]);
-    Some(value.trim().trim_matches('\'').parse().map_err(Box::new))
+    let setting = OwnSetting::named(&[b"freshgate.", name.trim_ascii()].concat())?;
+    setting.is_register().then_some((setting, &value[1..]))
 }

@@ -1,15 +1,14 @@
 //! The grammar of SET, RESET and SHOW. Each function starts after the statement's first word.
 
 use super::cursor::{Cursor, plain_value};
-use super::register::{self, REGISTER_SETTING};
+use super::register;
 use super::transaction::isolation_among_modes;
-use super::{Isolation, Kind, RegisterValue, Traits, Transaction};
+use super::{Isolation, Kind, OwnSetting, Traits, Transaction};
 use crate::pg::Diagnostic;
 
 /// The settings that the proxy tracks.
-#[derive(PartialEq)]
 enum Setting {
-    Register,
+    Own(OwnSetting),
     Misspelled(Box<Diagnostic>),
     Isolation,
     DefaultIsolation,
@@ -37,7 +36,7 @@ pub fn set(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
         return from_modes(isolation_among_modes(cursor).map(|level| default(Some(level))));
     }
     match setting(cursor) {
-        Setting::Register => Kind::SetRegister { local, value: register::assignment(cursor) },
+        Setting::Own(own) => Kind::SetRegister { local, value: register::assignment(own, cursor) },
         Setting::Misspelled(error) => Kind::SetRegister { local, value: Err(error) },
         Setting::Isolation => Kind::Transaction(Transaction::SetIsolation(isolation(cursor))),
         Setting::DefaultIsolation => Kind::Transaction(default(isolation(cursor))),
@@ -52,8 +51,8 @@ pub fn reset(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
         return Kind::ResetAll;
     }
     match setting(cursor) {
-        Setting::Register if cursor.at_end() => {
-            Kind::SetRegister { local: false, value: Ok(RegisterValue::Default) }
+        Setting::Own(own) if cursor.at_end() => {
+            Kind::SetRegister { local: false, value: own.reset() }
         }
         Setting::Isolation => Kind::Transaction(Transaction::SetIsolation(None)),
         Setting::DefaultIsolation => {
@@ -65,8 +64,13 @@ pub fn reset(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
 
 pub fn show(cursor: &mut Cursor, traits: &mut Traits) -> Kind {
     traits.returns_rows = true;
-    let is_register = setting(cursor) == Setting::Register && cursor.at_end();
-    if is_register { Kind::ShowRegister } else { Kind::Utility }
+    match setting(cursor) {
+        Setting::Own(own) if cursor.at_end() => Kind::ShowRegister(own),
+        _ => {
+            traits.is_show = true;
+            Kind::Utility
+        }
+    }
 }
 
 fn changed(setting: &Setting, traits: &mut Traits) -> Kind {
@@ -80,8 +84,8 @@ fn changed(setting: &Setting, traits: &mut Traits) -> Kind {
 }
 
 fn setting(cursor: &mut Cursor) -> Setting {
-    if register::eat_name(cursor) {
-        return Setting::Register;
+    if let Some(own) = register::eat_name(cursor) {
+        return Setting::Own(own);
     } else if cursor.eat_all(&["transaction", "isolation", "level"]) {
         return Setting::Isolation;
     } else if cursor.eat_all(&["session", "authorization"]) {
@@ -99,9 +103,8 @@ fn setting(cursor: &mut Cursor) -> Setting {
         b"default_transaction_isolation" => Setting::DefaultIsolation,
         b"search_path" | b"schema" | b"role" | b"session_authorization" => Setting::SearchPath,
         b"client_encoding" | b"names" | b"standard_conforming_strings" => Setting::Syntax,
-        name if name == REGISTER_SETTING.as_bytes() => Setting::Register,
-        name => register::misspelled_setting(name)
-            .map_or(Setting::Other, |e| Setting::Misspelled(e.into())),
+        name => OwnSetting::spelled(name)
+            .map_or_else(Setting::Misspelled, |own| own.map_or(Setting::Other, Setting::Own)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Checked, Period, RegisterValue};
+use super::{Checked, OwnSetting, RegisterValue, Registers};
 
 /// One statement of a Query or Parse message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,23 +10,23 @@ pub struct Statement {
     /// Its bytes in the message's text: with leading comments, without the semicolon.
     pub range: Range<usize>,
     pub kind: Kind,
-    /// The period in a leading `/* waitfordata=5 */`. An error also stands for an attempt to set the
-    /// register through `set_config`. Either way the statement must not run.
-    pub hint: Option<Checked<Period>>,
+    /// What leading comments such as `/* waitfordata=5 */` give. An error also stands for an attempt to
+    /// set a register through `set_config`. Either way the statement must not run.
+    pub hints: Checked<Registers>,
     pub traits: Traits,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Any SET or RESET of the register.
+    /// Any SET or RESET of a register.
     SetRegister {
         local: bool,
         value: Checked<RegisterValue>,
     },
     /// `SHOW freshgate.waitfordata`
-    ShowRegister,
+    ShowRegister(OwnSetting),
     /// `VALUES CURRENT QUERY WAITFORDATA`
-    ValuesRegister,
+    ValuesRegister(OwnSetting),
     ResetAll,
     DiscardAll,
     Transaction(Transaction),
@@ -104,6 +104,12 @@ pub struct Traits {
     pub takes_snapshot: bool,
     /// It answers with a row description. For a bare EXECUTE, ask the prepared statement instead.
     pub returns_rows: bool,
+    /// It is a SELECT, VALUES or TABLE with nothing around it. A WITH query of it may still write.
+    pub is_query: bool,
+    /// It is an INSERT, UPDATE, DELETE or MERGE.
+    pub changes_rows: bool,
+    /// It shows one of the server's settings.
+    pub is_show: bool,
     /// `COPY … FROM STDIN`
     pub copies_in: bool,
     /// It may change the catalog: DDL, `SELECT INTO`, DO, CALL.

@@ -6,7 +6,7 @@ import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
 
-/** Takes the ports of the source, the target and the proxy. */
+/** Takes the ports of the source, the target and the proxy, and a word if that is the routed one. */
 public final class WithJdbc {
     private static final String SET = "SET CURRENT QUERY WAITFORDATA = ";
     private static final String COUNT = "SELECT count(*) FROM t";
@@ -14,6 +14,7 @@ public final class WithJdbc {
     private static Connection source;
     private static Connection target;
     private static Connection proxy;
+    private static boolean isRouted;
 
     /** Counts the rows of t, with the register at the given seconds. */
     private interface Form {
@@ -23,6 +24,7 @@ public final class WithJdbc {
     private WithJdbc() {}
 
     public static void main(String[] ports) throws SQLException {
+        isRouted = ports.length > 3;
         source = connect(ports[0], "");
         target = connect(ports[1], "");
         target.setAutoCommit(false);
@@ -89,9 +91,11 @@ public final class WithJdbc {
         target.createStatement().execute("LOCK TABLE t IN EXCLUSIVE MODE");
         source.createStatement().execute("INSERT INTO t SELECT max(id) + 1 FROM t");
         try {
-            throw new AssertionError("got the stale answer " + form.count(0.02));
+            long count = form.count(0.02);
+            long expected = first(source.createStatement().executeQuery(COUNT));
+            require(isRouted && count == expected, "got the stale answer " + count);
         } catch (SQLException error) {
-            require("57W01".equals(error.getSQLState()), error.toString());
+            require(!isRouted && "57W01".equals(error.getSQLState()), error.toString());
         }
         endTransaction();
         target.commit();

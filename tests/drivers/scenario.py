@@ -1,4 +1,7 @@
-"""What every Python driver is put through. The test passes the three ports as arguments."""
+"""What every Python driver is put through. The test passes the three ports as arguments.
+
+A fourth argument says that the last port is the routed one.
+"""
 
 import faulthandler
 import sys
@@ -9,7 +12,8 @@ import psycopg
 # A driver that hangs fails with the place where it does.
 faulthandler.dump_traceback_later(50, exit=True)
 
-SOURCE_PORT, TARGET_PORT, PORT = map(int, sys.argv[1:])
+SOURCE_PORT, TARGET_PORT, PORT = map(int, sys.argv[1:4])
+IS_ROUTED = len(sys.argv) > 4
 SET = "SET CURRENT QUERY WAITFORDATA = "
 COUNT = "SELECT count(*) FROM t"
 
@@ -32,6 +36,12 @@ def lagging():
 
 
 def times_out(read):
+    if IS_ROUTED:
+        count = read()
+        while not isinstance(count, int):
+            count = count[0]
+        assert count == source.execute(COUNT).fetchone()[0], f"got the stale answer {count}"
+        return
     try:
         count = read()
     except Exception as error:

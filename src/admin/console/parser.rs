@@ -110,11 +110,12 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
         ("OBJECTS", Command::ShowObjects),
         ("WAITERS", Command::ShowWaiters),
         ("POOLS", Command::ShowPools),
+        ("SERVERS", Command::ShowServers),
         ("PROBLEMS", Command::ShowProblems),
         ("HELP", Command::ShowHelp),
     ];
     let found = listings.into_iter().find(|(word, _)| words.eat(word));
-    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, POOLS, PROBLEMS, SCHEMA HISTORY or HELP";
+    let expected = "STATUS, SETS, TABLES, SOURCE TABLES, OBJECTS, WAITERS, POOLS, SERVERS, PROBLEMS, SCHEMA HISTORY or HELP";
     found.map(|(_, command)| command).ok_or_else(|| words.unexpected(expected))
 }
 

@@ -20,6 +20,7 @@ pub const LISTINGS: &[(&str, Build)] = &[
     ("objects", |_| Ok(Command::ShowObjects)),
     ("waiters", |_| Ok(Command::ShowWaiters)),
     ("pools", |_| Ok(Command::ShowPools)),
+    ("servers", |_| Ok(Command::ShowServers)),
     ("problems", |_| Ok(Command::ShowProblems)),
     ("schema-history", |given| Ok(Command::ShowSchemaHistory(required(given, "table")?.parse()?))),
     ("help", |_| Ok(Command::ShowHelp)),

@@ -19,6 +19,7 @@ mod sessions;
 mod settings;
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -113,6 +114,7 @@ pub struct Http {
     memory: MemoryBudget,
     /// Set once the instance has started.
     admin: Arc<OnceLock<Admin>>,
+    is_routing: Arc<AtomicBool>,
     stopping: CancellationToken,
 }
 
@@ -129,7 +131,13 @@ impl Http {
             .expect("there are buckets, and no other recorder");
         metrics::describe_gauge!("freshgate_build_info", "Always 1; the label is the version.");
         metrics::gauge!("freshgate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-        Self { metrics, dashboard: Arc::new(dashboard), memory, admin: Arc::default(), stopping }
+        let (admin, is_routing) = Default::default();
+        Self { metrics, dashboard: Arc::new(dashboard), memory, admin, is_routing, stopping }
+    }
+
+    /// Says that the routed port takes clients, while the rest waits for a server.
+    pub fn set_routing(&self) {
+        self.is_routing.store(true, Relaxed);
     }
 
     /// Says that the proxy takes clients from now on.
@@ -171,7 +179,9 @@ async fn scrape(State(http): State<Http>) -> impl IntoResponse {
 /// Stays ready while the source is away or synchronization is stopped: reads that do not wait still
 /// work, and those that do are owed their error.
 async fn readiness(State(http): State<Http>) -> (StatusCode, &'static str) {
-    if http.admin.get().is_some() && !http.stopping.is_cancelled() {
+    if (http.admin.get().is_some() || http.is_routing.load(Relaxed))
+        && !http.stopping.is_cancelled()
+    {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")

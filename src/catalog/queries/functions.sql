@@ -14,7 +14,8 @@ SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
        p.prokind = 'p',
        (SELECT lanname IN ('c', 'internal') FROM pg_language WHERE oid = p.prolang),
        -- Many of PostGIS's functions read its spatial_ref_sys, though they are IMMUTABLE.
-       (SELECT extconfig FROM pg_extension WHERE extname = 'postgis' AND x.extname ~ '^postgis')
+       (SELECT extconfig FROM pg_extension WHERE extname = 'postgis' AND x.extname ~ '^postgis'),
+       p.provolatile = 'v'
 FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
      LATERAL (
          SELECT * FROM pg_proc WHERE proname = k.name::name

@@ -10,7 +10,9 @@ SELECT k.position, c.oid, n.nspname::text, c.relname::text, c.relkind = 'p',
            JOIN pg_foreign_server s ON s.oid = f.ftserver
            JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
            JOIN pg_proc h ON h.oid = w.fdwhandler
-           WHERE f.ftrelid = c.oid) IS NOT TRUE
+           WHERE f.ftrelid = c.oid) IS NOT TRUE,
+       CASE WHEN c.relpersistence <> 'p' THEN 'local' WHEN c.relkind IN ('r', 'p') THEN 'table'
+            WHEN c.relkind IN ('v', 'm') THEN 'view' ELSE 'local' END
 FROM unnest($1::text[], $2::text[], $3::oid[]) WITH ORDINALITY k (schema, name, oid, position),
      LATERAL (
          -- One more than names::MAX_MEANINGS.

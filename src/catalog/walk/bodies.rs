@@ -23,6 +23,9 @@ impl Walk<'_> {
         });
         let reading = self.source(body).map(|source| self.reading(source)).transpose()?;
         let reads = reading.and_then(Result::ok).ok_or(unreadable)?;
+        if self.goal == Goal::Proof {
+            self.body_in_proof(body);
+        }
         self.enter_body(body, &reads, callers)
     }
 
@@ -39,8 +42,11 @@ impl Walk<'_> {
         let access = if body.tree_writes { Access::READ.and(Access::WRITE) } else { Access::READ };
         // The effects of that call have been read from the tree's text.
         let skipped = (self.goal == Goal::Effects).then_some(&SET_CONFIG);
-        let objects = body.objects.iter().filter(|object| Some(*object) != skipped);
-        objects.for_each(|object| self.reach(*object, access, path.as_ref()));
+        for object in body.objects.iter().filter(|object| Some(*object) != skipped) {
+            if !self.is_accounted_for(*object) {
+                self.reach(*object, access, path.as_ref());
+            }
+        }
 
         self.bodies += 1;
         let is_modest = self.bodies <= MAX_BODIES && self.reads.names() <= MAX_NAMES;

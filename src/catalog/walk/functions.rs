@@ -14,6 +14,9 @@ impl Walk<'_> {
         if self.goal == Goal::Effects && fact.functions.is_empty() {
             self.unknown_call_effects(call);
         }
+        if self.goal == Goal::Proof && fact.functions.is_empty() {
+            self.unknown_call_in_proof(call);
+        }
         let is_visible = |schema: &String| match &call.name.schema {
             Some(named) => {
                 schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
@@ -50,6 +53,10 @@ impl Walk<'_> {
             self.function_effects(function, is_named);
             return Ok(());
         }
+        if self.goal == Goal::Proof {
+            self.function_in_proof(function, is_named, path);
+            return Ok(());
+        }
         self.function_as_object(function);
         if trust::is_listed(function, self.context.listed_functions) {
             return Ok(());
@@ -69,8 +76,9 @@ impl Walk<'_> {
     }
 
     fn is_trusted(&self, function: &Function) -> bool {
-        trust::of(function) == Trust::Harmless
-            || trust::is_listed(function, self.context.listed_functions)
+        self.goal != Goal::Proof
+            && (trust::of(function) == Trust::Harmless
+                || trust::is_listed(function, self.context.listed_functions))
     }
 
     /// Comes after all other steps, when what the statement touches is known. It may add to them.

@@ -11,16 +11,18 @@ mod effects;
 mod functions;
 mod names;
 mod objects;
+mod proof;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::facts::{Edge, FIRST_USER_OID, Fact, Key, Object, Oid, Relation, Role};
+use super::proof::{Objection, Proof};
 use super::readings::{Reading, Readings, Source};
 use super::store::{Known, Store};
 use super::verdict::Stamp;
 use super::{Reason, Resolution, SearchPath, Verdict};
-use crate::freshness::{Gate, ObjectClass, Scope, TableId};
+use crate::freshness::{Gate, Names, ObjectClass, Scope, TableId};
 use crate::pg::TablePattern;
 use crate::sql::{Access, Call, Doubt, Effects, Name, Reads};
 
@@ -30,6 +32,8 @@ type Path<'a> = Option<&'a SearchPath>;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub gate: &'a Gate,
+    /// The gate's, or none if only the catalog counts.
+    pub names: &'a Names,
     pub store: &'a Store,
     pub readings: &'a Readings,
     /// Those that the operator vouches for, as far as the walk's goal is concerned.
@@ -44,6 +48,8 @@ pub enum Goal {
     Trace,
     /// What may be left in the session. What it cannot see into, it notes as a doubt.
     Effects,
+    /// Whether it may run on a replica. What it cannot see into, it notes as an objection.
+    Proof,
 }
 
 /// What a walk needs before it can go on.
@@ -94,6 +100,7 @@ pub struct Walk<'a> {
     tables: BTreeSet<TableId>,
     depends_on_path: bool,
     pub effects: Effects,
+    proof: Proof,
 }
 
 impl<'a> Walk<'a> {
@@ -116,6 +123,7 @@ impl<'a> Walk<'a> {
             tables: BTreeSet::new(),
             depends_on_path: false,
             effects: Effects::default(),
+            proof: Proof::default(),
         }
     }
 
@@ -174,18 +182,28 @@ impl<'a> Walk<'a> {
             // The path may change before a body runs, or in it for the statements to come.
             Goal::Wait => self.sets_config && self.bodies > 0,
             Goal::Trace => self.reads.computes_sql,
-            Goal::Effects => false,
+            Goal::Effects | Goal::Proof => false,
         };
         if is_lost { Err(Stop::Unknowable(Reason::Function)) } else { Ok(()) }
     }
 
     fn take_steps(&mut self) -> Result<(), Stop> {
-        // Asked for now, it shares the first round trip.
-        let hazards = self.fact(Key::Hazards);
+        // Asked for now, these share the first round trip.
+        let server = if self.goal == Goal::Proof { self.server_in_proof() } else { Ok(()) };
+        let hazards = self.fact(Key::Hazards).and(server);
         let mut pending = Vec::new();
         while let Some((step, path)) = self.steps.pop() {
             match self.take(&step, path.as_ref()) {
                 Err(Stop::Pending) => pending.push((step, path)),
+                Err(Stop::Unknowable(why))
+                    if self.goal == Goal::Proof && why != Reason::TooComplex =>
+                {
+                    self.proof.object(if why == Reason::Function {
+                        Objection::Function
+                    } else {
+                        Objection::Unproven
+                    });
+                }
                 Err(Stop::Unknowable(Reason::UnresolvedName)) if self.goal != Goal::Wait => {}
                 Err(Stop::Unknowable(why))
                     if self.goal != Goal::Wait && why != Reason::TooComplex =>
@@ -196,7 +214,7 @@ impl<'a> Walk<'a> {
             }
         }
         self.steps = pending;
-        if self.steps.is_empty() { hazards.map(drop) } else { Err(Stop::Pending) }
+        if self.steps.is_empty() { hazards } else { Err(Stop::Pending) }
     }
 
     fn plan(&mut self, step: Step, path: Path) {
@@ -217,7 +235,10 @@ impl<'a> Walk<'a> {
             }
             Step::Edges { of, access, for_writing } => {
                 let key = if for_writing { Key::WriteEdges(of) } else { Key::ReadEdges(of) };
-                self.fact(key)?.edges.iter().for_each(|edge| self.take_edge(edge, access, path));
+                let fact = self.fact(key)?;
+                fact.edges.iter().for_each(|edge| self.take_edge(edge, access, path));
+                let quirks = fact.quirks.iter().filter(|(when, _)| access.has_any(*when));
+                quirks.for_each(|(_, quirks)| self.proof.quirks.merge(quirks));
                 Ok(())
             }
             Step::Function(oid) => {
@@ -248,6 +269,9 @@ impl<'a> Walk<'a> {
         path: Path,
     ) -> Result<(), Stop> {
         let Relation { oid, is_partitioned, has_read_edges, may_lead_back, .. } = *relation;
+        if self.goal == Goal::Proof && !self.relation_in_proof(relation, access) {
+            return Ok(());
+        }
         if may_lead_back && access.has_any(Access::SCAN) && self.goal != Goal::Effects {
             return Err(Stop::Unknowable(Reason::ForeignTable));
         }
@@ -263,10 +287,10 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         if access.has_any(Access::SCAN) {
-            let (gate, descends) = (self.context.gate, access.has_any(Access::DESCEND));
-            let table = gate.names.table_at(oid, &relation.name);
+            let (names, descends) = (self.context.names, access.has_any(Access::DESCEND));
+            let table = names.table_at(oid, &relation.name);
             self.tables
-                .extend(table.filter(|_| descends).and_then(|id| gate.names.missing_children(id)));
+                .extend(table.filter(|_| descends).and_then(|id| names.missing_children(id)));
             self.tables.extend(table);
             self.objects_named(
                 ObjectClass::Relation,
@@ -287,7 +311,7 @@ impl<'a> Walk<'a> {
     }
 
     fn take_edge(&mut self, edge: &Edge, access: Access, path: Path) {
-        if access.has_any(edge.when) {
+        if access.has_any(edge.when) && !self.is_accounted_for(edge.to) {
             let onward = match edge.role {
                 Role::Child => access,
                 Role::Base => access.and(Access::READ),
@@ -298,6 +322,11 @@ impl<'a> Walk<'a> {
             let keeps_path = edge.role != Role::Changed && !access.has_any(Access::REFRESH);
             self.reach(edge.to, onward, path.filter(|_| keeps_path));
         }
+    }
+
+    /// Whether a call in a tree has been dealt with when the tree was read.
+    fn is_accounted_for(&self, object: Object) -> bool {
+        self.goal == Goal::Proof && proof::reads_setting(object)
     }
 
     fn reach(&mut self, object: Object, access: Access, path: Path) {

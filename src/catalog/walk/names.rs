@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Goal, Path, Stop, Walk};
-use crate::catalog::facts::{Key, Oid};
+use crate::catalog::facts::{Key, Oid, Relation};
 use crate::catalog::{Reason, SearchPath};
 use crate::freshness::ObjectClass;
 use crate::pg::TableName;
@@ -49,7 +49,7 @@ impl Walk<'_> {
                 self.relation(relation, access, path)?;
                 found = true;
             } else if let Some(table) =
-                self.context.gate.names.table_at(NO_OID, &TableName::new(schema, name))
+                self.context.names.table_at(NO_OID, &TableName::new(schema, name))
             {
                 self.tables.insert(table);
                 found = true;
@@ -65,7 +65,7 @@ impl Walk<'_> {
     /// Without the session's path, a name may mean any relation that has it.
     fn search_everywhere(&mut self, name: &str, access: Access) -> Result<bool, Stop> {
         let fact = self.fact(Key::RelationsNamed(Name { schema: None, name: name.to_owned() }))?;
-        let registered = self.context.gate.names.tables_named(name);
+        let registered = self.context.names.tables_named(name);
         let is_object = self.objects_named(ObjectClass::Relation, None, name);
         if fact.relations.len() > MAX_MEANINGS && self.goal == Goal::Effects {
             // Those at hand are likely to be like the rest.
@@ -76,8 +76,10 @@ impl Walk<'_> {
             return Ok(false);
         }
         self.depends_on_path |= fact.relations.len() > 1;
-        let mut meanings = HashSet::new();
-        for relation in &fact.relations {
+        let (mut meanings, is_proof) = (HashSet::new(), self.goal == Goal::Proof);
+        // A session knows its own temporary tables, and never sees another's.
+        let is_meant = |it: &&Relation| !(is_proof && it.name.schema.starts_with("pg_temp_"));
+        for relation in fact.relations.iter().filter(is_meant) {
             meanings.insert(&relation.name);
             self.relation(relation, access, None)?;
         }

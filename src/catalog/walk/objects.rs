@@ -28,7 +28,7 @@ impl Walk<'_> {
         schema: Option<&str>,
         name: &str,
     ) -> bool {
-        let names = &self.context.gate.names;
+        let names = self.context.names;
         let Some(all) = names.all_objects() else { return false };
         let entries = names.objects_named(class, schema, name);
         self.tables.extend(entries.iter().chain(entries.first().map(|_| &all)));
@@ -37,7 +37,7 @@ impl Walk<'_> {
     }
 
     pub(super) fn rests_on_schema(&mut self) {
-        self.tables.extend(self.context.gate.names.all_objects());
+        self.tables.extend(self.context.names.all_objects());
     }
 
     /// If it `is_unknown`, the target has no function of that name, but the source may have by now.
@@ -79,7 +79,7 @@ impl Walk<'_> {
 
     /// Call once all bodies have been read.
     pub(super) fn operators_as_objects(&mut self) {
-        if self.context.gate.names.all_objects().is_none() {
+        if self.context.names.all_objects().is_none() {
             return;
         }
         for operator in self.reads.operators.clone() {

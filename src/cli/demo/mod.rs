@@ -14,7 +14,7 @@ use self::shop::Tour;
 use super::serve::{Instance, Listeners, listen};
 use super::signals::StopSignals;
 use super::{Failure, logging, say};
-use crate::config::{self, Addresses, Tuning};
+use crate::config::{self, Addresses, Topology, Tuning};
 use crate::live::Live;
 use crate::proxy::CONSOLE_DATABASE;
 use crate::sync::{Pair, SchemaScope, Writes};
@@ -34,9 +34,12 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
     logging::start(log_level.unwrap_or(LevelFilter::WARN));
     let pg_bin = config::setting("pg_bin", flags.pg_bin, None, config::path)?;
     let programs = Programs::find(pg_bin.as_deref())?;
-    let Addresses { listen, http } = flags.addresses;
+    let Addresses { listen, route, http } = flags.addresses;
+    let route = listener("route", "--route", route, config::DEMO_ROUTE)?;
+    let routed = route.local_addr()?;
     let listeners = Listeners {
         proxy: listener("listen", "--listen", listen, config::DEFAULT_LISTEN)?,
+        route: Some(route),
         http: listener("http", "--http", http, config::DEFAULT_HTTP)?,
     };
 
@@ -47,11 +50,11 @@ pub async fn run(flags: Flags) -> Result<(), Failure> {
         stage = Stage::build(programs) => stage?,
     };
     let addresses = (listeners.proxy.local_addr()?, listeners.http.local_addr()?);
+    let topology = Topology { route: Some(routed), ..Topology::default() };
     let (instance, _) =
-        Instance::start(stage.pair(), Default::default(), Tuning::default(), None, listeners)
-            .await?;
+        Instance::start(stage.pair(), topology, Tuning::default(), None, listeners).await?;
     let outcome = tokio::select! {
-        outcome = stage.play(addresses.0, addresses.1) => outcome,
+        outcome = stage.play(addresses.0, routed, addresses.1) => outcome,
         () = signals.next() => Ok(()),
     };
     tokio::select! {
@@ -125,7 +128,12 @@ impl Stage {
     }
 
     /// Gives the tour, and keeps the shop busy until something fails.
-    async fn play(&self, proxy: SocketAddr, http: SocketAddr) -> Result<(), Failure> {
+    async fn play(
+        &self,
+        proxy: SocketAddr,
+        routed: SocketAddr,
+        http: SocketAddr,
+    ) -> Result<(), Failure> {
         let source = self.url_of(&self.source);
         let customers = shop::connect(&source).await?;
         let tour = async {
@@ -137,20 +145,23 @@ impl Stage {
             say("target in step, and its proxy answers from the target.\n");
             tour.raise_prices().await?;
             tour.read_orders_back().await?;
-            self.invite(proxy, http);
+            shop::use_one_connection(&self.url(routed, DATABASE)).await?;
+            self.invite(proxy, routed, http);
             tour.keep_reading().await
         };
         tokio::try_join!(tour, shop::keep_ordering(&customers))?;
         Ok(())
     }
 
-    fn invite(&self, proxy: SocketAddr, http: SocketAddr) {
+    fn invite(&self, proxy: SocketAddr, routed: SocketAddr, http: SocketAddr) {
         let psql = |url: String| format!("{} {url}", self.programs.path("psql").display());
         let read =
             "SET CURRENT QUERY WAITFORDATA = 120.0; SELECT count(*), max(placed_at) FROM orders";
         say("\nYour turn, in another terminal. Read through the proxy:");
         say(format!("   {} \\\n      -c '{read}'", psql(self.url(proxy, DATABASE))));
         say(format!("Write to the source:\n   {}", psql(self.url_of(&self.source))));
+        say("Do both on the routed port (SHOW freshgate.last_route):");
+        say(format!("   {}", psql(self.url(routed, DATABASE))));
         say("Use the console (SHOW TABLES; STOP SYNC; SHOW HELP):");
         say(format!("   {}", psql(self.url(proxy, CONSOLE_DATABASE))));
         say(format!("Open the dashboard, as {SUPERUSER} with the password {}:", self.password));

@@ -41,6 +41,28 @@ async fn place_order(source: &Client) -> Result<i64, Error> {
     source.query_one("SELECT place_order()", &[]).await?.try_get(0)
 }
 
+/// The tour's last part: an application that knows nothing of Freshgate.
+pub async fn use_one_connection(routed_url: &str) -> Result<(), Error> {
+    say("\n3. We do the same on one connection to the routed port, and set nothing:\n");
+    let client = connect(routed_url).await?;
+    let find = client.prepare("SELECT FROM orders WHERE id = $1").await?;
+    let on_target = async || -> Result<usize, Error> {
+        let route = client.query_typed_one("SHOW freshgate.last_route", &[]).await?;
+        Ok(usize::from(route.try_get::<_, &str>(0)? == "target"))
+    };
+    let (mut missing, mut writes, mut reads) = (0, 0, 0);
+    for _ in 0..READ_BACKS {
+        let order = place_order(&client).await?;
+        writes += 1 - on_target().await?;
+        missing += usize::from(client.query_opt(&find, &[&order]).await?.is_none());
+        reads += on_target().await?;
+    }
+    say(format!(
+        "   {writes} writes ran on the source, {reads} reads on the target   {missing} of {READ_BACKS} missing"
+    ));
+    Ok(())
+}
+
 /// A writer on the source, and two readers on the proxy.
 pub struct Tour {
     source: Client,

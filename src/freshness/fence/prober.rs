@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_postgres::SimpleQueryMessage;
@@ -130,8 +131,14 @@ async fn probe(
     fencer: &Mutex<Fencer>,
     unflushed: &watch::Sender<(Lsn, Flush)>,
 ) -> Result<Infallible, ProbeError> {
-    let probes = metrics::counter!("freshgate_fence_probes_total");
-    let seconds = metrics::histogram!("freshgate_fence_probe_seconds");
+    let (probes, seconds) = match source.side() {
+        // Those for the target's own standbys cost the source nothing.
+        "target" | "primary" => (Counter::noop(), Histogram::noop()),
+        _ => (
+            metrics::counter!("freshgate_fence_probes_total"),
+            metrics::histogram!("freshgate_fence_probe_seconds"),
+        ),
+    };
     let (mut position, mut repeats, mut fastest) = (Lsn::ZERO, 0_u32, Duration::MAX);
     let mut is_crowded = false;
     loop {

@@ -286,6 +286,7 @@ impl Waiters {
             _ if !has_tables => return Ok(None),
             _ if is_stuck => return Err(refusal()),
             None => return Ok(Some(Spot::Probe(waiter.ticket.max(self.first_valid_probe)))),
+            Some(_) if matches!(waiter.goal, Goal::Fence) => return Ok(None),
             Some(fence) if watermarks.captured() < fence => return Ok(Some(Spot::Capture(fence))),
             Some(fence) => fence,
         };

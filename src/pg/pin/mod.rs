@@ -74,6 +74,11 @@ impl Endpoint {
         pinned
     }
 
+    /// What the server is called in messages.
+    pub fn side(&self) -> &'static str {
+        self.pin.as_ref().map_or("target", |pin| pin.preference.side)
+    }
+
     /// The same endpoint, for whatever server the chosen host's address leads to.
     pub fn unpinned(&self) -> Self {
         let mut unpinned = self.clone();

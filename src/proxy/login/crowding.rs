@@ -27,7 +27,7 @@ pub async fn start_login(
 ) -> Result<(Peer, Frame), LoginError> {
     let (mut deadline, mut attempts) = (None, 0);
     loop {
-        let started = proxy.target.start_login(startup.packet()).await.map_err(LoginError::from);
+        let started = proxy.home.start_login(startup.packet()).await.map_err(LoginError::from);
         let is_full = started.as_ref().is_err_and(LoginError::is_full);
         attempts += 1;
         if is_full && attempts < MAX_ATTEMPTS && has_made_room(proxy, None).await {
@@ -58,7 +58,7 @@ pub async fn try_again(
         }
         // Without one, the client's next login gets in.
         let Some(proof) = proof else { break };
-        outcome = log_in_again(&proxy.target, startup, proof).await;
+        outcome = log_in_again(&proxy.home, startup, proof).await;
     }
     outcome
 }

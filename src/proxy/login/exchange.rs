@@ -2,8 +2,8 @@
 //!
 //! Its challenges are relayed, with two exceptions. SCRAM over TLS is bound to the certificate
 //! that the client sees, which is ours: there we check the client against the role's stored
-//! verifier, and log in with the key that its proof reveals. A pool does so without TLS too, as it needs
-//! that key for its connections. And the target sees our address, not the client's, so on a
+//! verifier, and log in with the key that its proof reveals. A pool or a router does so without TLS too,
+//! as it needs that key for its connections. And the target sees our address, not the client's, so on a
 //! non-loopback address we ask for a password even if the target does not.
 
 use std::io;
@@ -33,7 +33,7 @@ pub async fn log_in(
     startup: &Startup,
 ) -> Result<(NewBackend, Option<Proof>), LoginError> {
     let (server, first) = crowding::start_login(proxy, startup, seat).await?;
-    let mut target = TargetLogin::new(&proxy.target, server);
+    let mut target = TargetLogin::new(&proxy.home, server);
     let (challenge, request) = target.challenge_from(first).await?;
     client.output.extend(target.asides.split());
     let mut login = Login { proxy, terms, client, target, role: startup.user(), proof: None };
@@ -62,7 +62,7 @@ impl Login<'_> {
             Challenge::Ok if !self.proxy.is_local && !self.terms.settings.allow_passwordless => {
                 match self.proxy.verifiers.of(&self.role).await? {
                     Some(verifier) => self.verify_client(verifier).await.map(drop),
-                    None => Err(error::passwordless(&self.role, &self.proxy.target).into()),
+                    None => Err(error::passwordless(&self.role, &self.proxy.home).into()),
                 }
             }
             Challenge::Ok => Ok(()),
@@ -71,7 +71,7 @@ impl Login<'_> {
                 let response = self.next_from_client().await?;
                 self.proof = match challenge {
                     // The response fits only its own salt.
-                    Challenge::Md5(salt) if self.proxy.pools.is_some() => {
+                    Challenge::Md5(salt) if self.proxy.needs_proof() => {
                         let hash = self.proxy.verifiers.md5_of(&self.role).await?;
                         let fits = |hash: &String| {
                             md5_response(hash, salt).is_some_and(|it| it == response.body)
@@ -84,20 +84,19 @@ impl Login<'_> {
                 self.relay(response).await
             }
             Challenge::Scram { offers_binding } => self.scram(offers_binding).await,
-            _ => Err(error::unsupported_method().into()),
+            _ => Err(error::unsupported_method(self.proxy.home.side()).into()),
         }
     }
 
     async fn scram(&mut self, offers_binding: bool) -> Result<(), LoginError> {
         let binding = self.target.check.channel_binding();
         let bind = offers_binding && binding != ChannelBinding::Disable;
-        if self.client.is_tls() || binding == ChannelBinding::Require || self.proxy.pools.is_some()
-        {
+        if self.client.is_tls() || binding == ChannelBinding::Require || self.proxy.needs_proof() {
             if let Some(verifier) = self.proxy.verifiers.of(&self.role).await? {
                 let credential = self.verify_client(verifier).await?;
                 return self.prove(credential, bind).await;
             }
-            let needs_password = offers_binding || self.proxy.pools.is_some();
+            let needs_password = offers_binding || self.proxy.needs_proof();
             if needs_password && self.client.is_tls() && self.terms.settings.ask_password_over_tls {
                 self.tell(Authentication::CleartextPassword);
                 let response = self.next_from_client().await?;
@@ -107,13 +106,13 @@ impl Login<'_> {
             }
         }
         if binding == ChannelBinding::Require {
-            return Err(error::must_bind(&self.proxy.target).into());
+            return Err(error::must_bind(&self.proxy.home).into());
         }
         self.tell(Authentication::SASL(vec![SCRAM.to_owned()]));
         let response = self.next_from_client().await?;
         // "y" says that the client could have bound the channel: the target would see an attack.
         if offers_binding && client_first(&response)?.starts_with(b"y") {
-            return Err(error::cannot_bind(&self.proxy.target).into());
+            return Err(error::cannot_bind(&self.proxy.home).into());
         }
         self.relay(response).await
     }

@@ -2,7 +2,7 @@
 
 use tokio::sync::Semaphore;
 
-use super::error::{passwordless, unreachable_target, wrong_password};
+use super::error::{passwordless, unreachable_server, wrong_password};
 use super::verifiers::Verifiers;
 use crate::pg::{ConnectError, Diagnostic, Endpoint, MAX_NAME_BYTES};
 
@@ -41,7 +41,7 @@ impl Passwords {
         let was_asked = match self.target.as_role(role, password).try_login().await {
             Ok(was_asked) => was_asked,
             Err(ConnectError::Refused(refusal)) => return Err(*refusal),
-            Err(error) => return Err(unreachable_target(error)),
+            Err(error) => return Err(unreachable_server(self.target.side(), error)),
         };
         if was_asked || !is_needed {
             return Ok(());

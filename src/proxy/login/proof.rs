@@ -8,10 +8,10 @@ use postgres_protocol::message::frontend;
 
 use super::error::{self, LoginError, unmet_requirement};
 use super::startup::Startup;
-use crate::pg::frame::{self, Frame};
+use crate::pg::frame::{self, Fields, Frame};
 use crate::pg::scram::{ClientExchange, Credential};
 use crate::pg::{AuthCheck, Challenge, Endpoint, Peer, ServerRun};
-use crate::sql::Period;
+use crate::sql::Registers;
 
 /// A backend that is ready for the client's first statement.
 pub struct NewBackend {
@@ -20,8 +20,8 @@ pub struct NewBackend {
     pub greeting: Vec<Frame>,
     /// The server that it is on, if it has been asked.
     pub server: Option<ServerRun>,
-    /// The register's value from the start-up packet, `ALTER ROLE` or `ALTER DATABASE`.
-    pub waitfordata: Option<Period>,
+    /// From the start-up packet, `ALTER ROLE` or `ALTER DATABASE`.
+    pub registers: Registers,
 }
 
 impl NewBackend {
@@ -50,10 +50,10 @@ pub enum Proof {
 pub fn md5_response(hash: &str, salt: [u8; 4]) -> Option<Vec<u8>> {
     let salted = [hash.as_bytes(), &salt].concat();
     let digest = openssl::hash::hash(openssl::hash::MessageDigest::md5(), &salted).ok()?;
-    Some(format!("md5{:x}\0", Bytes::copy_from_slice(&digest)).into_bytes())
+    Some(format!("md5{}\0", hex::encode(digest)).into_bytes())
 }
 
-/// Answers the target as an earlier login did, if it asks the same.
+/// Answers the target as an earlier login did, if it asks for no more.
 pub async fn log_in_again(
     target: &Endpoint,
     startup: &Startup,
@@ -62,9 +62,14 @@ pub async fn log_in_again(
     let (server, first) = target.start_login(startup.packet()).await?;
     let mut login = TargetLogin::new(target, server);
     let password = match (login.challenge_from(first).await?.0, proof) {
-        (Challenge::Ok, Proof::Trust) => return login.finish().await,
+        (Challenge::Ok, _) => return login.finish().await,
         (Challenge::Scram { offers_binding }, Proof::Scram { credential, bind }) => {
             login.prove(credential.clone(), *bind && offers_binding).await?;
+            return login.finish().await;
+        }
+        (Challenge::Scram { offers_binding }, Proof::Password(body)) => {
+            let password = String::from_utf8_lossy(Fields(body).text().unwrap_or_default());
+            login.prove(Credential::Password(password.into()), offers_binding).await?;
             return login.finish().await;
         }
         (Challenge::Cleartext, Proof::Password(body)) => Some(body.clone()),
@@ -77,7 +82,7 @@ pub async fn log_in_again(
             return login.finish().await;
         }
     }
-    Err(error::other_method().into())
+    Err(error::other_method(target.side()).into())
 }
 
 pub struct TargetLogin {
@@ -86,17 +91,18 @@ pub struct TargetLogin {
     pub check: AuthCheck,
     /// The target's other messages, such as NegotiateProtocolVersion, which are for the client.
     pub asides: BytesMut,
+    side: &'static str,
 }
 
 impl TargetLogin {
     pub fn new(target: &Endpoint, server: Peer) -> Self {
-        Self { server, check: target.auth_check(), asides: BytesMut::new() }
+        Self { server, check: target.auth_check(), asides: BytesMut::new(), side: target.side() }
     }
 
     /// Runs SCRAM with the target, as its client.
     pub async fn prove(&mut self, credential: Credential, bind: bool) -> Result<(), LoginError> {
         let binding = self.server.stream.peer_channel_binding().filter(|_| bind);
-        self.check.scram(binding.is_some()).map_err(unmet_requirement)?;
+        self.check.scram(binding.is_some()).map_err(|it| unmet_requirement(self.side, it))?;
         let mechanism = if binding.is_some() { SCRAM_PLUS } else { SCRAM };
         let mut exchange = ClientExchange::new(credential, binding);
         let first = exchange.first_message();
@@ -105,12 +111,14 @@ impl TargetLogin {
         loop {
             match self.next_challenge().await?.0 {
                 Challenge::ScramContinue(challenge) => {
-                    let proof = exchange.answer(&challenge).ok_or_else(error::unproven_target)?;
+                    let proof = exchange
+                        .answer(&challenge)
+                        .ok_or_else(|| error::unproven_server(self.side))?;
                     frontend::sasl_response(proof.as_bytes(), &mut self.server.output)?;
                 }
                 Challenge::ScramFinal(last) => target_is_proven = exchange.accepts(&last),
                 Challenge::Ok if target_is_proven => return Ok(()),
-                _ => return Err(error::unproven_target().into()),
+                _ => return Err(error::unproven_server(self.side).into()),
             }
         }
     }
@@ -129,13 +137,23 @@ impl TargetLogin {
             frame::put(&mut self.asides, frame.tag, &[&frame.body]);
             frame = self.server.reply().await?;
         }
-        Ok((self.check.request(frame.body.clone()).map_err(unmet_requirement)?, frame))
+        Ok((
+            self.check
+                .request(frame.body.clone())
+                .map_err(|it| unmet_requirement(self.side, it))?,
+            frame,
+        ))
     }
 
     /// Reads what comes after AuthenticationOk.
     pub async fn finish(mut self) -> Result<NewBackend, LoginError> {
         let greeting = self.server.greeting().await?;
-        self.check.greeting(&greeting).map_err(unmet_requirement)?;
-        Ok(NewBackend { peer: self.server, greeting, server: None, waitfordata: None })
+        self.check.greeting(&greeting).map_err(|it| unmet_requirement(self.side, it))?;
+        Ok(NewBackend {
+            peer: self.server,
+            greeting,
+            server: None,
+            registers: Registers::default(),
+        })
     }
 }

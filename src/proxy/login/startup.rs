@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::error::LoginError;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, Stream};
 use crate::proxy::{Tls, cancel};
-use crate::sql::{self, Period};
+use crate::sql::{OwnSetting, Registers};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const GSS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 48];
@@ -116,20 +116,26 @@ impl Startup {
         !off(self.get("replication"))
     }
 
-    /// The register's value from `options` or from a parameter of its own, which wins.
-    pub fn register(&self) -> Result<Option<Period>, Diagnostic> {
+    /// The registers' values from `options` or from parameters of their own, which win.
+    pub fn registers(&self) -> Result<Registers, Diagnostic> {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let parameters = self.parameters().map(|(name, value)| (text(name), text(value)));
         let settings = option_settings(&text(self.get("options"))).into_iter().chain(parameters);
-        let mut last = None;
-        for (name, value) in settings {
-            if let Some(error) = sql::misspelled_setting(name.as_bytes()) {
-                return Err(error);
-            } else if sql::is_register_setting(name.as_bytes()) {
-                last = Some(value);
+        let mut registers = Registers::default();
+        for (name, value) in Vec::from_iter(settings).into_iter().rev() {
+            let own = OwnSetting::spelled(name.as_bytes()).map_err(|error| *error)?;
+            if let Some(setting) = own.filter(|setting| !registers.has(*setting)) {
+                registers.set(setting, &value).map_err(|error| *error)?;
             }
         }
-        last.map(|value| value.parse()).transpose()
+        Ok(registers)
+    }
+
+    /// The packet of the same role for `database`, with no other parameter.
+    pub fn bare(&self, database: &str) -> Self {
+        let packet =
+            [&[0, 0, 0, 0, 0, 3, 0, 0], &b"user\0"[..], self.get("user"), b"\0\0"].concat();
+        Self { packet: packet.into() }.for_database(database)
     }
 
     pub fn packet(&self) -> &[u8] {
@@ -202,11 +208,15 @@ mod tests {
             ("options", "-c a=b\\ c --freshgate.waitfordata=5.0"),
             ("freshgate.waitfordata", "5"),
         ] {
-            assert_eq!(startup(&[parameter]).register(), Ok("5".parse().ok()), "{parameter:?}");
+            assert_eq!(
+                startup(&[parameter]).registers().unwrap().waitfordata,
+                "5".parse().ok(),
+                "{parameter:?}"
+            );
         }
         let inside_a_value = ("options", "-c application_name=x\\ freshgate.waitfordata=5");
-        assert_eq!(startup(&[inside_a_value]).register(), Ok(None));
-        assert!(startup(&[("options", "-c freshgate.waitfordata=soon")]).register().is_err());
+        assert_eq!(startup(&[inside_a_value]).registers(), Ok(Registers::default()));
+        assert!(startup(&[("options", "-c freshgate.waitfordata=soon")]).registers().is_err());
     }
 
     #[test]

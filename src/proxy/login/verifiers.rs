@@ -1,4 +1,4 @@
-//! Roles' stored SCRAM verifiers, read from the target at each login.
+//! Roles' stored SCRAM verifiers, read from the server at each login.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::error::unreachable_target;
+use super::error::unreachable_server;
 use crate::pg::scram::Verifier;
 use crate::pg::{Diagnostic, Endpoint, Session, describe_error};
 
@@ -51,8 +51,8 @@ impl Verifiers {
                 Ok(Err(e)) if e.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
                     return Ok(None);
                 }
-                Ok(Err(e)) if is_retry => return Err(unreachable_target(describe_error(&e))),
-                Err(_) if is_retry => return Err(unreachable_target("it does not answer")),
+                Ok(Err(e)) if is_retry => return Err(self.unreachable(describe_error(&e))),
+                Err(_) if is_retry => return Err(self.unreachable("it does not answer")),
                 // The kept session may have been lost, or gone silent, since the last login.
                 _ => {
                     self.session.lock().await.take();
@@ -61,6 +61,10 @@ impl Verifiers {
             }
         };
         Ok(Some(rows.first().and_then(|row| row.get::<_, Option<_>>(0)).unwrap_or_default()))
+    }
+
+    fn unreachable(&self, cause: impl std::fmt::Display) -> Diagnostic {
+        unreachable_server(self.target.side(), cause)
     }
 
     async fn session(&self) -> Result<Arc<Session>, Diagnostic> {
@@ -73,7 +77,7 @@ impl Verifiers {
             Err(error) if error.is_absence() => self.target.unpinned().connect("login").await,
             session => session,
         };
-        let session = session.map_err(unreachable_target)?;
+        let session = session.map_err(|cause| self.unreachable(cause))?;
         Ok(Arc::clone(kept.insert(Arc::new(session))))
     }
 }

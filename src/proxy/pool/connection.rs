@@ -12,10 +12,11 @@ use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio_postgres::error::SqlState;
 
 use super::imprint::Imprint;
-use crate::pg::frame::{self, Fields, Frame};
+use super::shelf::Shelf;
+use crate::pg::frame::{self, Frame};
 use crate::pg::{Diagnostic, Peer, ServerRun, Stream};
 use crate::proxy::login::startup::Startup;
-use crate::proxy::login::{NewBackend, unreachable_target};
+use crate::proxy::login::{NewBackend, unreachable_server};
 use crate::proxy::session::{Parameters, Present};
 use crate::proxy::wire::OVERRIDE_ROLE_DEFAULTS;
 
@@ -35,6 +36,8 @@ pub struct Connection {
 
 /// All but the socket, which a relay takes while the connection serves its client.
 pub struct State {
+    /// What its server is called in messages.
+    side: &'static str,
     pub server: ServerRun,
     /// The body of its BackendKeyData.
     pub key: Bytes,
@@ -42,6 +45,7 @@ pub struct State {
     pub imprint: Imprint,
     pub parameters: Parameters,
     pub present: Present,
+    pub shelf: Shelf,
 }
 
 /// What a query of ours came to.
@@ -60,15 +64,20 @@ impl Answer {
 
 impl Connection {
     /// Also tells whether a trigger runs at logins, and so may have left something in the session.
-    pub async fn new(backend: NewBackend, startup: &Startup) -> Result<(Self, bool), Diagnostic> {
+    pub async fn new(
+        backend: NewBackend,
+        startup: &Startup,
+        side: &'static str,
+    ) -> Result<(Self, bool), Diagnostic> {
         let (key, mut parameters) = (backend.key(), Parameters::default());
         backend
             .greeting
             .iter()
             .filter(|it| it.tag == b'S')
             .for_each(|it| _ = parameters.set(&it.body));
-        let (server, role, imprint, present) = Default::default();
-        let state = Box::new(State { server, key, role, imprint, parameters, present });
+        let (server, role, imprint, present, shelf) = Default::default();
+        let state =
+            Box::new(State { side, server, key, role, imprint, parameters, present, shelf });
         let mut connection = Self { peer: backend.peer, state };
         let question = format!(
             "{OVERRIDE_ROLE_DEFAULTS};
@@ -106,18 +115,16 @@ impl Connection {
         let (Self { peer, state }, mut answer) = (self, Answer::default());
         state.present.forget_unnamed();
         frame::put(&mut peer.output, b'Q', &[sql, b"\0"]);
-        peer.flush().await.map_err(unreachable_target)?;
+        peer.flush().await.map_err(|cause| unreachable_server(state.side, cause))?;
         let mut notifications = BytesMut::new();
         loop {
             let reply = Frame::read(&mut peer.stream, &mut peer.input, MAX_REPLY_BYTES).await;
-            let lost = |cause: io::Error| answer.error.take().unwrap_or(unreachable_target(cause));
+            let lost = |cause: io::Error| {
+                answer.error.take().unwrap_or(unreachable_server(state.side, cause))
+            };
             let reply = reply.map_err(lost)?;
-            let text = |it: Option<&[u8]>| String::from_utf8_lossy(it.unwrap_or_default()).into();
             match reply.tag {
-                b'D' => {
-                    let values = Fields(&reply.body).values().unwrap_or_default();
-                    answer.rows.push(values.into_iter().map(text).collect());
-                }
+                b'D' => answer.rows.push(reply.texts()),
                 b'E' => answer.error = Some(reply.diagnostic()),
                 b'S' => _ = state.parameters.set(&reply.body),
                 b'A' => frame::put(&mut notifications, b'A', &[&reply.body]),

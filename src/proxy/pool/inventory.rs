@@ -9,7 +9,9 @@ use crate::proxy::wire::OVERRIDE_ROLE_DEFAULTS;
 use crate::sql::{MAX_CUSTOM_SETTINGS, is_plain_name};
 
 /// A client whose settings are larger than this keeps its connection.
-const MAX_VALUES_BYTES: usize = 64 * 1024;
+pub const MAX_VALUES_BYTES: usize = 64 * 1024;
+/// Among the values, this one lists the custom settings that must not be defined, with commas between.
+pub const UNDEFINED: &str = "(undefined)";
 
 /// What to look for.
 pub struct Search {
@@ -94,10 +96,6 @@ impl Connection {
     }
 }
 
-pub fn to_hex(bytes: &[u8]) -> String {
-    format!("{:x}", bytes::Bytes::copy_from_slice(bytes))
-}
-
 fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
     let [timeout, default_timeout, role, default_role, session, settings @ ..] = rows else {
         return None;
@@ -112,7 +110,7 @@ fn findings(rows: &[Vec<String>], has_settings: bool) -> Option<Findings> {
         values.insert(name.clone(), value.clone());
     }
     if timeout != default_timeout {
-        values.insert("statement_timeout".into(), to_hex(timeout.first()?.as_bytes()));
+        values.insert("statement_timeout".into(), hex::encode(timeout.first()?));
     }
     if role != default_role {
         values.insert("role".into(), role.first()?.clone());
@@ -160,7 +158,7 @@ fn settings(custom: &BTreeSet<String>) -> String {
 }
 
 /// A value that is too long to be kept is cut short.
-fn hex(text: &str) -> String {
+pub fn hex(text: &str) -> String {
     let most = MAX_VALUES_BYTES + 1;
     format!(
         "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.left({text}, {most}), pg_catalog.getdatabaseencoding()), 'hex')"
@@ -169,6 +167,13 @@ fn hex(text: &str) -> String {
 
 fn set(name: &str, value: &str) -> String {
     let value = match value {
+        // Nothing can undefine one, so all that is left is to fail.
+        _ if name == UNDEFINED => {
+            return format!(
+                "(SELECT ('this server defines ' || name)::bool FROM pg_catalog.unnest('{{{value}}}'::text[]) AS name
+                WHERE pg_catalog.current_setting(name, true) IS NOT NULL LIMIT 1)"
+            );
+        }
         // NULL only defines the name. An extension that is loaded later would reject ''.
         "" if name.contains('.') => {
             format!("CASE WHEN pg_catalog.current_setting('{name}', true) <> '' THEN '' END")

@@ -37,8 +37,8 @@ impl Books {
         self.proof.clone()
     }
 
-    pub fn set_proof(&mut self, proof: Option<Proof>) {
-        (self.ledger.has_proof, self.proof) = (proof.is_some(), proof.map(Arc::new));
+    pub fn set_proof(&mut self, proof: Option<Arc<Proof>>) {
+        (self.ledger.has_proof, self.proof) = (proof.is_some(), proof);
     }
 }
 

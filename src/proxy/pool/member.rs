@@ -14,7 +14,6 @@ use super::ledger::{Grant, Refusal};
 use super::pools::{OPENED, Pools, REFUSALS};
 use super::trouble::{Trouble, lost};
 use crate::pg::Diagnostic;
-use crate::proxy::Proxy;
 use crate::proxy::login::startup::Startup;
 use crate::proxy::login::{self, NewBackend, Proof};
 use crate::proxy::session::is_refusal;
@@ -22,14 +21,14 @@ use crate::proxy::session::is_refusal;
 pub const APPLICATION_NAME: &str = "application_name";
 
 pub struct Member<'a> {
-    pub proxy: &'a Proxy,
     pub pools: &'a Pools,
     pub pool: Arc<Pool>,
     /// Without its `application_name`, so that clients which differ only in that share connections.
     pub startup: Startup,
     /// That name, as a value of an imprint.
     pub name: Option<String>,
-    pub role: u32,
+    /// Its OID, unless the server is another than the one that the client has logged in to.
+    pub role: Option<u32>,
 }
 
 pub struct Loan {
@@ -38,8 +37,12 @@ pub struct Loan {
 }
 
 /// What a login trigger has set counts as set by each client.
-pub async fn enlist(backend: NewBackend, startup: &Startup) -> Result<Connection, Diagnostic> {
-    let (mut connection, has_trigger) = Connection::new(backend, startup).await?;
+pub async fn enlist(
+    backend: NewBackend,
+    startup: &Startup,
+    side: &'static str,
+) -> Result<Connection, Diagnostic> {
+    let (mut connection, has_trigger) = Connection::new(backend, startup, side).await?;
     if has_trigger {
         let search =
             Search { settings: Some(connection.names_in_functions().await?), objects: true };
@@ -125,12 +128,17 @@ impl Member<'_> {
         }
         let proof = self.pool.books().proof();
         let proof = proof.ok_or_else(|| self.explain(Refusal::Stranded))?;
-        let seconds = self.proxy.terms.get().settings.login_timeout_seconds.get();
+        let seconds = self.pools.terms.get().settings.login_timeout_seconds.get();
+        let side = self.pools.server.side();
         let opened = timeout(Duration::from_secs(seconds.into()), self.open(&proof)).await;
         let error = match opened
-            .unwrap_or_else(|_| Err(login::unreachable_target("it does not answer")))
+            .unwrap_or_else(|_| Err(login::unreachable_server(side, "it does not answer")))
         {
-            Ok(connection) if connection.state.role == self.role => {
+            Ok(mut connection) if self.role.is_none_or(|role| role == connection.state.role) => {
+                if self.role.is_none() {
+                    // A guest brings every setting that matters, whatever the role's defaults are here.
+                    connection.state.imprint.set_profile(imprint.profile());
+                }
                 self.pool.books().obstacle = None;
                 return Ok(Some(connection));
             }
@@ -151,14 +159,19 @@ impl Member<'_> {
         let mut books = self.pool.books();
         books.obstacle = Some(error.clone());
         let is_in = |classes: &[&str]| classes.iter().any(|it| error.code.code().starts_with(it));
-        if is_in(&["28"]) {
-            // The target has turned the proof down, and the next login will bring a new one.
+        let is_passing = is_in(&["08", "53", "57"]);
+        if is_in(&["28"]) || !is_passing && self.role.is_none() {
+            // The server has turned the proof down, and the next login will bring a new one.
             if books.proof().is_some_and(|latest| Arc::ptr_eq(&latest, &proof)) {
                 books.set_proof(None);
             }
-        } else if !is_in(&["08", "53", "57"]) {
-            let message = "terminating connection because the target refuses its login now";
-            return Err(Trouble::Fatal(lost(message, &error)));
+            if self.role.is_none() {
+                return Err(Trouble::Fatal(error));
+            }
+        } else if !is_passing {
+            let message =
+                format!("terminating connection because the {side} refuses its login now");
+            return Err(Trouble::Fatal(lost(&message, &error)));
         } else if is_full || books.ledger.has_open_one_for(imprint) {
             books.ledger.pause();
         } else {
@@ -170,11 +183,16 @@ impl Member<'_> {
 
     /// On our server, if the address leads there.
     async fn open(&self, proof: &Proof) -> Result<Connection, Diagnostic> {
-        let (target, mut attempts) = (&self.proxy.target, 0);
+        let (target, mut attempts) = (&self.pools.server, 0);
         target.secure_reserve().await;
         loop {
             let backend = login::log_in_again(target, &self.startup, proof).await;
-            let connection = enlist(backend.map_err(|it| it.diagnostic())?, &self.startup).await?;
+            let connection = enlist(
+                backend.map_err(|it| it.diagnostic(target.side()))?,
+                &self.startup,
+                target.side(),
+            )
+            .await?;
             metrics::counter!(OPENED).increment(1);
             attempts += 1;
             if !target.has_missed(connection.state.server) || attempts >= target.spread() {
@@ -185,7 +203,7 @@ impl Member<'_> {
     }
 
     fn explain(&self, refusal: Refusal) -> Trouble {
-        Trouble::of(refusal, &self.pool.books(), &self.startup.user(), &self.proxy.target)
+        Trouble::of(refusal, &self.pool.books(), &self.startup.user(), &self.pools.server)
     }
 }
 

@@ -7,10 +7,12 @@
 //! | `connection`, `inventory` | A connection, and the SQL that reads and restores its state |
 //! | `joining`, `member`, `trouble` | A client's login, and getting it a connection or an error |
 //! | `stocktaking`, `tenant` | When a connection goes back, and in what state |
+//! | `guest`, `shelf` | A replica's pool, which lends connections for single reads in either mode |
 //!
 //! Prepared statements follow the client inside its session, in `session::pooled`.
 
 mod connection;
+mod guest;
 mod imprint;
 mod inventory;
 mod joining;
@@ -18,10 +20,17 @@ mod lease;
 mod ledger;
 mod member;
 mod pools;
+mod shelf;
 mod stocktaking;
 mod tenant;
 mod trouble;
 
+pub use self::connection::SESSION_ROLE;
+pub use self::guest::Guest;
+pub use self::imprint::{Imprint, Values};
+pub use self::inventory::{MAX_VALUES_BYTES, UNDEFINED, hex};
 pub use self::joining::{Newcomer, join};
+pub use self::member::Loan;
 pub use self::pools::{PoolStatus, Pools};
 pub use self::tenant::Tenant;
+pub use self::trouble::Trouble;

@@ -1,4 +1,4 @@
-//! The pools of all roles: finding one, keeping them in trim, and reporting on them.
+//! One server's pools, of all roles: finding one, keeping them in trim, and reporting on them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,8 +29,8 @@ pub const OPENED: &str = "freshgate_pool_connections_opened_total";
 pub const REFUSALS: &str = "freshgate_pool_refusals_total";
 
 pub struct Pools {
-    terms: Live<Terms>,
-    target: Endpoint,
+    pub(super) terms: Live<Terms>,
+    pub(super) server: Endpoint,
     /// By the role's name and OID, so that one which is dropped and made again is another.
     by_role: Mutex<BTreeMap<(String, u32), Arc<Pool>>>,
     logins: Semaphore,
@@ -48,10 +48,10 @@ pub struct PoolStatus {
 }
 
 impl Pools {
-    pub fn new(terms: Live<Terms>, target: Endpoint) -> Self {
+    pub fn new(terms: Live<Terms>, server: Endpoint) -> Self {
         Self {
             terms,
-            target,
+            server,
             by_role: Mutex::default(),
             logins: Semaphore::new(MAX_LOGINS_AT_ONCE),
         }
@@ -62,7 +62,7 @@ impl Pools {
             let books = pool.books();
             PoolStatus {
                 role: role.clone(),
-                server: self.target.server_name(),
+                server: self.server.server_name(),
                 size: books.ledger.limits.size,
                 clients: books.ledger.clients,
                 counts: books.ledger.counts(),
@@ -72,14 +72,14 @@ impl Pools {
         self.by_role.lock().iter().map(status).collect()
     }
 
-    /// Sets the gauges. Call it for each scrape.
-    pub fn export_metrics(&self) {
-        metrics::describe_gauge!(CONNECTIONS, "The pools' connections to the target, by state.");
+    /// Sets the gauges, to the sums of the pools of all servers. Call it for each scrape.
+    pub fn export_metrics(servers: &[Arc<Self>]) {
+        metrics::describe_gauge!(CONNECTIONS, "The pools' connections, by state.");
         metrics::describe_gauge!(WAITING, "Clients in line for a connection.");
         metrics::describe_gauge!(LONGEST_WAIT, "How long the first of them has stood there.");
         metrics::describe_counter!(OPENED, "Connections that a pool has opened by itself.");
         metrics::describe_counter!(REFUSALS, "Statements that got no connection, by reason.");
-        let all = Vec::from_iter(self.status().into_iter().map(|pool| pool.counts));
+        let all = Vec::from_iter(servers.iter().flat_map(|it| it.status()).map(|pool| pool.counts));
         let sum = |count: fn(&Counts) -> usize| all.iter().map(count).sum::<usize>() as f64;
         metrics::gauge!(CONNECTIONS, "state" => "in_use").set(sum(|it| it.in_use));
         metrics::gauge!(CONNECTIONS, "state" => "idle").set(sum(|it| it.idle));
@@ -129,7 +129,7 @@ impl Pools {
     /// One on another server than ours is of use only if no other can be had.
     pub(super) fn is_sound(&self, connection: &mut Connection, is_replaceable: bool) -> bool {
         connection.is_alive()
-            && !(is_replaceable && self.target.has_missed(connection.state.server))
+            && !(is_replaceable && self.server.has_missed(connection.state.server))
     }
 
     /// Closes an idle connection, since the target is full: one of `role`, whose own limit it may be,

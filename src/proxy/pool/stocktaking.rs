@@ -44,14 +44,14 @@ pub fn search(activity: &Activity, client: &Imprint, is_pinned: bool) -> Option<
 
 /// `None` if that cannot be found out just now, and `Err` if the connection is lost.
 pub async fn take_stock(
-    member: &Member<'_>,
+    (member, catalog): (&Member<'_>, &Catalog),
     connection: &mut Connection,
     activity: &mut Activity,
     (client, is_pinned): (&Imprint, bool),
 ) -> Result<Option<Findings>, Diagnostic> {
     while let Some(statement) = activity.statements.last() {
         let effects = match (statement.trace_start(), &statement.reads) {
-            (Some(start), _) => member.proxy.catalog.effects(start).await,
+            (Some(start), _) => catalog.effects(start).await,
             // It was prepared unseen, if at all, and that has pinned the connection.
             (None, Reads::Unknown) => {
                 Some(Effects { doubt: Doubt::UnseenSql, ..Effects::default() })

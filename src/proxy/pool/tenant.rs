@@ -20,6 +20,7 @@ use super::ledger::Grant;
 use super::member::{Loan, Member};
 use super::stocktaking::{recall, search, take_stock};
 use super::trouble::{Trouble, lost};
+use crate::catalog::Catalog;
 use crate::pg::{Diagnostic, Peer};
 use crate::proxy::session::{Activity, Pooled, Session};
 use crate::proxy::socket::Socket;
@@ -38,6 +39,7 @@ const UNKNOWN_NAMES: &str = "settings of unknown names";
 
 pub struct Tenant<'a> {
     member: Arc<Member<'a>>,
+    catalog: &'a Catalog,
     imprint: Imprint,
     /// The mark that no other client has.
     own_mark: String,
@@ -76,9 +78,10 @@ enum Claim {
 }
 
 impl<'a> Tenant<'a> {
-    pub fn new(member: Member<'a>, imprint: Imprint, id: i32) -> Self {
+    pub fn new(member: Member<'a>, catalog: &'a Catalog, imprint: Imprint, id: i32) -> Self {
         Self {
             member: Arc::new(member),
+            catalog,
             imprint,
             own_mark: format!("client {id}"),
             stage: Stage::Without,
@@ -206,17 +209,19 @@ impl<'a> Tenant<'a> {
         // What pinned it before stock-taking failed is no longer known.
         activity.effects.holds |= matches!(self.claim, Claim::Unsure(_));
         let mut loan = self.detach(session, backend);
-        if recall(&self.member.proxy.catalog, &mut activity)
+        if recall(self.catalog, &mut activity)
             && search(&activity, &self.imprint, is_pinned).is_none()
         {
             let findings = Findings::unchanged(is_pinned);
             self.conclude(loan, &activity, findings, session, backend);
             return true;
         }
-        let (member, imprint) = (Arc::clone(&self.member), self.imprint.clone());
+        let (member, catalog, imprint) =
+            (Arc::clone(&self.member), self.catalog, self.imprint.clone());
         self.stage = Stage::Away(Box::pin(async move {
             let client = (&imprint, is_pinned);
-            let findings = take_stock(&member, &mut loan.connection, &mut activity, client).await?;
+            let findings =
+                take_stock((&member, catalog), &mut loan.connection, &mut activity, client).await?;
             Ok((loan, Errand::Inspected(activity, findings)))
         }));
         true

@@ -30,27 +30,30 @@ impl Trouble {
             metrics::counter!(REFUSALS, "reason" => reason).increment(1);
             Diagnostic::new(code, message).with_detail(detail).with_hint(hint)
         };
+        let side = target.side();
         let raise = format!("raise Freshgate's proxy.pool_size ({size})");
         match refusal {
             Refusal::LineIsFull => {
-                let message = "too many clients are waiting for a connection to the target";
+                let message =
+                    &format!("too many clients are waiting for a connection to the {side}");
                 let hint = format!("Try again, or {raise} or proxy.pool_queue_limit ({line}).");
                 Self::Passing(error("queue_full", SqlState::TOO_MANY_CONNECTIONS, message, hint))
             }
             Refusal::Timeout => {
                 let seconds = patience.as_secs();
-                let message = format!("no connection to the target came free within {seconds} s");
+                let message = format!("no connection to the {side} came free within {seconds} s");
                 let hint = format!(
                     "Keep transactions short, or {raise} or proxy.pool_queue_timeout_seconds."
                 );
                 Self::Passing(error("timeout", SqlState::TOO_MANY_CONNECTIONS, &message, hint))
             }
             Refusal::Stranded => {
-                let message =
-                    "terminating connection because Freshgate cannot log in to the target";
+                let message = &format!(
+                    "terminating connection because Freshgate cannot log in to the {side}"
+                );
                 let mut hint = String::from("Connect again.");
                 if books.obstacle.is_none() {
-                    hint += &format!(" To let it, run {} on the target.", grant(target));
+                    hint += &format!(" To let it, run {} on the {side}.", grant(target));
                 }
                 Self::Fatal(error("no_connection", SqlState::CONNECTION_FAILURE, message, hint))
             }

@@ -70,6 +70,8 @@ pub struct Relay<'a> {
     pub reader: Arc<Reader>,
     /// The gate's generation that the backend's view of the catalog is known to be no older than.
     pub catalog_generation: u64,
+    /// While it is set, the client has half of a replica's message, and must get nothing but the rest.
+    pub is_diverted: bool,
     client: Socket,
     /// In a pool, it comes and goes.
     backend: Option<Socket>,
@@ -116,6 +118,11 @@ impl<'a> Relay<'a> {
             Poll::Pending
         })
         .await
+    }
+
+    /// Whether the client has sent all that it will.
+    pub fn client_has_ended(&self) -> bool {
+        self.client.has_ended
     }
 
     pub fn is_connected(&self) -> bool {
@@ -228,6 +235,9 @@ impl<'a> Relay<'a> {
     /// True if bytes have moved.
     fn exchange(&mut self, context: &mut Context) -> Result<bool, End> {
         let down = &mut self.session.down;
+        if self.is_diverted {
+            return self.client.write(down, context).or(Err(End::Closed));
+        }
         let mut has_moved = self.backend.as_mut().is_some_and(|it| it.read(down, context));
         has_moved |= self.client.read(&mut self.session.up, context);
         has_moved |= self.advance(context)?;

@@ -16,7 +16,7 @@ use crate::proxy::doorbell::Doorbell;
 use crate::proxy::inquiry::Inquiry;
 use crate::proxy::login::NewBackend;
 use crate::proxy::pool::{Newcomer, Tenant};
-use crate::proxy::session::{Backend, Client, Pooled, Session, Topic};
+use crate::proxy::session::{Backend, Client, Pooled, Routed, Session, Topic};
 use crate::proxy::socket::Socket;
 
 /// Where a client's statements run.
@@ -35,40 +35,45 @@ impl<'a> Relay<'a> {
         span: Span,
     ) -> Self {
         let (mut backend, mut tenant, mut pooled, mut unread) = (None, None, None, BytesMut::new());
-        let (key, greeting, server, waitfordata) = match lodging {
+        let (key, greeting, server, registers) = match lodging {
             Lodging::Own(own) => {
                 let key = own.key();
                 (backend, unread) = (Some(Socket::new(own.peer.stream)), own.peer.input);
-                (key, own.greeting, own.server, own.waitfordata)
+                (key, own.greeting, own.server, own.registers)
             }
             Lodging::Pooled(Newcomer {
                 member,
                 imprint,
                 greeting,
                 server,
-                waitfordata,
+                registers,
                 renaming,
             }) => {
                 let length =
                     greeting.iter().find(|it| it.tag == b'K').map_or(8, |it| it.body.len());
                 let mut key = Vec::from(proxy.cancels.make_up_pid());
                 key.resize(length, 0);
-                tenant = Some(Box::new(Tenant::new(member, imprint, pid_in(&key))));
+                tenant = Some(Box::new(Tenant::new(member, &proxy.catalog, imprint, pid_in(&key))));
                 pooled = Some(Box::new(Pooled::new(renaming)));
-                (key.into(), greeting, Some(server), waitfordata)
+                (key.into(), greeting, Some(server), registers)
             }
         };
         let registration = proxy.cancels.register(&key);
         span.record("pid", pid_in(&key));
         let reader = Reader::new(backend.is_some().then(|| pid_in(&key)), role, address);
-        let mut register = proxy.terms.get().register;
-        register.waitfordata = waitfordata.unwrap_or(register.waitfordata);
+        let terms = proxy.terms.get();
+        let mut register = terms.register;
+        let initial =
+            if proxy.is_routed() { terms.route.waitfordata } else { register.waitfordata };
+        register.waitfordata = registers.waitfordata.unwrap_or(initial);
+        register.acceleration = registers.acceleration.unwrap_or(register.acceleration);
         let mut session = Session::new(
             Client::new(register),
             Backend::new(server.unwrap_or(ServerRun::UNKNOWN), key),
             proxy.memory.open_account(),
         );
         session.pooled = pooled;
+        session.routed = proxy.router.as_ref().map(|router| Box::new(Routed::new(router.tally())));
         session.up.room().expect("it is empty").extend_from_slice(&client.input);
         session.down.inject().extend_from_slice(&client.output);
         let replies = session.down.room().expect("it is empty");
@@ -85,6 +90,7 @@ impl<'a> Relay<'a> {
             proxy,
             session,
             reader: Arc::new(reader),
+            is_diverted: false,
             client: Socket::new(client.stream),
             backend,
             tenant,

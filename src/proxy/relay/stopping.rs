@@ -35,13 +35,13 @@ impl Relay<'_> {
 
     /// False if the request may not have reached the backend yet.
     fn cancel_backend(&self) -> impl Future<Output = bool> + use<> {
-        let (target, key) = (self.proxy.target.clone(), self.session.backend().key().clone());
+        let (target, key) = (self.proxy.home.clone(), self.session.backend().key().clone());
         let span = self.span.clone();
         async move {
             let sent = timeout(CANCEL_TIMEOUT, cancel::forward(&target, &key)).await;
             let sent = sent.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()));
             if let Err(error) = &sent {
-                tracing::warn!(parent: &span, %error, "cannot pass a cancel request on to the target");
+                tracing::warn!(parent: &span, %error, "cannot pass a cancel request on to the {}", target.side());
             }
             sent.is_ok()
         }
@@ -73,7 +73,7 @@ impl Relay<'_> {
                 tenant.vacate(backend);
             }
         }
-        if let End::Fatal(error) = end {
+        if let (End::Fatal(error), false) = (end, self.is_diverted) {
             wire::put_error(self.session.down.inject(), "FATAL", &error);
             match &mut self.backend {
                 Some(_) if self.session.cancel() => _ = self.cancel_backend().await,

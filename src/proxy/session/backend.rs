@@ -148,6 +148,10 @@ impl Backend {
         self.question = Some(Question::put(topic, self.pipeline.is_open, up.inject()));
     }
 
+    pub fn ask_environment(&mut self, sql: &str, up: &mut Pipe) {
+        self.question = Some(Question::environment(sql, up.inject()));
+    }
+
     pub fn prepare(&mut self, name: &Name, definition: Option<&Definition>, up: &mut Pipe) {
         let question = Question::prepare(name, definition, self.pipeline.is_open, up.inject());
         self.question = Some(question);

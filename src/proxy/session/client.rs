@@ -14,13 +14,20 @@ pub struct Client {
     state: State,
     syntax: Syntax,
     prepared: Prepared,
+    /// Whether the unnamed one among them is still there. Any Query ends it.
+    has_unnamed: bool,
     tableless_delay: bool,
 }
 
 impl Client {
     pub fn new(register: RegisterSettings) -> Self {
         Self {
-            state: State { register: Register::new(register.waitfordata), ..State::default() },
+            state: State {
+                register: Register::new(register.waitfordata),
+                acceleration: Register::new(register.acceleration),
+                ..State::default()
+            },
+            has_unnamed: false,
             syntax: Syntax::default(),
             prepared: Prepared::default(),
             tableless_delay: register.tableless_delay,
@@ -40,7 +47,11 @@ impl Client {
     }
 
     pub fn prepared(&self, name: &Name) -> Option<&Arc<Statement>> {
-        self.prepared.get(name)
+        self.prepared.get(name).filter(|_| self.has_unnamed || !name.is_empty())
+    }
+
+    pub fn forget_unnamed(&mut self) {
+        self.has_unnamed = false;
     }
 
     pub fn prepared_names(&self) -> impl Iterator<Item = &Name> {
@@ -105,6 +116,7 @@ impl Client {
     pub fn fail(&mut self, owed: Option<&Owed>) {
         self.state.just_set = false;
         let Some(owed) = owed else { return };
+        self.has_unnamed &= !matches!(owed.reply, Reply::Parse(name, _) if name.is_empty());
         owed.command().inspect(|command| self.forget_redefined(command));
         if !self.state.transaction.failed {
             self.state.take_snapshot(owed.first_snapshot.clone().map(FirstSnapshot::uncertain));
@@ -138,6 +150,7 @@ impl Client {
 
     fn prepare(&mut self, name: Name, statement: Arc<Statement>) {
         let bytes = statement.bytes();
+        self.has_unnamed |= name.is_empty();
         self.prepared.insert(name, statement, bytes);
     }
 

@@ -1,10 +1,12 @@
-//! What it takes to prepare a client's statement again, on another connection. Only a pool keeps it.
+//! What it takes to prepare a client's statement again, on another connection. A session keeps it only
+//! with a pool or with routing.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::BytesMut;
 
-use crate::pg::frame::{self, Fields};
+use crate::pg::frame::Fields;
 use crate::proxy::wire::Parse;
 use crate::sql::{Effects, Syntax};
 
@@ -19,12 +21,14 @@ pub struct Definition {
     /// What the backend made of it the first time, if it was asked.
     parameters: OnceLock<Vec<u32>>,
     columns: OnceLock<Vec<u8>>,
+    /// Whether it has constants that were read under settings which have changed since.
+    is_dated: AtomicBool,
 }
 
 impl Definition {
     pub fn new(text: &[u8], declared: Option<Vec<u32>>, syntax: Syntax, effects: Effects) -> Self {
-        let (parameters, columns) = Default::default();
-        Self { text: text.into(), declared, syntax, effects, parameters, columns }
+        let (parameters, columns, is_dated) = Default::default();
+        Self { text: text.into(), declared, syntax, effects, parameters, columns, is_dated }
     }
 
     pub fn is_sql(&self) -> bool {
@@ -33,6 +37,22 @@ impl Definition {
 
     pub fn reads_alike_in(&self, syntax: Syntax) -> bool {
         self.syntax == syntax || !Syntax::matters_for(&self.text)
+    }
+
+    pub fn is_dated(&self) -> bool {
+        self.is_dated.load(Relaxed)
+    }
+
+    /// Takes note that the session reads dates or strings in another way from now on.
+    pub fn date(&self) {
+        let has_constants =
+            self.text.contains(&b'\'') || self.text.windows(2).any(|it| it == b"$$");
+        self.is_dated.store(has_constants || !self.text.is_ascii(), Relaxed);
+    }
+
+    /// Those that it had the first time.
+    pub fn types(&self) -> &[u32] {
+        self.parameters.get().or(self.declared.as_ref()).map_or(&[], Vec::as_slice)
     }
 
     /// Takes note of one of the two replies to its Describe.
@@ -57,11 +77,9 @@ impl Definition {
                 == (&other.text, other.syntax, &other.parameters, &other.columns)
     }
 
-    /// Its Parse, with the types that it had the first time, and a Describe.
+    /// Its Parse.
     pub fn put(&self, name: &[u8], out: &mut BytesMut) {
-        let types = self.parameters.get().or(self.declared.as_ref()).cloned().unwrap_or_default();
-        Parse { name, text: &self.text, types }.put(out);
-        frame::put(out, b'D', &[b"S", name, b"\0"]);
+        Parse { name, text: &self.text, types: self.types().to_vec() }.put(out);
     }
 
     /// The memory that it takes.

@@ -20,7 +20,7 @@ use crate::proxy::wire::{Bind, Parse};
 use crate::sql::{self, Kind};
 
 /// A Bind is passed on as it comes, once its two names are here.
-const MAX_NAMES_BYTES: usize = 16 * 1024;
+pub const MAX_NAMES_BYTES: usize = 16 * 1024;
 
 pub fn parse(request: &mut Request) -> Option<()> {
     request.buffer()?;
@@ -65,8 +65,8 @@ pub fn bind(request: &mut Request) -> Option<()> {
     if statement.command.calls_set_config() && size <= request.memory.max_statement_bytes() {
         request.buffer()?;
         let values = Bind::read(request.body()).map(|bind| bind.values).unwrap_or_default();
-        if values.into_iter().flatten().any(sql::is_register_setting) {
-            return request.fail(sql::set_config_refusal());
+        if let Some(error) = values.into_iter().flatten().find_map(sql::set_config_refusal) {
+            return request.fail(error);
         }
     }
     let (mut set, mut assignment, mut binary, mut rewritten) = (None, None, false, None);
@@ -181,7 +181,7 @@ fn malformed() -> Diagnostic {
     Diagnostic::new(SqlState::PROTOCOL_VIOLATION, "invalid message format")
 }
 
-fn statement_named(request: &mut Request, name: &Name) -> Option<Arc<Statement>> {
+pub fn statement_named(request: &mut Request, name: &Name) -> Option<Arc<Statement>> {
     match request.backend.owed().definition(name) {
         Definition::Pending(statement) => return Some(Arc::clone(statement)),
         Definition::Undecided => request.backend.catch_up(request.up)?,

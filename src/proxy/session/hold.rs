@@ -103,6 +103,21 @@ impl Hold {
         self.phase = Phase::Released(outcome);
     }
 
+    /// Holds the message for no wait of its own, until [`Self::free`].
+    pub(super) fn detain(&mut self) {
+        self.phase = Phase::Held(Vec::new());
+    }
+
+    /// True if it has been cancelled meanwhile.
+    pub(super) fn free(&mut self) -> bool {
+        self.phase = Phase::Free;
+        self.take_cancel()
+    }
+
+    pub fn take_cancel(&mut self) -> bool {
+        std::mem::take(&mut self.is_cancelled)
+    }
+
     pub(super) fn is_released(&self) -> bool {
         matches!(self.phase, Phase::Released(_)) || self.is_cancelled
     }

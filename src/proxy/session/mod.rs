@@ -29,6 +29,7 @@ mod prepare;
 mod question;
 mod replies;
 mod request;
+mod routed;
 mod simple;
 mod stand_in;
 mod state;
@@ -51,6 +52,8 @@ pub use self::pooled::{Activity, Parameters, Pooled, Present, share_if_equal};
 pub use self::question::Topic;
 use self::replies::Replies;
 use self::request::Request;
+pub use self::routed::{Departure, Homecoming, Routed, Script, Tally, Why};
+use self::state::State;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
 use crate::limits::Account;
@@ -66,6 +69,8 @@ pub struct Session {
     pub hold: Hold,
     /// With `--pool transaction`.
     pub pooled: Option<Box<Pooled>>,
+    /// On the routed port, and with `--replica`.
+    pub routed: Option<Box<Routed>>,
     client: Client,
     backend: Backend,
     memory: Memory,
@@ -74,19 +79,33 @@ pub struct Session {
 
 impl Session {
     pub fn new(client: Client, backend: Backend, account: Account) -> Self {
-        let (up, down, hold, pooled, interruption) = Default::default();
-        Self { up, down, hold, pooled, client, backend, memory: Memory::new(account), interruption }
+        let (up, down, hold, pooled, routed, interruption) = Default::default();
+        Self {
+            up,
+            down,
+            hold,
+            pooled,
+            routed,
+            client,
+            backend,
+            memory: Memory::new(account),
+            interruption,
+        }
     }
 
     pub fn backend(&self) -> &Backend {
         &self.backend
     }
 
+    pub fn state(&self) -> &State {
+        self.client.state()
+    }
+
     /// Decides on all of the backend's messages that have come.
     pub fn advance_replies(&mut self) -> Result<(), Box<Diagnostic>> {
-        let Self { up, down, hold, client, backend, interruption, pooled, .. } = self;
-        let pooled = pooled.as_deref_mut();
-        Replies { up, down, hold, client, backend, interruption, pooled }
+        let Self { up, down, hold, client, backend, interruption, pooled, routed, .. } = self;
+        let (pooled, routed) = (pooled.as_deref_mut(), routed.as_deref_mut());
+        Replies { up, down, hold, client, backend, interruption, pooled, routed }
             .advance()
             .map_err(violation)
     }
@@ -116,7 +135,7 @@ impl Session {
     }
 
     fn decide(&mut self, header: Header) -> Result<(), Box<Diagnostic>> {
-        let Self { up, down, hold, client, backend, memory, pooled, .. } = self;
+        let Self { up, down, hold, client, backend, memory, pooled, routed, .. } = self;
         let (size, mut pooled) = (header.frame_bytes(), pooled.as_deref_mut());
         let step = match header.tag {
             tag if pooled.as_ref().is_some_and(|pooled| tag == b'X' || pooled.has_left) => {
@@ -162,10 +181,23 @@ impl Session {
                 && backend.catch_up(up).is_none() => {}
             (tag, _) => {
                 let failure = pooled.as_mut().and_then(|pooled| pooled.failure.take());
-                let request =
-                    &mut Request { header, up, down, hold, client, backend, memory, pooled };
+                let routed = routed.as_deref_mut();
+                let request = &mut Request {
+                    header,
+                    up,
+                    down,
+                    hold,
+                    client,
+                    backend,
+                    memory,
+                    pooled,
+                    routed,
+                };
                 match failure.filter(|_| tag != b'S') {
                     Some(error) => request.give_up(*error),
+                    None if request.routed.is_some() => {
+                        routed::consider(request).and_then(|()| step(request))
+                    }
                     None => step(request),
                 };
             }

@@ -30,8 +30,12 @@ pub enum Reply {
     Bind,
     /// With the statement, if the backend describes a stand-in for it.
     Describe(Option<Arc<Statement>>),
-    /// To our own Describe after a pooled client's Parse.
+    /// To our own Describe after a Parse, if the session keeps definitions.
     Signature(Arc<definition::Definition>),
+    /// To our own Parse or Close, which makes the unnamed statement what a read has left it elsewhere.
+    Unnamed,
+    /// The error that aborts the transaction here, after a read of it has failed elsewhere.
+    Abort,
     /// With the name, if that of a prepared statement.
     Close(Option<Name>),
     Execute {
@@ -83,7 +87,8 @@ impl Owed {
             Reply::Describe(_) | Reply::Signature(_) => matches!(tag, b'T' | b'n'),
             Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
             Reply::Statement { .. } => matches!(tag, b'C' | b'V'),
-            Reply::End | Reply::Sync => false,
+            Reply::Unnamed => matches!(tag, b'1' | b'3'),
+            Reply::End | Reply::Sync | Reply::Abort => false,
         }
     }
 

@@ -28,6 +28,10 @@ pub enum Topic {
     Server,
     /// What a pooled client's statement returns, once it is prepared here too.
     Statement,
+    /// What a read needs of the session on a replica.
+    Environment,
+    /// Has the transaction take its first snapshot, as a read of it has on a replica.
+    Snapshot,
 }
 
 /// A lock that the transaction does not have yet, on a catalog that hardly anything uses.
@@ -56,7 +60,8 @@ impl Question {
             question.put_around(NAME, out, |out| put_statement(text.as_bytes(), out));
         };
         match topic {
-            Topic::Nothing | Topic::Statement => frontend::sync(out),
+            Topic::Nothing | Topic::Statement | Topic::Environment => frontend::sync(out),
+            Topic::Snapshot => run("SELECT"),
             Topic::Isolation => run("SHOW transaction_isolation"),
             Topic::SearchPath => run(SearchPath::QUERY),
             Topic::Catalog(lock) => run(match lock {
@@ -69,6 +74,13 @@ impl Question {
                 frame::put(out, b'Q', &[text.as_bytes()]);
             }
         }
+        question
+    }
+
+    /// Asks `sql` about [`Topic::Environment`], outside a pipeline.
+    pub fn environment(sql: &str, out: &mut BytesMut) -> Self {
+        let question = Self::new(Topic::Environment, true);
+        question.put_around(NAME, out, |out| put_statement(sql.as_bytes(), out));
         question
     }
 
@@ -87,7 +99,10 @@ impl Question {
         }
         question.put_around(name, out, |out| match definition {
             Some(definition) if is_sql => put_statement(&definition.text, out),
-            Some(definition) => definition.put(name, out),
+            Some(definition) => {
+                definition.put(name, out);
+                frame::put(out, b'D', &[b"S", name, b"\0"]);
+            }
             None => Parse { name, text: b"", types: Vec::new() }.put(out),
         });
         question

@@ -9,6 +9,7 @@ use super::interruption::{Interruption, MAX_ERROR_BYTES, Signal};
 use super::owed::{Owed, Reply};
 use super::pooled::Pooled;
 use super::question::Topic;
+use super::routed::Routed;
 use super::stand_in::{self, Readback};
 use crate::catalog::SearchPath;
 use crate::pg::Diagnostic;
@@ -25,6 +26,7 @@ pub struct Replies<'a> {
     pub backend: &'a mut Backend,
     pub interruption: &'a mut Interruption,
     pub pooled: Option<&'a mut Pooled>,
+    pub routed: Option<&'a mut Routed>,
 }
 
 impl Replies<'_> {
@@ -38,6 +40,9 @@ impl Replies<'_> {
             }
             if self.decide(header).is_none() {
                 break;
+            }
+            if let Some(routed) = self.routed.as_mut().filter(|_| self.backend.owed().is_empty()) {
+                routed.catch_up(header.tag, self.backend.is_in_transaction(self.client.state()));
             }
             rows_are_plain = !self.backend.is_answering()
                 && self.backend.owed().front().and_then(readback).is_none();
@@ -76,7 +81,7 @@ impl Replies<'_> {
             }
             b'E' => {
                 let owed = self.backend.owed().front();
-                self.pooled.iter_mut().for_each(|pooled| pooled.note_error(owed));
+                self.pooled.iter_mut().for_each(|pooled| pooled.note_error());
                 self.client.fail(owed);
                 self.backend.fail();
             }
@@ -85,7 +90,9 @@ impl Replies<'_> {
                 let status = self.down.body(header)?.first().copied().unwrap_or_default();
                 let ends_query =
                     self.backend.owed().front().is_some_and(|it| !matches!(it.reply, Reply::Sync));
-                self.pooled.iter_mut().filter(|_| ends_query).for_each(|it| it.forget_unnamed());
+                if ends_query {
+                    self.client.forget_unnamed();
+                }
                 self.backend.ready(status);
                 self.client.ready(status);
             }
@@ -94,6 +101,7 @@ impl Replies<'_> {
                 let mut fields = Fields(body);
                 let name = fields.text().unwrap_or_default();
                 self.client.set_parameter(name, fields.text().unwrap_or_default());
+                self.routed.iter_mut().for_each(|routed| routed.report(name, self.client));
                 if let Some(other) = self.pooled.as_mut().and_then(|pooled| pooled.report(body)) {
                     self.down.inject().extend_from_slice(&other);
                     is_replaced = true;
@@ -119,7 +127,10 @@ impl Replies<'_> {
                     pooled.prepared(answer);
                 }
             }
-            (Topic::Server, _) | (Topic::Nothing, Ok(_)) => {}
+            (Topic::Environment, answer) => {
+                self.routed.as_mut().map(|routed| routed.environment.insert(answer));
+            }
+            (Topic::Server | Topic::Snapshot, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),
             (Topic::Isolation, Ok(value)) => {
                 let level = Isolation::named(&value).unwrap_or(Isolation::PerTransaction);
@@ -159,6 +170,8 @@ impl Replies<'_> {
                 let error = legible(owed.refusal.as_deref()?, self.client.syntax().encoding);
                 wire::put_error(down.inject(), "ERROR", &error);
             }
+            (b'E', Reply::Abort, _) => return Some(stand_in::is_refusal(down.body(header)?)),
+            (b'1' | b'3', Reply::Unnamed, _) => {}
             (b't' | b'T' | b'n', Reply::Signature(definition), _) => {
                 definition.learn(header.tag, down.body(header)?);
             }
@@ -166,7 +179,9 @@ impl Replies<'_> {
             (b'C', ..) if owed.command().is_some_and(|command| command.traits.is_reset) => {
                 frame::put(down.inject(), b'C', &[b"RESET\0"]);
             }
-            (b'C', _, Some(Readback::Values)) => frame::put(down.inject(), b'C', &[b"SELECT 1\0"]),
+            (b'C', _, Some(Readback { is_values: true, .. })) => {
+                frame::put(down.inject(), b'C', &[b"SELECT 1\0"])
+            }
             (b't', Reply::Describe(Some(statement)), _) => {
                 frame::put(down.inject(), b't', &[&wire::type_list(&statement.parameter_types)]);
             }
@@ -176,7 +191,14 @@ impl Replies<'_> {
             }
             (b'D', reply, Some(readback)) => {
                 let binary = matches!(reply, Reply::Execute { binary: true, .. });
-                readback.put_row(down.inject(), self.client.state().register.value(), binary);
+                let (state, routed) = (self.client.state(), self.routed.as_ref());
+                let route = routed.map_or(Routed::NOT_ROUTED, |routed| routed.last_route());
+                readback.put_row(
+                    down.inject(),
+                    (state.register.value(), state.acceleration.value()),
+                    route,
+                    binary,
+                );
             }
             _ => return Some(false),
         }

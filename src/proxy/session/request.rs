@@ -11,16 +11,17 @@ use super::backend::Backend;
 use super::client::Client;
 use super::hold::{Hold, Outcome};
 use super::memory::{Holdings, Memory};
+use super::named::Name;
 use super::owed::{Owed, Reply};
 use super::plan::{Candidate, Circumstances, plan};
 use super::pooled::{Demand, Pooled};
 use super::question::Topic;
+use super::routed::Routed;
 use super::stand_in;
-use super::statement::{Assignment, SqlText};
+use super::statement::{Assignment, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{HEADER_BYTES, Header};
 use crate::proxy::pipe::{LARGE_BYTES, Pipe};
-use crate::proxy::wire::Parse;
 use crate::sql::{self, Syntax};
 
 pub struct Request<'a> {
@@ -32,6 +33,7 @@ pub struct Request<'a> {
     pub backend: &'a mut Backend,
     pub memory: &'a mut Memory,
     pub pooled: Option<&'a mut Pooled>,
+    pub routed: Option<&'a mut Routed>,
 }
 
 impl Request<'_> {
@@ -105,7 +107,7 @@ impl Request<'_> {
             text,
             syntax: self.client.syntax(),
             is_doubtful,
-            is_pooled: self.pooled.is_some(),
+            keeps_definitions: self.pooled.is_some() || self.routed.is_some(),
         }
     }
 
@@ -135,7 +137,12 @@ impl Request<'_> {
     /// In a pool, gives `None` until a connection is ready for the message, and if it has been refused.
     /// Once it has given `Some`, it does so again.
     pub fn equip(&mut self) -> Option<()> {
-        let Some(pooled) = &mut self.pooled else { return Some(()) };
+        let Some(pooled) = &mut self.pooled else {
+            if let Some(routed) = &mut self.routed {
+                routed.equip(self.client, self.backend, self.up);
+            }
+            return Some(());
+        };
         pooled.equip(self.client, self.backend, self.up).unwrap_or_else(|error| self.give_up(error))
     }
 
@@ -157,13 +164,23 @@ impl Request<'_> {
         if self.backend.owed().decides_waits() {
             self.backend.catch_up(self.up)?;
         }
-        Some(self.hold.is_released() || self.client.state().register.may_be_on())
+        Some(
+            self.hold.is_released()
+                || self.client.state().register.may_be_on() && !self.is_on_source(),
+        )
+    }
+
+    /// There, all is current.
+    fn is_on_source(&self) -> bool {
+        self.routed.as_ref().is_some_and(|routed| routed.is_on_source())
     }
 
     /// Gives `None` until the candidate's waits are over.
     pub fn wait_for(&mut self, candidate: &Candidate) -> Option<Outcome> {
         if self.hold.is_released() {
             return self.take_outcome();
+        } else if self.is_on_source() {
+            return Some(Outcome::default());
         }
         self.backend.catch_up(self.up)?;
         let transaction = &self.client.state().transaction;
@@ -211,15 +228,16 @@ impl Request<'_> {
 
     /// Has the backend fail in the message's place.
     pub fn refuse<T>(&mut self, mut outcome: Outcome, set: Option<Assignment>) -> Option<T> {
-        // A Parse that fails takes the unnamed statement with it.
-        let drops_unnamed = self.header.tag == b'P' && self.body().first() == Some(&0);
-        let name: &[u8] = if drops_unnamed { b"" } else { b"freshgate refuses" };
-        self.pooled.iter_mut().filter(|_| drops_unnamed).for_each(|it| it.forget_unnamed());
+        let is_unnamed = self.header.tag == b'P' && self.body().first() == Some(&0);
         let mut message = BytesMut::new();
-        Parse { name, text: stand_in::REFUSAL.as_bytes(), types: vec![] }.put(&mut message);
+        stand_in::put_refusal(is_unnamed, &mut message);
+        let reply = match is_unnamed {
+            true => Reply::Parse(Name::new(b""), Statement::unknown().into()),
+            false => Reply::Bind,
+        };
         let (first_snapshot, refusal) = (outcome.first_snapshot(0, false), outcome.take_refusal(0));
         self.hold.forget_wait(None);
-        self.forward(Some(message), Owed { reply: Reply::Bind, first_snapshot, set, refusal });
+        self.forward(Some(message), Owed { reply, first_snapshot, set, refusal });
         if matches!(self.header.tag, b'Q' | b'F') {
             frontend::sync(self.up.inject());
             self.backend.expect(Reply::Sync.into());

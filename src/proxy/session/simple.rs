@@ -18,7 +18,7 @@ use super::state::FirstSnapshot;
 use super::statement::{Assignment, Command, Reads, SqlText, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields, HEADER_BYTES};
-use crate::sql::{self, Kind, RegisterValue};
+use crate::sql::{self, Kind, RegisterValue, Registers};
 
 /// Each statement of a Query takes memory until it is answered.
 const MAX_STATEMENTS: usize = 1_000_000;
@@ -155,7 +155,7 @@ impl Cost {
     }
 }
 
-fn text_of<'a>(request: &'a Request, is_doubtful: bool) -> SqlText<'a> {
+pub fn text_of<'a>(request: &'a Request, is_doubtful: bool) -> SqlText<'a> {
     request.sql(Fields(request.body()).text().unwrap_or_default(), is_doubtful)
 }
 
@@ -213,13 +213,13 @@ fn returns_rows(statement: &sql::Statement, client: &Client) -> bool {
 
 fn concerns_register(statement: &sql::Statement) -> bool {
     // A reset may bring back an initial value above 0.
-    statement.hint.is_some()
+    statement.hints != Ok(Registers::default())
         || stand_in::of(&statement.kind).is_some()
         || matches!(statement.kind, Kind::ResetAll | Kind::DiscardAll)
 }
 
 /// A Query has no parameters.
-fn unbound(statement: &sql::Statement) -> Option<Diagnostic> {
+pub fn unbound(statement: &sql::Statement) -> Option<Diagnostic> {
     let RegisterValue::Parameter(number) = Assignment::of(&statement.kind)?.value else {
         return None;
     };

@@ -1,14 +1,16 @@
-//! The register and the transaction, as the backend's replies have confirmed them.
+//! The registers and the transaction, as the backend's replies have confirmed them.
 
 use std::sync::Arc;
 
 use super::statement::{Assignment, Command};
 use crate::freshness::Snapshot;
-use crate::sql::{Isolation, Kind, Period, RegisterValue, Transaction as Control};
+use crate::sql::{Acceleration, Isolation, Kind, Period, RegisterValue, Transaction as Control};
 
 #[derive(Clone, Default)]
 pub struct State {
-    pub register: Register,
+    /// WAITFORDATA.
+    pub register: Register<Period>,
+    pub acceleration: Register<Acceleration>,
     pub transaction: Transaction,
     /// Whether the user's last statement set the register.
     pub just_set: bool,
@@ -17,11 +19,11 @@ pub struct State {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Register {
-    initial: Period,
+pub struct Register<T> {
+    initial: T,
     /// `None` is the initial value, in both.
-    session: Option<Period>,
-    local: Option<Option<Period>>,
+    session: Option<T>,
+    local: Option<Option<T>>,
 }
 
 /// The open transaction, be it a block or an implicit one.
@@ -57,20 +59,30 @@ impl FirstSnapshot {
     }
 }
 
-impl Register {
-    pub fn new(initial: Period) -> Self {
-        Self { initial, ..Self::default() }
+impl<T: Copy> Register<T> {
+    pub fn new(initial: T) -> Self {
+        Self { initial, session: None, local: None }
     }
 
     /// The value that a statement has set, if it is in force.
-    pub fn explicit(&self) -> Option<Period> {
+    pub fn explicit(&self) -> Option<T> {
         self.local.unwrap_or(self.session)
     }
 
-    pub fn value(&self) -> Period {
+    pub fn value(&self) -> T {
         self.explicit().unwrap_or(self.initial)
     }
 
+    fn set(&mut self, value: Option<T>, local: bool) {
+        if local {
+            self.local = Some(value);
+        } else {
+            (self.session, self.local) = (value, None);
+        }
+    }
+}
+
+impl Register<Period> {
     /// Whether it is above 0 now, or will be when the transaction ends.
     pub fn may_be_on(&self) -> bool {
         !self.value().is_zero() || !self.session.unwrap_or(self.initial).is_zero()
@@ -94,12 +106,9 @@ impl State {
             RegisterValue::Period(period) => Some(period),
             RegisterValue::Default => None,
             RegisterValue::Parameter(_) => return,
+            RegisterValue::Acceleration(value) => return self.acceleration.set(value, local),
         };
-        if local {
-            self.register.local = Some(value);
-        } else {
-            (self.register.session, self.register.local) = (value, None);
-        }
+        self.register.set(value, local);
         self.just_set = true;
     }
 
@@ -121,7 +130,8 @@ impl State {
         match &command.kind {
             Kind::Transaction(control) => self.control(control),
             Kind::ResetAll | Kind::DiscardAll => {
-                self.register = Register::new(self.register.initial)
+                self.register.set(None, false);
+                self.acceleration.set(None, false);
             }
             kind => Assignment::of(kind).into_iter().for_each(|set| self.assign(set)),
         }
@@ -173,6 +183,6 @@ impl State {
 
     fn end_transaction(&mut self) {
         self.catalog_changed |= std::mem::take(&mut self.transaction).changed_catalog;
-        self.register.local = None;
+        (self.register.local, self.acceleration.local) = (None, None);
     }
 }

@@ -8,7 +8,8 @@ use super::named::Named;
 use super::stand_in;
 use crate::catalog::TraceStart;
 use crate::sql::{
-    self, Code, Effects, Kind, Period, RegisterValue, Shape, Syntax, Traits, Transaction,
+    self, Acceleration, Code, Effects, Kind, Period, RegisterValue, Shape, Syntax, Traits,
+    Transaction,
 };
 
 /// The protocol's Parse and SQL's PREPARE share one set of names.
@@ -54,7 +55,11 @@ impl Command {
         matches!(
             self.kind,
             Kind::SetRegister { .. } | Kind::ResetAll | Kind::DiscardAll | Kind::Prepare { .. }
-        )
+        ) || self.shows_route()
+    }
+
+    pub fn shows_route(&self) -> bool {
+        matches!(self.kind, Kind::ShowRegister(setting) if !setting.is_register())
     }
 
     /// The memory of the statement that running it leaves prepared, if it does.
@@ -80,11 +85,12 @@ pub struct Statement {
     /// Its text, if `reads` leaves out some of the names in it.
     pub code: Option<Code>,
     pub hint: Option<Period>,
+    pub acceleration: Option<Acceleration>,
     /// A SET of the register that came before it in the same Parse.
     pub leading_set: Option<Assignment>,
     /// The parameters' types, if the register is involved.
     pub parameter_types: Vec<u32>,
-    /// If it is prepared, and the session is pooled.
+    /// If it is prepared, and the session keeps definitions.
     pub definition: Option<Arc<Definition>>,
 }
 
@@ -140,8 +146,13 @@ impl Statement {
             Reads::Doubtful if text.is_ascii() => Code::keep(text, sql.syntax.encoding),
             _ => None,
         };
-        let hint = found.hint.as_ref().and_then(|hint| hint.as_ref().ok().copied());
-        Self { code, hint, ..Self::new(Command::of(found, sql), reads) }
+        let hints = found.hints.as_ref().copied().unwrap_or_default();
+        Self {
+            code,
+            hint: hints.waitfordata,
+            acceleration: hints.acceleration,
+            ..Self::new(Command::of(found, sql), reads)
+        }
     }
 
     pub fn new(command: Command, reads: Reads) -> Self {
@@ -150,6 +161,7 @@ impl Statement {
             reads,
             code: None,
             hint: None,
+            acceleration: None,
             leading_set: None,
             parameter_types: Vec::new(),
             definition: None,
@@ -162,7 +174,7 @@ impl Statement {
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
-        let shape = if let Reads::Shape(shape) = &self.reads { shape.capacity() } else { 0 };
+        let shape = self.shape().map_or(0, Shape::capacity);
         let code = self.code.as_ref().map_or(0, |code| code.text.len());
         let types = size_of_val(&*self.parameter_types);
         let definition = self.definition.as_ref().map_or(0, |it| it.bytes());
@@ -184,6 +196,10 @@ impl Statement {
         }
     }
 
+    pub fn shape(&self) -> Option<&Shape> {
+        if let Reads::Shape(shape) = &self.reads { Some(shape) } else { None }
+    }
+
     pub fn has_stand_in(&self) -> bool {
         stand_in::of(&self.command.kind).is_some()
     }
@@ -200,7 +216,8 @@ pub struct SqlText<'a> {
     pub text: &'a [u8],
     pub syntax: Syntax,
     pub is_doubtful: bool,
-    pub is_pooled: bool,
+    /// Whether a statement may have to be prepared again, on another connection.
+    pub keeps_definitions: bool,
 }
 
 impl SqlText<'_> {
@@ -208,9 +225,9 @@ impl SqlText<'_> {
         sql::statements(self.text, self.syntax)
     }
 
-    /// For a pooled session, the definition of this text, which the backend gets as `sent`.
+    /// The definition of this text, which the backend gets as `sent`.
     pub fn define(&self, sent: &[u8], types: Option<&[u32]>) -> Option<Arc<Definition>> {
-        self.is_pooled.then(|| {
+        self.keeps_definitions.then(|| {
             let mut effects = Effects::default();
             for found in self.statements().take(2) {
                 effects.merge(&Effects::of(&found, self.text, self.syntax));

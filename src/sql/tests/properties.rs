@@ -73,8 +73,8 @@ proptest! {
     fn a_statement_cut_out_of_a_text_is_still_that_statement(text in garbage(), syntax in syntax()) {
         for statement in statements(&text, syntax) {
             let piece = &text[statement.range.clone()];
-            let again: Vec<_> = statements(piece, syntax).map(|s| (s.range, s.traits, s.hint)).collect();
-            prop_assert_eq!(again, [(0..piece.len(), statement.traits, statement.hint)]);
+            let again: Vec<_> = statements(piece, syntax).map(|s| (s.range, s.traits, s.hints)).collect();
+            prop_assert_eq!(again, [(0..piece.len(), statement.traits, statement.hints)]);
         }
     }
 

@@ -4,7 +4,7 @@ use tokio_postgres::types::Type;
 
 use super::only;
 use crate::pg::Diagnostic;
-use crate::sql::{Kind, Period, RegisterValue};
+use crate::sql::{Kind, OwnSetting, Period, RegisterValue};
 
 /// The value, or the SQLSTATE.
 fn outcome(period: Result<Period, Diagnostic>) -> String {
@@ -77,11 +77,17 @@ fn every_spelling_of_the_statement() {
         assert_eq!(only(text).kind, Kind::SetRegister { local, value: Ok(value) }, "{text}");
     }
     for (text, kind) in [
-        ("SHOW freshgate.waitfordata", Kind::ShowRegister),
-        ("VALUES CURRENT QUERY WAITFORDATA", Kind::ValuesRegister),
-        ("values (current query waitfordata)", Kind::ValuesRegister),
-        ("VALUES CURRENT QUERY ACCELERATION WAITFORDATA", Kind::ValuesRegister),
-        ("SHOW CURRENT QUERY ACCELERATION WAITFORDATA", Kind::ShowRegister),
+        ("SHOW freshgate.waitfordata", Kind::ShowRegister(OwnSetting::Waitfordata)),
+        ("VALUES CURRENT QUERY WAITFORDATA", Kind::ValuesRegister(OwnSetting::Waitfordata)),
+        ("values (current query waitfordata)", Kind::ValuesRegister(OwnSetting::Waitfordata)),
+        (
+            "VALUES CURRENT QUERY ACCELERATION WAITFORDATA",
+            Kind::ValuesRegister(OwnSetting::Waitfordata),
+        ),
+        (
+            "SHOW CURRENT QUERY ACCELERATION WAITFORDATA",
+            Kind::ShowRegister(OwnSetting::Waitfordata),
+        ),
         ("SET CURRENT ACCELERATION WAITFORDATA = 5", Kind::Utility),
         ("RESET ALL", Kind::ResetAll),
         ("DISCARD ALL", Kind::DiscardAll),
@@ -115,7 +121,11 @@ fn only_a_leading_comment_is_a_hint() {
         ("/* not waitfordata=5 */ SELECT 1", None),
         ("/* SET CURRENT QUERY WAITFORDATA = 5 */ SELECT 1", None),
     ] {
-        let found = only(text).hint.map(|hint| outcome(hint.map_err(|error| *error)));
+        let found = only(text)
+            .hints
+            .map(|it| it.waitfordata)
+            .transpose()
+            .map(|hint| outcome(hint.map_err(|error| *error)));
         assert_eq!(found.as_deref(), expected, "{text}");
     }
 }
@@ -123,8 +133,11 @@ fn only_a_leading_comment_is_a_hint() {
 #[test]
 fn set_config_is_refused_rather_than_ignored() {
     let refused = only("SELECT 1, pg_catalog.set_config('Freshgate.WaitForData', '5', false)");
-    assert_eq!(refused.hint.unwrap().unwrap_err().code.code(), "0A000");
-    assert_eq!(only("SELECT set_config('app.note', 'freshgate.waitfordata', false)").hint, None);
+    assert_eq!(refused.hints.unwrap_err().code.code(), "0A000");
+    assert_eq!(
+        only("SELECT set_config('app.note', 'freshgate.waitfordata', false)").hints,
+        Ok(Default::default())
+    );
 }
 
 #[test]

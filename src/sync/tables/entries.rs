@@ -51,8 +51,14 @@ fn entry(registry: &Registry, id: TableId, early_cycles: bool) -> Option<TableEn
     };
     let schedule = schedule.filter(|_| table.state() == TableState::Active);
     let cause = table.life.error().map(str::to_owned).or_else(|| table.waiting_for()).or(schedule);
+    let is_verbatim = pace == Pace::Continuous
+        && !registry.sets[set].local_only
+        && !definition.is_filtered()
+        && !definition.keeps_rows
+        && definition.has_mirror();
     Some(TableEntry {
         pace,
+        is_verbatim,
         history: definition.history.as_ref().map(|history| history.name.clone()),
         source: definition.shape.name.clone(),
         is_dropped: table.is_dropped(),

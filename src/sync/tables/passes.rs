@@ -50,6 +50,10 @@ impl Passes<'_> {
     /// A pass that began after `unseen` was visible has committed.
     pub fn saw(&self, unseen: &Unseen) {
         let state = &mut *self.0.lock();
+        // What is remembered of the source's catalog is outdated, even if the target's is as it was.
+        if !state.objects.has_seen(unseen) {
+            state.feed.catalog_changed();
+        }
         state.objects.see(unseen);
         state.tell_captured();
         state.signals.batch_ready.notify_one();

@@ -5,8 +5,9 @@ use std::path::Path;
 use tokio::process::Command;
 
 use super::crowd::Crowd;
+use super::routing::{Over, Routing};
 use super::{COUNT, Shop, TIMEOUT};
-use crate::support::{psql, run_command};
+use crate::support::{Pair, Sql, psql, run_command};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -25,14 +26,44 @@ async fn in_both_modes(test: impl AsyncFn(&Shop)) {
     crowd.disperse().await;
 }
 
+/// On the proxy's port, and on the routed one, where a read fails back in place of timing out.
 async fn drive(runner: &[&str], program: &str) {
-    in_both_modes(async |shop| {
-        let ports = [shop.pair.source.port(), shop.pair.target.port(), shop.freshgate.port()];
+    let run = async |pair: &Pair, port: u16, flags: &[&str]| {
         let mut command = Command::new(runner[0]);
         command.args(&runner[1..]).arg(format!("{ROOT}/tests/drivers/{program}"));
-        run_command(command.args(ports.map(|port| port.to_string())), "").await.success();
-    })
-    .await;
+        command.args([pair.source.port(), pair.target.port(), port].map(|port| port.to_string()));
+        run_command(command.args(flags), "").await.success();
+    };
+    in_both_modes(async |shop| run(&shop.pair, shop.freshgate.port(), &[]).await).await;
+    let rig = Routing::open(Over::Engine, "[route]\nwaitfordata = 0").await;
+    run(&rig.pair, rig.freshgate.routed_port(), &["routed"]).await;
+    assert!(rig.moved().await > 8.0);
+    assert!(
+        rig.freshgate.metric(r#"freshgate_routed_total{to="source",reason="lag"}"#).await > 8.0
+    );
+}
+
+#[tokio::test]
+async fn a_django_project_lives_on_the_routed_port() {
+    for (over, toml) in [(Over::Engine, ""), (Over::Standby, "pool = 'transaction'")] {
+        let rig = Routing::open(over, toml).await;
+        rig.source.run("GRANT CREATE ON SCHEMA public TO clerk").await;
+        for task in
+            [&["migrate", "library", "0001"][..], &["exercise"], &["migrate"], &["exercise"]]
+        {
+            let mut command = Command::new(installed("venv/bin/python"));
+            command
+                .args(["-B", "-m", "django"])
+                .args(task)
+                .current_dir(format!("{ROOT}/tests/drivers/django_site"));
+            command
+                .env("DJANGO_SETTINGS_MODULE", "settings")
+                .env("PGPORT", rig.freshgate.routed_port().to_string());
+            run_command(&mut command, "").await.success();
+        }
+        assert_eq!(rig.source.value("SELECT count(*) FROM library_book").await, "200");
+        assert!(rig.moved().await > 400.0, "{}", rig.freshgate.get("/metrics").await.body);
+    }
 }
 
 async fn python(program: &str) {

@@ -12,6 +12,7 @@ mod pooling;
 mod raw;
 mod redefinition;
 mod register;
+mod routing;
 mod transparency;
 
 use tokio_postgres::Client;

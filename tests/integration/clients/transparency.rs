@@ -1,10 +1,12 @@
-//! The same messages, sent to the target and to the proxy, must get the same bytes back.
+//! The same messages must get the same bytes back from the proxy as from the target, and from the routed
+//! port as from the source.
 
 use rand::prelude::*;
 
 use super::Shop;
 use super::crowd::Crowd;
 use super::raw::*;
+use super::routing::{Over, Routing};
 use crate::support::Sql;
 
 /// Messages to send, and the tags of the replies to read up to.
@@ -40,27 +42,42 @@ async fn transcript(mut client: Raw, script: &[Step]) -> Vec<Vec<Reply>> {
     transcript
 }
 
-/// Without a pool, and in a small one among other clients.
+const LOCAL: &str = "CREATE TABLE local (id int PRIMARY KEY); CREATE SCHEMA twin;
+    CREATE TABLE twin.t (id int); CREATE VIEW closed AS SELECT 1 AS id";
+
+/// Without a pool, in a small one among other clients, and on the routed port.
 async fn compare(script: &[Step]) {
     compare_in(&Shop::open().await, script).await;
     let shop = Shop::pooled(2, "").await;
     let crowd = Crowd::gather(&shop, 6).await;
     compare_in(&shop, script).await;
     crowd.disperse().await;
+    for (over, toml) in [(Over::Engine, ""), (Over::Standby, "pool = 'transaction'")] {
+        let rig = Routing::open(over, toml).await;
+        rig.source.run(LOCAL).await;
+        let expected =
+            transcript(Raw::connect(rig.pair.source.port(), &[NAME]).await, script).await;
+        let found =
+            transcript(Raw::connect(rig.freshgate.routed_port(), &[NAME]).await, script).await;
+        assert_alike(script, &found, &expected, &format!("routed over {over:?}"));
+    }
+}
+
+fn assert_alike(script: &[Step], found: &[Vec<Reply>], expected: &[Vec<Reply>], way: &str) {
+    for (step, (found, expected)) in found.iter().zip(expected).enumerate() {
+        let sent = || script.get(step).map(|step| step.0.concat().escape_ascii().to_string());
+        assert_eq!(found, expected, "step {step} {way}: {:?}", sent());
+    }
 }
 
 /// Also with the register on, where every read is held and questions are asked of the backend.
 async fn compare_in(shop: &Shop, script: &[Step]) {
-    shop.target.run("CREATE TABLE local (id int PRIMARY KEY); CREATE SCHEMA twin").await;
-    shop.target.run("CREATE TABLE twin.t (id int); CREATE VIEW closed AS SELECT 1 AS id").await;
+    shop.target.run(LOCAL).await;
     let expected = transcript(Raw::connect(shop.pair.target.port(), &[NAME]).await, script).await;
     for seconds in ["0", "30"] {
         let option = [("freshgate.waitfordata", seconds), NAME];
         let found = transcript(Raw::connect(shop.freshgate.port(), &option).await, script).await;
-        for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            let sent = || script.get(step).map(|step| step.0.concat().escape_ascii().to_string());
-            assert_eq!(found, expected, "step {step} with the register at {seconds}: {:?}", sent());
-        }
+        assert_alike(script, &found, &expected, &format!("with the register at {seconds}"));
     }
 }
 

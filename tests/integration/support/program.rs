@@ -48,6 +48,7 @@ pub struct FreshgateBuilder {
     config: String,
     env: Vec<(String, String)>,
     program: Option<PathBuf>,
+    route: Option<Port>,
 }
 
 impl FreshgateBuilder {
@@ -68,6 +69,12 @@ impl FreshgateBuilder {
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.to_owned(), value.to_owned()]);
         self
+    }
+
+    /// Opens the routed port too.
+    pub fn routed(mut self) -> Self {
+        let address = self.route.insert(Port::reserve().unwrap()).address();
+        self.flag("--route", &address.to_string())
     }
 
     /// Appends to the config file: `"[proxy]\nmax_connections = 2"`.
@@ -154,12 +161,22 @@ impl Freshgate {
             config: String::new(),
             env: vec![],
             program: None,
+            route: None,
         }
     }
 
     /// The proxy's port.
     pub fn port(&self) -> u16 {
         self.listen.number()
+    }
+
+    pub fn routed_port(&self) -> u16 {
+        self.options.route.as_ref().expect("the routed port should be open").number()
+    }
+
+    /// `login` is `role` or `role:password`.
+    pub fn routed_url(&self, login: &str) -> String {
+        format!("postgresql://{login}@127.0.0.1:{}/app", self.routed_port())
     }
 
     pub fn http_address(&self) -> std::net::SocketAddr {

@@ -76,9 +76,9 @@ impl Prologue {
         use Transaction::{Begin, Release, Savepoint, SetIsolation};
         let first_is = |word| Cursor::new(text, 0, syntax).eat(word);
         let is_repeatable = match kind {
-            Kind::SetRegister { .. } | Kind::ShowRegister | Kind::ValuesRegister => return,
+            Kind::SetRegister { .. } | Kind::ShowRegister(_) | Kind::ValuesRegister(_) => return,
             Kind::Deallocate { .. } => return,
-            Kind::Utility if first_is("show") => return,
+            Kind::Utility if traits.is_show => return,
             Kind::Transaction(Begin { .. } | Savepoint(_) | Release(_) | SetIsolation(_)) => true,
             Kind::Utility => first_is("set") && !traits.changes_syntax,
             _ => false,

@@ -61,7 +61,6 @@ pub struct Pooled {
     /// How many CloseComplete are to come for the statements of earlier clients.
     hidden_closes: usize,
     preparing: Option<(Name, Option<Arc<Definition>>)>,
-    has_unnamed: bool,
     told: Parameters,
     /// The report of `application_name` after a RESET, and the one that the client expects then.
     renaming: Option<[Box<[u8]>; 2]>,
@@ -214,7 +213,7 @@ impl Pooled {
         if let owed::Definition::Pending(_) = backend.owed().definition(&name) {
             return None;
         }
-        let own = client.prepared(&name).filter(|_| self.has_unnamed || !name.is_empty());
+        let own = client.prepared(&name);
         match own.and_then(|own| own.definition.as_ref()) {
             Some(_) if need == Need::Name => {
                 (!self.present.has_name(&name)).then_some(Change::Reserve)
@@ -245,10 +244,6 @@ impl Pooled {
         self.overlapping += u32::from(owed.is_ready());
     }
 
-    pub(super) fn forget_unnamed(&mut self) {
-        self.has_unnamed = false;
-    }
-
     /// Whether a CloseComplete is one that the client has not asked for.
     pub(super) fn hides_close(&mut self) -> bool {
         self.hidden_closes.checked_sub(1).map(|rest| self.hidden_closes = rest).is_some()
@@ -256,20 +251,12 @@ impl Pooled {
 
     pub(super) fn succeed(&mut self, owed: &Owed) {
         self.present.succeed(owed);
-        match &owed.reply {
-            Reply::Parse(name, _) => self.has_unnamed |= name.is_empty(),
-            Reply::Close(None) => self.activity.closes_portal = true,
-            _ => {}
-        }
+        self.activity.closes_portal |= matches!(owed.reply, Reply::Close(None));
     }
 
-    /// Takes note of an error in place of `owed`.
-    pub(super) fn note_error(&mut self, owed: Option<&Owed>) {
+    pub(super) fn note_error(&mut self) {
         if self.is_attached() {
             self.activity.prologue.end();
-        }
-        if matches!(owed, Some(Owed { reply: Reply::Parse(name, _), .. }) if name.is_empty()) {
-            self.forget_unnamed();
         }
     }
 
