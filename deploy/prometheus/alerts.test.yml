@@ -233,6 +233,24 @@ tests:
         eval_time: 33m
         exp_samples: [{labels: '{alertname="FreshgatePoolExhausted"}', value: 1}]
 
+  - name: routing
+    interval: 1m
+    input_series:
+      - {series: 'freshgate_replica_up{job="freshgate", instance="a", server="b"}', values: 1x9 0x4 1x30}
+      - {series: 'freshgate_routed_total{job="freshgate", to="target", reason="eligible"}', values: 0+100x44}
+      - {series: 'freshgate_routed_total{job="freshgate", to="source", reason="write"}', values: 0+100x44}
+      - {series: 'freshgate_routed_total{job="freshgate", to="source", reason="lag"}', values: 0+5x19 120+20x24}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 13m
+        exp_samples: [{labels: '{alertname="FreshgateReplicaDown"}', value: 1}]
+      - expr: *firing
+        eval_time: 19m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="FreshgateFailingBack"}', value: 1}]
+
   - name: memory
     interval: 1m
     input_series:

@@ -148,6 +148,24 @@ groups:
           summary: "Clients of {{ $labels.instance }} keep waiting for a connection, or get none."
           description: "SHOW POOLS has the role. Raise proxy.pool_size, or shorten transactions and what pins connections."
 
+      - alert: FreshgateReplicaDown
+        expr: freshgate_replica_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the replica {{ $labels.server }}."
+          description: "Its reads run elsewhere until it is back. SHOW SERVERS has the cause."
+
+      - alert: FreshgateFailingBack
+        expr: >-
+          9 * sum by (job) (rate(freshgate_routed_total{to="source", reason=~"lag|not_running|invalid_state|replica_.*"}[5m]))
+          > sum by (job) (rate(freshgate_routed_total{to="target"}[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 10% of the eligible reads of {{ $labels.job }} run on the source."
+          description: "freshgate_routed_total has the reason, and SHOW SERVERS each replica's state and lag."
+
       - alert: FreshgateOutOfMemory
         expr: increase(freshgate_client_memory_refusals_total[5m]) > 0
         for: 10m

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use crate::program::{assert_says, pair_with_table, read, repository};
-use crate::support::{Background, Freshgate, Sql, eventually, run_command, try_get};
+use crate::support::{Background, Freshgate, Sql, connect, eventually, run_command, try_get};
 
 async fn promtool(arguments: &[&str], input: &str) -> String {
     let mut command = Command::new("promtool");
@@ -98,7 +98,8 @@ async fn promtool_takes_the_config_and_each_alert_passes_a_unit_test() {
 #[tokio::test]
 async fn every_rule_and_every_panel_finds_its_data_in_a_real_scrape() {
     let pair = pair_with_table().await;
-    let freshgate = pair.freshgate().tables("public.*").flag("--pool", "transaction").start().await;
+    let freshgate = pair.freshgate().tables("public.*").flag("--pool", "transaction");
+    let freshgate = freshgate.flag("--schema", "full").routed().start().await;
     freshgate.wait_until_active().await;
     promtool(&["check", "metrics"], &freshgate.get("/metrics").await.body).await;
     let prometheus = Prometheus::scraping(&freshgate);
@@ -108,6 +109,10 @@ async fn every_rule_and_every_panel_finds_its_data_in_a_real_scrape() {
     let (source, reader) = (pair.source.connect().await, freshgate.waiting_client(60).await);
     source.run("INSERT INTO t VALUES (1)").await;
     reader.run("TABLE t").await;
+    let routed = connect(&freshgate.routed_url("postgres")).await;
+    for read in ["/* waitfordata=60 */ TABLE t", "SELECT 1"] {
+        routed.run(read).await;
+    }
     for expression in dashboard_expressions() {
         prometheus.until_answered(&expression).await;
     }
