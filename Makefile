@@ -1,19 +1,19 @@
 # FRESHGATE_PG_BIN=<directory> selects a PostgreSQL installation.
 # Missing system packages are announced and installed; FRESHGATE_NO_INSTALL=1 only names them.
 
-.PHONY: help demo test chaos bench lint openssl postgres pgbouncer
+.PHONY: help demo test chaos bench lint openssl postgres peers
 
 help:
 	@echo 'make demo   run Freshgate over a throw-away source and target'
 	@echo 'make test   run every test; make test ONLY=console runs those that match'
 	@echo 'make chaos  put two nodes through faults; takes FAULTS= or MINUTES=, and SEED='
-	@echo 'make bench  measure against PgBouncer and native replication; takes ONLY= and ROUNDS='
+	@echo 'make bench  measure against PgBouncer, Pgpool-II and native replication; takes ONLY= and ROUNDS='
 	@echo 'make lint   check formats and run the linters'
 
 demo: openssl postgres
 	cargo run --locked --release -- demo
 
-test: openssl postgres pgbouncer
+test: openssl postgres peers
 	@scripts/install-old-postgres.sh
 	@scripts/install-postgis.sh
 	@scripts/install-prometheus.sh
@@ -26,7 +26,7 @@ chaos: openssl postgres
 		FRESHGATE_TEST_SEED=$(or $(SEED),1) cargo test --locked --test integration -- failover::chaos --nocapture
 
 # Only the harness is built with the tests' features. FRESHGATE_BINARY=<file> measures another build.
-bench: openssl postgres pgbouncer
+bench: openssl postgres peers
 	$(if $(FRESHGATE_BINARY),,cargo build --locked --release)
 	FRESHGATE_BINARY=$(or $(FRESHGATE_BINARY),$(or $(CARGO_TARGET_DIR),target)/release/freshgate) \
 		cargo bench --locked --profile dev --bench compare -- $(ONLY)
@@ -41,5 +41,6 @@ openssl:
 postgres:
 	@scripts/install-postgres.sh
 
-pgbouncer:
+peers:
 	@scripts/install-pgbouncer.sh
+	@scripts/install-pgpool.sh

@@ -1,4 +1,4 @@
-//! Freshgate against a direct connection, PgBouncer and a native subscription.
+//! Freshgate against a direct connection, PgBouncer, Pgpool-II and a native subscription.
 //!
 //! `make bench` runs this at full size on a release build, and prints the table of
 //! docs/performance.md. Under `cargo test` it is a smoke pass: tiny sizes and one round, where
@@ -7,6 +7,7 @@
 mod datasets;
 mod delay;
 mod pgbench;
+mod pgpool;
 mod plan;
 mod process;
 mod replica;

@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use crate::datasets::Dataset;
 use crate::delay::Delay;
 use crate::plan::Plan;
-use crate::support::{Cluster, Freshgate, Pair, Sql, eventually};
+use crate::support::{Cluster, ClusterBuilder, Freshgate, Pair, Sql, eventually};
 use crate::wire::Wire;
 
 /// Every dataset has this table of one row.
@@ -80,7 +80,6 @@ impl Replica {
 
     /// With the dataset on the source, and nothing replicated yet. Call [`Self::make_durable`] next.
     pub async fn unloaded(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
-        let server = || SETTINGS.iter().fold(Cluster::builder(), |b, (k, v)| b.setting(k, v));
         let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
         let delay = (!round_trip.is_zero()).then(|| Delay::to(pair.source.port(), round_trip));
         let source_port = delay.as_ref().map_or(pair.source.port(), Delay::port);
@@ -99,19 +98,8 @@ impl Replica {
         Self { freshgate, source, target, pair, source_port, dataset, _delay: delay }
     }
 
-    /// Turns on `fsync`, which setting up and the smoke pass do without.
     pub async fn make_durable(&self, plan: &Plan) {
-        if plan.is_smoke {
-            return;
-        }
-        for (cluster, client) in
-            [(&self.pair.source, &self.source), (&self.pair.target, &self.target)]
-        {
-            cluster.configure("fsync = on");
-            client.run("SELECT pg_reload_conf()").await;
-            eventually("fsync is on", async || client.value("SHOW fsync").await == "on").await;
-        }
-        rustix::fs::sync();
+        make_durable(plan, &self.pair).await;
     }
 
     pub fn freshgate(&self) -> &Freshgate {
@@ -228,6 +216,24 @@ impl Replica {
             assert_eq!(source, target, "{table} differs between source and target");
         }
     }
+}
+
+pub fn server() -> ClusterBuilder {
+    SETTINGS.iter().fold(Cluster::builder(), |builder, (name, value)| builder.setting(name, value))
+}
+
+/// Turns on `fsync`, which setting up and the smoke pass do without.
+pub async fn make_durable(plan: &Plan, pair: &Pair) {
+    if plan.is_smoke {
+        return;
+    }
+    for cluster in [&pair.source, &pair.target] {
+        let client = cluster.connect().await;
+        cluster.configure("fsync = on");
+        client.run("SELECT pg_reload_conf()").await;
+        eventually("fsync is on", async || client.value("SHOW fsync").await == "on").await;
+    }
+    rustix::fs::sync();
 }
 
 /// A query whose one value stands for all of a table's rows.

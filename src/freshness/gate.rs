@@ -114,9 +114,10 @@ impl Gate {
         self.read(|watermarks| watermarks.lag(scope))
     }
 
-    /// The server that the watermarks are true of.
+    /// The server that the watermarks are true of. `None` until it knows of a table, since every read
+    /// passes until then.
     pub fn server(&self) -> Option<ServerRun> {
-        self.read(Watermarks::server)
+        self.read(|watermarks| watermarks.server().filter(|_| !watermarks.tables().is_empty()))
     }
 
     /// Moves whenever [`Self::names`] or the target's catalog may have changed by the engine's

@@ -85,11 +85,6 @@ impl Wait {
         self.is_optional = true;
     }
 
-    /// If not, a wait that has ended well has had no table to wait for.
-    pub fn has_passed_fence(&self) -> bool {
-        matches!(self.ended, Some((Outcome::Fresh, _)))
-    }
-
     /// The error that it would end with if its period were over.
     pub fn give_up(&mut self, scope: &Scope) -> Diagnostic {
         let obstacles =

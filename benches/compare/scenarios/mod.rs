@@ -5,6 +5,7 @@ mod footprint;
 mod latency;
 mod load;
 mod proxy;
+mod routed;
 mod scale;
 mod schema;
 mod source;
@@ -30,6 +31,7 @@ pub const ALL: &[(&str, usize, Scenario)] = &[
     ("reads-32", 1, |plan| Box::pin(proxy::reads(plan, 32))),
     ("reads-waiting", 1, |plan| Box::pin(proxy::waiting_reads(plan))),
     ("reads-pooled", 1, |plan| Box::pin(proxy::pooled_reads(plan))),
+    ("routed", 1, |plan| Box::pin(routed::run(plan))),
     ("result", 1, |plan| Box::pin(proxy::large_result(plan))),
     ("latency-idle", 1, |plan| Box::pin(latency::idle(plan, NEAR))),
     ("latency-busy", 1, |plan| Box::pin(latency::busy(plan))),

@@ -119,8 +119,7 @@ impl Replica {
             wait.end_in(TELLING);
         }
         wait.until_fresh(need.scope).await?;
-        // A gate that knows of no table yet lets every read pass.
-        if wait.has_passed_fence() { Ok(choice) } else { Err(self.unreachable()) }
+        Ok(choice)
     }
 
     pub(super) fn unreachable(&self) -> Shortfall {

@@ -73,6 +73,7 @@ impl Replies<'_> {
                 match self.backend.succeed(tag) {
                     Some(owed) => {
                         self.pooled.iter_mut().for_each(|pooled| pooled.succeed(&owed));
+                        self.routed.iter_mut().for_each(|routed| routed.succeed(&owed));
                         self.client.succeed(owed);
                     }
                     None if tag == b'C' => self.client.complete_unseen(),

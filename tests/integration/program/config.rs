@@ -109,8 +109,8 @@ fn the_manual_names_every_setting_of_the_sample_file_with_its_default() {
         is_example = !line.is_empty() && (is_example || line.ends_with("Example:"));
         let setting = line.strip_prefix('#').and_then(|line| line.split_once(" = "));
         let Some((key, value)) = setting.filter(|(key, _)| !key.contains(' ')) else { continue };
-        let row = manual.lines().find(|row| row.starts_with(&format!("| `{key}` |")));
-        let row = row.unwrap_or_else(|| panic!("docs/settings.md lacks {key}"));
-        assert!(is_example || row.contains(&format!("`{}`", value.trim_matches('"'))), "{row}");
+        let mut rows = manual.lines().filter(|row| row.starts_with(&format!("| `{key}` |")));
+        let has_default = |row: &str| row.contains(&format!("`{}`", value.trim_matches('"')));
+        assert!(rows.any(|row| is_example || has_default(row)), "docs/settings.md lacks {line}");
     }
 }

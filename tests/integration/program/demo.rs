@@ -24,7 +24,8 @@ impl Demo {
         let temporary = tempfile::tempdir().unwrap();
         std::fs::set_permissions(&temporary, PermissionsExt::from_mode(0o755)).unwrap();
         let mut demo = binary();
-        demo.args(["demo", "--listen", "0", "--http", "0", "--pg-bin"]).arg(programs().path(""));
+        demo.args(["demo", "--listen", "0", "--route", "0", "--http", "0", "--pg-bin"])
+            .arg(programs().path(""));
         demo.env("TMPDIR", temporary.path()).current_dir(&temporary).stdout(Stdio::piped());
         let mut child = demo.process_group(0).kill_on_drop(true).spawn().unwrap();
         let (mut stdout, mut said) = (BufReader::new(child.stdout.take().unwrap()), String::new());
@@ -65,6 +66,9 @@ async fn it_shows_stale_then_fresh_gives_a_working_psql_line_and_cleans_up_on_ct
     };
     assert!(stale.contains("STALE") && fresh.contains("fresh"), "{}", demo.said);
     assert!(none_missing.contains(" 0 of 200 missing"), "{}", demo.said);
+
+    let routed = demo.after("200 writes ran on the source, ").lines().next().unwrap();
+    assert!(!routed.starts_with("0 reads") && routed.ends_with(" 0 of 200 missing"), "{routed}");
 
     let line = demo.after("Read through the proxy:").split("Write to").next().unwrap();
     let answer = run_command(Command::new("sh").args(["-c", line]), "").await.success();

@@ -30,7 +30,7 @@ pub use self::why::{Tally, Why};
 use super::backend::Backend;
 use super::client::Client;
 use super::named::Name;
-use super::owed::Reply;
+use super::owed::{Owed, Reply};
 use super::statement::Statement;
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields, HEADER_BYTES};
@@ -102,6 +102,11 @@ impl Routed {
         if tag == b'Z' && !is_in_transaction {
             self.trail.end_transaction();
         }
+    }
+
+    pub(super) fn succeed(&mut self, owed: &Owed) {
+        // Parsing a statement locks its tables.
+        self.trail.transaction.has_read_here |= owed.first_snapshot.is_some();
     }
 
     /// Takes note of a ParameterStatus.
