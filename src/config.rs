@@ -6,6 +6,7 @@ mod flags;
 mod mistake;
 mod values;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -140,6 +141,7 @@ impl Config {
         if let Some(flag) = engine_flag(&pair).filter(|_| topology.follow.is_some()) {
             return Err(ConfigError::WithFollow(flag));
         }
+        check_distinct(&pair.target, &topology.replicas)?;
         let is_whole = topology.follow == Some(Kind::Standby) || schema == sync::SchemaScope::Full;
         if topology.route.is_some() && !is_whole {
             return Err(ConfigError::RouteWithoutSchema);
@@ -226,6 +228,17 @@ fn replicas(from_flags: Vec<String>, from_file: Vec<String>) -> Result<Vec<Endpo
     let from_variable = setting("replica", None, None, several).transpose();
     from_variable
         .unwrap_or_else(|| from_file.into_iter().filter_map(|text| one(None, Some(text))).collect())
+}
+
+fn check_distinct(target: &Endpoint, replicas: &[Endpoint]) -> Result<(), ConfigError> {
+    let mut names = BTreeSet::from([target.server_name()]);
+    match replicas.iter().map(Endpoint::server_name).find(|name| !names.insert(name.clone())) {
+        Some(name) => {
+            let problem = format!("{name} is named twice, or is the target; leave it out");
+            Err(ConfigError::Value { origin: "replica".into(), problem })
+        }
+        None => Ok(()),
+    }
 }
 
 fn flag(key: &str) -> String {

@@ -85,6 +85,7 @@ pub struct Relation {
     /// It is a foreign table, and its server may be the target itself.
     pub may_lead_back: bool,
     pub storage: Storage,
+    pub owner: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +177,11 @@ pub struct Function {
     /// It is written in C.
     pub is_compiled: bool,
     pub is_volatile: bool,
-    /// Those of its default arguments.
+    /// Its owner, if it runs as that.
+    pub definer: Option<String>,
+    /// Who may call it, if it is built in or an extension's, and that has been changed.
+    pub grants: Option<String>,
+    /// Those of its default arguments and of its types.
     pub quirks: Quirks,
 }
 
@@ -198,11 +203,12 @@ pub struct Body {
     pub tree_text: Vec<u8>,
 }
 
-/// A function that is not IMMUTABLE, and that a statement can call without naming it.
+/// A function that a statement can call without naming it, unless it is IMMUTABLE and written in C.
 #[derive(Debug)]
 pub struct Hazard {
     pub function: Oid,
     pub cause: Cause,
+    pub is_immutable: bool,
     /// It cannot be called unless a value of this user-defined type is involved.
     pub needs_type: Option<Oid>,
 }

@@ -47,7 +47,7 @@ pub fn quirks(tree: &str) -> Quirks {
             // In the order of `SQLValueFunctionOp`: the clock, the user, the database and the schema.
             "{SQLVALUEFUNCTION" => match words.nth(1).and_then(|op| op.parse().ok()) {
                 Some(0..=8) => quirks.uses_clock = true,
-                Some(9..=12) => {}
+                Some(9..=12) => quirks.uses_user = true,
                 _ => quirks.is_server_bound = true,
             },
             ":opfuncid" if is_among(&CURRENT_SETTING) => quirks.read_setting(None),

@@ -36,6 +36,10 @@ pub struct Proof {
     /// Those of users.
     pub(super) relations: BTreeMap<TableName, (Oid, Storage)>,
     pub(super) functions: BTreeMap<TableName, BTreeSet<Oid>>,
+    /// The roles whose rights count for relations and SECURITY DEFINER functions, by their names.
+    pub(super) owners: BTreeSet<(TableName, String)>,
+    /// Who may call those built-in functions, and those of extensions, that have grants of their own.
+    pub(super) grants: BTreeSet<(TableName, String)>,
     pub(super) operators: BTreeSet<String>,
     pub(super) stamp: Option<Stamp>,
 }
@@ -61,6 +65,11 @@ impl Proof {
     /// Roughly the bytes that it takes.
     pub(super) fn size(&self) -> usize {
         let names = self.words.len() + self.operators.len() + self.quirks.settings.len();
-        1536 + 96 * names + 256 * (self.relations.len() + self.functions.len())
+        1536 + 96 * names
+            + 256
+                * (self.relations.len()
+                    + self.functions.len()
+                    + self.owners.len()
+                    + self.grants.len())
     }
 }

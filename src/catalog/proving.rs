@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::facts::{Carrier, Cause, FIRST_USER_OID, Key, Object, Oid};
+use super::node_tree::SERVER_BOUND_TYPES;
 use super::proof::{Objection, Proof};
 use super::walk::Goal;
 use super::{Catalog, ResolutionKey, SearchPath, Verdict};
@@ -37,6 +39,30 @@ impl Catalog {
             (shape.size() + path.map_or(0, SearchPath::size) + proof.size(), Arc::new(proof));
         self.proofs.insert((shape.clone(), path.cloned()), Arc::clone(&proof), bytes);
         proof
+    }
+
+    /// What speaks against a statement that has parameters of these `types`.
+    pub async fn object_to_parameters(&self, types: &[Oid]) -> Option<Objection> {
+        if types.iter().any(|oid| SERVER_BOUND_TYPES.contains(oid)) {
+            return Some(Objection::SystemColumn);
+        }
+        types.iter().find(|oid| **oid >= FIRST_USER_OID)?;
+        let may_be_checked = Box::pin(async {
+            let (fact, _) = self.fact(Key::Hazards).await?;
+            let checks =
+                fact.hazards.iter().filter(|it| it.cause == Cause::Conversion && !it.is_immutable);
+            for checked in checks.filter_map(|hazard| hazard.needs_type) {
+                let (fact, _) = self.fact(Key::Carriers(checked)).await?;
+                if types
+                    .iter()
+                    .any(|oid| fact.carriers.contains(&Carrier::Object(Object::Type(*oid))))
+                {
+                    return Some(true);
+                }
+            }
+            Some(false)
+        });
+        may_be_checked.await.unwrap_or(true).then_some(Objection::Function)
     }
 
     pub fn still_holds(&self, proof: &Proof) -> bool {

@@ -42,6 +42,7 @@ pub fn add_row(fact: &mut Fact, query: Query, row: &Row, is_utf8: bool) -> Resul
                 "view" => Storage::View,
                 _ => Storage::Local,
             },
+            owner: row.try_get(8)?,
         }),
         Query::ReadEdges | Query::WriteEdges => add_edges(fact, row)?,
         Query::Functions => fact.functions.push(function(row)?),
@@ -54,6 +55,7 @@ pub fn add_row(fact: &mut Fact, query: Query, row: &Row, is_utf8: bool) -> Resul
                 _ => Cause::Implicit,
             },
             needs_type: row.try_get(4)?,
+            is_immutable: row.try_get(5)?,
         }),
         Query::Carriers => fact.carriers.extend(carriers(row)?),
         Query::Columns => fact.columns.push(Column {
@@ -104,6 +106,9 @@ fn function(row: &Row) -> Result<Function, Error> {
     let steps = steps.into_iter().filter(|&oid| oid != 0).map(Object::Function);
     let tree = row.try_get::<_, Option<&str>>(9)?.unwrap_or_default();
     let defaults = node_tree::objects(tree);
+    let (mut quirks, types) = (node_tree::quirks(tree), row.try_get::<_, Option<Vec<Oid>>>(16)?);
+    quirks.is_server_bound |=
+        types.iter().flatten().any(|oid| node_tree::SERVER_BOUND_TYPES.contains(oid));
     let tables = row.try_get::<_, Option<Vec<Oid>>>(12)?.unwrap_or_default();
     Ok(Function {
         oid: row.try_get(1)?,
@@ -116,7 +121,9 @@ fn function(row: &Row) -> Result<Function, Error> {
         is_procedure: row.try_get(10)?,
         is_compiled: row.try_get(11)?,
         is_volatile: row.try_get(13)?,
-        quirks: node_tree::quirks(tree),
+        definer: row.try_get(14)?,
+        grants: row.try_get(15)?,
+        quirks,
     })
 }
 

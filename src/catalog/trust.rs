@@ -44,8 +44,11 @@ const PORTABLE: [&str; 22] = [
 ];
 /// Those that depend on when the transaction began, too.
 const CLOCK: [&str; 4] = ["now", "transaction_timestamp", "statement_timestamp", "age"];
-/// The IMMUTABLE built-in functions that look OIDs up.
-const TAKING_OIDS: [&str; 2] = ["pg_partition_root", "satisfies_hash_partition"];
+/// The built-in functions whose results rest on OIDs, by the start of their names.
+#[rustfmt::skip]
+const USING_OIDS: [&str; 6] = [
+    "pg_partition_root", "satisfies_hash_partition", "hashenum", "hash_array", "hash_record", "array_send",
+];
 /// The harmless extensions that tell of the server, or that keep state of their own.
 const SERVER_BOUND_EXTENSIONS: [&str; 4] =
     ["isn", "pg_buffercache", "pg_stat_statements", "sslinfo"];
@@ -56,9 +59,18 @@ pub enum Portability {
     Portable,
     /// Outside a transaction block.
     Clock,
-    /// What it is declared to be counts for nothing: a plain function is VOLATILE unless it says otherwise.
+    /// Even if it is VOLATILE, as any function is unless it says otherwise.
     ByBody,
     Unproven,
+}
+
+/// Whether it may be called for a value that the planner keeps, and gives to other sessions' statements.
+pub fn can_be_folded(function: &Function) -> bool {
+    match portability(function) {
+        Portability::Portable => !function.name.name.ends_with("_user"),
+        Portability::ByBody => function.is_immutable,
+        Portability::Clock | Portability::Unproven => false,
+    }
 }
 
 pub fn portability(function: &Function) -> Portability {
@@ -66,7 +78,8 @@ pub fn portability(function: &Function) -> Portability {
     let is_portable = match function.extension.as_deref() {
         _ if function.oid >= FIRST_USER_OID && !function.is_compiled => return Portability::ByBody,
         _ if function.is_volatile => false,
-        _ if function.is_immutable => !TAKING_OIDS.contains(&name),
+        _ if USING_OIDS.iter().any(|start| name.starts_with(start)) => false,
+        _ if function.is_immutable => true,
         _ if function.oid < FIRST_USER_OID && CLOCK.contains(&name) => return Portability::Clock,
         _ if function.oid < FIRST_USER_OID => {
             PORTABLE.contains(&name)

@@ -4,13 +4,13 @@ use super::{Failure, node, say};
 use crate::config::Config;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
-use crate::replica::Watch;
+use crate::replica::{Kind, Watch};
 use crate::sync::ops::{check, uninstall};
 
 pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
     let pair = &node::pinned(pair, topology);
     say(format!("Source: {}\nTarget: {}\n", pair.source, pair.target));
-    let findings = match topology.follow {
+    let mut findings = match topology.follow {
         Some(kind) => {
             let feed = Feed::new(Default::default());
             let watch =
@@ -20,6 +20,23 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
         }
         None => check::check(pair, &tuning.sync).await,
     };
+    let primary = match topology.follow {
+        Some(Kind::Standby) => &pair.source,
+        _ => topology.primary.as_ref().unwrap_or(&pair.target),
+    };
+    for replica in topology.replicas.iter().map(node::pinned_replica) {
+        let watch = Watch::new(
+            Kind::Standby,
+            primary.clone(),
+            [(Feed::new(Default::default()), replica.clone())],
+        );
+        if let Err(error) = watch.check().await {
+            let hint = format!("Point --replica at a running standby of {primary}.");
+            let error = Diagnostic::unready(format!("{replica} cannot serve reads"), hint)
+                .with_detail(format!("The cause: {error}."));
+            findings.problems.push(error);
+        }
+    }
     findings.problems.iter().for_each(|problem| say(format!("PROBLEM: {problem}\n")));
     findings.warnings.iter().for_each(|warning| say(format!("WARNING: {warning}\n")));
     if !findings.problems.is_empty() {

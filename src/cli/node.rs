@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::admin::{Admin, Role};
 use crate::config::Topology;
 use crate::control::lease;
-use crate::freshness::{Feed, FeedError, Holdup, Setbacks};
+use crate::freshness::{Feed, Holdup, Setbacks};
 use crate::nodes::{FED_PRIMARY, FED_TARGET, Servers, follower, leader};
 use crate::pg::{Diagnostic, Endpoint, Preference};
 use crate::replica::{Kind, Watch};
@@ -65,6 +65,10 @@ pub fn pinned(pair: &Pair, topology: &Topology) -> Pair {
     Pair { source: pair.source.pinned(SOURCE), target: pair.target.pinned(target), ..pair.clone() }
 }
 
+pub fn pinned_replica(replica: &Endpoint) -> Endpoint {
+    replica.pinned(Preference { side: "replica", ..Kind::Standby.preference() })
+}
+
 /// Looks after the connections to all servers, until `stop`. `pair` is [`pinned`].
 pub fn tend_servers(
     pair: &Pair,
@@ -78,7 +82,7 @@ pub fn tend_servers(
     let follows_source = topology.follow == Some(Kind::Standby);
     let fences = if follows_source { feed.fences() } else { Arc::default() };
     let replicas = Vec::from_iter(topology.replicas.iter().map(|replica| {
-        let replica = replica.pinned(Preference { side: "replica", ..Kind::Standby.preference() });
+        let replica = pinned_replica(replica);
         let feed = Feed::new(Arc::clone(&fences));
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(tend(vec![replica.clone()], feed.clone())),
@@ -111,9 +115,9 @@ pub async fn start(
         let watch =
             Watch::new(kind, source, [(feed.clone(), target.clone())].into_iter().chain(siblings));
         match watch.check().await {
-            // Reads have somewhere else to run meanwhile.
-            Err(FeedError::Unreachable(_, cause))
-                if cause.is_absence() && topology.route.is_some() && kind == Kind::Standby => {}
+            Err(error) if topology.route.is_some() => {
+                tracing::warn!(cause = ?Diagnostic::from(error).to_string(), "the target serves no read yet");
+            }
             checked => checked?,
         }
         let role = Role::Replica(Watcher::of_replica(pair, Arc::clone(feed.gate())));

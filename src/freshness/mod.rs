@@ -50,7 +50,7 @@ pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};
 pub use gate::{Gate, Trust, WaiterStatus};
 pub use interruption::{FeedError, FeedResult, Setbacks, connect};
 pub use names::Names;
-pub use refusal::{INVALID_TABLE_STATE, NOT_RUNNING, not_running};
+pub use refusal::{INVALID_TABLE_STATE, NOT_RUNNING, not_running, timed_out};
 pub use snapshot::Snapshot;
 pub use table::{
     ObjectClass, Pace, Pending, Progress, Scope, Stall, TableEntry, TableId, TableState,

@@ -14,6 +14,8 @@ const MAX_TABLES_NAMED: usize = 10;
 pub const NOT_RUNNING: &str = "55W01";
 const NOT_RUNNING_MESSAGE: &str =
     "SUBSCRIPTION_NOT_RUNNING: Data synchronization state is invalid.";
+const TIMEOUT: (&str, &str) = ("57W01", "TIMEOUT: Timeout for WAITFORDATA reached.");
+const TIMEOUT_HINT: &str = "Run the query again, with a longer WAITFORDATA period if need be.";
 /// The SQLSTATE of a read of a table that is in Error.
 pub const INVALID_TABLE_STATE: &str = "55W02";
 
@@ -101,6 +103,10 @@ fn elsewhere(server: ServerRun) -> Diagnostic {
     not_running().with_detail(detail).with_hint(hint)
 }
 
+pub fn timed_out() -> Diagnostic {
+    Diagnostic::new(SqlState::from_code(TIMEOUT.0), TIMEOUT.1).with_hint(TIMEOUT_HINT)
+}
+
 pub fn not_running() -> Diagnostic {
     Diagnostic::new(SqlState::from_code(NOT_RUNNING), NOT_RUNNING_MESSAGE)
 }
@@ -143,11 +149,7 @@ fn heading(
             };
             (INVALID_TABLE_STATE, message, hint)
         }
-        Some(Obstacle::Behind) => (
-            "57W01",
-            "TIMEOUT: Timeout for WAITFORDATA reached.",
-            "Run the query again, with a longer WAITFORDATA period if need be.".into(),
-        ),
+        Some(Obstacle::Behind) => (TIMEOUT.0, TIMEOUT.1, TIMEOUT_HINT.into()),
         None => (
             "40P01",
             "deadlock detected",

@@ -43,7 +43,7 @@ enum Admitted<'a> {
     Client {
         role: String,
         lodging: Box<Lodging<'a>>,
-        passport: Option<Box<Passport>>,
+        passport: Option<Box<Passport<'a>>>,
         _place: Place<'a>,
     },
 }
@@ -224,8 +224,9 @@ impl Proxy {
                 .with_detail(format!("Freshgate's proxy.max_connections is {limit}."))
                 .with_hint("Close idle connections, or raise the setting.")
         };
+        let era = self.router.is_some().then(|| self.home.era());
         let ((lodging, proof), _place) = with_place(&self.clients, limit, login, refusal).await?;
-        let passport = self.router.is_some().then(|| Box::new(Passport { startup, proof }));
+        let passport = era.map(|era| Box::new(Passport::new(startup, proof, &self.home, era)));
         Ok(Admitted::Client { role, lodging: Box::new(lodging), passport, _place })
     }
 

@@ -48,14 +48,14 @@ impl Standby {
         })
     }
 
-    pub fn require_recovery(&self) -> FeedResult<()> {
+    pub fn require_recovery(&self, side: &str, upstream: &str) -> FeedResult<()> {
         match self.condition {
             Some(Condition::Promoted) => Err(FeedError::refused(
-                "the target is not a standby",
+                format!("the {side} is not a standby"),
                 "Point --target at a standby of the source, or leave out --follow.",
             )),
             Some(Condition::Foreign) => Err(FeedError::refused(
-                "the target is not a standby of the source's database",
+                format!("the {side} is not a standby of the {upstream}'s database"),
                 "Point --source at its primary, and name the same database in both.",
             )),
             _ => Ok(()),
@@ -72,7 +72,14 @@ impl Standby {
             Some(false) => Condition::Replaying,
         };
         if self.condition.replace(condition) != Some(condition) {
-            feed.set_tables([(EVERYTHING, Some(entry(condition)))]);
+            let entry = entry(condition);
+            if matches!(condition, Condition::Promoted | Condition::Foreign) {
+                tracing::warn!(
+                    cause = entry.cause,
+                    "a standby serves no waiting read; see SHOW SERVERS"
+                );
+            }
+            feed.set_tables([(EVERYTHING, Some(entry))]);
         }
         // On an older timeline, its WAL may not be the source's.
         Ok(if timeline == self.timeline && condition != Condition::Foreign {
@@ -90,7 +97,7 @@ fn entry(condition: Condition) -> TableEntry {
             ("replay is paused on the standby", Some("Run SELECT pg_wal_replay_resume() there."))
         }
         Condition::Promoted => (
-            "the standby has been promoted",
+            "the server has been promoted, or never was a standby",
             Some("Read from it without WAITFORDATA, or make it a standby again."),
         ),
         Condition::Foreign => (

@@ -89,7 +89,9 @@ impl Watch {
         let (source, _) = self.open_source().await?;
         match first.open(self.kind, &source, &target).await? {
             Replica::Subscription(subscriptions) => subscriptions.require_one(),
-            Replica::Standby(standby) => standby.require_recovery(),
+            Replica::Standby(standby) => {
+                standby.require_recovery(first.target.side(), self.source.side())
+            }
         }
     }
 

@@ -15,6 +15,7 @@ const SERVER_BOUND: [&str; 20] = [
     "current_schema", "system_user", "regclass", "regcollation", "regnamespace", "regoper",
     "regoperator", "regproc", "regprocedure", "regrole", "regtype",
 ];
+const USER: [&str; 4] = ["current_role", "current_user", "session_user", "user"];
 const CLOCK: [&str; 5] =
     ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"];
 /// What a date or a time can be read from, and then counts from the transaction's start.
@@ -24,8 +25,11 @@ const MOMENTS: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
 pub struct Quirks {
     pub locks_rows: bool,
     pub is_server_bound: bool,
+    pub uses_user: bool,
     /// It asks when its transaction began.
     pub uses_clock: bool,
+    /// It has a literal such as `'today'`, which is read when it is prepared.
+    pub names_a_moment: bool,
     /// The settings that it reads with `current_setting`, in lower case.
     pub settings: BTreeSet<String>,
     /// It reads one whose name is computed.
@@ -36,11 +40,18 @@ impl Quirks {
     /// Those of a statement, or of a body in SQL or PL/pgSQL.
     pub fn of(text: &[u8], syntax: Syntax) -> Self {
         let (mut quirks, mut tokens) = (Self::default(), Cursor::new(text, 0, syntax));
+        let (mut has_search_type, mut has_oid) = (false, false);
         while let Some(token) = tokens.next() {
-            quirks.uses_clock |= token.kind == TokenKind::String && names_a_moment(token.text);
+            quirks.names_a_moment |= token.kind == TokenKind::String && names_a_moment(token.text);
             let Some(word) = spelling(&token, syntax) else { continue };
-            let is_among = |words: &[&str]| words.iter().any(|it| it.as_bytes() == word);
-            quirks.is_server_bound |= is_among(&SERVER_BOUND);
+            // With an underscore, a type's name is that of its array.
+            let bare = word.strip_prefix(b"_").unwrap_or(&word);
+            let is_among = |words: &[&str]| words.iter().any(|it| it.as_bytes() == bare);
+            // The names of text search configurations are alike everywhere, and their OIDs are not.
+            has_search_type |= is_among(&["regconfig", "regdictionary"]);
+            has_oid |= is_among(&["oid"]);
+            quirks.is_server_bound |= is_among(&SERVER_BOUND) || has_search_type && has_oid;
+            quirks.uses_user |= token.is_any(&USER);
             quirks.uses_clock |= is_among(&CLOCK);
             quirks.locks_rows |= token.is("for") && begins_row_lock(tokens.clone());
             if word == b"current_setting" {
@@ -61,16 +72,25 @@ impl Quirks {
     pub fn merge(&mut self, other: &Self) {
         self.locks_rows |= other.locks_rows;
         self.is_server_bound |= other.is_server_bound;
+        self.uses_user |= other.uses_user;
         self.uses_clock |= other.uses_clock;
+        self.names_a_moment |= other.names_a_moment;
         self.settings.extend(other.settings.iter().cloned());
         self.hides_setting |= other.hides_setting;
     }
 }
 
-/// Whether SQL or bound values have a word such as `today`, other than as a function's name.
+/// Whether a literal, or any of a Bind's values, may be a time such as `today`.
 pub fn names_a_moment(bytes: &[u8]) -> bool {
-    let mut words = bytes.split(|byte| !byte.is_ascii_alphabetic() && !b"_(".contains(byte));
-    words.any(|word| MOMENTS.iter().any(|moment| word.eq_ignore_ascii_case(moment)))
+    bytes.split(|byte| b"'$\0".contains(byte)).any(|value| {
+        let words = value.split(|byte| !byte.is_ascii_alphabetic());
+        // An array or a range can have other times before it.
+        let mut words =
+            words.filter(|word| word.len() > 1 && !word.eq_ignore_ascii_case(b"infinity"));
+        words
+            .next()
+            .is_some_and(|first| MOMENTS.iter().any(|moment| first.eq_ignore_ascii_case(moment)))
+    })
 }
 
 fn begins_row_lock(mut rest: Cursor) -> bool {
@@ -110,8 +130,11 @@ mod tests {
 
     #[test]
     fn lookalikes_are_no_quirks() {
-        let text = "SELECT substring(a FROM 1 FOR 2), 'known', today, 'for update' -- xmin";
+        let text =
+            "SELECT substring(a FROM 1 FOR 2), 'known', 'buy now', today, 'for update' -- xmin";
         assert_eq!(of(text), Quirks::default());
-        assert!(of("TABLE t FOR NO KEY UPDATE").locks_rows && of("SELECT ' Now'::date").uses_clock);
+        assert!(
+            of("TABLE t FOR NO KEY UPDATE").locks_rows && of("SELECT ' Now'::date").names_a_moment
+        );
     }
 }

@@ -15,7 +15,11 @@ SELECT k.position, p.oid, n.nspname::text, p.proname::text, p.provolatile = 'i',
        (SELECT lanname IN ('c', 'internal') FROM pg_language WHERE oid = p.prolang),
        -- Many of PostGIS's functions read its spatial_ref_sys, though they are IMMUTABLE.
        (SELECT extconfig FROM pg_extension WHERE extname = 'postgis' AND x.extname ~ '^postgis'),
-       p.provolatile = 'v'
+       p.provolatile = 'v',
+       CASE WHEN p.prosecdef THEN pg_get_userbyid(p.proowner)::text END,
+       CASE WHEN p.proacl IS NOT NULL AND (p.oid < 16384 OR x.extname IS NOT NULL) THEN ARRAY(
+           SELECT grantee::regrole::text FROM aclexplode(p.proacl) WHERE grantee <> p.proowner ORDER BY 1)::text END,
+       CASE WHEN p.oid >= 16384 THEN coalesce(p.proallargtypes, p.proargtypes) || p.prorettype END
 FROM unnest($1::text[], $2::oid[]) WITH ORDINALITY k (name, oid, position),
      LATERAL (
          SELECT * FROM pg_proc WHERE proname = k.name::name

@@ -1,5 +1,5 @@
--- Users' operators, casts, domain checks and operator classes whose function is not IMMUTABLE.
-SELECT 1::int8, h.*
+-- Users' operators, casts, domain checks and operator classes, unless their function is IMMUTABLE and in C.
+SELECT 1::int8, h.*, (SELECT provolatile = 'i' FROM pg_proc WHERE oid = h.function)
 FROM (
     -- An operator that shares its name with a built-in one is chosen only for an operand of its own
     -- type, as long as no built-in type can stand in for either operand.
@@ -30,4 +30,6 @@ FROM (
     WHERE (SELECT lanname NOT IN ('c', 'internal') FROM pg_language
            WHERE oid = (SELECT prolang FROM pg_proc WHERE oid = m.function))
 ) h (function, cause, operator, type)
-WHERE (SELECT provolatile <> 'i' FROM pg_proc WHERE oid = h.function)
+WHERE (SELECT provolatile <> 'i' OR p.oid >= 16384 AND (
+           SELECT lanname NOT IN ('c', 'internal') FROM pg_language WHERE oid = prolang)
+       FROM pg_proc p WHERE p.oid = h.function)

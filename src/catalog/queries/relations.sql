@@ -12,7 +12,8 @@ SELECT k.position, c.oid, n.nspname::text, c.relname::text, c.relkind = 'p',
            JOIN pg_proc h ON h.oid = w.fdwhandler
            WHERE f.ftrelid = c.oid) IS NOT TRUE,
        CASE WHEN c.relpersistence <> 'p' THEN 'local' WHEN c.relkind IN ('r', 'p') THEN 'table'
-            WHEN c.relkind IN ('v', 'm') THEN 'view' ELSE 'local' END
+            WHEN c.relkind IN ('v', 'm') THEN 'view' ELSE 'local' END,
+       pg_get_userbyid(c.relowner)::text
 FROM unnest($1::text[], $2::text[], $3::oid[]) WITH ORDINALITY k (schema, name, oid, position),
      LATERAL (
          -- One more than names::MAX_MEANINGS.

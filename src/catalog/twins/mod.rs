@@ -7,6 +7,7 @@
 
 mod oids;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -116,14 +117,26 @@ impl Twins {
 
     /// Roles reach the target late, and a wait does not cover them.
     pub async fn compare_rights(&self, role: &str) -> Result<(), Mismatch> {
-        let key = Key::Rights(role.to_owned());
-        let ([ours, theirs], _) = self.facts([key.clone(), key]).await?;
+        self.compare_roles([role, role]).await.map(drop)
+    }
+
+    /// Without a superuser on the target, what a superuser owns on the source is Freshgate's role's there.
+    async fn compare_roles(&self, roles: [&str; 2]) -> Result<Stamps, Mismatch> {
+        let ([ours, theirs], stamps) =
+            self.facts(roles.map(|role| Key::Rights(role.to_owned()))).await?;
         let are_alike =
             ours.rights.as_ref().zip(theirs.rights.as_ref()).is_some_and(|(ours, theirs)| {
-                ours.passes_policies == theirs.passes_policies
-                    && (ours.is_superuser || !theirs.is_superuser && ours.roles == theirs.roles)
+                match () {
+                    () if roles[0] != roles[1] => ours.is_superuser,
+                    () if ours.is_superuser => theirs.passes_policies,
+                    () => {
+                        (ours.passes_policies, &ours.roles)
+                            == (theirs.passes_policies, &theirs.roles)
+                            && !theirs.is_superuser
+                    }
+                }
             });
-        are_alike.then_some(()).ok_or(Mismatch::Rights)
+        are_alike.then_some(stamps).ok_or(Mismatch::Rights)
     }
 
     async fn compare_proofs(
@@ -143,6 +156,14 @@ impl Twins {
             || functions(ours) != functions(theirs)
         {
             return Err(Mismatch::Definition);
+        }
+        if ours.grants != theirs.grants || ours.owners.len() != theirs.owners.len() {
+            return Err(Mismatch::Rights);
+        }
+        let owners =
+            ours.owners.iter().zip(&theirs.owners).map(|(ours, theirs)| [&*ours.1, &*theirs.1]);
+        for roles in BTreeSet::from_iter(owners) {
+            *stamps = older(*stamps, self.compare_roles(roles).await?);
         }
         let both = ours.relations.values().zip(theirs.relations.values());
         let columns = both.map(|((ours, _), (theirs, _))| self.columns([*ours, *theirs]));

@@ -14,9 +14,6 @@ impl Walk<'_> {
         if self.goal == Goal::Effects && fact.functions.is_empty() {
             self.unknown_call_effects(call);
         }
-        if self.goal == Goal::Proof && fact.functions.is_empty() {
-            self.unknown_call_in_proof(call);
-        }
         let is_visible = |schema: &String| match &call.name.schema {
             Some(named) => {
                 schema == named || (named == "pg_temp" && schema.starts_with("pg_temp_"))
@@ -90,7 +87,9 @@ impl Walk<'_> {
     }
 
     fn check_hazard(&mut self, hazard: &Hazard) -> Result<(), Stop> {
-        if !hazard::is_possible(hazard, &self.reads) {
+        if hazard.is_immutable && self.goal != Goal::Proof
+            || !hazard::is_possible(hazard, &self.reads)
+        {
             return Ok(());
         }
         let fact = self.fact(Key::Function(hazard.function))?;

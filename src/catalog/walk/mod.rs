@@ -64,9 +64,15 @@ enum Step {
     Name(Name, Access),
     Call(Call),
     Relation(Oid, Access),
-    Edges { of: Oid, access: Access, for_writing: bool },
+    Edges {
+        of: Oid,
+        access: Access,
+        for_writing: bool,
+    },
     Function(Oid),
     Body(Oid),
+    /// Whether an IMMUTABLE function is what it says.
+    Folding(Oid),
 }
 
 /// Why a step was not completed.
@@ -248,6 +254,7 @@ impl<'a> Walk<'a> {
             }
             Step::Body(oid) if self.goal == Goal::Effects => self.body_effects(oid),
             Step::Body(oid) => self.body(oid, path),
+            Step::Folding(oid) => self.folding_in_proof(oid),
         }
     }
 

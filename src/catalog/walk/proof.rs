@@ -1,29 +1,24 @@
 //! The part of the walk that finds what may differ on a replica.
 
 use super::{Path, Step, Stop, Walk};
-use crate::catalog::facts::{Body, FIRST_USER_OID, Function, Key, Object, Relation, Storage};
+use crate::catalog::Reason;
+use crate::catalog::facts::{Body, FIRST_USER_OID, Function, Key, Object, Oid, Relation, Storage};
 use crate::catalog::node_tree::CURRENT_SETTING;
 use crate::catalog::proof::{Objection, Proof};
+use crate::catalog::readings::Source;
 use crate::catalog::trust::{self, Portability};
-use crate::sql::{Access, Call, Notation, Quirks, Syntax};
-
-/// The keywords that can come before a parenthesis, and that are no built-in function's name.
-#[rustfmt::skip]
-const SYNTAX: [&str; 74] = [
-    "asymmetric", "between", "both", "by", "case", "character", "columns", "cube", "current_time",
-    "current_timestamp", "dec", "decimal", "default", "distinct", "escape", "except", "exclude",
-    "filter", "first", "float", "for", "greatest", "group", "grouping", "groups", "having", "ilike",
-    "intersect", "is", "join", "json", "json_array", "json_arrayagg", "json_exists", "json_objectagg",
-    "json_query", "json_scalar", "json_serialize", "json_table", "json_value", "lateral", "leading",
-    "least", "limit", "localtime", "localtimestamp", "materialized", "nchar", "next", "nullif", "offset",
-    "only", "operator", "over", "passing", "placing", "range", "recursive", "rollup", "row", "rows",
-    "sets", "some", "symmetric", "to", "trailing", "trim", "union", "variadic", "varying", "with",
-    "xmlattributes", "xmlelement", "zone",
-];
+use crate::sql::{Access, Quirks, Syntax};
 
 /// Whether it is a call that the quirks of its tree account for.
 pub fn reads_setting(object: Object) -> bool {
     matches!(object, Object::Function(oid) if CURRENT_SETTING.contains(&oid))
+}
+
+fn quirks_of(body: &Body) -> Quirks {
+    let mut quirks =
+        Quirks::of(body.text.as_deref().unwrap_or_default().as_bytes(), Syntax::default());
+    quirks.merge(&body.tree_quirks);
+    quirks
 }
 
 impl Walk<'_> {
@@ -58,6 +53,7 @@ impl Walk<'_> {
         let Relation { oid, ref name, storage, .. } = *relation;
         if oid >= FIRST_USER_OID {
             self.proof.relations.insert(name.clone(), (oid, storage));
+            self.proof.owners.insert((name.clone(), relation.owner.clone()));
         }
         self.proof.object(match storage {
             _ if access.has_any(Access::WRITE.and(Access::REFRESH)) => Objection::Write,
@@ -72,13 +68,6 @@ impl Walk<'_> {
         false
     }
 
-    /// No function had the name of `call`, but one may have it by now.
-    pub(super) fn unknown_call_in_proof(&mut self, call: &Call) {
-        if call.notation == Notation::Function && !SYNTAX.contains(&&*call.name.name) {
-            self.proof.object(Objection::Function);
-        }
-    }
-
     /// If it `is_named` in a text, that text has been searched for the names of settings.
     pub(super) fn function_in_proof(&mut self, function: &Function, is_named: bool, path: Path) {
         function.parts.iter().for_each(|part| self.reach(*part, Access::READ, path));
@@ -86,6 +75,12 @@ impl Walk<'_> {
         if function.oid >= FIRST_USER_OID {
             self.proof.functions.entry(function.name.clone()).or_default().insert(function.oid);
         }
+        self.proof
+            .owners
+            .extend(function.definer.clone().map(|role| (function.name.clone(), role)));
+        self.proof
+            .grants
+            .extend(function.grants.clone().map(|roles| (function.name.clone(), roles)));
         match trust::portability(function) {
             _ if is_named && CURRENT_SETTING.contains(&function.oid) => {}
             Portability::Portable => {}
@@ -93,18 +88,45 @@ impl Walk<'_> {
             Portability::ByBody => {
                 self.reads.words.insert(function.name.name.clone());
                 self.plan(Step::Body(function.oid), path);
+                if function.is_immutable {
+                    self.plan(Step::Folding(function.oid), None);
+                }
             }
             Portability::Unproven => self.proof.object(Objection::Function),
         }
     }
 
     pub(super) fn body_in_proof(&mut self, body: &Body) {
-        let text = body.text.as_deref().unwrap_or_default();
-        self.proof.quirks.merge(&Quirks::of(text.as_bytes(), Syntax::default()));
-        self.proof.quirks.merge(&body.tree_quirks);
-        // It would leave a custom setting defined, there and not here.
-        if body.setting_names.iter().any(|name| name.contains('.')) {
+        let quirks = quirks_of(body);
+        // The replica's backend would keep the moment or the custom setting, for its next client.
+        if quirks.names_a_moment || body.setting_names.iter().any(|name| name.contains('.')) {
             self.proof.object(Objection::Function);
         }
+        self.proof.quirks.merge(&quirks);
+    }
+
+    /// A plan keeps the value of an IMMUTABLE function, and a replica's backend keeps plans from one
+    /// client to the next. So the function has to be what it says.
+    pub(super) fn folding_in_proof(&mut self, function: Oid) -> Result<(), Stop> {
+        let fact = self.fact(Key::Body(function))?;
+        let body = fact.body.as_deref().ok_or(Stop::Unknowable(Reason::Function))?;
+        let source =
+            Source { text: body.text.clone().unwrap_or_default(), language: body.language };
+        let reads = self.reading(source)?.or(Err(Stop::Unknowable(Reason::Function)))?;
+        let mut is_pure = reads.relations.is_empty() && quirks_of(body) == Quirks::default();
+        let mut called = Vec::from_iter(
+            reads.calls.iter().map(|call| Key::FunctionsNamed(call.name.name.clone())),
+        );
+        for object in &body.objects {
+            match object {
+                Object::Function(oid) => called.push(Key::Function(*oid)),
+                Object::Relation(_) => is_pure = false,
+                Object::Type(_) => {}
+            }
+        }
+        for fact in Vec::from_iter(called.into_iter().map(|key| self.fact(key))) {
+            is_pure &= fact?.functions.iter().all(trust::can_be_folded);
+        }
+        if is_pure { Ok(()) } else { Err(Stop::Unknowable(Reason::Function)) }
     }
 }

@@ -128,6 +128,17 @@ impl Endpoint {
         Ok(opened.ok_or_else(moved)?)
     }
 
+    /// Is cancelled when the pin next moves.
+    pub fn era(&self) -> CancellationToken {
+        self.pin.as_ref().map(|pin| pin.era()).unwrap_or_default()
+    }
+
+    /// Whether the chosen server is of the wanted kind, and is another than `run`.
+    pub fn prefers_another_to(&self, run: ServerRun) -> bool {
+        let chosen = self.pin.as_ref().and_then(|pin| pin.choice.lock().chosen);
+        run != ServerRun::UNKNOWN && chosen.is_some_and(|it| it.is_fit && it.run != run)
+    }
+
     /// How many connections it takes to reach every server behind the address.
     pub fn spread(&self) -> usize {
         let is_balanced = self.pin.as_ref().is_some_and(|pin| pin.choice.lock().is_balanced);

@@ -126,6 +126,12 @@ pub fn invalid_default(side: &str, setting: OwnSetting, error: Diagnostic) -> Lo
     error.with_detail(detail).with_hint(hint).into()
 }
 
+pub fn no_primary() -> Diagnostic {
+    Diagnostic::new(SqlState::CANNOT_CONNECT_NOW, "the source has no primary just now")
+        .with_detail("Of the servers in --source, only a standby answers.")
+        .with_hint("Try again once the primary is back, or the standby has been promoted.")
+}
+
 pub fn unreachable_server(side: &str, cause: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(
         SqlState::CONNECTION_FAILURE,

@@ -149,6 +149,11 @@ impl TargetLogin {
     pub async fn finish(mut self) -> Result<NewBackend, LoginError> {
         let greeting = self.server.greeting().await?;
         self.check.greeting(&greeting).map_err(|it| unmet_requirement(self.side, it))?;
+        // It stands in while the primary is away, and would answer without a fence.
+        if self.side == "source" && greeting.iter().any(|it| it.body == b"in_hot_standby\0on\0"[..])
+        {
+            return Err(error::no_primary().into());
+        }
         Ok(NewBackend {
             peer: self.server,
             greeting,

@@ -70,7 +70,14 @@ impl Connection {
         let calls =
             others.chain(values.get_key_value("role")).map(|(name, value)| set(name, value));
         let calls = Vec::from_iter(calls).join(", ");
-        let sql = format!("{OVERRIDE_ROLE_DEFAULTS}; {reset}; SELECT {calls}");
+        // A function's plans keep its literals as they were read under the last client's settings.
+        let bears = |(name, _): &(&String, &String)| {
+            !name.contains(['.', '(']) && !["role", "application_name"].contains(&name.as_str())
+        };
+        let are_alike =
+            values.iter().filter(bears).eq(self.state.imprint.values().iter().filter(bears));
+        let plans = if are_alike { "" } else { "DISCARD PLANS;" };
+        let sql = format!("{OVERRIDE_ROLE_DEFAULTS}; {reset}; {plans} SELECT {calls}");
         self.run(sql.as_bytes()).await?.rows()?;
         self.state.imprint.set_values(values);
         self.state.imprint.is_reserved = false;

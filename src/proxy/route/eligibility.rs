@@ -63,7 +63,9 @@ impl Judge {
             return Err(Why::LocalTable.into());
         }
         self.is_harmless = proofs.iter().all(|proof| proof.is_harmless());
-        if let Some(objection) = objection(&proofs) {
+        if let Some(objection) =
+            objection(&proofs).or(catalog.object_to_parameters(script.types()).await)
+        {
             return Err(Why::from(objection).into());
         }
         let (names, configured_at) =
@@ -87,7 +89,9 @@ impl Judge {
         // A word such as 'today' is read when its statement is prepared.
         let values = if let Script::Run { values, .. } = script { &values[..] } else { &[] };
         let is_dated = (in_block || script.prepared().is_some())
-            && script.texts().any(|it| names_a_moment(it, departure));
+            && script.texts().any(|it| {
+                sql::names_a_moment(it) && Quirks::of(it, departure.syntax).names_a_moment
+            });
         if is_dated
             || in_block
                 && (proofs.iter().any(|it| it.quirks.uses_clock) || sql::names_a_moment(values))
@@ -187,10 +191,4 @@ fn settings(
     }
     quirks.settings.retain(|name| name.contains('.'));
     Ok(quirks.settings)
-}
-
-fn names_a_moment(text: &[u8], departure: &Departure) -> bool {
-    let mut tokens = sql::Cursor::new(text, 0, departure.syntax);
-    sql::names_a_moment(text)
-        && tokens.any(|it| it.kind == sql::TokenKind::String && sql::names_a_moment(it.text))
 }

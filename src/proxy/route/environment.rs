@@ -13,6 +13,9 @@ use crate::sql::Isolation;
 
 /// A session with more of them has its reads stay.
 const MAX_TEMPORARY_OBJECTS: usize = 100;
+/// A read waits no longer for a lock on a replica. Its holder may be waiting for the read's own transaction
+/// on the source, and neither server could see that deadlock.
+const LOCK_MILLISECONDS: u64 = 250;
 
 /// The settings that change what a statement means or answers. They are carried wherever they come from;
 /// the others only if they are not the server's own.
@@ -26,8 +29,8 @@ const MEANING: [&str; 22] = [
 ];
 /// Likewise carried. An extension's are listed nowhere until its library is loaded.
 #[rustfmt::skip]
-const BEHAVIOUR: [&str; 15] = [
-    "application_name", "client_min_messages", "lock_timeout", "role", "plpgsql.check_asserts",
+const BEHAVIOUR: [&str; 14] = [
+    "application_name", "client_min_messages", "role", "plpgsql.check_asserts",
     "pg_trgm.similarity_threshold", "pg_trgm.strict_word_similarity_threshold",
     "pg_trgm.word_similarity_threshold", "hnsw.ef_search", "hnsw.iterative_scan",
     "hnsw.max_scan_tuples", "hnsw.scan_mem_multiplier", "ivfflat.iterative_scan",
@@ -62,6 +65,7 @@ pub struct Environment {
     pub default_isolation: Isolation,
     pub has_written: bool,
     pub statement_timeout: Option<Duration>,
+    pub lock_timeout: Option<Duration>,
     pub has_idle_timeout: bool,
     /// When home had last read its configuration, at the latest.
     pub configured_at: i64,
@@ -70,7 +74,9 @@ pub struct Environment {
 impl Environment {
     /// Its one value has `name=value` for each fact, in hex and with commas between.
     pub fn question(custom: &BTreeSet<String>) -> String {
-        let listed = [&MEANING[..], &IDLE_TIMEOUTS, &["statement_timeout"]].concat().join(",");
+        let listed = [&MEANING[..], &IDLE_TIMEOUTS, &["lock_timeout", "statement_timeout"]]
+            .concat()
+            .join(",");
         let named = Vec::from_iter(BEHAVIOUR.into_iter().chain(custom.iter().map(String::as_str)))
             .join(",");
         format!(
@@ -134,6 +140,8 @@ impl Environment {
             Values::from_iter(carried.map(|(name, value)| ((*name).into(), (*value).into())));
         values.insert("default_transaction_read_only".into(), hex::encode("on"));
         values.insert("default_transaction_isolation".into(), hex::encode("read committed"));
+        let patience = milliseconds("lock_timeout").unwrap_or(u64::MAX).min(LOCK_MILLISECONDS);
+        values.insert("lock_timeout".into(), hex::encode(patience.to_string()));
         let undefined = Vec::from_iter(
             custom.iter().map(String::as_str).filter(|name| !facts.contains_key(name)),
         );
@@ -151,6 +159,7 @@ impl Environment {
             default_isolation: level("@default")?,
             has_written: facts.contains_key("@written"),
             statement_timeout: milliseconds("statement_timeout").map(Duration::from_millis),
+            lock_timeout: milliseconds("lock_timeout").map(Duration::from_millis),
             has_idle_timeout: IDLE_TIMEOUTS.into_iter().any(|name| milliseconds(name).is_some()),
             custom,
             configured_at,

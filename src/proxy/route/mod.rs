@@ -12,13 +12,14 @@
 //! | `servers`, `replica` | The replicas, their health, and choosing one that has a read's fence |
 //! | `traveller`, `stop` | One client's reads, from detaining each to settling it |
 //! | `eligibility`, `environment` | Whether a read may leave, and what it needs of its session |
-//! | `journey`, `trip` | Running it on a replica's connection |
+//! | `passport`, `journey`, `trip` | Running it on a replica's connection |
 //!
 //! `session::routed` finds the reads among the client's messages.
 
 mod eligibility;
 mod environment;
 mod journey;
+mod passport;
 mod replica;
 mod router;
 mod servers;
@@ -26,7 +27,7 @@ mod stop;
 mod traveller;
 mod trip;
 
-pub use self::journey::Passport;
+pub use self::passport::Passport;
 pub use self::replica::Replica;
 pub use self::router::{Basis, Router};
 pub use self::servers::{ServerStatus, Servers};

@@ -125,7 +125,7 @@ impl Replica {
     pub(super) fn unreachable(&self) -> Shortfall {
         let error = not_running()
             .with_detail(format!("The replica {} cannot be reached.", self.server.server_name()))
-            .with_hint("SHOW SERVERS in the console (database freshgate) has the cause.");
+            .with_hint("Freshgate's log has the cause, and so has SHOW SERVERS in its console.");
         Shortfall(Why::ReplicaDown, Box::new(error))
     }
 
@@ -163,6 +163,12 @@ impl Replica {
             }
         };
         tokio::join!(self.pools.tend(), listening, timing);
+    }
+}
+
+impl PartialEq for Replica {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 }
 

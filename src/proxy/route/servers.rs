@@ -97,7 +97,7 @@ impl Servers {
         }
         let target = self.target().until_fresh(need).await?.server;
         let best = self.ranked(&Scope::All, failed)[0];
-        if !std::ptr::eq(best, self.target()) {
+        if best != self.target() {
             let deadline = Instant::now() + HEAD_START;
             let need = Need { scope: &Scope::All, deadline, is_optional: true, ..need };
             // After a failover, the target may lack what the last one had.
@@ -113,14 +113,14 @@ impl Servers {
     /// From the best to the worst. Those that are down count only if all are.
     fn ranked(&self, scope: &Scope, failed: &[&Replica]) -> Vec<&Replica> {
         let mut ranked = Vec::from_iter(&self.replicas);
-        ranked.retain(|replica| !failed.iter().any(|it| std::ptr::eq(*it, *replica)));
+        ranked.retain(|replica| !failed.contains(replica));
         if ranked.iter().any(|replica| !replica.is_down()) {
             ranked.retain(|replica| !replica.is_down());
         }
         let turn = self.turn.fetch_add(1, Relaxed) % ranked.len().max(1);
         ranked.rotate_left(turn);
         let lags = |replica: &Replica| {
-            !(self.follow_target && std::ptr::eq(replica, self.target()))
+            !(self.follow_target && replica == self.target())
                 && replica.gate.lag(scope) > SLIGHT_LAG
         };
         ranked.sort_by_cached_key(|replica| (lags(replica), replica.load()));
@@ -205,7 +205,7 @@ fn status(replica: &Replica, role: &'static str, inherited: Duration) -> ServerS
         name: replica.server.server_name(),
         role,
         state: Some(state),
-        lag: Some(lag),
+        lag: Some(lag).filter(|_| !replica.is_down()),
         reads: replica.reads.load(Relaxed),
         share: None,
         error: overview.interruption.clone().or(cause).or_else(|| replica.complaint()),

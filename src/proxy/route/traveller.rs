@@ -10,14 +10,14 @@ use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
 use super::eligibility::{self, Judge};
-use super::journey::{Journey, Passport};
+use super::journey::Journey;
+use super::passport::Passport;
 use super::replica::{Choice, Need, Replica, Shortfall};
 use super::router::{Basis, Router};
 use super::stop::{Stop, during};
 use crate::catalog::{Objection, Proof, Verdict};
 use crate::freshness::Scope;
 use crate::pg::Diagnostic;
-use crate::proxy::pool::Guest;
 use crate::proxy::relay::{End, Relay};
 use crate::proxy::session::{Departure, Homecoming, Script, Session, Why};
 use crate::proxy::waits;
@@ -26,29 +26,45 @@ use crate::sql::{Acceleration, Shape};
 
 /// After this many waits that each ended with other tables to wait for, the read stays.
 const MAX_ROUNDS: usize = 4;
-/// A read that stands in line to fail back tries the replicas again this often.
+/// A read that stands in line to fail back tries the replicas again after this, then after twice as long.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Relays until the connection ends, and sees to every message that is held.
 pub async fn serve<'a>(
     relay: &mut Relay<'a>,
     router: &'a Router,
-    passport: Passport,
+    passport: Passport<'a>,
 ) -> Result<Infallible, End> {
-    let guests = router.servers.replicas.iter().map(|_| None).collect();
-    let mut traveller = Traveller { relay, router, passport, guests, judge: Judge::default() };
+    let home = &relay.proxy.home;
+    let mut moved = pin!(passport.era.clone().cancelled_owned());
+    let mut traveller = Traveller { relay, router, passport, judge: Judge::default() };
     loop {
         let held = |session: &mut Session| {
-            session
-                .take_departure()
-                .map(Either::Left)
-                .or_else(|| session.hold.take_reads().map(Either::Right))
+            // A read that only waits for its client is no load on the source.
+            if session.routed().failback.is_some() && session.down.room().is_none() {
+                session.routed().failback = None;
+            }
+            let departure = session.take_departure().map(Either::Left);
+            departure.or_else(|| session.hold.take_reads().map(Either::Right))
         };
-        match traveller.relay.until(held).await? {
-            Either::Left(departure) => traveller.settle(&departure).await?,
-            Either::Right(reads) => {
-                let outcome = Box::pin(waits::wait_and_connect(traveller.relay, reads)).await?;
-                traveller.relay.session.hold.release(outcome);
+        let held = tokio::select! {
+            biased;
+            () = &mut moved, if router.is_on_source() => None,
+            held = traveller.relay.until(held) => Some(held?),
+        };
+        let relay = &mut *traveller.relay;
+        match held {
+            Some(Either::Left(departure)) => traveller.settle(&departure).await?,
+            Some(Either::Right(reads)) => {
+                let outcome = Box::pin(waits::wait_and_connect(relay, reads)).await?;
+                relay.session.hold.release(outcome);
+            }
+            None => {
+                moved.set(home.era().cancelled_owned());
+                if relay.is_connected() && home.prefers_another_to(relay.session.backend().server())
+                {
+                    return Err(End::Fatal(superseded().into()));
+                }
             }
         }
     }
@@ -57,9 +73,7 @@ pub async fn serve<'a>(
 struct Traveller<'t, 'a> {
     relay: &'t mut Relay<'a>,
     router: &'a Router,
-    passport: Passport,
-    /// One for each replica.
-    guests: Vec<Option<Guest<'a>>>,
+    passport: Passport<'a>,
     judge: Judge,
 }
 
@@ -132,8 +146,8 @@ impl<'a> Traveller<'_, 'a> {
                 },
             );
         };
-        let (mut permit, mut period) =
-            (pin!(Arc::clone(failbacks).acquire_owned()), departure.period.duration());
+        let (mut period, mut patience, mut in_line) =
+            (departure.period.duration(), RETRY, Duration::ZERO);
         loop {
             let why = match self.attempt(departure, script, period).await {
                 Err(Stop::Failed(Shortfall(Why::Login, _))) => return Err(Why::Login.into()),
@@ -150,14 +164,18 @@ impl<'a> Traveller<'_, 'a> {
             if session.is_in_transaction() && session.routed().trail.transaction.has_read_here {
                 return Err(why.into());
             }
-            let patience = if why == Why::ReplicaError { Duration::MAX } else { RETRY };
-            if let Ok(permit) =
-                during(self.relay, async { Ok(timeout(patience, &mut permit).await) }).await?
-            {
+            let allowed = self.judge.environment().statement_timeout.unwrap_or(Duration::MAX);
+            let stay = if why == Why::ReplicaError { Duration::MAX } else { patience }
+                .min(allowed.saturating_sub(in_line));
+            let standing = async { Ok(timeout(stay, Arc::clone(failbacks).acquire_owned()).await) };
+            if let Ok(permit) = during(self.relay, standing).await? {
                 self.relay.session.routed().failback = permit.ok();
                 return Err(why.into());
             }
-            period = Duration::ZERO;
+            (period, patience, in_line) = (Duration::ZERO, 2 * patience, in_line + stay);
+            if in_line >= allowed {
+                return Err(Stop::Refused(out_of_time().into()));
+            }
         }
     }
 
@@ -176,8 +194,6 @@ impl<'a> Traveller<'_, 'a> {
             (Instant::now() + period, &self.router.servers.replicas, Vec::new());
         loop {
             let choice = self.choose(departure, script, deadline, &failed).await?;
-            let index =
-                replicas.iter().position(|it| std::ptr::eq(it, choice.replica)).unwrap_or_default();
             let journey = Journey {
                 fails_back: self.fails_back(departure) || !self.router.is_on_source(),
                 relay: self.relay,
@@ -185,9 +201,10 @@ impl<'a> Traveller<'_, 'a> {
                 choice: &choice,
                 environment: self.judge.environment(),
                 script,
+                deadline,
                 shape: shapes(departure).last().ok_or(Why::Unproven)?,
             };
-            match journey.run(&self.passport, &mut self.guests[index]).await {
+            match journey.run(&mut self.passport).await {
                 Err(Stop::Failed(_)) if failed.len() + 1 < replicas.len() => {
                     failed.push(choice.replica)
                 }
@@ -255,6 +272,8 @@ impl<'a> Traveller<'_, 'a> {
         match &self.router.basis {
             Basis::Standbys => Ok(Scope::All),
             Basis::Engine(twins) => {
+                let target = self.router.servers.target();
+                target.gate.server().ok_or_else(|| Stop::Behind(target.unreachable()))?;
                 if let Script::Run { values, .. } = script
                     && shapes(departure).any(|shape| twins.embeds_oids(shape))
                     && Bind::has_binary_column(values)
@@ -285,4 +304,17 @@ impl<'a> Traveller<'_, 'a> {
 
 fn shapes(departure: &Departure) -> impl Iterator<Item = &Shape> {
     departure.reads.iter().filter_map(|read| read.shape())
+}
+
+fn out_of_time() -> Diagnostic {
+    Diagnostic::new(SqlState::QUERY_CANCELED, "canceling statement due to statement timeout")
+        .with_detail(
+            "No replica could serve it, and route.max_failbacks reads were running on the source.",
+        )
+}
+
+/// What such a session reads would be stale, and what it writes would be lost.
+fn superseded() -> Diagnostic {
+    let message = "terminating connection because another server has become the source";
+    Diagnostic::new(SqlState::ADMIN_SHUTDOWN, message).with_hint("Connect again.")
 }

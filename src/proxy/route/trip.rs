@@ -31,6 +31,8 @@ pub struct Trip<'a> {
     /// How many ReadyForQuery are to come, and how many when the read's own replies do.
     readies: (u8, u8),
     has_bound: bool,
+    /// Whether a cancel request may be on its way to the backend.
+    is_cancelled: bool,
     /// What is still to come of a row that is half among the replies.
     remainder: usize,
     /// The client's, as far as it has not got them.
@@ -61,13 +63,8 @@ impl<'a> Trip<'a> {
         match script {
             Script::Query { text, prepared: None } => frame::put(out, b'Q', &[text, b"\0"]),
             Script::Query { text, prepared: Some((name, definition)) } => {
-                match definition.is_sql() {
-                    true => frame::put(out, b'Q', &[&definition.text, b"\0"]),
-                    false => {
-                        Parse { name: name.as_bytes(), text: &definition.text, types }.put(out);
-                        frontend::sync(out);
-                    }
-                }
+                Parse { name: name.as_bytes(), text: definition.query(), types }.put(out);
+                frontend::sync(out);
                 frame::put(out, b'Q', &[text, b"\0"]);
                 frame::put(out, b'C', &[b"S", name.as_bytes(), b"\0"]);
                 frontend::sync(out);
@@ -94,7 +91,7 @@ impl<'a> Trip<'a> {
                 frontend::sync(out);
             }
         }
-        let (has_bound, remainder, replies, has_parsed, error) = Default::default();
+        let (has_bound, is_cancelled, remainder, replies, has_parsed, error) = Default::default();
         Self {
             server,
             script,
@@ -102,6 +99,7 @@ impl<'a> Trip<'a> {
             shelved,
             readies,
             has_bound,
+            is_cancelled,
             remainder,
             replies,
             has_parsed,
@@ -186,6 +184,12 @@ impl<'a> Trip<'a> {
         matches!(self.shelved, Some((_, true)))
     }
 
+    /// Has the replica end the read with an error.
+    pub fn cancel(&mut self) {
+        self.is_cancelled = true;
+        tokio::spawn(cancel(self.server.clone(), self.loan().connection.state.key.clone()));
+    }
+
     /// The PID of its backend.
     pub fn pid(&mut self) -> i32 {
         self.loan().connection.state.key.first_chunk().copied().map_or(0, i32::from_be_bytes)
@@ -201,7 +205,7 @@ impl Drop for Trip<'_> {
     fn drop(&mut self) {
         let Some(Loan { lease, mut connection }) = self.loan.take() else { return };
         let (peer, shelf) = (&mut connection.peer, &mut connection.state.shelf);
-        if self.readies.0 == 0 {
+        if self.readies.0 == 0 && !self.is_cancelled {
             // It may be there or not. The Close goes with the connection's next messages.
             if let Some((key, _)) = self.shelved.as_ref().filter(|_| self.error.is_some()) {
                 shelf.remove(key, &mut peer.output);
@@ -216,9 +220,13 @@ impl Drop for Trip<'_> {
         }
         let server = self.server.clone();
         tokio::spawn(async move {
-            timeout(CANCEL_TIMEOUT, cancel::forward(&server, &connection.state.key)).await.ok();
+            cancel(server, connection.state.key.clone()).await;
             connection.close().await;
             drop(lease);
         });
     }
+}
+
+async fn cancel(server: Endpoint, key: Bytes) {
+    timeout(CANCEL_TIMEOUT, cancel::forward(&server, &key)).await.ok();
 }

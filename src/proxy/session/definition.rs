@@ -11,11 +11,18 @@ use crate::proxy::wire::Parse;
 use crate::sql::{Effects, Syntax};
 
 #[derive(Debug)]
+pub enum Origin {
+    /// With the types that it gave.
+    Parse(Vec<u32>),
+    /// With where its query begins.
+    Prepare(usize),
+}
+
+#[derive(Debug)]
 pub struct Definition {
     /// As the backend got it: the text of a Parse, or a whole PREPARE.
     pub text: Box<[u8]>,
-    /// The types that its Parse gave. `None` for a PREPARE.
-    declared: Option<Vec<u32>>,
+    origin: Origin,
     syntax: Syntax,
     pub effects: Effects,
     /// What the backend made of it the first time, if it was asked.
@@ -26,13 +33,24 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn new(text: &[u8], declared: Option<Vec<u32>>, syntax: Syntax, effects: Effects) -> Self {
+    pub fn new(text: &[u8], origin: Origin, syntax: Syntax, effects: Effects) -> Self {
         let (parameters, columns, is_dated) = Default::default();
-        Self { text: text.into(), declared, syntax, effects, parameters, columns, is_dated }
+        Self { text: text.into(), origin, syntax, effects, parameters, columns, is_dated }
     }
 
     pub fn is_sql(&self) -> bool {
-        self.declared.is_none()
+        matches!(self.origin, Origin::Prepare(_))
+    }
+
+    /// Its text, without any PREPARE before it.
+    pub fn query(&self) -> &[u8] {
+        let Origin::Prepare(start) = self.origin else { return &self.text };
+        &self.text[start..]
+    }
+
+    /// Whether all that the backend has made of it is known.
+    pub fn is_described(&self) -> bool {
+        self.columns.get().is_some()
     }
 
     pub fn reads_alike_in(&self, syntax: Syntax) -> bool {
@@ -52,7 +70,10 @@ impl Definition {
 
     /// Those that it had the first time.
     pub fn types(&self) -> &[u32] {
-        self.parameters.get().or(self.declared.as_ref()).map_or(&[], Vec::as_slice)
+        match (self.parameters.get(), &self.origin) {
+            (Some(types), _) | (None, Origin::Parse(types)) => types,
+            (None, Origin::Prepare(_)) => &[],
+        }
     }
 
     /// Takes note of one of the two replies to its Describe.
@@ -72,7 +93,7 @@ impl Definition {
 
     /// Whether one can stand for the other, under equal settings.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.columns.get().is_some()
+        self.is_described()
             && (&self.text, self.syntax, &self.parameters, &self.columns)
                 == (&other.text, other.syntax, &other.parameters, &other.columns)
     }
@@ -84,7 +105,7 @@ impl Definition {
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
-        let types = self.declared.as_deref().map_or(0, size_of_val);
+        let types = if let Origin::Parse(types) = &self.origin { size_of_val(&**types) } else { 0 };
         size_of::<Self>() + self.text.len() + 2 * types + self.effects.size()
     }
 }

@@ -34,6 +34,8 @@ pub enum Reply {
     Signature(Arc<definition::Definition>),
     /// To our own Parse or Close, which makes the unnamed statement what a read has left it elsewhere.
     Unnamed,
+    /// To our own Close of the unnamed portal, for the same reason.
+    Portal,
     /// The error that aborts the transaction here, after a read of it has failed elsewhere.
     Abort,
     /// With the name, if that of a prepared statement.
@@ -83,7 +85,7 @@ impl Owed {
         match self.reply {
             Reply::Parse(..) => tag == b'1',
             Reply::Bind => tag == b'2',
-            Reply::Close(_) => tag == b'3',
+            Reply::Close(_) | Reply::Portal => tag == b'3',
             Reply::Describe(_) | Reply::Signature(_) => matches!(tag, b'T' | b'n'),
             Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
             Reply::Statement { .. } => matches!(tag, b'C' | b'V'),

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::definition::Origin;
 use super::named::Name;
 use super::stand_in;
 use super::statement::{Assignment, Command, Reads, SqlText, Statement};
@@ -23,7 +24,7 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
         // It is empty, or the backend will refuse it for having several statements.
         _ => {
             let command = Command::plain(Kind::Utility, !parse.types.is_empty());
-            let definition = sql.define(sql.text, Some(&parse.types));
+            let definition = sql.define(sql.text, || Origin::Parse(parse.types.clone()));
             return Ok((Statement { definition, ..Statement::new(command, Reads::Nothing) }, None));
         }
     };
@@ -46,13 +47,13 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
     // Binding a value takes a snapshot, whatever the statement.
     statement.command.traits.takes_snapshot |= stand_in.is_none() && !types.is_empty();
     if leading.is_none() && stand_in.is_none() {
-        statement.definition = sql.define(sql.text, Some(&types));
+        statement.definition = sql.define(sql.text, || Origin::Parse(types.clone()));
         return Ok((statement, None));
     }
     let blank = leading.map(|set| (set.range, ""));
     let text = sql.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range, text))));
     let sent_types = if stand_in.is_some() { Vec::new() } else { types.clone() };
-    statement.definition = sql.define(&text, Some(&sent_types));
+    statement.definition = sql.define(&text, || Origin::Parse(sent_types.clone()));
     let mut message = BytesMut::new();
     Parse { name: parse.name, text: &text, types: sent_types }.put(&mut message);
     statement.parameter_types = types;

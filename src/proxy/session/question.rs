@@ -32,6 +32,8 @@ pub enum Topic {
     Environment,
     /// Has the transaction take its first snapshot, as a read of it has on a replica.
     Snapshot,
+    /// The types that a PREPARE has come to.
+    Signature,
 }
 
 /// A lock that the transaction does not have yet, on a catalog that hardly anything uses.
@@ -60,7 +62,9 @@ impl Question {
             question.put_around(NAME, out, |out| put_statement(text.as_bytes(), out));
         };
         match topic {
-            Topic::Nothing | Topic::Statement | Topic::Environment => frontend::sync(out),
+            Topic::Nothing | Topic::Statement | Topic::Environment | Topic::Signature => {
+                frontend::sync(out)
+            }
             Topic::Snapshot => run("SELECT"),
             Topic::Isolation => run("SHOW transaction_isolation"),
             Topic::SearchPath => run(SearchPath::QUERY),
@@ -97,13 +101,13 @@ impl Question {
             frame::put(out, b'C', &[b"S", NAME, b"\0"]);
             question.closes += 1;
         }
-        question.put_around(name, out, |out| match definition {
-            Some(definition) if is_sql => put_statement(&definition.text, out),
-            Some(definition) => {
-                definition.put(name, out);
-                frame::put(out, b'D', &[b"S", name, b"\0"]);
+        question.put_around(name, out, |out| {
+            match definition {
+                Some(definition) if is_sql => put_statement(&definition.text, out),
+                Some(definition) => definition.put(name, out),
+                None => Parse { name, text: b"", types: Vec::new() }.put(out),
             }
-            None => Parse { name, text: b"", types: Vec::new() }.put(out),
+            frame::put(out, b'D', &[b"S", name, b"\0"]);
         });
         question
     }

@@ -42,7 +42,7 @@ impl Replies<'_> {
                 break;
             }
             if let Some(routed) = self.routed.as_mut().filter(|_| self.backend.owed().is_empty()) {
-                routed.catch_up(header.tag, self.backend.is_in_transaction(self.client.state()));
+                routed.catch_up(header.tag, self.client, self.backend, self.up);
             }
             rows_are_plain = !self.backend.is_answering()
                 && self.backend.owed().front().and_then(readback).is_none();
@@ -83,6 +83,7 @@ impl Replies<'_> {
             b'E' => {
                 let owed = self.backend.owed().front();
                 self.pooled.iter_mut().for_each(|pooled| pooled.note_error());
+                self.routed.iter_mut().for_each(|routed| routed.failback = None);
                 self.client.fail(owed);
                 self.backend.fail();
             }
@@ -93,6 +94,7 @@ impl Replies<'_> {
                     self.backend.owed().front().is_some_and(|it| !matches!(it.reply, Reply::Sync));
                 if ends_query {
                     self.client.forget_unnamed();
+                    self.routed.iter_mut().for_each(|routed| routed.is_unnamed_away = false);
                 }
                 self.backend.ready(status);
                 self.client.ready(status);
@@ -116,6 +118,7 @@ impl Replies<'_> {
 
     /// Takes one reply to our own question, and after the last hands the answer to who needs it.
     fn hear(&mut self, reply: Frame) {
+        self.routed.iter_mut().for_each(|routed| routed.hear(&reply));
         let Some((question, status)) = self.backend.hear(reply, self.up) else { return };
         status.into_iter().for_each(|status| self.client.ready(status));
         match (question.topic, question.answer) {
@@ -131,7 +134,7 @@ impl Replies<'_> {
             (Topic::Environment, answer) => {
                 self.routed.as_mut().map(|routed| routed.environment.insert(answer));
             }
-            (Topic::Server | Topic::Snapshot, _) | (Topic::Nothing, Ok(_)) => {}
+            (Topic::Server | Topic::Snapshot | Topic::Signature, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),
             (Topic::Isolation, Ok(value)) => {
                 let level = Isolation::named(&value).unwrap_or(Isolation::PerTransaction);
@@ -172,7 +175,7 @@ impl Replies<'_> {
                 wire::put_error(down.inject(), "ERROR", &error);
             }
             (b'E', Reply::Abort, _) => return Some(stand_in::is_refusal(down.body(header)?)),
-            (b'1' | b'3', Reply::Unnamed, _) => {}
+            (b'1' | b'3', Reply::Unnamed | Reply::Portal, _) => {}
             (b't' | b'T' | b'n', Reply::Signature(definition), _) => {
                 definition.learn(header.tag, down.body(header)?);
             }

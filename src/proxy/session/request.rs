@@ -138,10 +138,8 @@ impl Request<'_> {
     /// Once it has given `Some`, it does so again.
     pub fn equip(&mut self) -> Option<()> {
         let Some(pooled) = &mut self.pooled else {
-            if let Some(routed) = &mut self.routed {
-                routed.equip(self.client, self.backend, self.up);
-            }
-            return Some(());
+            let Some(routed) = &mut self.routed else { return Some(()) };
+            return routed.equip(self.client, self.backend, self.up);
         };
         pooled.equip(self.client, self.backend, self.up).unwrap_or_else(|error| self.give_up(error))
     }

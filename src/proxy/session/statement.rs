@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::definition::Definition;
+use super::definition::{Definition, Origin};
 use super::named::Named;
 use super::stand_in;
 use crate::catalog::TraceStart;
@@ -31,11 +31,12 @@ impl Command {
         let body = match &found.kind {
             Kind::Prepare { body, .. } => {
                 let whole = &sql.text[found.range.clone()];
+                let origin = Origin::Prepare(body.start - found.range.start);
                 let sql = SqlText { text: &sql.text[body.clone()], ..sql };
                 // Only a query is valid here, which also keeps PREPAREs from nesting.
                 let query = sql.statements().next().filter(|found| found.kind == Kind::Data);
                 let body = query.map_or_else(Statement::unknown, |q| Statement::of(&q, sql));
-                Some(Arc::new(Statement { definition: sql.define(whole, None), ..body }))
+                Some(Arc::new(Statement { definition: sql.define(whole, || origin), ..body }))
             }
             _ => None,
         };
@@ -226,13 +227,13 @@ impl SqlText<'_> {
     }
 
     /// The definition of this text, which the backend gets as `sent`.
-    pub fn define(&self, sent: &[u8], types: Option<&[u32]>) -> Option<Arc<Definition>> {
+    pub fn define(&self, sent: &[u8], origin: impl FnOnce() -> Origin) -> Option<Arc<Definition>> {
         self.keeps_definitions.then(|| {
             let mut effects = Effects::default();
             for found in self.statements().take(2) {
                 effects.merge(&Effects::of(&found, self.text, self.syntax));
             }
-            Arc::new(Definition::new(sent, types.map(Vec::from), self.syntax, effects))
+            Arc::new(Definition::new(sent, origin(), self.syntax, effects))
         })
     }
 

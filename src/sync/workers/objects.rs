@@ -21,6 +21,8 @@ const RETRY: Duration = Duration::from_secs(30);
 /// Unless a read waits for it, work is followed by a rest of this many times its length.
 const PASS_REST_FACTOR: u32 = 2;
 const POLL_REST_FACTOR: u32 = 20;
+/// Work that took longer than usual has most likely waited for a server.
+const MAX_REST: Duration = Duration::from_secs(5);
 
 struct Worker {
     shared: Arc<Shared>,
@@ -97,7 +99,7 @@ impl Worker {
 
     /// Returns when a table or a catalog has changed, with true, or else after `retry`.
     async fn until_due(&self, last_cost: Duration, retry: Duration) -> Result<bool> {
-        sleep(last_cost * PASS_REST_FACTOR).await;
+        sleep(MAX_REST.min(last_cost * PASS_REST_FACTOR)).await;
         let polling = async {
             let mut rest = POLL;
             while timeout(rest, self.shared.tables.signals.pass_wanted.notified()).await.is_err() {
@@ -105,7 +107,7 @@ impl Worker {
                 if self.read_versions().await? != self.versions {
                     break;
                 }
-                rest = POLL.max(began.elapsed() * POLL_REST_FACTOR);
+                rest = (began.elapsed() * POLL_REST_FACTOR).clamp(POLL, MAX_REST);
             }
             Ok(true)
         };

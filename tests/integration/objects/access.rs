@@ -1,5 +1,7 @@
 //! Roles, memberships, passwords and settings, and what a table shows before its rules are in place.
 
+use std::time::Duration;
+
 use super::oracle::{Oracle, answer, error_of, errors, full, reader, start, until_settled};
 use crate::engine::rig::{Rig, until_value};
 use crate::support::{Cluster, Pair, Sql, connect, eventually, try_connect};
@@ -30,6 +32,21 @@ async fn what_no_trigger_tells_is_compared() {
     until_value(&shop.target, "SELECT viewowner FROM pg_views WHERE viewname = 'totals'", "ann")
         .await;
     assert_eq!(errors(&shop).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_stall_of_the_target_delays_no_later_change() {
+    let rig = start(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE ROLE ann LOGIN; GRANT SELECT ON t TO ann",
+    )
+    .await;
+    let paused = rig.pair.target.pause();
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    drop(paused);
+    // Nothing has changed when the stalled look at the catalogs ends.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    rig.source.run("ALTER ROLE ann NOLOGIN").await;
+    until_value(&rig.target, "SELECT rolcanlogin FROM pg_roles WHERE rolname = 'ann'", "f").await;
 }
 
 #[tokio::test]

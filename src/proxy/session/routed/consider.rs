@@ -217,7 +217,13 @@ fn departure(
         Ok(_) if state.transaction.in_block && routed.trail.transaction.has_written => {
             Err(Why::AfterWrite)
         }
-        Ok(script) if script.prepared().is_some_and(|it| it.is_dated()) => Err(Why::Prepared),
+        Ok(script)
+            if script
+                .prepared()
+                .is_some_and(|it| it.is_dated() || it.is_sql() && !it.is_described()) =>
+        {
+            Err(Why::Prepared)
+        }
         script => script,
     };
     let (syntax, bytes) = (request.client.syntax(), request.header.frame_bytes());
@@ -256,14 +262,14 @@ fn obstacle(request: &Request) -> Option<Why> {
     }
 }
 
-/// After its first read, a transaction cannot choose its snapshot. Home has to know that too.
+/// After its first read, a transaction can no longer choose its modes. Home has to know that too.
 fn take_snapshot_for(request: &mut Request, departure: &Departure) -> Option<()> {
     use Transaction::{Begin, ImportSnapshot, SetIsolation};
-    let chooses = |it: &Arc<Statement>| {
-        matches!(
-            it.command.kind,
-            Kind::Transaction(Begin { .. } | SetIsolation(_) | ImportSnapshot)
-        )
+    let chooses = |it: &Arc<Statement>| match it.command.kind {
+        Kind::Transaction(Begin { .. } | SetIsolation(_) | ImportSnapshot) => true,
+        // SET TRANSACTION READ WRITE is one of these.
+        Kind::Utility => !it.command.traits.takes_snapshot && !it.command.traits.is_show,
+        _ => false,
     };
     if !routed(request).trail.transaction.has_read_elsewhere
         || !departure.statements.first().is_some_and(chooses)

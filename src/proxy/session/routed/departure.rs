@@ -56,13 +56,23 @@ impl Script {
         }
     }
 
+    /// Those of its statement's parameters, as far as they are known.
+    pub fn types(&self) -> &[u32] {
+        match self {
+            Self::Run { definition, .. } | Self::Query { prepared: Some((_, definition)), .. } => {
+                definition.types()
+            }
+            Self::Query { .. } => &[],
+        }
+    }
+
     /// All of its SQL.
     pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
         let (own, prepared) = match self {
             Self::Query { text, .. } => (&text[..], self.prepared()),
             Self::Run { definition, .. } => (&definition.text[..], None),
         };
-        [own].into_iter().chain(prepared.map(|definition| &*definition.text))
+        [own].into_iter().chain(prepared.map(Definition::query))
     }
 }
 

@@ -29,14 +29,19 @@ use self::trail::Trail;
 pub use self::why::{Tally, Why};
 use super::backend::Backend;
 use super::client::Client;
+use super::definition::Definition;
 use super::named::Name;
-use super::owed::{Owed, Reply};
+use super::owed::{self, Owed, Reply};
+use super::question::Topic;
 use super::statement::Statement;
 use crate::pg::Diagnostic;
-use crate::pg::frame::{self, Fields, HEADER_BYTES};
+use crate::pg::frame::{self, Frame, HEADER_BYTES};
 use crate::proxy::pipe::Pipe;
 use crate::proxy::wire::Bind;
+use crate::sql::Kind;
 
+/// Further ones stay at home.
+const MAX_UNDESCRIBED: usize = 256;
 /// The reported settings under which a statement's constants are read.
 const READING: [&[u8]; 5] = [
     b"DateStyle",
@@ -57,7 +62,13 @@ pub struct Routed {
     /// The error that the next message gets in place of running.
     refusal: Option<Box<Diagnostic>>,
     /// Whether home has another unnamed statement than the client.
-    is_unnamed_away: bool,
+    pub(super) is_unnamed_away: bool,
+    /// The position of the last message that it was given that for.
+    equipped: Option<u64>,
+    /// Queries that SQL has prepared. A replica would infer other types for them after a schema change, so
+    /// home is asked for its own as soon as it owes nothing.
+    undescribed: Vec<Name>,
+    describing: Option<Arc<Definition>>,
     pub trail: Trail,
     /// Home's answer to the question about it.
     pub environment: Option<Result<Vec<u8>, Diagnostic>>,
@@ -95,18 +106,56 @@ impl Routed {
     }
 
     /// Takes note of a reply with `tag`, after which nothing is owed.
-    pub(super) fn catch_up(&mut self, tag: u8, is_in_transaction: bool) {
-        if matches!(tag, b'Z' | b'C' | b'E' | b's') {
+    pub(super) fn catch_up(
+        &mut self,
+        tag: u8,
+        client: &Client,
+        backend: &mut Backend,
+        up: &mut Pipe,
+    ) {
+        if tag == b'Z' {
             self.failback = None;
         }
-        if tag == b'Z' && !is_in_transaction {
+        if tag != b'Z' || backend.is_answering() {
+            return;
+        } else if !backend.is_in_transaction(client.state()) {
             self.trail.end_transaction();
+        }
+        let definitions = std::iter::from_fn(|| self.undescribed.pop());
+        let mut definitions = definitions
+            .filter_map(|name| Some((name, client.prepared(&name)?.definition.clone()?)));
+        self.describing = definitions
+            .find(|(_, it)| !it.is_described() && !client.state().transaction.failed)
+            .map(|(name, definition)| {
+                frame::put(up.inject(), b'D', &[b"S", name.as_bytes(), b"\0"]);
+                backend.ask(Topic::Signature, up);
+                definition
+            });
+    }
+
+    /// Takes note of a reply to a question of ours.
+    pub(super) fn hear(&mut self, reply: &Frame) {
+        if matches!(reply.tag, b't' | b'T') {
+            self.describing.iter().for_each(|definition| definition.learn(reply.tag, &reply.body));
         }
     }
 
     pub(super) fn succeed(&mut self, owed: &Owed) {
         // Parsing a statement locks its tables.
         self.trail.transaction.has_read_here |= owed.first_snapshot.is_some();
+        // The first statement to run after a read has failed back is that read.
+        self.failback
+            .take_if(|_| owed.command().is_some_and(|command| command.traits.takes_snapshot));
+        match (&owed.reply, owed.command().map(|command| (&command.kind, &command.body))) {
+            (Reply::Unnamed, _) => self.is_unnamed_away = false,
+            (Reply::Parse(name, _), _) => self.is_unnamed_away &= !name.is_empty(),
+            (_, Some((Kind::Prepare { name, .. }, Some(body))))
+                if body.command.traits.is_query && self.undescribed.len() < MAX_UNDESCRIBED =>
+            {
+                self.undescribed.push(Name::new(name));
+            }
+            _ => {}
+        }
     }
 
     /// Takes note of a ParameterStatus.
@@ -118,22 +167,32 @@ impl Routed {
         }
     }
 
-    /// Gives home the client's unnamed statement, if the next message needs it. A pool does that itself.
-    pub(super) fn equip(&mut self, client: &Client, backend: &mut Backend, up: &mut Pipe) {
-        let Some((head, body)) = up.undecided().split_at_checked(HEADER_BYTES) else { return };
-        let (replaces, needs) = match head[0] {
-            b'Q' => (true, false),
-            b'P' => (Fields(body).text() == Some(b""), false),
-            b'B' => (false, Bind::names(body).is_some_and(|(_, name)| name.is_empty())),
-            tag => (false, tag == b'D' && body.starts_with(b"S\0")),
+    /// Gives `None` until home has the client's unnamed statement, if the next message needs that. A pool
+    /// sees to it by itself.
+    pub(super) fn equip(
+        &mut self,
+        client: &Client,
+        backend: &mut Backend,
+        up: &mut Pipe,
+    ) -> Option<()> {
+        let (head, body) = up.undecided().split_at_checked(HEADER_BYTES)?;
+        let needs = match head[0] {
+            b'B' => Bind::names(body).is_some_and(|(_, name)| name.is_empty()),
+            tag => tag == b'D' && body.starts_with(b"S\0"),
         };
-        if needs && self.is_unnamed_away {
-            match client.prepared(&Name::new(b"")).and_then(|it| it.definition.as_ref()) {
-                Some(definition) => definition.put(b"", up.inject()),
-                None => frame::put(up.inject(), b'C', &[b"S\0"]),
-            }
-            backend.expect(Reply::Unnamed.into());
+        let (unnamed, position) = (Name::new(b""), Some(up.position()));
+        if !needs || !self.is_unnamed_away || self.equipped == position {
+            return Some(());
+        } else if let owed::Definition::Pending(_) = backend.owed().definition(&unnamed) {
+            return Some(());
         }
-        self.is_unnamed_away &= !(replaces || needs);
+        backend.catch_up(up)?;
+        match client.prepared(&unnamed).and_then(|it| it.definition.as_ref()) {
+            Some(definition) => definition.put(b"", up.inject()),
+            None => frame::put(up.inject(), b'C', &[b"S\0"]),
+        }
+        backend.expect(Reply::Unnamed.into());
+        self.equipped = position;
+        Some(())
     }
 }

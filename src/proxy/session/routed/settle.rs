@@ -89,7 +89,17 @@ impl Session {
             stand_in::put_refusal(false, self.up.inject());
             self.backend.expect(Reply::Abort.into());
         }
-        if departure.is_answered_by_ready && (aborts || is_timed) {
+        // The read has taken the place of the unnamed portal, which may have rows left.
+        let unnamed = Name::new(b"");
+        let closes = in_block
+            && !aborts
+            && self.backend.portal(&unnamed).is_some_and(|it| it.statement.shape().is_some());
+        if closes {
+            self.backend.close_portal(&unnamed);
+            frame::put(self.up.inject(), b'C', &[b"P\0"]);
+            self.backend.expect(Reply::Portal.into());
+        }
+        if departure.is_answered_by_ready && (aborts || closes || is_timed) {
             frontend::sync(self.up.inject());
             self.backend.expect(Reply::Sync.into());
         } else if departure.is_answered_by_ready {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::clients::raw::*;
 
-const REASONS: [(&str, &str); 32] = [
+const REASONS: [(&str, &str); 38] = [
     ("eligible", "TABLE items"),
     (
         "eligible",
@@ -25,6 +25,15 @@ const REASONS: [(&str, &str); 32] = [
     ("eligible", "TABLE timed"),
     ("eligible", "SELECT current_user, current_setting('TimeZone') FROM t"),
     ("eligible", "SET CURRENT QUERY WAITFORDATA = 20; TABLE t"),
+    (
+        "eligible",
+        "WITH RECURSIVE r(n) AS (TABLE t UNION SELECT n + 1 FROM r WHERE n < 3) SELECT twice(n) FROM r",
+    ),
+    ("function", "SELECT tenant() FROM t"),
+    ("function", "SELECT frozen()"),
+    ("function", "SELECT id === 1 FROM t"),
+    ("function", "SELECT hashenum(mood) FROM items"),
+    ("system_column", "SELECT number_of('t') FROM t"),
     ("no_table", "SELECT 1"),
     ("catalog", "SELECT relname FROM pg_class, t LIMIT 1"),
     ("system_column", "SELECT xmin FROM t"),
@@ -102,6 +111,9 @@ async fn a_transactions_reads_leave_until_it_writes() {
         }
         let too_late = client.error("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE").await;
         assert_eq!(too_late.code().code(), "25001");
+        client.run("ROLLBACK; BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY").await;
+        assert_eq!(reason(&client, "TABLE t").await, "eligible");
+        assert_eq!(client.error("SET TRANSACTION READ WRITE").await.code().code(), "25001");
     }
 }
 
@@ -197,14 +209,32 @@ async fn a_read_stays_where_the_target_is_no_true_copy() {
     rig.freshgate.connect().await.run("CREATE TABLE loose.events (id int)").await;
     assert_eq!(answer(&client, "SELECT count(*) FROM events").await, "2 other_definition");
 
-    // The target learns of memberships late.
+    // No grant on a built-in function is copied, nor a membership in a role that may write.
+    client.run("REVOKE EXECUTE ON FUNCTION md5(text) FROM PUBLIC").await;
+    assert_eq!(reason(&client, "SELECT md5(name) FROM items").await, "other_rights");
+    client
+        .run("CREATE ROLE writer LOGIN IN ROLE pg_write_all_data; GRANT SELECT ON notes TO writer")
+        .await;
+    client
+        .run("CREATE POLICY none ON notes AS RESTRICTIVE TO pg_write_all_data USING (false)")
+        .await;
+    assert_eq!(
+        answer(&connect(&rig.freshgate.routed_url("writer")).await, "TABLE notes").await,
+        " other_rights"
+    );
+    client.run("CREATE ROLE keeper BYPASSRLS; ALTER VIEW names OWNER TO keeper; GRANT SELECT ON items TO keeper").await;
+    assert_eq!(reason(&client, "TABLE names").await, "eligible");
+
+    // The target learns of roles late.
     client
         .run("CREATE ROLE readers; GRANT SELECT ON branch.items TO readers; GRANT readers TO clerk")
         .await;
     let clerk = connect(&rig.freshgate.routed_url("clerk:secret")).await;
     eventually("the role is alike", async || reason(&clerk, "TABLE items").await == "eligible")
         .await;
-    target.run("BEGIN; LOCK pg_auth_members IN EXCLUSIVE MODE").await;
+    target.run("BEGIN; LOCK pg_auth_members, pg_authid IN EXCLUSIVE MODE").await;
+    client.run("ALTER ROLE keeper NOBYPASSRLS").await;
+    assert_eq!(reason(&client, "TABLE names").await, "other_rights");
     client.run("REVOKE readers FROM clerk").await;
     assert_eq!(reason(&clerk, "TABLE items").await, "other_rights");
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::clients::raw::*;
 use crate::clients::{COUNT, TIMEOUT};
+use crate::support::try_connect;
 
 #[tokio::test]
 async fn a_read_fails_back_or_fails_as_it_is_told() {
@@ -94,17 +95,61 @@ async fn a_read_that_is_ended_on_the_replica_runs_on_the_source() {
     let rig = Routing::open(Over::Engine, "[route]\nwaitfordata = 30").await;
     let (mut client, target) = (rig.raw().await, rig.pair.target.connect().await);
     let blocked = "FROM pg_locks WHERE NOT granted AND relation = 'other'::regclass";
-    target.run("BEGIN; LOCK other").await;
     client.query("BEGIN").await;
+    target.run("BEGIN; LOCK other").await;
     client.send(&[run("TABLE other"), sync()]).await;
     let is_blocked = async || target.value(&format!("SELECT count(*) {blocked}")).await == "1";
     eventually("it waits on the target", is_blocked).await;
     target.run(&format!("SELECT pg_terminate_backend(pid) {blocked}")).await;
     assert_eq!(client.until("Z").await, "1 2 [1] SELECT 1 ZT");
 
-    client.query("SET lock_timeout = '10ms'").await;
     assert_eq!(client.query("TABLE other").await, "T [1] SELECT 1 ZT");
     assert_eq!(client.query("SHOW freshgate.last_route_reason").await, "T [replica_error] SHOW ZT");
+}
+
+#[tokio::test]
+async fn a_deadlock_with_a_migration_is_found() {
+    let rig = Routing::open(Over::Standby, "[route]\nwaitfordata = 30").await;
+    let (mut reader, mut migration) = (rig.raw().await, rig.raw().await);
+    reader.query("BEGIN; TABLE t").await;
+    migration.query("BEGIN; SET deadlock_timeout = '1h'; LOCK other").await;
+    rig.source.run("INSERT INTO events VALUES (5, 1)").await;
+    migration.send(&[query("LOCK t")]).await;
+    let strict =
+        rig.connect().await.error("/* acceleration=all */ /* waitfordata=0.6 */ TABLE other").await;
+    assert_eq!(strict.code().code(), TIMEOUT);
+    assert_eq!(reader.query("TABLE other").await, "40P01 ZE");
+    assert_eq!(migration.until("Z").await, "LOCK TABLE ZT");
+}
+
+#[tokio::test]
+async fn no_session_lives_on_a_server_that_is_not_the_primary() {
+    let mut pair = Routing::servers(Over::Standby).await;
+    let spare = pair.source.standby().await;
+    let both = format!(
+        "postgresql://postgres@127.0.0.1:{},127.0.0.1:{}/app",
+        pair.source.port(),
+        spare.port()
+    );
+    let freshgate =
+        pair.freshgate().source(&both).flag("--follow", "standby").routed().start().await;
+    let url = freshgate.routed_url("postgres");
+    pair.source.stop().await;
+    let refusal = async || {
+        try_connect(&url)
+            .await
+            .err()
+            .and_then(|error| Some(error.as_db_error()?.message().to_owned()))
+    };
+    eventually("it turns to the standby", async || refusal().await.unwrap().contains("no primary"))
+        .await;
+    pair.source.start_again().await;
+    eventually("logins work again", async || refusal().await.is_none()).await;
+
+    let mut left_behind = Raw::connect(freshgate.routed_port(), &[]).await;
+    spare.connect().await.run("SELECT pg_promote()").await;
+    assert_eq!(left_behind.until("Z").await, "57P01");
+    assert_eq!(connect(&url).await.value("SHOW port").await, spare.port().to_string());
 }
 
 #[tokio::test]
@@ -127,10 +172,20 @@ async fn only_so_many_reads_fail_back_at_once() {
         ("2", 2.0)
     );
     assert_eq!(reason(&rig.connect().await, "SELECT adds()").await, "write");
+    let hasty = rig.connect().await;
+    hasty.run("SET statement_timeout = 200").await;
+    assert!(hasty.error("TABLE t").await.detail().unwrap().contains("route.max_failbacks"));
     blocker.run("COMMIT").await;
     for client in &mut clients {
         assert_eq!(client.until("Z").await, "T [1] SELECT 1 ZI");
     }
     assert_eq!(rig.freshgate.metric("freshgate_failbacks").await, 0.0);
+
+    // Those that do not take their rows keep nobody waiting.
+    for client in &mut clients {
+        client.send(&[query("SELECT repeat('x', 50000000) FROM t")]).await;
+        client.replies("T").await;
+    }
+    assert_eq!(answer(&rig.connect().await, "TABLE other").await, "1 not_running");
     rig.catch_up(lag).await;
 }

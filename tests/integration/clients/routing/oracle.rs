@@ -138,6 +138,9 @@ async fn compare(over: Over, pool: &str, seed: u64) {
             6 => (vec![close(&format!("S{name}")), parse(name, read), fetch], true),
             7..=9 => (vec![fetch], true),
             10 if !name.is_empty() => (vec![query(format!("EXECUTE {name}"))], true),
+            13 if !name.is_empty() => {
+                (vec![query(format!("DEALLOCATE ALL; PREPARE {name} AS {read}"))], false)
+            }
             10..=12 => {
                 has_written = true;
                 (vec![query(WRITES.choose(&mut random).unwrap())], false)

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::*;
 use crate::clients::COUNT;
+use crate::support::{binary, run_command};
 
 /// With two more replicas.
 async fn open(over: Over) -> (Routing, [Cluster; 2]) {
@@ -61,6 +62,21 @@ async fn reads_spread_and_pass_over_a_replica_that_lags_or_dies() {
         until([true, false, false]).await;
         assert_eq!(column(&rig, "state").await, ["Up", "Stopped", "Down"]);
         assert_eq!(rig.freshgate.metric("freshgate_replica_up").await, 2.0);
+
+        let mut check = binary();
+        check.args([
+            "check",
+            "--source",
+            &rig.pair.source.url(),
+            "--target",
+            &rig.pair.target.url(),
+        ]);
+        check.args(["--replica", &more[0].url(), "--replica", &more[1].url()]);
+        let said =
+            run_command(check.args((over == Over::Standby).then_some("--follow=standby")), "")
+                .await
+                .stdout;
+        assert_eq!(said.matches("cannot serve reads").count(), 1, "{said}");
 
         first.run("SELECT pg_wal_replay_resume()").await;
         more[1].start_again().await;

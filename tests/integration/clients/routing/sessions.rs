@@ -71,6 +71,70 @@ async fn settings_are_the_sources_wherever_they_come_from() {
 }
 
 #[tokio::test]
+async fn a_function_keeps_no_literal_from_the_last_client() {
+    let rig = Routing::open(Over::Standby, &format!("{PATIENT}\n[proxy]\npool_size = 1")).await;
+    for (zone, expected) in [("Asia/Tokyo", "3 eligible"), ("UTC", "0 eligible")] {
+        let client = rig.connect().await;
+        client.run(&format!("SET TIME ZONE '{zone}'")).await;
+        assert_eq!(answer(&client, "SELECT since()").await, expected);
+    }
+}
+
+#[tokio::test]
+async fn what_sql_has_prepared_keeps_its_types() {
+    for (over, pool) in [(Over::Engine, "transaction"), (Over::Standby, "session")] {
+        let rig = Routing::open(over, &format!("pool = '{pool}'\n{PATIENT}")).await;
+        let client = rig.connect().await;
+        client
+            .run(
+                "PREPARE one AS SELECT name FROM items WHERE id = $1; PREPARE whole AS TABLE other",
+            )
+            .await;
+        client.run("ALTER TABLE items ADD n numeric DEFAULT 1; ALTER TABLE items RENAME id TO k; ALTER TABLE items RENAME n TO id").await;
+        client.run("UPDATE items SET id = k; ALTER TABLE other ADD v int").await;
+        assert_eq!(answer(&client, "EXECUTE one(2.4)").await, "größe 2 eligible");
+        assert_eq!(client.error("EXECUTE whole").await.code().code(), "0A000");
+
+        client.run("PREPARE checked(own_tenant) AS SELECT $1 FROM t; SET app.tenant = 'a'").await;
+        assert_eq!(client.error("EXECUTE checked('b')").await.code().code(), "23514");
+        client.run("PREPARE numbered(regclass) AS SELECT $1::oid FROM t").await;
+        assert_eq!(reason(&client, "EXECUTE numbered('t')").await, "system_column");
+    }
+}
+
+#[tokio::test]
+async fn a_read_takes_the_place_of_the_unnamed_statement_and_portal() {
+    let rig = Routing::open(Over::Standby, PATIENT).await;
+    let (mut client, again) = (rig.raw().await, [bind("", "", &[]), execute("", 0), sync()]);
+    client.exchange(&[run("SELECT adds()"), sync()], "Z").await;
+    client.query("TABLE other").await;
+    let skipped = [bind("", "nowhere", &[]), parse("", "SHOW port"), sync()];
+    assert_eq!(client.exchange(&skipped, "Z").await, "26000 ZI");
+    assert_eq!(client.exchange(&again, "Z").await, "26000 ZI");
+
+    client.query("BEGIN").await;
+    let first_row =
+        [parse("", "SELECT generate_series(7, 9)"), bind("", "", &[]), execute("", 1), sync()];
+    assert_eq!(client.exchange(&first_row, "Z").await, "1 2 [7] s ZT");
+    assert_eq!(client.exchange(&[run("TABLE other"), sync()], "Z").await, "1 2 [1] SELECT 1 ZT");
+    assert!(!client.exchange(&[execute("", 0), sync()], "Z").await.contains("[8]"));
+    client.query("ROLLBACK; SET CURRENT QUERY ACCELERATION NONE").await;
+    client.exchange(&[run("/* acceleration=eligible */ TABLE other"), sync()], "Z").await;
+    client
+        .exchange(
+            &[
+                parse("s", "BEGIN ISOLATION LEVEL SERIALIZABLE"),
+                bind("", "s", &[]),
+                execute("", 0),
+                sync(),
+            ],
+            "Z",
+        )
+        .await;
+    assert_eq!(client.exchange(&again, "Z").await, "2 [1] SELECT 1 ZT");
+}
+
+#[tokio::test]
 async fn reads_elsewhere_keep_a_session_from_being_idle() {
     let rig = Routing::open(Over::Standby, PATIENT).await;
     let mut client = rig.raw().await;
@@ -101,7 +165,16 @@ async fn a_large_result_streams_and_can_be_cancelled() {
     client.cancel().await;
     assert!(client.until("Z").await.ends_with("57014 ZE"));
     assert_eq!(client.query("COMMIT").await, "ROLLBACK ZI");
-    assert_eq!(rig.moved().await, before.0 + 2.0);
+    client.send(&[query("SELECT repeat('x', 200001), generate_series(1, 2000) FROM t")]).await;
+    client.replies("D").await;
+    client.cancel().await;
+    let replies = client.replies("Z").await;
+    assert!(
+        replies.len() < 1000 && replies[replies.len() - 2].field(b'C') == "57014",
+        "{}",
+        replies.len()
+    );
+    assert_eq!(rig.moved().await, before.0 + 3.0);
 
     // It is not run again on the source.
     let (target, endless) = (
@@ -119,6 +192,9 @@ async fn a_large_result_streams_and_can_be_cancelled() {
         assert!(client.until("Z").await.ends_with("57014 ZI"));
         eventually("it has ended there", async || target.value(running).await == "0").await;
     }
+    client.query("SET statement_timeout = 300").await;
+    assert!(client.query(endless).await.ends_with("57014 ZI"));
+    assert_eq!(client.query("SHOW freshgate.last_route").await, "T [target] SHOW ZI");
 }
 
 #[tokio::test]

@@ -36,6 +36,15 @@ CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT
 CREATE FUNCTION port() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT inet_server_port()';
 CREATE FUNCTION adds() RETURNS int LANGUAGE sql AS 'INSERT INTO public.t SELECT max(id) + 1 FROM public.t RETURNING id';
 CREATE FUNCTION enter(text) RETURNS text STABLE LANGUAGE sql AS $$SELECT set_config('app.tenant', $1, false)$$;
+CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN abs($1) * 2;
+CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE sql AS $$SELECT current_setting('app.tenant', true)$$;
+CREATE FUNCTION frozen() RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT public.total()';
+CREATE FUNCTION number_of(regclass) RETURNS oid STABLE LANGUAGE sql AS 'SELECT $1';
+CREATE FUNCTION is_own(int, int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT $1 = inet_server_port()';
+CREATE OPERATOR === (FUNCTION = is_own, LEFTARG = int, RIGHTARG = int);
+CREATE FUNCTION since() RETURNS bigint STABLE LANGUAGE plpgsql
+    AS $$BEGIN RETURN (SELECT count(*) FROM public.items WHERE at >= '2020-01-02 06:00'); END$$;
+CREATE DOMAIN own_tenant AS text CHECK (VALUE = current_setting('app.tenant', true));
 CREATE SEQUENCE numbers;
 CREATE SCHEMA loose;
 CREATE UNLOGGED TABLE loose.scratch AS SELECT 1 AS id;
