@@ -40,12 +40,14 @@ pub enum Mismatch {
 /// What something was learnt from: the source's catalog, then the target's.
 type Stamps = [Stamp; 2];
 
+type Comparison = (Result<(), Mismatch>, Stamps);
+
 pub struct Twins {
     source: Arc<Catalog>,
     target: Arc<Catalog>,
     /// `--exclude`. A view of such a name on the target is a user's own.
     excluded: Vec<TablePattern>,
-    comparisons: Bounded<(Shape, Option<SearchPath>), (Result<(), Mismatch>, Stamps)>,
+    comparisons: Bounded<(Shape, Option<SearchPath>), Comparison>,
     descriptions: Bounded<Vec<u8>, (Arc<[u8]>, Stamps)>,
     /// The statements that were seen to return OIDs inside binary values.
     embedding: Bounded<Shape, ()>,
