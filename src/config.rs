@@ -152,6 +152,7 @@ impl Config {
             pool: setting("pool", flags.pool, file.pool, pool)?.unwrap_or_default(),
             register: proxy::RegisterSettings {
                 waitfordata: file.waitfordata.unwrap_or(register.waitfordata),
+                max_staleness: file.max_staleness.unwrap_or(register.max_staleness),
                 acceleration: file.acceleration.unwrap_or(register.acceleration),
                 tableless_delay: file.tableless_delay.unwrap_or(register.tableless_delay),
             },

@@ -55,10 +55,14 @@ impl Replica {
 
     /// Freshgate's alone, up to date.
     pub async fn ours(plan: &Plan, dataset: &Dataset) -> Self {
-        Self::start(plan, Kind::Freshgate, dataset, Duration::ZERO).await
+        Self::ours_at(plan, dataset, Duration::ZERO).await
     }
 
     /// The same with `--pool transaction`.
+    pub async fn ours_at(plan: &Plan, dataset: &Dataset, round_trip: Duration) -> Self {
+        Self::start(plan, Kind::Freshgate, dataset, round_trip).await
+    }
+
     pub async fn pooled(plan: &Plan, dataset: &Dataset) -> Self {
         let mut replica = Self::ours(plan, dataset).await;
         let freshgate = replica.freshgate.as_mut().expect("it is Freshgate's");

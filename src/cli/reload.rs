@@ -36,6 +36,7 @@ fn is_reloadable(key: &str) -> bool {
             "tls_key",
             "log_level",
             "waitfordata",
+            "max_staleness",
             "acceleration",
             "tableless_delay",
         ]

@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use super::ConfigError;
 use super::mistake::Mistake;
-use crate::sql::{Acceleration, Period};
+use crate::sql::{Acceleration, Period, Staleness};
 use crate::{admin, catalog, proxy, sync};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -41,6 +41,7 @@ pub struct File {
     pub tls_key: Option<String>,
     pub log_level: Option<String>,
     pub waitfordata: Option<Period>,
+    pub max_staleness: Option<Staleness>,
     pub acceleration: Option<Acceleration>,
     pub tableless_delay: Option<bool>,
     pub proxy: proxy::Settings,

@@ -16,7 +16,8 @@ impl Config {
         let Pair { source, target, tables, exclude, schema, writes, location, state_dir } = pair;
         let Topology { follow, primary, replicas, route: routed } = topology;
         let Tuning { pool, register, route, proxy, catalog, sync, dashboard } = tuning;
-        let RegisterSettings { waitfordata, acceleration, tableless_delay } = register;
+        let RegisterSettings { waitfordata, max_staleness, acceleration, tableless_delay } =
+            register;
         let RouteSettings { waitfordata: routed_period, max_failbacks } = route;
         let text = |value: &dyn std::fmt::Debug| json!(format!("{value:?}"));
         let top = [
@@ -36,6 +37,7 @@ impl Config {
             ("route", json!(routed)),
             ("route.waitfordata", text(&routed_period.duration())),
             ("route.max_failbacks", json!(max_failbacks)),
+            ("max_staleness", text(&max_staleness.duration())),
             ("acceleration", text(acceleration)),
             ("state_dir", text(state_dir)),
             ("tls_cert", text(&tls.as_ref().map(|files| &files.cert))),

@@ -114,6 +114,13 @@ impl Gate {
         self.read(|watermarks| watermarks.lag(scope))
     }
 
+    /// The age of the fence that a read would get which may miss the commits of the last `staleness`.
+    pub fn leeway(&self, staleness: Duration) -> Duration {
+        let fence = (!staleness.is_zero())
+            .then(|| self.with_waiters(|it| it.recent.within(staleness, Instant::now())));
+        fence.flatten().map_or(Duration::ZERO, |fence| fence.sent.elapsed())
+    }
+
     /// The server that the watermarks are true of. `None` until it knows of a table, since every read
     /// passes until then.
     pub fn server(&self) -> Option<ServerRun> {
@@ -222,7 +229,7 @@ impl Gate {
 impl Subscriber for Gate {
     fn demand_for_fence(&self) -> usize {
         let waiters = self.waiters.lock();
-        if waiters.wants_probe() { waiters.all().len() } else { 0 }
+        if waiters.wants_probe() { waiters.all().len().max(1) } else { 0 }
     }
 
     fn take_fence(&self, fence: Fence, sighting: Option<&Sighting>) {

@@ -107,6 +107,13 @@ pub fn timed_out() -> Diagnostic {
     Diagnostic::new(SqlState::from_code(TIMEOUT.0), TIMEOUT.1).with_hint(TIMEOUT_HINT)
 }
 
+pub fn snapshot_too_stale() -> Diagnostic {
+    let message = "the snapshot was taken under a higher freshgate.max_staleness";
+    Diagnostic::new(SqlState::ACTIVE_SQL_TRANSACTION, message)
+        .with_detail("This read would use that snapshot, which no wait can make fresher.")
+        .with_hint("Lower the setting before the transaction's first query.")
+}
+
 pub fn not_running() -> Diagnostic {
     Diagnostic::new(SqlState::from_code(NOT_RUNNING), NOT_RUNNING_MESSAGE)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::TableId;
 use super::watermarks::Obstacle;
@@ -10,6 +11,8 @@ use super::watermarks::Obstacle;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub(super) generation: u64,
+    /// That of the read which took it.
+    pub(super) staleness: Duration,
     pub(super) not_current: BTreeMap<TableId, Obstacle>,
     pub(super) _era: Arc<()>,
 }

@@ -1,7 +1,7 @@
 //! Reads at the gates of a leader and a follower, with the engine's part played by hand.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -52,7 +52,10 @@ impl Nodes {
     async fn read(&self, period: Duration) -> BoxFuture<'static, String> {
         let read = start_read(&self.serving, period);
         let fences = self.serving.fences();
-        fences.answer(Fence { probe: fences.next_probe().await.0, position: FENCE }, None);
+        fences.answer(
+            Fence { probe: fences.next_probe().await.0, position: FENCE, sent: Instant::now() },
+            None,
+        );
         read
     }
 
@@ -138,7 +141,7 @@ async fn one_probe_serves_the_reads_of_two_replicas_and_each_waits_for_its_own()
     });
     let [mut behind, current] = replicas.each_ref().map(|feed| start_read(feed, LONG));
     assert_eq!(fences.next_probe().await, (1, 2));
-    fences.answer(Fence { probe: 1, position: FENCE }, None);
+    fences.answer(Fence { probe: 1, position: FENCE, sent: Instant::now() }, None);
     assert_eq!(current.now_or_never().unwrap(), "fresh");
     assert_eq!(behind.as_mut().now_or_never(), None);
     replicas[0].set_captured(FENCE, Duration::ZERO);

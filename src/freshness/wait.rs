@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::fence::Fence;
 use super::outcome::Outcome;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, snapshot_too_stale};
 use super::waiters::{Reached, Verdict, Waiter, WaiterId};
 use super::watermarks::{Goal, Obstacle, Watermarks};
 use super::{Gate, Reader, Scope, Snapshot, TableId};
@@ -23,6 +23,7 @@ pub struct Wait {
     watched: Option<ServerRun>,
     since: Instant,
     period: Duration,
+    staleness: Duration,
     /// The first probe sent after the statement arrived.
     ticket: u64,
     fence: Option<Fence>,
@@ -36,7 +37,7 @@ pub struct Wait {
 impl Wait {
     pub fn new(gate: &Arc<Gate>, period: Duration, reader: Arc<Reader>) -> Self {
         let (ticket, watched) = (gate.fences.ticket(), gate.read(Watermarks::server));
-        let (since, (server, fence, dropped, ended, is_optional)) =
+        let (since, (server, staleness, fence, dropped, ended, is_optional)) =
             (Instant::now(), Default::default());
         let gate = Arc::clone(gate);
         Self {
@@ -46,6 +47,7 @@ impl Wait {
             watched,
             since,
             period,
+            staleness,
             ticket,
             fence,
             dropped,
@@ -61,10 +63,19 @@ impl Wait {
         self
     }
 
-    /// Takes the fence of a statement that arrived in the same message, if that has got one.
+    /// Lets it miss the commits that are younger than `staleness`.
+    #[must_use]
+    pub fn tolerating(mut self, staleness: Duration) -> Self {
+        self.staleness = staleness;
+        self
+    }
+
+    /// Takes the fence of a statement that arrived in the same message, if that has one as good.
     #[must_use]
     pub fn sharing_fence_of(mut self, other: Option<&Self>) -> Self {
-        if let Some(other) = other.filter(|other| other.fence.is_some()) {
+        if let Some(other) =
+            other.filter(|other| other.fence.is_some() && other.staleness <= self.staleness)
+        {
             (self.ticket, self.fence) = (other.ticket, other.fence);
         }
         self
@@ -152,6 +163,7 @@ impl Wait {
             _ => Ok(Snapshot {
                 _era: self.gate.eras.lock().current(),
                 generation: self.gate.generation(),
+                staleness: self.staleness,
                 not_current: waiters.obstacles(&Goal::Snapshot, self.fence).into_iter().collect(),
             }),
         });
@@ -160,6 +172,9 @@ impl Wait {
 
     /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
     pub fn check(&mut self, snapshot: &Snapshot, scope: &Scope) -> Result<(), Diagnostic> {
+        if snapshot.staleness > self.staleness {
+            return Err(snapshot_too_stale());
+        }
         let mut obstacles: Vec<_> = self.gate.read(|watermarks| {
             let obstacle = |id: &TableId| {
                 let table = watermarks.tables().get(id).filter(|table| table.is_enabled())?;
@@ -209,9 +224,10 @@ impl Wait {
 
     async fn verdict(&mut self, goal: Goal) -> Verdict {
         let (verdict, mut delivered) = oneshot::channel();
-        let Self { server, since, period, ticket, fence, .. } = *self;
+        let Self { server, since, period, staleness, ticket, fence, .. } = *self;
         let reader = Arc::clone(&self.reader);
-        let waiter = Waiter { goal, ticket, fence, reader, server, since, period, verdict };
+        let waiter =
+            Waiter { goal, ticket, fence, reader, server, since, period, staleness, verdict };
         let id = self.gate.with_waiters(|waiters| waiters.enter(waiter));
         let mut place = Place { gate: &self.gate, id: Some(id) };
         let in_time = tokio::time::timeout_at((since + period).into(), &mut delivered).await;

@@ -79,6 +79,8 @@ pub struct Table {
     pub enabled_in: u64,
     /// A load put the table this far ahead of the others, which may lack the rest of its transactions.
     pub whole_from: Lsn,
+    /// Until it has reached this, it may be amid a rewrite, whose rows no earlier snapshot sees.
+    rewritten_at: Lsn,
     pending: Option<Pending>,
     /// Whether it waits for a comparison of the source's catalog.
     is_held: bool,
@@ -87,6 +89,8 @@ pub struct Table {
 #[derive(Default)]
 pub struct Watermarks {
     pub comparisons: Comparisons,
+    /// Set by a change that only the commits above earlier fences may explain, such as a dropped table.
+    pub outdates_fences: bool,
     is_stopped: bool,
     /// Whether the leader may end readers that delay a schema change.
     ends_readers: bool,
@@ -168,6 +172,9 @@ impl Watermarks {
     ) -> Option<TableEntry> {
         self.index(id, false);
         let old = self.tables.remove(&id);
+        let standing = |it: &TableEntry| (it.state, it.is_dropped);
+        self.outdates_fences |=
+            old.as_ref().map(|old| standing(&old.entry)) != entry.as_ref().map(standing);
         if old.as_ref().map(|old| &old.entry) != entry.as_ref() {
             self.revise_tables();
         }
@@ -175,9 +182,13 @@ impl Watermarks {
             let kept = old.as_ref().filter(|old| old.is_enabled());
             let enabled_in = kept.map_or(generation, |old| old.enabled_in);
             let pending = old.as_ref().and_then(|old| old.pending);
-            let whole_from = old.as_ref().map_or(Lsn::ZERO, |old| old.whole_from);
+            let (whole_from, rewritten_at) =
+                old.as_ref().map(|old| (old.whole_from, old.rewritten_at)).unwrap_or_default();
             let is_held = old.as_ref().is_some_and(|old| old.is_held);
-            self.tables.insert(id, Table { entry, enabled_in, whole_from, pending, is_held });
+            self.tables.insert(
+                id,
+                Table { entry, enabled_in, whole_from, rewritten_at, pending, is_held },
+            );
             self.index(id, true);
         } else {
             self.pending.remove(&id);
@@ -256,8 +267,11 @@ impl Watermarks {
         self.holdups.retain(|kind, _| *kind == Holdup::Stall);
         // The next fences lie above these, unless the source is another, where they mean nothing.
         if std::mem::take(&mut self.whole_from) > Lsn::ZERO {
-            self.tables.values_mut().for_each(|table| table.whole_from = Lsn::ZERO);
+            self.tables
+                .values_mut()
+                .for_each(|it| (it.whole_from, it.rewritten_at) = Default::default());
         }
+        self.outdates_fences = true;
         self.note(Event::Withdrawn);
     }
 
@@ -284,14 +298,19 @@ impl Watermarks {
     ) {
         self.whole_from = self.whole_from.max(done_at);
         for id in ids {
-            self.tables.entry(id).and_modify(|table| table.enabled_in = generation);
+            self.tables
+                .entry(id)
+                .and_modify(|it| (it.enabled_in, it.rewritten_at) = (generation, done_at));
         }
         self.revise_tables();
     }
 
     pub fn set_whole_from(&mut self, id: TableId, position: Lsn) {
         self.whole_from = self.whole_from.max(position);
-        self.tables.entry(id).and_modify(|table| table.whole_from = position);
+        // It falls on a follower that has missed its leader's withdrawal.
+        self.tables.entry(id).and_modify(|table| {
+            self.outdates_fences |= std::mem::replace(&mut table.whole_from, position) > position;
+        });
         // That frees no waiter, and one that moves on looks at it.
         self.revision = Revision { tables: self.revision.tables + 1, any: self.revision.any + 1 };
     }
@@ -454,13 +473,15 @@ impl Watermarks {
         longest.unwrap_or_else(|| self.capture_lag())
     }
 
-    /// The lowest fence at which a read sees no half of a transaction.
+    /// The lowest fence at which a read sees no half of a transaction, or of a rewrite.
     pub fn whole_from(&self, goal: &Goal) -> Lsn {
         match goal {
             Goal::Read(Scope::All) | Goal::Snapshot => self.whole_from,
-            Goal::Read(Scope::Tables(ids)) if ids.len() > 1 => {
-                let each = ids.iter().filter_map(|id| Some(self.tables.get(id)?.whole_from));
-                each.fold(Lsn::ZERO, Lsn::max)
+            Goal::Read(Scope::Tables(ids)) if self.whole_from > Lsn::ZERO => {
+                let least = |it: &Table| {
+                    if ids.len() > 1 { it.rewritten_at.max(it.whole_from) } else { it.rewritten_at }
+                };
+                ids.iter().filter_map(|id| self.tables.get(id)).map(least).fold(Lsn::ZERO, Lsn::max)
             }
             _ => Lsn::ZERO,
         }

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MemoryLimits;
-use crate::sql::{Acceleration, Period};
+use crate::sql::{Acceleration, Period, Staleness};
 
 const MIN_DEFAULT_MEGABYTES: usize = 512;
 /// A statement that may wait counts three times, and a large client gets three quarters of the budget.
@@ -113,6 +113,8 @@ impl Default for RouteSettings {
 pub struct RegisterSettings {
     /// The value that a connection begins with, unless a connection option gives one.
     pub waitfordata: Period,
+    /// The same, for the commits that a waiting read may miss.
+    pub max_staleness: Staleness,
     /// The same, for where the reads of the routed port run.
     pub acceleration: Acceleration,
     /// Whether a read of no table sleeps for the whole period.
@@ -123,6 +125,7 @@ impl Default for RegisterSettings {
     fn default() -> Self {
         Self {
             waitfordata: Period::default(),
+            max_staleness: Staleness::default(),
             acceleration: Acceleration::default(),
             tableless_delay: true,
         }

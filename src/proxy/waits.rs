@@ -71,7 +71,9 @@ async fn wait(relay: &mut Relay<'_>, reads: &[Read], server: ServerRun) -> Resul
             if place == progresses.len() {
                 let wait =
                     Wait::new(&relay.proxy.gate, read.period, Arc::clone(&relay.reader)).on(server);
-                let wait = wait.sharing_fence_of(progresses.last().map(|it: &Progress| &it.wait));
+                let wait = wait
+                    .tolerating(read.staleness)
+                    .sharing_fence_of(progresses.last().map(|it: &Progress| &it.wait));
                 if wait.is_elsewhere() {
                     // This has us look whether the address still leads to our server at all.
                     relay.proxy.home.has_missed(server);

@@ -26,7 +26,7 @@ pub use acceleration::Acceleration;
 pub use cursor::Cursor;
 pub use effects::{Doubt, Effects, MAX_CUSTOM_SETTINGS, is_plain_name, mentions};
 pub use lexer::{Token, TokenKind};
-pub use period::Period;
+pub use period::{Period, Staleness};
 pub use quirks::{Quirks, names_a_moment};
 pub use reads::{Access, Call, Code, Language, Name, Notation, Reads};
 pub use register::{Checked, OwnSetting, RegisterValue, Registers, set_config_refusal};

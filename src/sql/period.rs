@@ -1,4 +1,4 @@
-//! The register's value.
+//! The registers' values that are seconds.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,9 +21,25 @@ pub(super) const EXAMPLE_HINT: &str =
     "Give the seconds to wait, from 0.0 to 3600.0, as in SET CURRENT QUERY WAITFORDATA = 2.5.";
 pub(super) const COMMA_HINT: &str = "Use a decimal point, not a comma: 1.5 rather than 1,5.";
 
+/// What errors call a register, and how they tell to set it.
+struct Wording {
+    name: &'static str,
+    hint: &'static str,
+}
+
+const WAITFORDATA: Wording = Wording { name: "WAITFORDATA", hint: EXAMPLE_HINT };
+const MAX_STALENESS: Wording = Wording {
+    name: "freshgate.max_staleness",
+    hint: "Give the seconds, from 0.0 to 3600.0, as in SET freshgate.max_staleness = 0.5.",
+};
+
 /// How long a read may wait: 0.0 to 3600.0 seconds, in whole milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(Decimal);
+
+/// How young a commit may be for a waiting read to miss it, in the same range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Staleness(pub(super) Period);
 
 impl Period {
     pub fn is_zero(self) -> bool {
@@ -42,7 +58,7 @@ impl Period {
         type_oid: u32,
         binary: bool,
     ) -> Result<Self, Diagnostic> {
-        let value = value.ok_or_else(|| not_a_number("NULL"))?;
+        let value = value.ok_or_else(|| WAITFORDATA.not_a_number("NULL"))?;
         if !binary {
             return String::from_utf8_lossy(value).parse();
         }
@@ -79,16 +95,7 @@ impl FromStr for Period {
     type Err = Diagnostic;
 
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
-        let text = text.trim();
-        // A float takes every spelling and size of a number; the decimal then has it exactly.
-        let seconds = text.parse::<f64>().ok().filter(|seconds| !seconds.is_nan());
-        let seconds = seconds.ok_or_else(|| not_a_number(text))?;
-        if !(0.0..=f64::from(MAX_SECONDS)).contains(&seconds) {
-            let message = format!("{} is out of range for WAITFORDATA", echo(text));
-            return Err(
-                Diagnostic::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(EXAMPLE_HINT)
-            );
-        }
+        let seconds = WAITFORDATA.seconds(text)?;
         // Whoever asks for any wait at all must not be given none.
         let milliseconds = ((seconds * 1000.0).round() as i64).max(i64::from(seconds > 0.0));
         Ok(Self(Decimal::new(milliseconds, 3)))
@@ -102,29 +109,80 @@ impl fmt::Display for Period {
     }
 }
 
-impl<'de> Deserialize<'de> for Period {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected seconds from 0.0 to 3600.0")]
-        enum Written {
-            Number(f64),
-            Text(String),
-        }
-        let text = match Written::deserialize(deserializer)? {
-            Written::Number(seconds) => seconds.to_string(),
-            Written::Text(text) => text,
-        };
-        text.parse().map_err(|error: Diagnostic| {
-            D::Error::custom(format!("{}; give seconds from 0.0 to 3600.0", error.message))
-        })
+impl Staleness {
+    pub fn duration(self) -> Duration {
+        self.0.duration()
     }
 }
 
-fn not_a_number(text: &str) -> Diagnostic {
-    let message = format!("invalid value for WAITFORDATA: \"{}\"", echo(text));
-    let has_decimal_comma = text.replacen(',', ".", 1).parse::<f64>().is_ok() && text.contains(',');
-    Diagnostic::new(SqlState::INVALID_TEXT_REPRESENTATION, message)
-        .with_hint(if has_decimal_comma { COMMA_HINT } else { EXAMPLE_HINT })
+impl FromStr for Staleness {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
+        // A bound is rounded down. As a float, 0.57 is a little short of itself.
+        let microseconds = (MAX_STALENESS.seconds(text)? * 1e6).round() as i64;
+        Ok(Self(Period(Decimal::new(microseconds / 1000, 3))))
+    }
+}
+
+impl fmt::Display for Staleness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_file(deserializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Staleness {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_file(deserializer)
+    }
+}
+
+fn from_file<'de, T: FromStr<Err = Diagnostic>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected seconds from 0.0 to 3600.0")]
+    enum Written {
+        Number(f64),
+        Text(String),
+    }
+    let text = match Written::deserialize(deserializer)? {
+        Written::Number(seconds) => seconds.to_string(),
+        Written::Text(text) => text,
+    };
+    text.parse().map_err(|error: Diagnostic| {
+        D::Error::custom(format!("{}; give seconds from 0.0 to 3600.0", error.message))
+    })
+}
+
+impl Wording {
+    fn seconds(&self, text: &str) -> Result<f64, Diagnostic> {
+        let text = text.trim();
+        // A float takes every spelling and size of a number; the decimal then has it exactly.
+        let seconds = text.parse::<f64>().ok().filter(|seconds| !seconds.is_nan());
+        let seconds = seconds.ok_or_else(|| self.not_a_number(text))?;
+        if !(0.0..=f64::from(MAX_SECONDS)).contains(&seconds) {
+            let message = format!("{} is out of range for {}", echo(text), self.name);
+            return Err(
+                Diagnostic::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(self.hint)
+            );
+        }
+        Ok(seconds)
+    }
+
+    fn not_a_number(&self, text: &str) -> Diagnostic {
+        let message = format!("invalid value for {}: \"{}\"", self.name, echo(text));
+        let has_decimal_comma =
+            text.replacen(',', ".", 1).parse::<f64>().is_ok() && text.contains(',');
+        Diagnostic::new(SqlState::INVALID_TEXT_REPRESENTATION, message)
+            .with_hint(if has_decimal_comma { COMMA_HINT } else { self.hint })
+    }
 }
 
 /// Repeats only ASCII, which reads the same in every client encoding.

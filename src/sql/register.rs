@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 use super::cursor::{Cursor, plain_value};
 use super::lexer::{Lexer, Token, TokenKind};
 use super::period::{COMMA_HINT, EXAMPLE_HINT, echo};
-use super::{Acceleration, Period, Syntax};
+use super::{Acceleration, Period, Staleness, Syntax};
 use crate::pg::Diagnostic;
 
 const INTEGER_TYPES: [&str; 7] = ["smallint", "int", "integer", "bigint", "int2", "int4", "int8"];
@@ -26,6 +26,8 @@ pub type Checked<T> = Result<T, Box<Diagnostic>>;
 pub enum OwnSetting {
     #[strum(serialize = "freshgate.waitfordata")]
     Waitfordata,
+    #[strum(serialize = "freshgate.max_staleness")]
+    MaxStaleness,
     #[strum(serialize = "freshgate.acceleration")]
     Acceleration,
     #[strum(serialize = "freshgate.last_route")]
@@ -36,7 +38,7 @@ pub enum OwnSetting {
 
 impl OwnSetting {
     /// Those that can be set.
-    pub const REGISTERS: [Self; 2] = [Self::Waitfordata, Self::Acceleration];
+    pub const REGISTERS: [Self; 3] = [Self::Waitfordata, Self::MaxStaleness, Self::Acceleration];
 
     pub fn named(name: &[u8]) -> Option<Self> {
         str::from_utf8(name).ok()?.parse().ok()
@@ -50,8 +52,8 @@ impl OwnSetting {
             return Ok(own);
         }
         let message = format!("unrecognized configuration parameter \"{}\"", echo(&name));
-        let [first, second] = Self::REGISTERS;
-        let hint = format!("Freshgate's parameters are {first} and {second}.");
+        let [first, second, third] = Self::REGISTERS;
+        let hint = format!("Freshgate's parameters are {first}, {second} and {third}.");
         Err(Diagnostic::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint).into())
     }
 
@@ -69,6 +71,7 @@ impl OwnSetting {
     pub(super) fn reset(self) -> Checked<RegisterValue> {
         match self {
             Self::Waitfordata => Ok(RegisterValue::Default),
+            Self::MaxStaleness => Ok(RegisterValue::MaxStaleness(None)),
             Self::Acceleration => Ok(RegisterValue::Acceleration(None)),
             _ => Err(self.unchangeable()),
         }
@@ -79,6 +82,7 @@ impl OwnSetting {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Registers {
     pub waitfordata: Option<Period>,
+    pub max_staleness: Option<Staleness>,
     pub acceleration: Option<Acceleration>,
 }
 
@@ -86,6 +90,7 @@ impl Registers {
     pub fn set(&mut self, setting: OwnSetting, value: &str) -> Checked<()> {
         match setting {
             OwnSetting::Waitfordata => self.waitfordata = Some(value.parse()?),
+            OwnSetting::MaxStaleness => self.max_staleness = Some(value.parse()?),
             OwnSetting::Acceleration => self.acceleration = Some(value.parse()?),
             _ => return Err(setting.unchangeable()),
         }
@@ -95,13 +100,14 @@ impl Registers {
     pub fn has(self, setting: OwnSetting) -> bool {
         match setting {
             OwnSetting::Waitfordata => self.waitfordata.is_some(),
+            OwnSetting::MaxStaleness => self.max_staleness.is_some(),
             OwnSetting::Acceleration => self.acceleration.is_some(),
             _ => false,
         }
     }
 }
 
-/// What a SET assigns. All but the last are for WAITFORDATA.
+/// What a SET assigns. The first three are for WAITFORDATA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegisterValue {
     Period(Period),
@@ -109,7 +115,8 @@ pub enum RegisterValue {
     Default,
     /// `$n`, counted from 1.
     Parameter(u16),
-    /// `None` is `DEFAULT`, or a RESET.
+    /// `None` is `DEFAULT`, or a RESET, in both.
+    MaxStaleness(Option<Staleness>),
     Acceleration(Option<Acceleration>),
 }
 
@@ -132,7 +139,7 @@ pub(super) fn assignment(setting: OwnSetting, cursor: &mut Cursor) -> Checked<Re
     };
     let value = match setting {
         _ if cursor.eat("default") => setting.reset()?,
-        OwnSetting::Waitfordata => value(cursor, sign, 0)?,
+        OwnSetting::Waitfordata | OwnSetting::MaxStaleness => value(cursor, setting, sign, 0)?,
         OwnSetting::Acceleration => {
             let words = cursor.by_ref().take(4).map(|it| plain_value(&it).unwrap_or(it.text));
             let words = Vec::from_iter(words).join(&b' ');
@@ -143,34 +150,45 @@ pub(super) fn assignment(setting: OwnSetting, cursor: &mut Cursor) -> Checked<Re
     if cursor.at_end() { Ok(value) } else { Err(syntax_error(cursor.peek())) }
 }
 
-fn value(cursor: &mut Cursor, sign: &[u8], depth: usize) -> Checked<RegisterValue> {
+/// Reads a number of seconds.
+fn value(
+    cursor: &mut Cursor,
+    setting: OwnSetting,
+    sign: &[u8],
+    depth: usize,
+) -> Checked<RegisterValue> {
+    let is_period = setting == OwnSetting::Waitfordata;
     let token = cursor.next().ok_or_else(|| syntax_error(None))?;
     let mut found = match token.kind {
         _ if depth > MAX_NESTING => return Err(syntax_error(Some(token))),
         TokenKind::Operators if sign.is_empty() && matches!(token.text, b"-" | b"+") => {
-            value(cursor, token.text, depth + 1)?
+            value(cursor, setting, token.text, depth + 1)?
         }
         TokenKind::Mark(b'(') => {
-            let inner = value(cursor, sign, depth + 1)?;
+            let inner = value(cursor, setting, sign, depth + 1)?;
             expect(cursor, |token| token.is_mark(b')'))?;
             inner
         }
         TokenKind::Word if token.is("cast") => {
             expect(cursor, |token| token.is_mark(b'('))?;
-            let inner = value(cursor, sign, depth + 1)?;
+            let inner = value(cursor, setting, sign, depth + 1)?;
             expect(cursor, |token| token.is("as"))?;
             let inner = cast(cursor, inner)?;
             expect(cursor, |token| token.is_mark(b')'))?;
             inner
         }
-        TokenKind::Parameter if sign.is_empty() => {
+        TokenKind::Parameter if sign.is_empty() && is_period => {
             let number = str::from_utf8(&token.text[1..]).ok().and_then(|n| n.parse().ok());
             let number = number.filter(|&number| number > 0);
             RegisterValue::Parameter(number.ok_or_else(|| syntax_error(Some(token)))?)
         }
         _ => {
             let text = plain_value(&token).ok_or_else(|| syntax_error(Some(token)))?;
-            RegisterValue::Period(String::from_utf8_lossy(&[sign, text].concat()).parse()?)
+            let text = String::from_utf8_lossy(&[sign, text].concat()).into_owned();
+            match is_period {
+                true => RegisterValue::Period(text.parse()?),
+                false => RegisterValue::MaxStaleness(Some(text.parse()?)),
+            }
         }
     };
     while cursor.take_if(|token| token.kind == TokenKind::Cast).is_some() {
@@ -191,6 +209,9 @@ fn cast(cursor: &mut Cursor, value: RegisterValue) -> Checked<RegisterValue> {
     cursor.skip_group();
     Ok(match value {
         RegisterValue::Period(period) if whole => RegisterValue::Period(period.rounded()),
+        RegisterValue::MaxStaleness(Some(Staleness(bound))) if whole => {
+            RegisterValue::MaxStaleness(Some(Staleness(bound.rounded())))
+        }
         other => other,
     })
 }
@@ -233,7 +254,7 @@ pub(super) fn refuse_set_config(mut cursor: Cursor) -> Option<Box<Diagnostic>> {
 /// The error of a statement that would set `name` through `set_config`, if that is a register.
 pub fn set_config_refusal(name: &[u8]) -> Option<Diagnostic> {
     let setting = OwnSetting::named(name).filter(|setting| setting.is_register())?;
-    let example = if setting == OwnSetting::Waitfordata { "5" } else { "NONE" };
+    let example = if setting == OwnSetting::Acceleration { "NONE" } else { "5" };
     let message = format!("set_config() cannot set {setting}");
     let hint = format!("Use SET {setting} = {example}, or SET LOCAL for one transaction.");
     Some(Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(hint))

@@ -1,7 +1,8 @@
 //! What it costs to stand between a client and the target.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::at_distance;
 use crate::datasets::{self, Dataset};
 use crate::pgbench::Pgbench;
 use crate::plan::Plan;
@@ -101,6 +102,29 @@ pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
         let [ours, bouncer] = rates;
         let work = format!("Point reads with the register set, 32 clients, {protocol}");
         rows.push(Row::new(work, "tps", ours, Goal::AtLeast(goal)).against("PgBouncer", bouncer));
+    }
+    rows
+}
+
+/// Against our own relay with the register at 0.
+pub async fn tolerant_reads(plan: &Plan, round_trip: Duration) -> Vec<Row> {
+    let replica = Replica::ours_at(plan, &datasets::tpcb(plan), round_trip).await;
+    let (freshgate, mut rows) = (replica.freshgate(), Vec::new());
+    for protocol in ["simple", "prepared"] {
+        let mut rates: [Samples; 2] = Default::default();
+        for turn in plan.turns(2) {
+            let options = ["-c freshgate.waitfordata=60 -c freshgate.max_staleness=0.5", ""][turn];
+            let pgbench = point_reads(freshgate.port(), 32, protocol).options(options);
+            let before = freshgate.metric(FRESH_READS).await;
+            let outcome = pgbench.run(plan.duration(SECONDS)).await;
+            let waits = freshgate.metric(FRESH_READS).await - before;
+            assert!(turn != 0 || waits >= outcome.transactions, "only {waits} reads waited");
+            rates[turn].push(outcome.per_second);
+        }
+        let [tolerant, plain] = rates;
+        let work = format!("Point reads with `max_staleness = 0.5`, 32 clients, {protocol}");
+        let row = Row::new(at_distance(round_trip, &work), "tps", tolerant, Goal::AtLeast(0.95));
+        rows.push(row.against("register at 0", plain));
     }
     rows
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::RwLock;
 use tokio::sync::Notify;
@@ -14,11 +15,13 @@ use crate::pg::Lsn;
 pub struct Fence {
     pub probe: u64,
     pub position: Lsn,
+    /// It covers every commit before this moment.
+    pub sent: Instant,
 }
 
 /// The reads of one replica.
 pub trait Subscriber: Send + Sync {
-    /// How many reads wait, if any of them needs a fence. Otherwise 0.
+    /// How many reads wait, and at least 1, if a fence is needed. Otherwise 0.
     fn demand_for_fence(&self) -> usize;
     /// `sighting` is the probe's, if probes look at the catalog.
     fn take_fence(&self, fence: Fence, sighting: Option<&Sighting>);

@@ -178,7 +178,7 @@ async fn probe(
                 0
             };
         }
-        fences.answer(Fence { probe, position }, sampler.sighting.as_ref());
+        fences.answer(Fence { probe, position, sent }, sampler.sighting.as_ref());
         if flush != Flush::Done {
             unflushed.send_replace((position, flush));
         }

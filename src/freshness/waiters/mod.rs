@@ -5,6 +5,7 @@
 //! change only through [`Waiters::update`], so no event is missed, and none is seen halfway.
 
 pub mod deadlock;
+mod recent;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use self::recent::Recent;
 use super::fence::{Fence, Sighting};
 use super::refusal::Refusal;
 use super::watermarks::{ARRIVING, Event, Goal, Obstacle, Prospect, Table, Watermarks};
@@ -63,6 +65,8 @@ pub struct Waiter {
     pub server: Option<ServerRun>,
     pub since: Instant,
     pub period: Duration,
+    /// It may miss commits that were younger than this at `since`.
+    pub staleness: Duration,
     pub verdict: oneshot::Sender<Verdict>,
 }
 
@@ -106,6 +110,7 @@ pub struct Waiters {
     fences: Arc<Fences>,
     /// Earlier probes went to a server that may have lost WAL since.
     first_valid_probe: u64,
+    pub recent: Recent,
     /// The highest fence that a read on another node waits for.
     remote_fence: Lsn,
     waiters: HashMap<WaiterId, (Spot, Waiter)>,
@@ -124,7 +129,13 @@ impl Waiters {
 
     /// Changes the watermarks, then moves on the waiters that this concerns.
     pub fn update<T>(&mut self, change: impl FnOnce(&mut Watermarks) -> T) -> T {
+        let noticed_at = self.watermarks.comparisons.noticed_at();
         let result = change(&mut self.watermarks);
+        if std::mem::take(&mut self.watermarks.outdates_fences)
+            || self.watermarks.comparisons.noticed_at() < noticed_at
+        {
+            self.recent.forget_before(self.fences.ticket());
+        }
         // Before any waiter moves, since the change may have gone on to give new watermarks.
         if self.watermarks.has_event(Event::Withdrawn) {
             self.first_valid_probe = self.fences.ticket();
@@ -160,10 +171,16 @@ impl Waiters {
     }
 
     fn take_fence(&mut self, fence: Fence) {
+        self.recent.add(fence);
         self.review(Spot::Probe(0)..=Spot::Probe(fence.probe), Some(fence));
     }
 
-    pub fn enter(&mut self, waiter: Waiter) -> WaiterId {
+    pub fn enter(&mut self, mut waiter: Waiter) -> WaiterId {
+        if !waiter.staleness.is_zero()
+            && matches!(self.next_spot(&waiter), Ok(Some(Spot::Probe(_))))
+        {
+            waiter.fence = self.recent.within(waiter.staleness, waiter.since);
+        }
         self.last_id += 1;
         self.place(self.last_id, waiter);
         self.last_id
@@ -185,7 +202,7 @@ impl Waiters {
     }
 
     pub fn wants_probe(&self) -> bool {
-        matches!(self.parked.first(), Some((Spot::Probe(_), _)))
+        (self.recent.wants_probe || matches!(self.parked.first(), Some((Spot::Probe(_), _))))
             && self.watermarks.comparisons.held_fence().is_none()
     }
 

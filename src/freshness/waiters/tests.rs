@@ -19,6 +19,7 @@ fn enter(waiters: &mut Waiters, pid: i32, goal: Goal) -> oneshot::Receiver<Verdi
         server: None,
         since,
         period,
+        staleness: Duration::ZERO,
         verdict,
     });
     delivered
@@ -84,7 +85,11 @@ fn a_read_is_let_go_in_the_very_step_that_makes_its_tables_current() {
                 8..16 => match in_flight.take() {
                     None => in_flight = Some((waiters.fences.count_probe(), now)),
                     Some((probe, position)) => {
-                        waiters.take_fence(Fence { probe, position: Lsn(position) });
+                        waiters.take_fence(Fence {
+                            probe,
+                            position: Lsn(position),
+                            sent: Instant::now(),
+                        });
                         for (_, _, fence, _) in reads.iter_mut().filter(|read| read.1 <= probe) {
                             fence.get_or_insert(position);
                         }
@@ -137,10 +142,53 @@ fn a_wait_for_a_snapshot_ends_when_a_table_has_all_that_its_set_released() {
     waiters.update(|it| it.set_pending(TableId(1), pending(1)));
     waiters.update(|it| it.set_captured(Lsn(9), Duration::ZERO));
     let mut delivered = enter(waiters, 0, Goal::Snapshot);
-    waiters.take_fence(Fence { probe: 1, position: Lsn(5) });
+    waiters.take_fence(Fence { probe: 1, position: Lsn(5), sent: Instant::now() });
     assert!(delivered.try_recv().is_err());
     waiters.update(|it| it.set_pending(TableId(1), pending(4)));
     assert!(matches!(delivered.try_recv(), Ok(Ok(_))));
+}
+
+#[test]
+fn a_read_that_is_older_than_a_rewrite_does_not_run_amid_it() {
+    let waiters = &mut Waiters::new(Arc::default());
+    set(waiters, 1, TableState::Active, Some(7));
+    set(waiters, 2, TableState::Active, Some(1));
+    waiters.update(|it| it.set_captured(Lsn(9), Duration::ZERO));
+    let mut delivered =
+        enter(waiters, 0, Goal::Read(Scope::Tables([TableId(1), TableId(2)].into())));
+    waiters.take_fence(Fence { probe: 1, position: Lsn(5), sent: Instant::now() });
+    waiters.update(|it| it.set_rewritten([TableId(1)], 1, Lsn(8)));
+    waiters.update(|it| it.set_pending(TableId(2), None));
+    assert!(delivered.try_recv().is_err());
+    waiters.update(|it| it.set_pending(TableId(1), None));
+    assert!(matches!(delivered.try_recv(), Ok(Ok(_))));
+}
+
+#[test]
+fn no_recent_fence_outlives_a_change_of_the_tables_or_of_the_source() {
+    let changes: [fn(&mut Watermarks); 3] = [
+        |it| it.set_whole_from(TableId(1), Lsn::ZERO),
+        |it| drop(it.set_entry(TableId(1), None, 0)),
+        |it| it.withdraw(String::new()),
+    ];
+    for change in changes {
+        let waiters = &mut Waiters::new(Arc::default());
+        let has_one = |it: &mut Waiters| it.recent.within(Duration::MAX, Instant::now()).is_some();
+        let send = |it: &Waiters| Fence {
+            probe: it.fences.count_probe(),
+            position: Lsn(5),
+            sent: Instant::now(),
+        };
+        set(waiters, 1, TableState::Active, None);
+        waiters.update(|it| it.set_whole_from(TableId(1), Lsn(8)));
+        assert!(!has_one(waiters));
+        waiters.take_fence(send(waiters));
+        assert!(has_one(waiters));
+        let in_flight = send(waiters);
+        waiters.update(change);
+        waiters.take_fence(in_flight);
+        assert!(!has_one(waiters));
+    }
 }
 
 /// Reader `n` waits for table `n`, whose changes wait for the locks of other readers.
@@ -164,7 +212,7 @@ fn the_youngest_read_of_each_deadlock_fails_and_no_other() {
             stalls.push(Stall { tables: [(TableId(n), Lsn(at))].into(), blockers });
         }
         waiters.update(|it| it.set_captured(Lsn(9), Duration::ZERO));
-        waiters.take_fence(Fence { probe: 1, position: Lsn(5) });
+        waiters.take_fence(Fence { probe: 1, position: Lsn(5), sent: Instant::now() });
         deadlock::break_all(waiters, &stalls);
         for (n, mut delivered) in reads.into_iter().rev() {
             let mut reached = edges[n];

@@ -118,7 +118,7 @@ pub fn unproven_server(side: &str) -> Diagnostic {
 pub fn invalid_default(side: &str, setting: OwnSetting, error: Diagnostic) -> LoginError {
     let detail = format!("It is the {side}'s {setting}, as from ALTER ROLE or ALTER DATABASE.");
     let (valid, example) = match setting {
-        OwnSetting::Waitfordata => ("seconds from 0 to 3600", "0"),
+        OwnSetting::Waitfordata | OwnSetting::MaxStaleness => ("seconds from 0 to 3600", "0"),
         _ => ("NONE, ENABLE WITH FAILBACK, ELIGIBLE, ENABLE or ALL", "none"),
     };
     let hint =

@@ -27,9 +27,6 @@ use crate::pg::{Peer, ServerRun};
 use crate::sql::{OwnSetting, Registers};
 
 /// Logs `client` in, and gives it a backend on our server if we can.
-///
-/// With the registers' values in `options`, and no sign of a second server, the backend is not asked
-/// anything here. Its session does that while the greeting is on its way.
 pub async fn place(
     proxy: &Proxy,
     terms: &Terms,
@@ -40,14 +37,9 @@ pub async fn place(
     proxy.home.secure_reserve().await;
     let (mut backend, proof) = log_in(proxy, terms, (client, seat), startup).await?;
     let side = proxy.home.side();
-    if options.waitfordata.is_some_and(|period| period.is_zero() || proxy.home.spread() == 1)
-        && !proxy.is_routed()
-    {
-        return Ok((NewBackend { registers: options, ..backend }, proof));
-    }
     let mut defaults = identify(side, &mut backend).await?;
     let mut attempts = 1;
-    while backend.server.is_some_and(|run| proxy.home.has_missed(run))
+    while proxy.home.has_missed(backend.server)
         && attempts < proxy.home.spread()
         && let Some(proof) = &proof
     {
@@ -77,13 +69,12 @@ async fn identify(side: &str, backend: &mut NewBackend) -> Result<Vec<String>, L
         format!("{OVERRIDE_ROLE_DEFAULTS}; SELECT {}; {}", values.join(", "), ServerRun::QUERY);
     frontend::query(&question, &mut backend.peer.output)?;
     let mut defaults = None;
-    backend.server = Some(ServerRun::UNKNOWN);
     loop {
         let frame = backend.peer.next().await.map_err(|it| unreachable_server(side, it))?;
         let value = || frame.first_value().unwrap_or_default();
         match (frame.tag, &defaults) {
             (b'D', None) => defaults = Some(frame.texts()),
-            (b'D', Some(_)) => backend.server = Some(ServerRun::from_reply(value())),
+            (b'D', Some(_)) => backend.server = ServerRun::from_reply(value()),
             // A role that may not ask for the server can still read without waiting.
             (b'E', Some(_)) if frame.diagnostic().code == SqlState::INSUFFICIENT_PRIVILEGE => {}
             (b'E', _) => return Err(frame.diagnostic().into()),

@@ -18,8 +18,8 @@ pub struct NewBackend {
     pub peer: Peer,
     /// Its messages between AuthenticationOk and ReadyForQuery, and the latter.
     pub greeting: Vec<Frame>,
-    /// The server that it is on, if it has been asked.
-    pub server: Option<ServerRun>,
+    /// The server that it is on, once it has told.
+    pub server: ServerRun,
     /// From the start-up packet, `ALTER ROLE` or `ALTER DATABASE`.
     pub registers: Registers,
 }
@@ -157,7 +157,7 @@ impl TargetLogin {
         Ok(NewBackend {
             peer: self.server,
             greeting,
-            server: None,
+            server: ServerRun::UNKNOWN,
             registers: Registers::default(),
         })
     }

@@ -10,13 +10,13 @@ use tracing::Span;
 
 use super::{LASTING_WAIT, Relay, pid_in};
 use crate::freshness::Reader;
-use crate::pg::{Peer, ServerRun, frame};
+use crate::pg::{Peer, frame};
 use crate::proxy::Proxy;
 use crate::proxy::doorbell::Doorbell;
 use crate::proxy::inquiry::Inquiry;
 use crate::proxy::login::NewBackend;
 use crate::proxy::pool::{Newcomer, Tenant};
-use crate::proxy::session::{Backend, Client, Pooled, Routed, Session, Topic};
+use crate::proxy::session::{Backend, Client, Pooled, Routed, Session};
 use crate::proxy::socket::Socket;
 
 /// Where a client's statements run.
@@ -55,7 +55,7 @@ impl<'a> Relay<'a> {
                 key.resize(length, 0);
                 tenant = Some(Box::new(Tenant::new(member, &proxy.catalog, imprint, pid_in(&key))));
                 pooled = Some(Box::new(Pooled::new(renaming)));
-                (key.into(), greeting, Some(server), registers)
+                (key.into(), greeting, server, registers)
             }
         };
         let registration = proxy.cancels.register(&key);
@@ -66,10 +66,11 @@ impl<'a> Relay<'a> {
         let initial =
             if proxy.is_routed() { terms.route.waitfordata } else { register.waitfordata };
         register.waitfordata = registers.waitfordata.unwrap_or(initial);
+        register.max_staleness = registers.max_staleness.unwrap_or(register.max_staleness);
         register.acceleration = registers.acceleration.unwrap_or(register.acceleration);
         let mut session = Session::new(
             Client::new(register),
-            Backend::new(server.unwrap_or(ServerRun::UNKNOWN), key),
+            Backend::new(server, key),
             proxy.memory.open_account(),
         );
         session.pooled = pooled;
@@ -82,10 +83,6 @@ impl<'a> Relay<'a> {
             frame::put(replies, message.tag, &[body]);
         }
         replies.extend_from_slice(&unread);
-        // The greeting is no part of the answer. A breach in it comes up again at the next look.
-        if server.is_none() && session.advance_replies().is_ok() {
-            session.ask(Topic::Server);
-        }
         Self {
             proxy,
             session,

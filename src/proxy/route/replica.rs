@@ -47,6 +47,7 @@ pub struct Need<'a> {
     pub scope: &'a Scope,
     /// When its period ends. If that has passed, a replica has to be current already.
     pub deadline: Instant,
+    pub staleness: Duration,
     pub reader: &'a Arc<Reader>,
     /// Whether it has somewhere else to run, and so does not wait for what is known to take longer.
     pub is_optional: bool,
@@ -102,9 +103,12 @@ impl Replica {
         let period = need.deadline.saturating_duration_since(Instant::now());
         let server = self.gate.server().filter(|_| !(need.is_optional && self.is_down()));
         let choice = self.take_on(server.ok_or_else(|| self.unreachable())?);
-        let is_hopeless = need.is_optional && self.gate.lag(need.scope) > period.max(SLIGHT_LAG);
+        let lag = if need.is_optional { self.gate.lag(need.scope) } else { Duration::ZERO };
+        let is_hopeless = lag > SLIGHT_LAG && lag > period + self.gate.leeway(need.staleness);
         let patience = if period.is_zero() { FENCE_PATIENCE } else { period };
-        let mut wait = Wait::new(&self.gate, patience, Arc::clone(need.reader)).on(choice.server);
+        let mut wait = Wait::new(&self.gate, patience, Arc::clone(need.reader))
+            .on(choice.server)
+            .tolerating(need.staleness);
         if need.is_optional {
             wait.make_optional();
         }

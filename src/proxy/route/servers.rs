@@ -98,8 +98,9 @@ impl Servers {
         let target = self.target().until_fresh(need).await?.server;
         let best = self.ranked(&Scope::All, failed)[0];
         if best != self.target() {
-            let deadline = Instant::now() + HEAD_START;
-            let need = Need { scope: &Scope::All, deadline, is_optional: true, ..need };
+            // The target may have reached the read's fence only just now.
+            let (deadline, staleness) = (Instant::now() + HEAD_START, Duration::ZERO);
+            let need = Need { scope: &Scope::All, deadline, staleness, is_optional: true, ..need };
             // After a failover, the target may lack what the last one had.
             let is_same = || self.target().gate.server() == Some(target);
             if let Some(choice) = Box::pin(best.until_fresh(need)).await.ok().filter(|_| is_same())

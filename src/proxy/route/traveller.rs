@@ -235,6 +235,7 @@ impl<'a> Traveller<'_, 'a> {
                     let need = Need {
                         scope: &scope,
                         deadline,
+                        staleness: departure.max_staleness.duration(),
                         reader: &reader,
                         is_optional: self.fails_back(departure),
                     };

@@ -162,9 +162,6 @@ impl Backend {
     pub fn hear(&mut self, reply: Frame, up: &mut Pipe) -> Option<(Question, Option<u8>)> {
         let question = self.question.take_if(|question| question.hear(&reply, up.inject()))?;
         self.pipeline.is_timed = false;
-        if let (Topic::Server, Ok(run)) = (question.topic, &question.answer) {
-            self.server = ServerRun::from_reply(run);
-        }
         let tells = reply.tag == b'Z'
             && (std::mem::take(&mut self.pipeline.is_open) || question.answer.is_err());
         Some((question, tells.then(|| reply.body.first().copied().unwrap_or_default())))

@@ -24,6 +24,7 @@ impl Client {
         Self {
             state: State {
                 register: Register::new(register.waitfordata),
+                max_staleness: Register::new(register.max_staleness),
                 acceleration: Register::new(register.acceleration),
                 ..State::default()
             },

@@ -96,8 +96,9 @@ pub fn bind(request: &mut Request) -> Option<()> {
     let first_snapshot = wait(request, &name, &statement, set)?;
     request.equip()?;
     let period = statement.hint.unwrap_or(request.client.state().register.value());
-    let is_unchecked =
-        period.is_zero() && set.is_none() && !matches!(statement.reads, Reads::Nothing);
+    let is_unchecked = period.is_zero()
+        && !set.is_some_and(Assignment::is_of_period)
+        && !matches!(statement.reads, Reads::Nothing);
     request.backend.open_portal(portal, Portal { statement, assignment, binary, is_unchecked });
     if set.is_some() {
         // Its next Bind may bring another value.

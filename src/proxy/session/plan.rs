@@ -48,6 +48,7 @@ pub struct Read {
     /// Its place in the message.
     pub index: usize,
     pub period: Duration,
+    pub staleness: Duration,
     pub statement: Arc<Statement>,
     /// The prepared statement that an EXECUTE runs.
     pub body: Option<Arc<Statement>>,
@@ -157,7 +158,7 @@ impl Walk<'_> {
         outlives: bool,
         is_final: bool,
     ) -> Result<Option<Read>, AskIsolation> {
-        let State { register, transaction, just_set, .. } = &self.state;
+        let State { register, max_staleness, transaction, just_set, .. } = &self.state;
         let traits = statement.command.traits;
         let period = statement.hint.unwrap_or(register.value());
         if period.is_zero() || !traits.takes_snapshot {
@@ -191,6 +192,7 @@ impl Walk<'_> {
         Ok(Some(Read {
             index,
             period: period.duration(),
+            staleness: statement.max_staleness.unwrap_or(max_staleness.value()).duration(),
             statement: Arc::clone(statement),
             is_prepared: self.circumstances.is_prepared || body.is_some(),
             may_pause: self.may_pause,

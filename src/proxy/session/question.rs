@@ -7,9 +7,9 @@ use postgres_protocol::message::frontend;
 use super::definition::Definition;
 use super::named::Name;
 use crate::catalog::SearchPath;
+use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Frame};
-use crate::pg::{Diagnostic, ServerRun};
-use crate::proxy::wire::{OVERRIDE_ROLE_DEFAULTS, Parse};
+use crate::proxy::wire::Parse;
 
 const NAME: &[u8] = b"freshgate asks";
 /// How many Close messages a question has.
@@ -24,8 +24,6 @@ pub enum Topic {
     SearchPath,
     /// Has it take in changes to the catalog. In a transaction, it does that only with a new lock.
     Catalog(NewLock),
-    /// Which server it is on. This comes before all of the client's messages.
-    Server,
     /// What a pooled client's statement returns, once it is prepared here too.
     Statement,
     /// What a read needs of the session on a replica.
@@ -73,10 +71,6 @@ impl Question {
                 NewLock::First => "LOCK pg_catalog.pg_ts_parser IN ACCESS SHARE MODE",
                 NewLock::Second => "LOCK pg_catalog.pg_ts_template IN ACCESS SHARE MODE",
             }),
-            Topic::Server => {
-                let text = format!("{OVERRIDE_ROLE_DEFAULTS}; {}\0", ServerRun::QUERY);
-                frame::put(out, b'Q', &[text.as_bytes()]);
-            }
         }
         question
     }

@@ -134,7 +134,7 @@ impl Replies<'_> {
             (Topic::Environment, answer) => {
                 self.routed.as_mut().map(|routed| routed.environment.insert(answer));
             }
-            (Topic::Server | Topic::Snapshot | Topic::Signature, _) | (Topic::Nothing, Ok(_)) => {}
+            (Topic::Snapshot | Topic::Signature, _) | (Topic::Nothing, Ok(_)) => {}
             (_, Err(error)) => self.hold.release(Outcome::refusing(error)),
             (Topic::Isolation, Ok(value)) => {
                 let level = Isolation::named(&value).unwrap_or(Isolation::PerTransaction);
@@ -199,7 +199,11 @@ impl Replies<'_> {
                 let route = routed.map_or(Routed::NOT_ROUTED, |routed| routed.last_route());
                 readback.put_row(
                     down.inject(),
-                    (state.register.value(), state.acceleration.value()),
+                    (
+                        state.register.value(),
+                        state.max_staleness.value(),
+                        state.acceleration.value(),
+                    ),
                     route,
                     binary,
                 );

@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 use crate::pg::Diagnostic;
 use crate::pg::frame;
 use crate::proxy::wire;
-use crate::sql::{self, Acceleration, Kind, OwnSetting, Period};
+use crate::sql::{self, Acceleration, Kind, OwnSetting, Period, Staleness};
 
 /// Fails, already when parsed, with an error that repeats the name.
 pub const REFUSAL: &str = "SHOW \"freshgate refused this statement\";";
@@ -78,13 +78,14 @@ impl Readback {
     pub fn put_row(
         self,
         out: &mut BytesMut,
-        (period, acceleration): (Period, Acceleration),
+        (period, staleness, acceleration): (Period, Staleness, Acceleration),
         route: (&str, &str),
         binary: bool,
     ) {
         let value = match self.setting {
             _ if binary && self.is_numeric() => period.to_binary_numeric(),
             OwnSetting::Waitfordata => period.to_string().into(),
+            OwnSetting::MaxStaleness => staleness.to_string().into(),
             OwnSetting::Acceleration => acceleration.to_string().into(),
             OwnSetting::LastRoute => route.0.into(),
             OwnSetting::LastRouteReason => route.1.into(),

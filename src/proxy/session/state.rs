@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use super::statement::{Assignment, Command};
 use crate::freshness::Snapshot;
-use crate::sql::{Acceleration, Isolation, Kind, Period, RegisterValue, Transaction as Control};
+use crate::sql::{
+    Acceleration, Isolation, Kind, Period, RegisterValue, Staleness, Transaction as Control,
+};
 
 #[derive(Clone, Default)]
 pub struct State {
     /// WAITFORDATA.
     pub register: Register<Period>,
+    pub max_staleness: Register<Staleness>,
     pub acceleration: Register<Acceleration>,
     pub transaction: Transaction,
     /// Whether the user's last statement set the register.
@@ -106,6 +109,7 @@ impl State {
             RegisterValue::Period(period) => Some(period),
             RegisterValue::Default => None,
             RegisterValue::Parameter(_) => return,
+            RegisterValue::MaxStaleness(value) => return self.max_staleness.set(value, local),
             RegisterValue::Acceleration(value) => return self.acceleration.set(value, local),
         };
         self.register.set(value, local);
@@ -131,6 +135,7 @@ impl State {
             Kind::Transaction(control) => self.control(control),
             Kind::ResetAll | Kind::DiscardAll => {
                 self.register.set(None, false);
+                self.max_staleness.set(None, false);
                 self.acceleration.set(None, false);
             }
             kind => Assignment::of(kind).into_iter().for_each(|set| self.assign(set)),
@@ -183,6 +188,7 @@ impl State {
 
     fn end_transaction(&mut self) {
         self.catalog_changed |= std::mem::take(&mut self.transaction).changed_catalog;
-        (self.register.local, self.acceleration.local) = (None, None);
+        (self.register.local, self.max_staleness.local, self.acceleration.local) =
+            (None, None, None);
     }
 }

@@ -8,8 +8,8 @@ use super::named::Named;
 use super::stand_in;
 use crate::catalog::TraceStart;
 use crate::sql::{
-    self, Acceleration, Code, Effects, Kind, Period, RegisterValue, Shape, Syntax, Traits,
-    Transaction,
+    self, Acceleration, Code, Effects, Kind, Period, RegisterValue, Shape, Staleness, Syntax,
+    Traits, Transaction,
 };
 
 /// The protocol's Parse and SQL's PREPARE share one set of names.
@@ -86,6 +86,7 @@ pub struct Statement {
     /// Its text, if `reads` leaves out some of the names in it.
     pub code: Option<Code>,
     pub hint: Option<Period>,
+    pub max_staleness: Option<Staleness>,
     pub acceleration: Option<Acceleration>,
     /// A SET of the register that came before it in the same Parse.
     pub leading_set: Option<Assignment>,
@@ -132,6 +133,10 @@ impl Assignment {
             _ => None,
         }
     }
+
+    pub fn is_of_period(self) -> bool {
+        !matches!(self.value, RegisterValue::MaxStaleness(_) | RegisterValue::Acceleration(_))
+    }
 }
 
 impl Statement {
@@ -151,6 +156,7 @@ impl Statement {
         Self {
             code,
             hint: hints.waitfordata,
+            max_staleness: hints.max_staleness,
             acceleration: hints.acceleration,
             ..Self::new(Command::of(found, sql), reads)
         }
@@ -162,6 +168,7 @@ impl Statement {
             reads,
             code: None,
             hint: None,
+            max_staleness: None,
             acceleration: None,
             leading_set: None,
             parameter_types: Vec::new(),

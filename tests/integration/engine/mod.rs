@@ -20,6 +20,7 @@ mod reverse;
 pub mod rig;
 mod schema_changes;
 mod shared_types;
+mod staleness;
 mod streaming;
 mod timing;
 mod triggers;

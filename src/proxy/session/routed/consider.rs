@@ -207,6 +207,8 @@ fn departure(
     sets.iter().for_each(|set| state.assign(*set));
     let reads = Vec::from_iter(statements.iter().filter(|it| why_no_read(it).is_none()).cloned());
     let period = reads.first().and_then(|read| read.hint).unwrap_or(state.register.value());
+    let bounds = reads.iter().map(|read| read.max_staleness.unwrap_or(state.max_staleness.value()));
+    let max_staleness = bounds.min().unwrap_or_default();
     let acceleration = reads.first().and_then(|read| read.acceleration);
     let acceleration = acceleration.unwrap_or(state.acceleration.value());
     let routed = routed(request);
@@ -233,6 +235,7 @@ fn departure(
         reads,
         sets,
         period,
+        max_staleness,
         acceleration,
         syntax,
         script,

@@ -6,7 +6,7 @@ use super::why::Why;
 use crate::proxy::session::definition::Definition;
 use crate::proxy::session::named::Name;
 use crate::proxy::session::statement::{Assignment, Statement};
-use crate::sql::{Acceleration, Kind, Period, Syntax};
+use crate::sql::{Acceleration, Kind, Period, Staleness, Syntax};
 
 /// One Query, or one run of a prepared statement. Its messages stay undecided until it is settled.
 pub struct Departure {
@@ -17,6 +17,7 @@ pub struct Departure {
     /// The SETs of registers that come before the read.
     pub(super) sets: Vec<Assignment>,
     pub period: Period,
+    pub max_staleness: Staleness,
     pub acceleration: Acceleration,
     pub syntax: Syntax,
     /// What a replica would be sent, or what keeps the read here whatever it reads.

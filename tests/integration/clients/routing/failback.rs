@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::clients::raw::*;
 use crate::clients::{COUNT, TIMEOUT};
-use crate::support::try_connect;
+use crate::support::{Paused, try_connect};
 
 #[tokio::test]
 async fn a_read_fails_back_or_fails_as_it_is_told() {
@@ -150,6 +150,23 @@ async fn no_session_lives_on_a_server_that_is_not_the_primary() {
     spare.connect().await.run("SELECT pg_promote()").await;
     assert_eq!(left_behind.until("Z").await, "57P01");
     assert_eq!(connect(&url).await.value("SHOW port").await, spare.port().to_string());
+}
+
+#[tokio::test]
+async fn a_read_that_allows_it_stays_on_a_lagging_replica() {
+    for over in BOTH {
+        let rig = Routing::open(over, "[route]\nwaitfordata = 2").await;
+        let (client, count) = (rig.connect().await, "SELECT count(*) FROM t");
+        client.run("SET freshgate.max_staleness = 3600").await;
+        let before = answer(&client, count).await;
+        assert!(before.ends_with(" eligible"), "{before}");
+        let _stream = Paused::new(&rig.source.value("SELECT pid FROM pg_stat_replication").await);
+        rig.source.run("SELECT adds()").await;
+        assert_eq!(answer(&client, count).await, before);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let fresh = format!("{} lag", rig.source.value(count).await);
+        assert_eq!(answer(&client, &format!("/* max_staleness=0.05 */ {count}")).await, fresh);
+    }
 }
 
 #[tokio::test]
