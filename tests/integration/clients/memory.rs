@@ -33,7 +33,8 @@ async fn under_a_cap_large_statements_are_refused_and_small_ones_run() {
     let shop = Shop::with_budget(64).await;
     let (statement, before) = (padded(20), shop.freshgate.memory_bytes("VmRSS"));
     let (most, rest) = statement.split_at(statement.len() - 1000);
-    shop.freshgate.cap_memory_growth(100 * MEGABYTE as u64);
+    // The stack of a thread that analyses SQL counts too, with 32 MB. All nine statements would take 180.
+    shop.freshgate.cap_memory_growth(132 * MEGABYTE as u64);
     let mut clients = Vec::new();
     for _ in 0..9 {
         let mut client = shop.raw().await;
