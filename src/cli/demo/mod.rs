@@ -19,6 +19,10 @@ use crate::live::Live;
 use crate::proxy::CONSOLE_DATABASE;
 use crate::sync::{Pair, SchemaScope, Writes};
 
+/// The routed port can repeat a login on the target only if the password has the same salt there.
+const COPY_PASSWORD: &str = "SELECT format('ALTER ROLE %I PASSWORD %L', rolname, rolpassword)
+    FROM pg_authid WHERE rolname = current_user";
+
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
@@ -101,7 +105,13 @@ impl Stage {
         };
         let (source, target) = tokio::try_join!(launch(), launch())?;
         let stage = Self { programs, password, source, target, state: Scratch::new()? };
-        shop::create(&shop::connect(&stage.url_of(&stage.source)).await?).await?;
+        let source = shop::connect(&stage.url_of(&stage.source)).await?;
+        shop::create(&source).await?;
+        let copying = source.query_one(COPY_PASSWORD, &[]).await?;
+        shop::connect(&stage.url_of(&stage.target))
+            .await?
+            .batch_execute(copying.try_get(0)?)
+            .await?;
         Ok(stage)
     }
 

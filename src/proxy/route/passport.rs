@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::replica::{Choice, Replica, Shortfall};
-use crate::pg::Endpoint;
+use crate::pg::{Endpoint, quote_literal};
 use crate::proxy::login::startup::Startup;
 use crate::proxy::login::{Proof, grant};
 use crate::proxy::pool::{Guest, Loan, Trouble};
@@ -57,13 +57,17 @@ impl<'a> Passport<'a> {
                 Err(_) => {}
             }
         };
-        let loan = guest.borrow(turn, imprint).await.map_err(|trouble| match trouble {
+        let loan = guest.borrow(turn, imprint).await;
+        let loan = loan.map_err(|trouble| match trouble {
             Trouble::Passing(error) if error.code == SqlState::TOO_MANY_CONNECTIONS => {
                 Shortfall(Why::ReplicaBusy, Box::new(error))
             }
             Trouble::Passing(_) => replica.unreachable(),
             Trouble::Fatal(error) => {
-                replica.complain(error.detail.unwrap_or(error.message));
+                replica.complain(match error.code {
+                    SqlState::INVALID_PASSWORD => other_verifier(&self.startup.user(), self.home),
+                    _ => error.detail.unwrap_or(error.message),
+                });
                 unusable(replica, Why::Login)
             }
         })?;
@@ -95,6 +99,16 @@ impl<'a> Passport<'a> {
         }
         Ok(&mut self.guests[index].1)
     }
+}
+
+/// SCRAM gives us a key that fits only the salt of the server where the client has logged in.
+fn other_verifier(role: &str, home: &Endpoint) -> String {
+    let (side, literal) = (home.side(), quote_literal(role));
+    format!(
+        "role {role} has another password or salt than on the {side}; unless that has only just changed, \
+        run on the replica what the {side} returns for \
+        SELECT format('ALTER ROLE %I PASSWORD %L', rolname, rolpassword) FROM pg_authid WHERE rolname = {literal}"
+    )
 }
 
 fn unusable(replica: &Replica, why: Why) -> Shortfall {

@@ -215,3 +215,17 @@ async fn without_a_key_reads_stay_and_the_console_says_why() {
     rig.source.run(remedy).await;
     assert_eq!(answer(&connect(&url).await, "TABLE t").await, "1 eligible");
 }
+
+#[tokio::test]
+async fn a_role_that_the_target_had_already_needs_the_sources_verifier() {
+    let pair = Routing::servers(Over::Engine).await;
+    let target = pair.target.connect().await;
+    target.run("CREATE ROLE clerk LOGIN PASSWORD 'secret'").await;
+    let rig = Routing::serve(Over::Engine, pair, |it| it.config(PATIENT)).await;
+    let clerk = connect(&rig.freshgate.routed_url("clerk:secret")).await;
+    assert_eq!(answer(&clerk, "TABLE t").await, "1 login");
+    let servers = rig.freshgate.console().await.records("SHOW SERVERS").await;
+    let (_, remedy) = servers[1].get("error").unwrap().split_once("returns for ").unwrap();
+    target.run(&rig.source.value(remedy).await).await;
+    eventually("its reads leave", async || answer(&clerk, "TABLE t").await == "1 eligible").await;
+}
