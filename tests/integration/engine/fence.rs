@@ -40,7 +40,10 @@ async fn probes_that_only_glance_miss_no_commit_and_no_loss_of_the_publication()
     let calm_down = async || {
         let before = glances();
         eventually("probes only glance", async || {
-            rig.reader.run(&"TABLE t;".repeat(20)).await;
+            // Each is a probe. The source has to answer one of them fast, also on a busy machine.
+            for _ in 0..100 {
+                rig.reader.run("TABLE t").await;
+            }
             glances() > before
         })
         .await;
