@@ -58,11 +58,12 @@ impl Replica {
         Self::ours_at(plan, dataset, Duration::ZERO).await
     }
 
-    /// The same with `--pool transaction`.
+    /// The same, with its source `round_trip` away.
     pub async fn ours_at(plan: &Plan, dataset: &Dataset, round_trip: Duration) -> Self {
         Self::start(plan, Kind::Freshgate, dataset, round_trip).await
     }
 
+    /// The same with `--pool transaction`.
     pub async fn pooled(plan: &Plan, dataset: &Dataset) -> Self {
         let mut replica = Self::ours(plan, dataset).await;
         let freshgate = replica.freshgate.as_mut().expect("it is Freshgate's");

@@ -9,7 +9,7 @@ use crate::plan::Plan;
 use crate::process::MEGABYTE;
 use crate::replica::{Replica, digest};
 use crate::report::{Goal, Row, Samples};
-use crate::support::Pooler;
+use crate::support::{Freshgate, Pooler};
 use crate::wire::Wire;
 
 const SECONDS: u64 = 2;
@@ -87,19 +87,10 @@ pub async fn pooled_reads(plan: &Plan) -> Vec<Row> {
 
 pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
     let (routes, mut rows) = (Routes::open(plan, &datasets::tpcb(plan)).await, Vec::new());
-    let freshgate = routes.replica.freshgate();
+    let (freshgate, peer) = (routes.replica.freshgate(), routes.bouncer.port());
     for (protocol, goal) in [("simple", 0.8), ("prepared", 0.85)] {
-        let mut rates: [Samples; 2] = Default::default();
-        for turn in plan.turns(2) {
-            let options = ["-c freshgate.waitfordata=60", ""][turn];
-            let pgbench = point_reads(routes.ports()[turn], 32, protocol).options(options);
-            let before = freshgate.metric(FRESH_READS).await;
-            let outcome = pgbench.run(plan.duration(SECONDS)).await;
-            let waits = freshgate.metric(FRESH_READS).await - before;
-            assert!(turn != 0 || waits >= outcome.transactions, "only {waits} reads waited");
-            rates[turn].push(outcome.per_second);
-        }
-        let [ours, bouncer] = rates;
+        let options = "-c freshgate.waitfordata=60";
+        let [ours, bouncer] = waiting_rates(plan, freshgate, options, peer, protocol).await;
         let work = format!("Point reads with the register set, 32 clients, {protocol}");
         rows.push(Row::new(work, "tps", ours, Goal::AtLeast(goal)).against("PgBouncer", bouncer));
     }
@@ -111,22 +102,35 @@ pub async fn tolerant_reads(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     let replica = Replica::ours_at(plan, &datasets::tpcb(plan), round_trip).await;
     let (freshgate, mut rows) = (replica.freshgate(), Vec::new());
     for protocol in ["simple", "prepared"] {
-        let mut rates: [Samples; 2] = Default::default();
-        for turn in plan.turns(2) {
-            let options = ["-c freshgate.waitfordata=60 -c freshgate.max_staleness=0.5", ""][turn];
-            let pgbench = point_reads(freshgate.port(), 32, protocol).options(options);
-            let before = freshgate.metric(FRESH_READS).await;
-            let outcome = pgbench.run(plan.duration(SECONDS)).await;
-            let waits = freshgate.metric(FRESH_READS).await - before;
-            assert!(turn != 0 || waits >= outcome.transactions, "only {waits} reads waited");
-            rates[turn].push(outcome.per_second);
-        }
-        let [tolerant, plain] = rates;
+        let options = "-c freshgate.waitfordata=60 -c freshgate.max_staleness=0.5";
+        let [tolerant, plain] =
+            waiting_rates(plan, freshgate, options, freshgate.port(), protocol).await;
         let work = format!("Point reads with `max_staleness = 0.5`, 32 clients, {protocol}");
         let row = Row::new(at_distance(round_trip, &work), "tps", tolerant, Goal::AtLeast(0.95));
         rows.push(row.against("register at 0", plain));
     }
     rows
+}
+
+/// The rates of reads that wait under `options`, and of plain ones at the port `peer`.
+async fn waiting_rates(
+    plan: &Plan,
+    freshgate: &Freshgate,
+    options: &str,
+    peer: u16,
+    protocol: &str,
+) -> [Samples; 2] {
+    let mut rates: [Samples; 2] = Default::default();
+    for turn in plan.turns(2) {
+        let (port, options) = [(freshgate.port(), options), (peer, "")][turn];
+        let pgbench = point_reads(port, 32, protocol).options(options);
+        let before = freshgate.metric(FRESH_READS).await;
+        let outcome = pgbench.run(plan.duration(SECONDS)).await;
+        let waits = freshgate.metric(FRESH_READS).await - before;
+        assert!(turn != 0 || waits >= outcome.transactions, "only {waits} reads waited");
+        rates[turn].push(outcome.per_second);
+    }
+    rates
 }
 
 pub async fn large_result(plan: &Plan) -> Vec<Row> {
