@@ -61,6 +61,44 @@ pub fn insert_big(first: u64, last: u64) -> String {
     )
 }
 
+/// Updates each row of `big` once, in so many transactions. The last row is in the last.
+pub fn update_big(rows: u64, transactions: u64) -> String {
+    let each = rows / transactions;
+    format!(
+        "DO $$ BEGIN FOR n IN 1..{transactions} LOOP
+            UPDATE big SET v = v + 1 WHERE id > (n - 1) * {each} AND id <= n * {each};
+            COMMIT;
+        END LOOP; END $$"
+    )
+}
+
+/// The tables `t1`, `t2` and so on, of which every tenth has some rows.
+pub fn small_tables(count: u64) -> Dataset {
+    let create = "EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, v text)', n)";
+    let fill = "EXECUTE format('INSERT INTO t%s SELECT generate_series(1, 100), 0', n)";
+    let rows = format!("DO $$ BEGIN FOR n IN 1..{count} BY 10 LOOP {fill}; END LOOP; END $$");
+    Dataset { schema: for_each_table(count, create), rows, compared: &["t1"] }
+}
+
+/// The table `whole`, with a row in the first of its partitions.
+pub fn partitions(count: u64) -> Dataset {
+    let parent = "CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY LIST (id)".to_owned();
+    let create = "EXECUTE format('CREATE TABLE p%s PARTITION OF whole FOR VALUES IN (%1$s)', n)";
+    let schema = [parent].into_iter().chain(for_each_table(count, create)).collect();
+    Dataset { schema, rows: "INSERT INTO whole VALUES (1)".into(), compared: &["whole"] }
+}
+
+/// Transactions that run `create` for each `n` up to `count`.
+fn for_each_table(count: u64, create: &str) -> Vec<String> {
+    /// Each table that is created holds locks until the commit.
+    const AT_ONCE: u64 = 500;
+    let some = |first: u64| {
+        let last = count.min(first + AT_ONCE - 1);
+        format!("DO $$ BEGIN FOR n IN {first}..{last} LOOP {create}; END LOOP; END $$")
+    };
+    (1..=count).step_by(AT_ONCE as usize).map(some).collect()
+}
+
 fn accounts(plan: &Plan) -> u64 {
     plan.size(1_000_000, 1000)
 }

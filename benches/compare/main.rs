@@ -33,9 +33,9 @@ async fn main() -> ExitCode {
         }
     };
     let mut rows = Vec::new();
-    for (name, every, scenario) in scenarios::ALL.iter().filter(|(name, ..)| plan.includes(name)) {
+    for (name, scenario) in scenarios::ALL.iter().filter(|(name, ..)| plan.includes(name)) {
         let began = Instant::now();
-        let found = scenario(&plan.thinned(*every)).await;
+        let found = scenario(&plan).await;
         eprintln!("bench {name} ... ok ({:.0} s)", began.elapsed().as_secs_f64());
         if !plan.is_smoke {
             found.iter().for_each(|row| eprintln!("  {row}"));

@@ -8,7 +8,6 @@ use crate::scenarios;
 const DEFAULT_ROUNDS: usize = 3;
 const DEFAULT_TABLES: usize = 10_000;
 
-#[derive(Clone)]
 pub struct Plan {
     pub is_smoke: bool,
     pub rounds: usize,
@@ -43,11 +42,6 @@ impl Plan {
             return false;
         }
         self.filters.is_empty() || self.filters.iter().any(|filter| selects(filter, name))
-    }
-
-    /// For a scenario whose rounds are long: one of them for each `every`.
-    pub fn thinned(&self, every: usize) -> Self {
-        Self { rounds: self.rounds.div_ceil(every), ..self.clone() }
     }
 
     pub fn size(&self, full: u64, smoke: u64) -> u64 {

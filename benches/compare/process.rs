@@ -37,7 +37,7 @@ pub fn resident_kilobytes(pid: u32) -> f64 {
 }
 
 /// The scheduler's count for each thread, which unlike `stat` is finer than a clock tick.
-fn cpu_nanos(pid: u32) -> u64 {
+pub fn cpu_nanos(pid: u32) -> u64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let nanos = |thread: std::fs::DirEntry| {
         let counts = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;

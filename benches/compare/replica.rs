@@ -9,7 +9,9 @@ use tokio_postgres::Client;
 use crate::datasets::Dataset;
 use crate::delay::Delay;
 use crate::plan::Plan;
-use crate::support::{Cluster, ClusterBuilder, Freshgate, Pair, Sql, eventually};
+use crate::support::{
+    Cluster, ClusterBuilder, Freshgate, Pair, Sql, eventually, eventually_within,
+};
 use crate::wire::Wire;
 
 /// Every dataset has this table of one row.
@@ -43,7 +45,7 @@ pub struct Replica {
     /// Where the replicator reaches the source.
     pub source_port: u16,
     dataset: Dataset,
-    _delay: Option<Delay>,
+    _delays: [Option<Delay>; 2],
 }
 
 impl Replica {
@@ -66,41 +68,65 @@ impl Replica {
     /// The same with `--pool transaction`.
     pub async fn pooled(plan: &Plan, dataset: &Dataset) -> Self {
         let mut replica = Self::ours(plan, dataset).await;
-        let freshgate = replica.freshgate.as_mut().expect("it is Freshgate's");
-        freshgate.restart_with("pool = 'transaction'\n[proxy]\nmax_connections = 10000").await;
-        replica.settle().await;
+        replica.restart_with("pool = 'transaction'\n[proxy]\nmax_connections = 10000").await;
         let pools = replica.freshgate().console().await.records("SHOW POOLS").await;
         assert_eq!(pools[0].get("size"), Some("20"));
         replica
     }
 
+    /// The same, with its target `round_trip` away.
+    pub async fn with_far_target(plan: &Plan, dataset: &Dataset, round_trip: Duration) -> Self {
+        Self::between(Kind::Freshgate, dataset, [Duration::ZERO, round_trip]).await.load(plan).await
+    }
+
     async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
-        let replica = Self::unloaded(kind, dataset, round_trip).await;
-        replica.subscribe().await;
-        replica.settle().await;
-        replica.tidy().await;
-        replica.make_durable(plan).await;
-        replica
+        Self::unloaded(kind, dataset, round_trip).await.load(plan).await
+    }
+
+    async fn load(self, plan: &Plan) -> Self {
+        self.subscribe().await;
+        self.settle().await;
+        self.tidy().await;
+        self.make_durable(plan).await;
+        self
     }
 
     /// With the dataset on the source, and nothing replicated yet. Call [`Self::make_durable`] next.
     pub async fn unloaded(kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+        let replica = Self::between(kind, dataset, [round_trip, Duration::ZERO]).await;
+        if kind == Kind::Native {
+            create_tables(&replica.target, dataset).await;
+        }
+        replica
+    }
+
+    /// The same, with no tables on the target even for a subscription.
+    pub async fn bare(kind: Kind, dataset: &Dataset) -> Self {
+        Self::between(kind, dataset, [Duration::ZERO; 2]).await
+    }
+
+    /// The round trips are from the replicator to the source and to the target.
+    async fn between(kind: Kind, dataset: &Dataset, round_trips: [Duration; 2]) -> Self {
         let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
-        let delay = (!round_trip.is_zero()).then(|| Delay::to(pair.source.port(), round_trip));
-        let source_port = delay.as_ref().map_or(pair.source.port(), Delay::port);
+        let ports = [pair.source.port(), pair.target.port()];
+        let delays = [0, 1]
+            .map(|at| (!round_trips[at].is_zero()).then(|| Delay::to(ports[at], round_trips[at])));
+        let [source_port, target_port] =
+            [0, 1].map(|at| delays[at].as_ref().map_or(ports[at], Delay::port));
         let (source, target) = (pair.source.connect().await, pair.target.connect().await);
         create_tables(&source, dataset).await;
         execute(&source, &format!("INSERT INTO marker VALUES (1, 0); {}", dataset.rows)).await;
         let freshgate = match kind {
-            Kind::Freshgate => Some(pair.freshgate().source(&url(source_port)).start().await),
+            Kind::Freshgate => {
+                Some(Freshgate::builder(&url(source_port), &url(target_port)).start().await)
+            }
             Kind::Native => {
                 source.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
-                create_tables(&target, dataset).await;
                 None
             }
         };
         let dataset = dataset.clone();
-        Self { freshgate, source, target, pair, source_port, dataset, _delay: delay }
+        Self { freshgate, source, target, pair, source_port, dataset, _delays: delays }
     }
 
     pub async fn make_durable(&self, plan: &Plan) {
@@ -109,6 +135,12 @@ impl Replica {
 
     pub fn freshgate(&self) -> &Freshgate {
         self.freshgate.as_ref().expect("this replica is Freshgate's")
+    }
+
+    /// Starts Freshgate anew, with this config file.
+    pub async fn restart_with(&mut self, toml: &str) {
+        self.freshgate.as_mut().expect("this replica is Freshgate's").restart_with(toml).await;
+        self.settle().await;
     }
 
     /// A client of the target: through Freshgate with the register set, or else direct.
@@ -154,6 +186,12 @@ impl Replica {
         freshgate.console().await.run("REMOVE TABLE public.* WITH (drop_target = true)").await;
     }
 
+    /// Loads a table of Freshgate's again, and returns when that is done.
+    pub async fn reload(&self, table: &str) {
+        self.freshgate().console().await.run(&format!("RELOAD TABLE {table}")).await;
+        self.settle().await;
+    }
+
     /// Returns once the target has all that the source has.
     pub async fn settle(&self) {
         if let Some(freshgate) = &self.freshgate {
@@ -162,7 +200,7 @@ impl Replica {
         }
         // A table that is catching up needs changes to arrive before it counts as ready.
         let unready = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'";
-        eventually("the subscription has loaded its tables", async || {
+        eventually_within(PATIENCE, "the subscription has loaded its tables", async || {
             self.mark().await;
             self.target.value(unready).await == "0"
         })

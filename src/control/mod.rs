@@ -7,6 +7,7 @@
 
 mod board;
 mod cursor;
+mod durability;
 mod installation;
 pub mod lease;
 mod migrations;
@@ -18,6 +19,7 @@ mod versions;
 
 pub use board::{BoardReader, BoardWriter, Broadcast};
 pub use cursor::{Advance, Cursor, MARK_PREFIX, mark};
+pub use durability::Durability;
 pub use installation::{DROP_CONTROL_TABLES, Installation};
 pub use lease::Term;
 pub use migrations::missing as require_format;

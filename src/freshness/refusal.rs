@@ -90,12 +90,12 @@ impl Refusal {
 }
 
 fn elsewhere(server: ServerRun) -> Diagnostic {
-    let (detail, hint) = match server {
-        ServerRun::UNKNOWN => (
+    let (detail, hint) = match server == ServerRun::UNKNOWN {
+        true => (
             "This connection's role may not ask the target which server it is.",
-            "On the target, run GRANT EXECUTE ON FUNCTION pg_postmaster_start_time() TO PUBLIC, then connect again.",
+            "On the target, run GRANT EXECUTE ON FUNCTION pg_postmaster_start_time(), pg_is_in_recovery(), pg_last_wal_replay_lsn() TO PUBLIC, then connect again.",
         ),
-        _ => (
+        false => (
             "The target's address has led this connection to another server than the one that Freshgate watches.",
             "Connect again. To rule this out, give --target an address that leads to one server.",
         ),

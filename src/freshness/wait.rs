@@ -112,7 +112,8 @@ impl Wait {
 
     /// Whether the statement came for another server than the gate's, with a catalog of its own.
     pub fn is_elsewhere(&self) -> bool {
-        self.watched.is_some_and(|watched| self.server != Some(watched))
+        self.watched
+            .is_some_and(|watched| !self.server.is_some_and(|it| watched.carries_over_to(it)))
     }
 
     /// Whether [`Self::until_revalidated`] has to come before any name is resolved.

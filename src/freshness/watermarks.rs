@@ -281,9 +281,10 @@ impl Watermarks {
         self.holdups.extend(cause.map(|cause| (kind, cause)));
     }
 
-    /// True if it is another than before.
+    /// True if it may lack what the last one had.
     pub fn set_server(&mut self, server: ServerRun) -> bool {
-        let is_other = self.server.replace(server) != Some(server);
+        let is_other =
+            !self.server.replace(server).is_some_and(|last| last.carries_over_to(server));
         if is_other && self.withdrawn.is_none() {
             self.withdraw("the target has been restarted or replaced".into());
         }
@@ -446,7 +447,7 @@ impl Watermarks {
 
     /// Whether a read that runs on `server` has no use for the watermarks.
     pub fn is_elsewhere(&self, server: Option<ServerRun>) -> bool {
-        server.zip(self.server).is_some_and(|(theirs, ours)| theirs != ours)
+        server.zip(self.server).is_some_and(|(theirs, ours)| !ours.carries_over_to(theirs))
     }
 
     pub fn pace(&self, id: TableId) -> Pace {

@@ -52,7 +52,7 @@ pub async fn wait_and_connect(relay: &mut Relay<'_>, mut reads: Vec<Read>) -> Re
         }
         let server = relay.session.backend().server();
         let outcome = wait(relay, &reads, server).await?;
-        if outcome.refuses_all() || relay.session.backend().server() == server {
+        if outcome.refuses_all() || server.carries_over_to(relay.session.backend().server()) {
             return Ok(Outcome { waited: since.elapsed(), ..outcome });
         }
         reads.iter_mut().for_each(|read| read.period = read.period.saturating_sub(began.elapsed()));

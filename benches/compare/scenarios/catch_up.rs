@@ -17,17 +17,41 @@ pub async fn tpcb(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     // Each transaction adds to the history, and they are applied in order.
     let last = "SELECT max(id) FROM pgbench_history";
     let [ours, native] = race(plan, &datasets::tpcb(plan), round_trip, backlog, last).await;
-    let goal = if round_trip == NEAR { Goal::Faster(2.0) } else { Goal::Speedup };
+    let goal = if round_trip == NEAR { Goal::Faster(3.0) } else { Goal::Speedup };
     let work = at_distance(round_trip, "Catch up 100,000 TPC-B transactions");
     vec![Row::new(work, "s", ours, goal).against("native", native)]
 }
 
-pub async fn updates(plan: &Plan) -> Vec<Row> {
-    let dataset = datasets::big(plan.size(1_000_000, 2000));
-    let backlog = |_| "UPDATE big SET v = v + 1".to_owned();
-    let last = "SELECT v FROM big WHERE id = 1";
-    let [ours, native] = race(plan, &dataset, NEAR, backlog, last).await;
-    vec![Row::new("Catch up 1M updates", "s", ours, Goal::Faster(1.2)).against("native", native)]
+pub async fn updates(plan: &Plan, transactions: u64) -> Vec<Row> {
+    let rows = plan.size(1_000_000, 2000);
+    let backlog = |_| datasets::update_big(rows, transactions);
+    let [ours, native] = race(plan, &datasets::big(rows), NEAR, backlog, &last_of_big(rows)).await;
+    let (work, goal) = match transactions {
+        1 => ("Catch up 1M updates in one transaction".into(), 1.5),
+        _ => (format!("Catch up 1M updates in {transactions} transactions"), 1.35),
+    };
+    vec![Row::new(work, "s", ours, Goal::Faster(goal)).against("native", native)]
+}
+
+/// One busy table, against Freshgate with one lane. A subscription has no way to its target to delay.
+pub async fn with_far_target(plan: &Plan, round_trip: Duration) -> Vec<Row> {
+    let (rows, mut found) = (plan.size(1_000_000, 2000), Vec::new());
+    let dataset = datasets::big(rows);
+    let start = || Replica::with_far_target(plan, &dataset, round_trip);
+    let mut replicas: [Replica; 2] = tokio::join!(start(), start()).into();
+    replicas[1].restart_with("sync.max_lanes = 1").await;
+    for (transactions, what) in [(100, "100 transactions"), (1, "one transaction")] {
+        let backlog = |_| datasets::update_big(rows, transactions);
+        let [ours, narrow] = take_turns(plan, &mut replicas, backlog, &last_of_big(rows)).await;
+        let work =
+            format!("Target {} ms away. Catch up 1M updates in {what}", round_trip.as_millis());
+        found.push(Row::new(work, "s", ours, Goal::Speedup).against("one lane", narrow));
+    }
+    found
+}
+
+fn last_of_big(rows: u64) -> String {
+    format!("SELECT v FROM big WHERE id = {rows}")
 }
 
 pub async fn inserts(plan: &Plan) -> Vec<Row> {
@@ -51,7 +75,15 @@ async fn race(
     backlog: impl Fn(u64) -> String,
     last: &str,
 ) -> [Samples; 2] {
-    let mut replicas = Replica::both(plan, dataset, round_trip).await;
+    take_turns(plan, &mut Replica::both(plan, dataset, round_trip).await, backlog, last).await
+}
+
+async fn take_turns(
+    plan: &Plan,
+    replicas: &mut [Replica; 2],
+    backlog: impl Fn(u64) -> String,
+    last: &str,
+) -> [Samples; 2] {
     let mut times: [Samples; 2] = Default::default();
     for (at, turn) in (0..).zip(plan.turns(2)) {
         let replica = &mut replicas[turn];

@@ -1,10 +1,11 @@
-//! What Freshgate takes while nothing is asked of it.
+//! What Freshgate takes of memory, and of CPU time while nothing is asked of it.
 
 use crate::datasets::{self, Dataset};
 use crate::plan::Plan;
-use crate::process::{cpu_percent, resident_kilobytes};
-use crate::replica::Replica;
+use crate::process::{MEGABYTE, cpu_percent, resident_kilobytes};
+use crate::replica::{Replica, execute};
 use crate::report::{Goal, Row, Samples, count};
+use crate::support::Sql;
 
 /// Each client has made one waiting read. Each round has a new process, which has no freed memory
 /// to give to them.
@@ -30,6 +31,41 @@ pub async fn clients(plan: &Plan, is_pooled: bool) -> Vec<Row> {
     let place = if is_pooled { " of a pool" } else { "" };
     let work = format!("Memory for each of {} idle clients{place}", count(clients));
     vec![Row::new(work, "KB", sizes, Goal::Within(32.0))]
+}
+
+/// How much a new process grows for one row, and what it keeps.
+pub async fn large_row(plan: &Plan) -> Vec<Row> {
+    let megabytes = plan.size(100, 2);
+    let schema = vec!["CREATE TABLE blob (id int PRIMARY KEY, v text)".into()];
+    let dataset = Dataset { schema, rows: "".into(), compared: &["blob"] };
+    let mut replica = Replica::ours(plan, &dataset).await;
+    let (mut peaks, mut kept) = <([Samples; 2], Samples)>::default();
+    let insert = format!("INSERT INTO blob VALUES (1, repeat('x', {megabytes} << 20))");
+    for _ in 0..plan.rounds {
+        let mut most_kept = 0.0_f64;
+        for (is_reload, peaks) in [false, true].into_iter().zip(&mut peaks) {
+            replica.restart_with("").await;
+            let size = |name| replica.freshgate().memory_bytes(name) as f64 / MEGABYTE;
+            let before = size("VmRSS");
+            match is_reload {
+                false => execute(&replica.source, &insert).await,
+                true => replica.reload("blob").await,
+            }
+            replica.assert_agrees().await;
+            peaks.push(size("VmHWM") - before);
+            most_kept = most_kept.max(size("VmRSS") - before);
+            replica.pause().await;
+            replica.resume().await;
+        }
+        kept.push(most_kept);
+        replica.source.run("TRUNCATE blob").await;
+    }
+    let ([applied, reloaded], limit) = (peaks, Goal::Within(3.0 * megabytes as f64));
+    vec![
+        Row::new(format!("Peak memory for a row of {megabytes} MB"), "MB", applied, limit),
+        Row::new("The same in a reload", "MB", reloaded, limit),
+        Row::new("What stays of either", "MB", kept, Goal::Within(megabytes as f64 / 10.0)),
+    ]
 }
 
 pub async fn idle(plan: &Plan) -> Vec<Row> {

@@ -28,7 +28,7 @@ pub async fn idle(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     }
     let work = at_distance(round_trip, "Write, then read; source idle");
     if round_trip == NEAR {
-        return times.rows(&work, Goal::AtMost(2.5));
+        return times.rows(&work, Goal::AtMost(1.6));
     }
     let [ours, native] = replicas.each_ref().map(|replica| {
         let mut pings = Samples::default();
@@ -54,7 +54,7 @@ pub async fn busy(plan: &Plan) -> Vec<Row> {
     for replica in &replicas {
         replica.assert_agrees().await;
     }
-    times.rows("Write, then read; 1,000 TPC-B transactions/s", Goal::AtMost(2.5))
+    times.rows("Write, then read; 1,000 TPC-B transactions/s", Goal::AtMost(2.0))
 }
 
 pub async fn behind_large_update(plan: &Plan) -> Vec<Row> {

@@ -6,7 +6,7 @@ use super::at_distance;
 use crate::datasets::{self, Dataset};
 use crate::pgbench::Pgbench;
 use crate::plan::Plan;
-use crate::process::MEGABYTE;
+use crate::process::{MEGABYTE, cpu_percent};
 use crate::replica::{Replica, digest};
 use crate::report::{Goal, Row, Samples};
 use crate::support::{Freshgate, Pooler};
@@ -60,10 +60,31 @@ pub async fn reads(plan: &Plan, clients: u64) -> Vec<Row> {
         let [ours, bouncer, direct] = rates;
         let plural = if clients == 1 { "" } else { "s" };
         let work = format!("Point reads, {clients} client{plural}, {protocol}");
-        let row = Row::new(work, "tps", ours, Goal::AtLeast(1.0));
+        let row = Row::new(work, "tps", ours, Goal::AtLeast(if clients == 1 { 1.0 } else { 1.05 }));
         rows.push(row.against("PgBouncer", bouncer).against("direct", direct));
     }
     rows
+}
+
+/// What polling for a lone client's next message gains, and what it costs.
+pub async fn spinning(plan: &Plan) -> Vec<Row> {
+    let mut replica = Replica::ours(plan, &datasets::tpcb(plan)).await;
+    let (mut rates, mut shares) = <([Samples; 2], [Samples; 2])>::default();
+    for turn in plan.turns(2) {
+        replica.restart_with(["", "proxy.spin_microseconds = 0"][turn]).await;
+        let (freshgate, period) = (replica.freshgate(), plan.duration(SECONDS));
+        let reads = point_reads(freshgate.port(), 1, "prepared").run(period);
+        let (outcome, share) = tokio::join!(reads, cpu_percent(freshgate.pid(), period));
+        rates[turn].push(outcome.per_second);
+        shares[turn].push(share);
+    }
+    let row = |work, unit, [with, without]: [Samples; 2]| {
+        Row::new(work, unit, with, Goal::Reported).against("without", without)
+    };
+    vec![
+        row("Point reads, 1 client, prepared, with polling", "tps", rates),
+        row("Freshgate's CPU time for those", "% of a core", shares),
+    ]
 }
 
 /// Both have 20 connections. PgBouncer 1.18 cannot serve prepared statements in this mode, so ours are
@@ -88,11 +109,11 @@ pub async fn pooled_reads(plan: &Plan) -> Vec<Row> {
 pub async fn waiting_reads(plan: &Plan) -> Vec<Row> {
     let (routes, mut rows) = (Routes::open(plan, &datasets::tpcb(plan)).await, Vec::new());
     let (freshgate, peer) = (routes.replica.freshgate(), routes.bouncer.port());
-    for (protocol, goal) in [("simple", 0.8), ("prepared", 0.85)] {
+    for protocol in ["simple", "prepared"] {
         let options = "-c freshgate.waitfordata=60";
         let [ours, bouncer] = waiting_rates(plan, freshgate, options, peer, protocol).await;
         let work = format!("Point reads with the register set, 32 clients, {protocol}");
-        rows.push(Row::new(work, "tps", ours, Goal::AtLeast(goal)).against("PgBouncer", bouncer));
+        rows.push(Row::new(work, "tps", ours, Goal::AtLeast(0.95)).against("PgBouncer", bouncer));
     }
     rows
 }

@@ -3,17 +3,16 @@
 use std::time::Instant;
 
 use super::latency::{milliseconds, write_and_read};
-use crate::datasets::Dataset;
+use crate::datasets::{self, Dataset};
 use crate::plan::Plan;
-use crate::process::{MEGABYTE, cpu_percent};
+use crate::process::{MEGABYTE, cpu_nanos, cpu_percent};
 use crate::replica::{Replica, execute};
 use crate::report::{Goal, Row, Samples, count};
 use crate::support::Sql;
 
 /// A cost counts as flat, or as linear, if it is at most this many times what that would give.
 const TOLERANCE: f64 = 1.25;
-/// Each table that is created holds locks until the commit.
-const TABLES_PER_TRANSACTION: u64 = 500;
+const LOADS: &str = "freshgate_load_seconds_count";
 
 /// The table is locked on the target until the whole backlog has been captured, which is the worst
 /// case for memory.
@@ -90,19 +89,36 @@ pub async fn tables(plan: &Plan) -> Vec<Row> {
     ]
 }
 
+/// From the commit of the DDL until a waiting read has seen it.
+pub async fn partitions(plan: &Plan) -> Vec<Row> {
+    let counts = [plan.size(2500, 10), plan.size(250, 1)];
+    let start = async |count| Replica::ours(plan, &datasets::partitions(count)).await;
+    let replicas = [start(counts[0]).await, start(counts[1]).await];
+    let (mut times, mut work) = <([Samples; 2], [Samples; 2])>::default();
+    for (at, turn) in plan.turns(2).enumerate() {
+        let (replica, pid) = (&replicas[turn], replicas[turn].freshgate().pid());
+        let (loaded, before) = (replica.freshgate().metric(LOADS).await, cpu_nanos(pid));
+        execute(&replica.source, &format!("ALTER TABLE whole ADD COLUMN c{at} int")).await;
+        let began = Instant::now();
+        replica.settle().await;
+        times[turn].push(began.elapsed().as_secs_f64());
+        work[turn].push(cpu_nanos(pid).saturating_sub(before) as f64 / 1e9);
+        replica.assert_agrees().await;
+        assert_eq!(replica.freshgate().metric(LOADS).await, loaded, "it was reloaded");
+    }
+    let [many, few] = counts.map(|partitions| format!("{} partitions", count(partitions)));
+    let row = |work: String, [ours, fewer]: [Samples; 2]| {
+        Row::new(work, "s", ours, Goal::AtMost(10.0 * TOLERANCE)).against(&few, fewer)
+    };
+    vec![
+        row(format!("ADD COLUMN on {many}"), times),
+        row("Freshgate's CPU time for that".into(), work),
+    ]
+}
+
 async fn with_tables(plan: &Plan, tables: u64) -> Replica {
     // The marker is one of them.
-    let create = |first: u64| {
-        format!(
-            "DO $$ BEGIN FOR n IN {first}..{} LOOP
-                EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY)', n);
-            END LOOP; END $$",
-            tables.min(first + TABLES_PER_TRANSACTION) - 1
-        )
-    };
-    let schema = (1..tables).step_by(TABLES_PER_TRANSACTION as usize).map(create).collect();
-    let rows = "INSERT INTO t1 VALUES (1)".into();
-    let replica = Replica::ours(plan, &Dataset { schema, rows, compared: &["t1"] }).await;
+    let replica = Replica::ours(plan, &datasets::small_tables(tables - 1)).await;
     let on_target = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'";
     assert_eq!(replica.target.value(on_target).await, tables.to_string());
     replica.assert_agrees().await;

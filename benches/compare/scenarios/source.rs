@@ -22,5 +22,5 @@ pub async fn throughput(plan: &Plan) -> Vec<Row> {
     }
     let [ours, native] = rates;
     let work = format!("The source's TPC-B throughput while it is replicated, {CLIENTS} clients");
-    vec![Row::new(work, "tps", ours, Goal::AtLeast(0.9)).against("native", native)]
+    vec![Row::new(work, "tps", ours, Goal::AtLeast(0.95)).against("native", native)]
 }

@@ -71,7 +71,7 @@ impl<'a> Passport<'a> {
                 unusable(replica, Why::Login)
             }
         })?;
-        if loan.connection.state.server != choice.server {
+        if !choice.server.carries_over_to(loan.connection.state.server) {
             tokio::spawn(loan.connection.close());
             return Err(replica.unreachable());
         }

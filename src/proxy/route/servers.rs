@@ -102,7 +102,8 @@ impl Servers {
             let (deadline, staleness) = (Instant::now() + HEAD_START, Duration::ZERO);
             let need = Need { scope: &Scope::All, deadline, staleness, is_optional: true, ..need };
             // After a failover, the target may lack what the last one had.
-            let is_same = || self.target().gate.server() == Some(target);
+            let is_same =
+                || self.target().gate.server().is_some_and(|now| target.carries_over_to(now));
             if let Some(choice) = Box::pin(best.until_fresh(need)).await.ok().filter(|_| is_same())
             {
                 return Ok(choice);

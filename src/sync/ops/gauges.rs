@@ -30,6 +30,11 @@ const COUNTERS: &[(&str, &str)] = &[
         "freshgate_apply_retries_total",
         "Batches that failed for a passing cause, to be tried again.",
     ),
+    ("freshgate_early_writes_total", "Batches that were written in part before their turn."),
+    (
+        "freshgate_early_rollbacks_total",
+        "Times that such rows were rolled back, to be written in their turn.",
+    ),
     ("freshgate_loaded_rows_total", "Rows copied by loads."),
     ("freshgate_load_retries_total", "Loads that failed for a passing cause, to be tried again."),
     ("freshgate_load_failures_total", "Loads that put a table in Error."),

@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::control::MARK_PREFIX;
 use crate::pg::{Lsn, TableName};
 use crate::sync::model::{CUE_PREFIX, DdlChange, Notice};
 use crate::sync::pgoutput::{Cell, Change, Commit, Message, RowOp, Tuples, Xid, malformed};
-use crate::sync::spool::{Aborted, OpenPart, Spool};
+use crate::sync::spool::{Aborted, Heading, OpenPart, Slice, Spool};
 
 const MAX_MARK_BYTES: usize = 128;
+/// A transaction is previewed once it has this much.
+const PREVIEW_BYTES: usize = 4 << 20;
 
 /// Where a transaction was first committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +50,16 @@ pub struct Transaction {
     pub described: Vec<(u32, Bytes)>,
     /// Without event triggers: what may be the cue for a comparison's notices.
     pub cue: Option<u64>,
+    /// Takes back its previews when it is dropped.
+    pub previews: Option<DropGuard>,
+}
+
+/// What has come of a large transaction since its last preview. It has not committed yet.
+pub struct Preview {
+    /// The same for all of its previews. It is cancelled when they turn out to be of no use, and by
+    /// whoever wants no more of them.
+    pub stop: CancellationToken,
+    pub slices: Vec<(u32, Slice)>,
 }
 
 #[derive(Default)]
@@ -65,6 +78,9 @@ struct Open {
     mark: Option<String>,
     cue: Option<u64>,
     newest_subtransaction: u32,
+    /// The bytes of its rows since its last preview, or its start.
+    unseen_bytes: usize,
+    previews: Option<DropGuard>,
 }
 
 pub struct Assembler {
@@ -75,6 +91,15 @@ pub struct Assembler {
     /// The transaction between Begin and Commit, or that of the current stream block.
     current: Option<(Option<Xid>, Open)>,
     streamed: HashMap<Xid, Open>,
+}
+
+impl Transaction {
+    /// Whether it has nothing but rows, which every set takes.
+    pub fn is_plain(&self) -> bool {
+        !self.has_ddl
+            && self.provenance == Provenance::Local
+            && !self.shares.values().any(|share| share.has_notices)
+    }
 }
 
 impl Open {
@@ -91,6 +116,31 @@ impl Open {
             _ => None,
         });
         is_queued
+    }
+
+    fn preview(&mut self, spool: &Arc<Spool>, captured: Lsn) -> Option<Preview> {
+        if self.unseen_bytes < PREVIEW_BYTES {
+            return None;
+        }
+        self.unseen_bytes = 0;
+        let is_plain = !self.has_ddl
+            && self.aborted.is_empty()
+            && self.discarded.is_empty()
+            && self.provenance == Provenance::Local;
+        let stop =
+            self.previews.get_or_insert_with(|| CancellationToken::new().drop_guard()).token();
+        if !is_plain || stop.is_cancelled() {
+            stop.cancel();
+            return None;
+        }
+        let heading = Heading { position: captured, began: self.began?, ..Heading::default() };
+        let slices =
+            self.shares.iter_mut().filter_map(|(oid, it)| Some((*oid, it.slice(spool, heading)?)));
+        Some(Preview { stop: stop.clone(), slices: slices.collect() })
+    }
+
+    fn take_back_previews(&self) {
+        self.previews.iter().for_each(|previews| previews.token().cancel());
     }
 }
 
@@ -149,6 +199,12 @@ impl Assembler {
         share.prepend_notice(&self.spool, self.notices.1, notice);
     }
 
+    /// Of the open transactions that have grown by much. They commit at or above `captured`.
+    pub fn previews(&mut self, captured: Lsn) -> Vec<Preview> {
+        let spool = Arc::clone(&self.spool);
+        self.open().filter_map(|open| open.preview(&spool, captured)).collect()
+    }
+
     /// The uncommitted bytes of each table, once for each transaction.
     pub fn sizes(&mut self) -> impl Iterator<Item = (u32, u64)> {
         self.open().flat_map(|open| open.shares.iter().map(|(oid, share)| (*oid, share.bytes())))
@@ -160,6 +216,7 @@ impl Assembler {
         for open in self.open() {
             if open.shares.remove(&relation).is_some() {
                 open.discarded.insert(relation);
+                open.take_back_previews();
             }
         }
     }
@@ -204,6 +261,7 @@ impl Assembler {
                 let relation = open.relations.get(&oid).or_else(|| self.relations.get(&oid));
                 let share = open.shares.entry(oid).or_insert_with(new_share);
                 share.push_row(distance, relation.ok_or_else(malformed)?, op, body);
+                open.unseen_bytes += body.len();
             }
             Change::Truncate(oids) => {
                 for oid in oids {
@@ -227,6 +285,7 @@ impl Assembler {
         Transaction {
             described,
             cue: open.cue,
+            previews: open.previews,
             xid: open.xid,
             began: open.began.unwrap_or(commit.start),
             commit,
@@ -248,6 +307,7 @@ impl Assembler {
             let distance = subtransaction.wrapping_sub(xid);
             open.newest_subtransaction = open.newest_subtransaction.max(distance);
             open.aborted.add(distance..=open.newest_subtransaction);
+            open.take_back_previews();
             // The source describes each table again before this transaction's next change to it.
             open.relations.clear();
         }

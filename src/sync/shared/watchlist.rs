@@ -13,6 +13,8 @@ use crate::sync::model::BatchId;
 #[derive(Clone)]
 pub enum Work {
     Batch(BatchId),
+    /// Rows that are written before their turn, with the token that has them rolled back.
+    Early(CancellationToken),
     /// With the token that stops it, for as long as it has locks on the source.
     Load(Vec<TableId>, Option<CancellationToken>),
 }

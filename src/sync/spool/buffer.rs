@@ -53,6 +53,14 @@ impl Buffer {
         self.chunks.clone()
     }
 
+    /// Seals it, and gives `other` the chunks from `first` on as well. Returns how many it has.
+    pub fn share_with(&mut self, other: &mut Self, first: usize) -> usize {
+        self.seal();
+        other.cut(false);
+        other.chunks.extend_from_slice(&self.chunks[first..]);
+        self.chunks.len()
+    }
+
     fn cut(&mut self, may_spill: bool) {
         if !self.end.is_empty() {
             self.chunks.push(self.spool.store(std::mem::take(&mut self.end), may_spill));

@@ -4,6 +4,7 @@
 //! already has from its load, is passed over when the buffer is read.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,6 +17,9 @@ use crate::pg::Lsn;
 use crate::sync::model::Visibility;
 use crate::sync::pgoutput::RowOp;
 
+/// A share is handed on before its commit in slices of at least this size.
+const SLICE_BYTES: u64 = 1 << 20;
+
 /// One table's share of a transaction that has not committed yet.
 pub struct OpenPart {
     buffer: Buffer,
@@ -23,10 +27,29 @@ pub struct OpenPart {
     first_relation: Option<Bytes>,
     last_relation: Option<Bytes>,
     subtransaction: u32,
+    /// How many rows and truncates it has.
+    changes: u64,
+    sliced: Option<Box<Sliced>>,
     pub has_notices: bool,
     /// Whether it may refer to rows of other tables, and whether it takes a key away.
     pub adds_rows: bool,
     pub removes_keys: bool,
+}
+
+/// What an open part had when its last slice was taken.
+#[derive(Default)]
+struct Sliced {
+    chunks: usize,
+    bytes: u64,
+    changes: u64,
+    relation: Option<Bytes>,
+}
+
+/// Some of an open part's changes.
+pub struct Slice {
+    /// Their places among all of its changes.
+    pub changes: Range<u64>,
+    pub entries: Entries,
 }
 
 /// One table's share of a run of committed transactions.
@@ -62,6 +85,8 @@ pub struct Entries {
     is_wanted: bool,
     aborted: Aborted,
     skipping: bool,
+    /// How many changes are passed over first.
+    written: u64,
 }
 
 impl OpenPart {
@@ -71,6 +96,8 @@ impl OpenPart {
             first_relation: None,
             last_relation: None,
             subtransaction: 0,
+            changes: 0,
+            sliced: None,
             has_notices: false,
             adds_rows: false,
             removes_keys: false,
@@ -116,7 +143,25 @@ impl OpenPart {
         self.has_notices = true;
     }
 
+    /// The changes since the last slice, if they are many. It keeps them too.
+    pub fn slice(&mut self, spool: &Arc<Spool>, heading: Heading) -> Option<Slice> {
+        let (bytes, changes) = (self.bytes(), self.changes);
+        if bytes - self.sliced.as_ref().map_or(0, |last| last.bytes) < SLICE_BYTES {
+            return None;
+        }
+        let (last, mut part) = (self.sliced.take().unwrap_or_default(), Part::new(spool));
+        part.buffer.push(&Record::Commit(heading, &[]));
+        if let Some(relation) = last.relation.as_ref().or(self.first_relation.as_ref()) {
+            part.buffer.push(&Record::Relation(relation));
+        }
+        let chunks = self.buffer.share_with(&mut part.buffer, last.chunks);
+        let relation = self.last_relation.clone();
+        self.sliced = Some(Box::new(Sliced { chunks, bytes, changes, relation }));
+        Some(Slice { changes: last.changes..changes, entries: part.entries(Lsn::ZERO, None) })
+    }
+
     fn push(&mut self, subtransaction: u32, record: &Record<&[u8]>) {
+        self.changes += u64::from(matches!(record, Record::Row(..) | Record::Truncate));
         if std::mem::replace(&mut self.subtransaction, subtransaction) != subtransaction {
             self.buffer.push(&Record::Subtransaction(subtransaction));
         }
@@ -156,6 +201,7 @@ impl Part {
             commit: Heading::default(),
             aborted: Aborted::default(),
             skipping: false,
+            written: 0,
         }
     }
 }
@@ -164,6 +210,16 @@ impl Entries {
     /// The transaction that the last entry belongs to.
     pub fn transaction(&self) -> &Heading {
         &self.commit
+    }
+
+    /// Passes over the first `changes`, which have been written already.
+    pub fn after(self, changes: u64) -> Self {
+        Self { written: changes, ..self }
+    }
+
+    /// How many are still to be passed over.
+    pub fn written(&self) -> u64 {
+        self.written
     }
 
     pub async fn next(&mut self) -> io::Result<Option<Entry>> {
@@ -187,6 +243,7 @@ impl Entries {
                 Record::Relation(body) => return Ok(Some(Entry::Relation(body))),
                 _ if self.skipping => {}
                 Record::Row(..) | Record::Truncate if self.commit.only_notices => {}
+                Record::Row(..) | Record::Truncate if self.written > 0 => self.written -= 1,
                 Record::Row(op, body) => return Ok(Some(Entry::Row(op, body))),
                 Record::Truncate => return Ok(Some(Entry::Truncate)),
                 Record::Notice(place, body) => {

@@ -22,6 +22,10 @@ impl Aborted {
         self.0.push(start..=*range.end());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, subtransaction: u32) -> bool {
         let at = self.0.partition_point(|range| *range.end() < subtransaction);
         self.0.get(at).is_some_and(|range| range.contains(&subtransaction))

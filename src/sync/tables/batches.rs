@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Redefinition;
 use super::state::State;
 use crate::freshness::TableId;
 use crate::pg::Lsn;
 use crate::sync::model::{BatchId, ForeignKeys, Life, Table};
-use crate::sync::schedule::Transaction;
-use crate::sync::spool::Entries;
+use crate::sync::schedule::{Batch, Transaction};
+use crate::sync::spool::{Entries, Part};
 
 pub struct Batches<'a>(pub(super) &'a Mutex<State>);
 
@@ -23,6 +23,26 @@ pub struct Started<T> {
     pub attempts: u32,
     pub stop: CancellationToken,
     pub parts: Vec<T>,
+    pub start: Start,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    InTurn,
+    /// While earlier batches are being applied.
+    Early,
+    /// In its turn, and with the lane of the head start.
+    Continuing,
+}
+
+/// A table's changes for a lane.
+pub struct Changes {
+    pub entries: Entries,
+    /// The table's position after them.
+    pub end: Lsn,
+    pub checks_conflicts: bool,
+    /// If they may be written before their turn: the table's changes that come before.
+    pub overlapped: Option<Vec<Entries>>,
 }
 
 impl Batches<'_> {
@@ -42,11 +62,26 @@ impl Batches<'_> {
                 state.backlog.divide_at(commit);
                 state.signals.ddl_heard.notify_one();
             }
+            let previews = transaction.previews.take().map(DropGuard::disarm);
+            let head_start = state.head_start.take_if(|it| Some(it.stop()) == previews.as_ref());
+            let head_start = head_start.filter(|_| transaction.is_plain());
+            if head_start.is_some() {
+                state.backlog.divide_at(commit);
+            }
             let into = (&state.registry, &state.cycles, &mut state.backlog);
             state.router.queue(into, transaction, since, |id, at| pending.push((id, Some(at))));
+            if let Some(mut head_start) = head_start
+                && head_start.commit(commit, &state.backlog)
+            {
+                state.head_start = Some(head_start);
+            }
         }
+        state.head_start.take_if(|it| it.stop().is_cancelled());
+        let wakes = !pending.is_empty() || state.backlog.take_filled();
         if !pending.is_empty() {
             state.feed.set_pending(pending);
+        }
+        if wakes {
             state.signals.batch_ready.notify_one();
         }
         (state.captured, state.capture_lag) = (captured, lag);
@@ -54,24 +89,53 @@ impl Batches<'_> {
         state.signals.changed.notify_waiters();
     }
 
-    /// Starts the next batch that is due. `part` gets each table, its changes, where they end, and
-    /// whether they have to be checked for conflicts.
-    pub fn start<T>(&self, part: impl Fn(&Table, Entries, Lsn, bool) -> T) -> Option<Started<T>> {
-        let State { backlog, registry, two_way, objects, .. } = &mut *self.0.lock();
-        let (id, batch, stop) = backlog.start_next(|id, commit| {
-            registry.may_apply_at(id, commit) && objects.lets_apply(id, commit)
-        })?;
-        let parts = batch.tables.iter_mut().map(|(id, queued)| {
-            let table = &registry.tables[id];
-            let entries =
-                queued.part.entries(table.cursor.position, table.definition.loaded.clone());
-            let checks_conflicts = registry.sets[&table.set].local_only || two_way.contains(id);
-            part(table, entries, queued.end.max(table.cursor.position), checks_conflicts)
+    /// Starts the next batch that is due, or else one before its turn if that `may_be_early`.
+    pub fn start<T>(
+        &self,
+        may_be_early: bool,
+        part: impl Fn(&Table, Changes) -> T,
+    ) -> Option<Started<T>> {
+        let state = &mut *self.0.lock();
+        let State { backlog, head_start, registry, objects, .. } = state;
+        let may_apply = |id, at| registry.may_apply_at(id, at) && objects.lets_apply(id, at);
+        let has_head_start = |batch: &Batch| head_start.as_ref().is_some_and(|it| it.is_for(batch));
+        let may_start = |batch: &Batch| {
+            may_be_early
+                && !has_head_start(batch)
+                && batch.tables.keys().all(|id| may_apply(*id, batch.first))
+        };
+        let (mut start, (id, batch, stop)) = match backlog.start_next(may_apply) {
+            Some(started) => (Start::InTurn, started),
+            None => (Start::Early, backlog.start_early(may_start)?),
+        };
+        let written =
+            head_start.take_if(|it| it.is_for(batch)).and_then(|it| it.hand_over(registry));
+        if written.is_some() {
+            start = Start::Continuing;
+            state.signals.changed.notify_waiters();
+        }
+        let read = |table: &Table, part: &mut Part| {
+            part.entries(table.cursor.position, table.definition.loaded.clone())
+        };
+        let attempts = batch.attempts;
+        let own =
+            Vec::from_iter(batch.tables.iter_mut().map(|(id, queued)| {
+                (*id, read(&registry.tables[id], &mut queued.part), queued.end)
+            }));
+        let parts = own.into_iter().map(|(table, entries, end)| {
+            let table = &state.registry.tables[&table];
+            let overlapped = (start == Start::Early && state.may_write_early(table))
+                .then(|| state.backlog.parts_before(id, table.id, |part| read(table, part)));
+            let written = written.as_ref().and_then(|written| written.get(&table.id).copied());
+            let (entries, end) =
+                (entries.after(written.unwrap_or(0)), end.max(table.cursor.position));
+            let checks_conflicts = state.checks_conflicts(table);
+            part(table, Changes { entries, end, checks_conflicts, overlapped })
         });
-        Some(Started { parts: parts.collect(), id, attempts: batch.attempts, stop })
+        Some(Started { parts: parts.collect(), id, attempts, stop, start })
     }
 
-    /// A batch is durable on the target, with the DDL that has `redefined` tables.
+    /// A batch has committed on the target, with the DDL that has `redefined` tables.
     pub fn applied(&self, batch: BatchId, redefined: impl Iterator<Item = Redefinition>) {
         let state = &mut *self.0.lock();
         for redefinition @ Redefinition { id, .. } in redefined {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::batches::Batches;
+use super::head_starts::HeadStarts;
 use super::loads::Loads;
 use super::passes::Passes;
 use super::state::{Signals, State};
@@ -87,10 +88,15 @@ impl Tables {
         self.registry(|it| it.each(ids).map(|table| table.shape().name.to_string()).collect())
     }
 
+    /// Returns at the next change of the state after this call.
+    pub fn changed(&self) -> impl Future<Output = ()> {
+        self.signals.changed.notified()
+    }
+
     /// Waits until `done` is true of the state.
     pub async fn until(&self, done: impl Fn(View<'_>) -> bool) {
         loop {
-            let changed = self.signals.changed.notified();
+            let changed = self.changed();
             if self.read(&done) {
                 return;
             }
@@ -103,6 +109,10 @@ impl Tables {
 impl Tables {
     pub fn batches(&self) -> Batches<'_> {
         Batches(&self.state)
+    }
+
+    pub fn head_starts(&self) -> HeadStarts<'_> {
+        HeadStarts(&self.state)
     }
 
     pub fn loads(&self) -> Loads<'_> {
@@ -141,6 +151,7 @@ impl Tables {
         self.feed.withdraw(cause.clone());
         self.feed.set_pending(state.backlog.tables().map(|id| (id, None)));
         state.backlog.clear();
+        state.head_start = None;
         (state.interruption, state.captured) = (Some(cause), Lsn::ZERO);
         self.signals.changed.notify_waiters();
     }

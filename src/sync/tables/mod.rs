@@ -9,6 +9,7 @@ mod arrivals;
 mod batches;
 mod entries;
 mod handle;
+mod head_starts;
 mod lease;
 mod loads;
 mod objects;
@@ -17,8 +18,9 @@ mod state;
 mod timed;
 
 pub use arrivals::{Arrivals, Postponed};
-pub use batches::Started;
+pub use batches::{Changes, Start, Started};
 pub use handle::{Reshuffle, Tables};
+pub use head_starts::NextSlice;
 pub use lease::Lease;
 pub use loads::{Claim, Member};
 pub use objects::{Fill, Objects, Outcome, Unseen};

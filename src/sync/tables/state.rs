@@ -14,7 +14,7 @@ use crate::pg::{Lsn, TableName};
 use crate::sync::model::{
     Definition, Life, Pair, Registry, Reset, Result, Stage, SyncError, Table, name_is_taken,
 };
-use crate::sync::schedule::{Backlog, Cycles, Router};
+use crate::sync::schedule::{Backlog, Cycles, HeadStart, Router};
 use crate::sync::spool::Spool;
 
 /// Wakes the workers.
@@ -38,6 +38,7 @@ pub(super) struct State {
     pub signals: Arc<Signals>,
     pub registry: Registry,
     pub backlog: Backlog,
+    pub head_start: Option<HeadStart>,
     pub router: Router,
     pub cycles: Cycles,
     pub arrivals: Arrivals,
@@ -90,6 +91,7 @@ impl State {
             signals,
             registry,
             backlog: Backlog::new(spool),
+            head_start: None,
             router: Router::default(),
             cycles: Cycles::new(),
             interruption: Some("synchronization is starting".into()),
@@ -117,6 +119,21 @@ impl State {
             two_way,
             gate,
         }
+    }
+
+    /// Whether a table's rows have to be on the target just as the source had them before a change.
+    pub fn checks_conflicts(&self, table: &Table) -> bool {
+        self.registry.sets[&table.set].local_only || self.two_way.contains(&table.id)
+    }
+
+    /// Whether a table's changes may be written before their turn. Each then concerns the rows of its
+    /// keys, and nothing else.
+    pub fn may_write_early(&self, table: &Table) -> bool {
+        let Definition { key, history, filter, .. } = &*table.definition;
+        key.strict
+            && history.is_none()
+            && filter.condition.is_none()
+            && !self.checks_conflicts(table)
     }
 
     pub fn edit(
@@ -158,6 +175,7 @@ impl State {
         }
         self.tell_gate(ids.iter().copied());
         ids.iter().for_each(|id| self.backlog.discard(*id));
+        self.head_start.take_if(|it| it.tables().any(|id| ids.contains(&id)));
         self.feed.set_pending(ids.iter().map(|id| (*id, None)));
     }
 
@@ -165,6 +183,7 @@ impl State {
     pub fn switch(&mut self) {
         let registry = &self.registry;
         self.backlog.interrupt(|id| !registry.may_apply(id));
+        self.head_start.take_if(|it| it.tables().any(|id| !registry.may_apply(id)));
         let stopped = registry.refreshed().filter(|table| registry.is_paused(table));
         stopped.flat_map(|table| &table.load.claim).for_each(CancellationToken::cancel);
         let catching_up = registry.all().filter(|table| table.is_catching_up());

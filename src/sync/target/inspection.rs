@@ -71,3 +71,12 @@ pub async fn blockers(target: &Session, backends: Vec<i32>) -> Result<Vec<(i32, 
     let rows = target.query(&target.prepare_once(sql).await?, &[&backends]).await?;
     Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
+
+/// The backends that wait for a lock, and those that they wait for. Locks on pages and for adding
+/// pages are held only for a moment, and do not count.
+pub async fn contenders(target: &Session) -> Result<Vec<i32>> {
+    let sql = "SELECT DISTINCT unnest(pid || pg_blocking_pids(pid)) FROM pg_locks
+        WHERE NOT granted AND locktype NOT IN ('extend', 'page')";
+    let rows = target.query(&target.prepare_once(sql).await?, &[]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}

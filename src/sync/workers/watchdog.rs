@@ -1,7 +1,7 @@
 //! Looks after writers that wait for locks on the target.
 //!
 //! It says who is in the way, fails a waiting read whose own locks block what it waits for, and takes
-//! lanes away from blocked batches when others need them.
+//! lanes away from blocked batches when others need them. Work before its turn gives way to anybody.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -46,6 +46,26 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     }
 }
 
+async fn stop_early_work(
+    shared: &Shared,
+    session: &Session,
+    writers: &HashMap<i32, (Instant, Work)>,
+) -> Result<()> {
+    if !writers.values().any(|(_, work)| matches!(work, Work::Early(_))) {
+        return Ok(());
+    }
+    let contenders = target::inspection::contenders(session).await?;
+    for (pid, (since, work)) in shared.watchlist.writers() {
+        if let Work::Early(stop) = work
+            && contenders.contains(&pid)
+            && writers.get(&pid).is_some_and(|(before, _)| *before == since)
+        {
+            stop.cancel();
+        }
+    }
+    Ok(())
+}
+
 async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible> {
     let (list, batches) = (&shared.watchlist, shared.tables.batches());
     let mut blocked_for = HashMap::<(i32, Instant), Duration>::default();
@@ -62,13 +82,15 @@ async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible>
         tokio::time::sleep(INTERVAL).await;
         let mut slow = list.writers();
         slow.retain(|_, (since, _)| since.elapsed() > INTERVAL / 2);
+        stop_early_work(shared, session, &slow).await?;
         let blocked = target::inspection::blockers(session, slow.keys().copied().collect()).await?;
 
         // Under the state's lock, so that no batch which is listed here has been applied meanwhile.
         let (mut stalls, mut yielding) = (Vec::new(), Vec::new());
         shared.tables.read(|View { registry, backlog, .. }| {
             let writers = list.writers();
-            let lanes = writers.values().filter(|(_, work)| matches!(work, Work::Batch(_))).count();
+            let lanes =
+                writers.values().filter(|(_, work)| !matches!(work, Work::Load(..))).count();
             let lanes_are_short = lanes >= shared.settings.max_lanes.get()
                 && backlog.has_ready(|id, commit| registry.may_apply_at(id, commit));
             blocked_for.retain(|(pid, since), _| writers.get(pid).is_some_and(|it| it.0 == *since));
@@ -80,7 +102,7 @@ async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible>
             for (pid, blockers) in blocked {
                 // It may have got its lock and moved on since.
                 let tables = match writers.get(&pid).filter(|(since, _)| *since == slow[&pid].0) {
-                    None => continue,
+                    None | Some((_, Work::Early(_))) => continue,
                     Some((_, Work::Batch(batch))) => {
                         yielding.extend(lanes_are_short.then_some(*batch));
                         backlog.delayed_by(*batch)

@@ -1,7 +1,9 @@
-//! What we have committed on the target survives its crash, whatever its settings become.
+//! What the source has been told of survives a crash of the target, and no read trusts what did not.
+
+use rustix::process::{Pid, kill_process};
 
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, Pair, Sql};
+use crate::support::{Cluster, Pair, Relay, Signal, Sql, eventually, try_connect};
 
 #[tokio::test]
 async fn asynchronous_commit_by_a_reload_loses_nothing_in_a_crash() {
@@ -26,4 +28,55 @@ async fn asynchronous_commit_by_a_reload_loses_nothing_in_a_crash() {
     rig.reconnect().await;
     rig.source.run("INSERT INTO t VALUES (3)").await;
     assert_eq!(rig.reader.lines("SELECT id FROM t ORDER BY id").await, ["1", "2", "3"]);
+}
+
+#[tokio::test]
+async fn a_crashed_backend_takes_commits_with_it_and_no_read_misses_them() {
+    let target = Cluster::builder().setting("wal_writer_delay", "10s").setting("autovacuum", "off");
+    let pair = Pair::start_with(Cluster::builder(), target).await;
+    let relay = Relay::to(pair.target.port()).await;
+    let setup = "CREATE TABLE t (id int PRIMARY KEY)";
+    let mut rig = Rig::on(pair, setup, |it| it.target(&relay.url()).tables("t")).await;
+    rig.freshgate.wait_until_active().await;
+    // Once a second, a durable commit of ours flushes the rest, and may come between.
+    for round in 1..=10 {
+        rig.source.run(&format!("INSERT INTO t VALUES ({round})")).await;
+        rig.assert_same("t").await;
+        // Freshgate does not hear of the crash.
+        let ports =
+            "SELECT client_port FROM pg_stat_activity WHERE application_name ^@ 'freshgate'";
+        rig.target.lines(ports).await.iter().for_each(|port| relay.silence(port.parse().unwrap()));
+        let victim = rig.pair.target.connect().await;
+        let pid = victim.value("SELECT pg_backend_pid()").await.parse().unwrap();
+        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+        eventually("all sessions end", async || rig.target.is_closed()).await;
+        eventually("it recovers", async || try_connect(&rig.pair.target.url()).await.is_ok()).await;
+
+        let count = "SELECT count(*)::int FROM t";
+        let is_lost = rig.pair.target.connect().await.value(count).await != round.to_string();
+        match rig.freshgate.waiting_client(1).await.query_one(count, &[]).await {
+            Ok(row) => assert_eq!(row.get::<_, i32>(0), round),
+            Err(error) => assert!(matches!(error.code().unwrap().code(), "55W01" | "57W01")),
+        }
+        relay.cut();
+        rig.reconnect().await;
+        eventually("reads pass again", async || rig.reader.query(count, &[]).await.is_ok()).await;
+        rig.assert_same("t").await;
+        if is_lost {
+            return;
+        }
+    }
+    panic!("no commit was lost");
+}
+
+#[tokio::test]
+async fn where_a_crash_would_not_show_each_commit_is_durable() {
+    let pair = Pair::start().await;
+    let target = pair.target.connect().await;
+    target.run("CREATE FUNCTION pg_catalog.aurora_version() RETURNS text RETURN '15'").await;
+    let rig = Rig::on(pair, "CREATE TABLE t (id int PRIMARY KEY)", |it| it.tables("t")).await;
+    rig.freshgate.wait_until_active().await;
+    target.run("ALTER TABLE t ADD level text DEFAULT current_setting('synchronous_commit')").await;
+    rig.source.run("INSERT INTO t VALUES (1)").await;
+    assert_eq!(rig.reader.value("SELECT level FROM t").await, "on");
 }

@@ -13,6 +13,8 @@
 //! Nor does a batch come to await one of a later *generation*, which each batch with DDL begins: DDL
 //! may wait for earlier DDL of any table, as for a name.
 
+mod overlap;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
@@ -63,7 +65,7 @@ pub struct Batch {
     awaited_by: BTreeSet<BatchId>,
     generation: u64,
     /// Where its first commit starts.
-    first: Lsn,
+    pub first: Lsn,
     bytes: u64,
     has_notices: bool,
     /// Stops the lane that has it.
@@ -100,6 +102,7 @@ pub struct Backlog {
     generation: u64,
     /// No batch that begins below this takes more transactions.
     barrier: Lsn,
+    has_filled: bool,
 }
 
 impl Backlog {
@@ -114,6 +117,7 @@ impl Backlog {
             newest: 0,
             generation: 0,
             barrier: Lsn::ZERO,
+            has_filled: false,
         }
     }
 
@@ -182,6 +186,7 @@ impl Backlog {
             queued.part.append(heading, aborted, share);
             queued.end = end;
         }
+        self.has_filled |= batch.is_full();
         if is_moved {
             self.review(id);
         }
@@ -197,17 +202,20 @@ impl Backlog {
         &mut self,
         may_apply: impl Fn(TableId, Lsn) -> bool,
     ) -> Option<(BatchId, &mut Batch, CancellationToken)> {
-        let id = self.next_due(may_apply)?;
-        self.ready.remove(&id);
-        self.running.insert(id);
-        let batch = self.batches.get_mut(&id)?;
-        let stop = batch.running.insert(CancellationToken::new()).clone();
-        Some((id, batch, stop))
+        self.start(self.next_due(may_apply)?)
     }
 
     /// Whether a batch could start, given a lane.
     pub fn has_ready(&self, may_apply: impl Fn(TableId, Lsn) -> bool) -> bool {
         self.next_due(may_apply).is_some()
+    }
+
+    /// Whether all that a batch comes after has been applied.
+    pub fn has_turn(&self, id: BatchId) -> bool {
+        self.batches.get(&id).is_some_and(|batch| {
+            batch.awaits.is_empty()
+                && batch.tracks.iter().all(|track| self.tracks[track].front() == Some(&id))
+        })
     }
 
     /// Removes an applied batch, and returns the tables that were still in it with their new ends.
@@ -229,6 +237,7 @@ impl Backlog {
     /// Takes a batch back from its lane, and returns when it is due to be tried again.
     pub fn put_back(&mut self, id: BatchId, not_before: Instant) -> Instant {
         self.running.remove(&id);
+        self.stop_overlapping(id);
         let Some(batch) = self.batches.get_mut(&id) else { return not_before };
         let due = not_before.max(batch.not_before.unwrap_or(not_before));
         (batch.running, batch.not_before) = (None, Some(due));
@@ -304,6 +313,11 @@ impl Backlog {
         self.tracks.get(&Track::Table(table)).into_iter().flatten().copied()
     }
 
+    /// The last batch that has changes of a table.
+    pub fn newest_of(&self, table: TableId) -> Option<&Batch> {
+        self.batches.get(&self.batches_of(table).next_back()?)
+    }
+
     /// The tables that have changes pending.
     pub fn tables(&self) -> impl Iterator<Item = TableId> {
         self.tracks
@@ -325,6 +339,14 @@ impl Backlog {
     pub fn seal_all(&mut self) {
         let all = self.batches.values_mut().flat_map(|batch| batch.tables.values_mut());
         all.for_each(|queued| queued.part.seal());
+    }
+
+    fn start(&mut self, id: BatchId) -> Option<(BatchId, &mut Batch, CancellationToken)> {
+        self.ready.remove(&id);
+        self.running.insert(id);
+        let batch = self.batches.get_mut(&id)?;
+        let stop = batch.running.insert(CancellationToken::new()).clone();
+        Some((id, batch, stop))
     }
 
     /// The newest batch on any of `tracks`, if the transaction can join it. Where it cannot because
@@ -391,9 +413,7 @@ impl Backlog {
         };
         if batch.tables.is_empty() {
             self.finish(id);
-        } else if batch.awaits.is_empty()
-            && batch.tracks.iter().all(|track| self.tracks[track].front() == Some(&id))
-        {
+        } else if self.has_turn(id) {
             self.ready.insert(id);
         } else {
             self.ready.remove(&id);
@@ -403,8 +423,15 @@ impl Backlog {
 
 impl Batch {
     fn takes_more(&self) -> bool {
-        let limit = BATCH_BYTES.max(self.tables.len() as u64 * BATCH_BYTES_PER_TABLE);
-        self.running.is_none() && !self.has_notices && self.attempts == 0 && self.bytes < limit
+        self.running.is_none() && self.is_plain() && !self.is_full()
+    }
+
+    fn is_plain(&self) -> bool {
+        !self.has_notices && self.attempts == 0
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes >= BATCH_BYTES.max(self.tables.len() as u64 * BATCH_BYTES_PER_TABLE)
     }
 }
 

@@ -6,6 +6,7 @@ mod columns;
 mod history_statements;
 mod journal;
 mod merge;
+mod overtaking;
 mod pieces;
 mod pipeline;
 mod prepared;

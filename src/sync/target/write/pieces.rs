@@ -1,11 +1,13 @@
 //! Reads one table's entries, and merges them in pieces of bounded size.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::journal::{Journal, Stamp};
 use super::merge::{Layout, Merge, Net};
+use super::overtaking::Overtaking;
 use super::sieve::Sieve;
 use crate::freshness::TableId;
 use crate::pg::Session;
@@ -22,6 +24,9 @@ pub struct Pieces {
     /// Whether a row must be on the target just as the source had it before the change.
     pub checks_conflicts: bool,
     entries: Sieve,
+    /// Until the batch has its turn. What that has kept back comes first afterwards.
+    overtaking: Option<Overtaking>,
+    kept: VecDeque<(Heading, Entry)>,
     relation: Option<Bytes>,
     stamp: Stamp,
     /// The row changes read so far.
@@ -64,10 +69,12 @@ impl Pieces {
             table,
             definition,
             checks_conflicts,
+            rows: entries.written(),
             entries: Sieve::new(entries),
+            overtaking: None,
+            kept: VecDeque::new(),
             relation: None,
             stamp: Stamp::default(),
-            rows: 0,
         }
     }
 
@@ -76,9 +83,20 @@ impl Pieces {
         self.entries.appended += columns;
     }
 
+    /// From now on, the pieces have only what can be written beside the `earlier` changes.
+    pub async fn overtake(&mut self, earlier: Vec<Entries>) -> Result<()> {
+        self.overtaking = Some(Overtaking::of(earlier, &self.definition).await?);
+        Ok(())
+    }
+
+    /// The earlier changes have been applied. The pieces go on with what has been left out.
+    pub fn take_turn(&mut self) {
+        self.kept.extend(self.overtaking.take().into_iter().flat_map(Overtaking::finish));
+    }
+
     /// A table with a row filter needs a session on the `source`.
     pub async fn next(&mut self, source: Option<&Session>) -> Result<Piece> {
-        let definition = &*self.definition;
+        let definition = &*Arc::clone(&self.definition);
         let (mut merge, mut journal, mut truncated) = (Merge::default(), Journal::default(), false);
         let (mut layout, mut by_key) = (None, definition.key.strict);
         let then = loop {
@@ -86,7 +104,7 @@ impl Pieces {
                 break Then::More;
             }
             let Some((Heading { position: commit, time, .. }, entry)) =
-                self.entries.next(definition, source).await?
+                self.next_entry(source).await?
             else {
                 break Then::End;
             };
@@ -134,5 +152,23 @@ impl Pieces {
             }
         };
         Ok(Piece { by_key, truncated, net: merge.finish(), journal, then })
+    }
+
+    async fn next_entry(&mut self, source: Option<&Session>) -> Result<Option<(Heading, Entry)>> {
+        let Self { definition, entries, overtaking, kept, .. } = self;
+        let Some(overtaking) = overtaking else {
+            return match kept.pop_front() {
+                None => entries.next(definition, source).await,
+                entry => Ok(entry),
+            };
+        };
+        while !overtaking.has_ended
+            && let Some((heading, entry)) = entries.next(definition, source).await?
+        {
+            if let Some(entry) = overtaking.pass(heading, entry, definition)? {
+                return Ok(Some((heading, entry)));
+            }
+        }
+        Ok(None)
     }
 }

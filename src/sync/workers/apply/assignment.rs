@@ -5,9 +5,9 @@ use std::sync::Arc;
 use crate::control::{self, Cursor};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
-use crate::sync::model::{Definition, Life, Result, Table};
+use crate::sync::model::{Definition, Life, Result, Table, TableEpoch};
 use crate::sync::spool::Entries;
-use crate::sync::tables::Redefinition;
+use crate::sync::tables::{Changes, Redefinition};
 use crate::sync::target::write::Pieces;
 
 /// One table's part in a batch.
@@ -16,6 +16,8 @@ pub struct Assignment {
     pub cursor: Cursor,
     /// The table's position after the batch.
     pub end: Lsn,
+    /// See [`Changes::overlapped`].
+    pub overlapped: Option<Vec<Entries>>,
     pub careful: bool,
     pub target_oid: u32,
     /// Whether the DDL that comes next has rewritten the rows by casts.
@@ -24,16 +26,22 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub fn new(table: &Table, entries: Entries, end: Lsn, checks_conflicts: bool) -> Self {
+    pub fn new(table: &Table, changes: Changes) -> Self {
+        let Changes { entries, end, checks_conflicts, overlapped } = changes;
         Self {
             pieces: Pieces::new(table.id, Arc::clone(&table.definition), entries, checks_conflicts),
             cursor: table.cursor,
             end,
+            overlapped,
             careful: matches!(table.life, Life::Loaded { is_careful: true, .. }),
             target_oid: table.target_oid,
             is_being_cast: false,
             is_redefined: false,
         }
+    }
+
+    pub fn epoch(&self) -> TableEpoch {
+        (self.pieces.table, self.cursor.epoch)
     }
 
     /// Stores a new definition in the batch's transaction.

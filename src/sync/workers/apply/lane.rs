@@ -7,7 +7,7 @@ use tokio_postgres::Statement;
 use super::assignment::Assignment;
 use super::new_types;
 use super::schema_change::{self, SchemaChange};
-use crate::control::Advance;
+use crate::control::{Advance, Durability};
 use crate::freshness::TableId;
 use crate::pg::Session;
 use crate::sync::model::{Failure, Notice, Result, SyncError};
@@ -27,8 +27,36 @@ pub struct Lane {
     /// Evaluates row filters, once the lane has met one.
     source: Option<Session>,
     begin: Statement,
+    /// Whether it has a transaction, with what was written before the batch's turn.
+    has_begun: bool,
+    durability: Durability,
     advance: Advance,
     prepared: Prepared,
+}
+
+/// Writes rows before their turn.
+pub struct EarlyWriter<'a> {
+    shared: &'a Shared,
+    session: &'a Session,
+    prepared: &'a mut Prepared,
+    pipeline: Pipeline<'a>,
+}
+
+impl EarlyWriter<'_> {
+    pub async fn write(&mut self, assignment: &mut Assignment) -> Result<(), Failure> {
+        let (shared, session, Self { prepared, pipeline, .. }) = (self.shared, self.session, self);
+        let Assignment { pieces, careful, .. } = assignment;
+        let table = [pieces.table];
+        pipeline.send(0, async move { shared.forbid_reactions(session, &table).await }).await?;
+        match prepared.write_rows((session, None), pieces, *careful, pipeline).await? {
+            None => Ok(()),
+            Some(_) => Err(SyncError::later("DDL has to wait for its turn").into()),
+        }
+    }
+
+    pub async fn settle(&mut self) -> Result<(), Failure> {
+        self.pipeline.settle().await
+    }
 }
 
 impl Lane {
@@ -36,11 +64,29 @@ impl Lane {
         let (session, pid) = shared.open_writer("apply").await?;
         session.batch_execute(PLANNER_SETTINGS).await?;
         let (begin, advance) = (session.prepare("BEGIN").await?, Advance::prepare(&session).await?);
-        Ok(Self { session, pid, source: None, begin, advance, prepared: Prepared::new(encoding) })
+        let (durability, prepared) = (Durability::relax(&session).await?, Prepared::new(encoding));
+        Ok(Self {
+            session,
+            pid,
+            source: None,
+            begin,
+            has_begun: false,
+            durability,
+            advance,
+            prepared,
+        })
     }
 
     pub fn is_closed(&self) -> bool {
         self.session.is_closed()
+    }
+
+    /// Begins the transaction that [`Self::write`] goes on with.
+    pub async fn begin_early<'a>(&'a mut self, shared: &'a Shared) -> Result<EarlyWriter<'a>> {
+        let Self { session, begin, has_begun, prepared, .. } = self;
+        session.execute(&*begin, &[]).await?;
+        *has_begun = true;
+        Ok(EarlyWriter { shared, session, prepared, pipeline: Pipeline::default() })
     }
 
     /// Does all but the COMMIT. After a failure, or if this is cancelled, drop the lane.
@@ -53,7 +99,7 @@ impl Lane {
         assignments: &mut [Assignment],
         is_retry: bool,
     ) -> Result<Option<Uncommitted>, Failure> {
-        let Self { session, source, begin, advance, prepared, .. } = self;
+        let Self { session, source, begin, has_begun, durability, advance, prepared, .. } = self;
         if source.as_ref().is_none_or(|source| source.is_closed())
             && assignments.iter().any(|it| it.pieces.definition.filter.condition.is_some())
         {
@@ -63,7 +109,9 @@ impl Lane {
         let moves: Vec<_> = assignments.iter().map(|a| (a.pieces.table, a.cursor, a.end)).collect();
         let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
         let mut pipeline = Pipeline::default();
-        pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
+        if !std::mem::take(has_begun) {
+            pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
+        }
         let moved = async {
             let moved = advance.run(session, &moves).await?;
             if moved { Ok(()) } else { Err(SyncError::Superseded.into()) }
@@ -113,6 +161,9 @@ impl Lane {
         }
         pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
         pipeline.settle().await?;
+        if !described.is_empty() {
+            durability.restore(session).await?;
+        }
         for &at in &described {
             let (assignment, blame) = (&mut assignments[at], Failure::of(batch[at]));
             if assignment.is_redefined {

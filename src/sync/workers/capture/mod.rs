@@ -173,6 +173,10 @@ impl Capture {
             fail::fail_point!("capture-before-queue");
             self.shared.tables.batches().queue(committed, self.position, self.lag);
         }
+        let previews = self.assembler.previews(self.position);
+        if !previews.is_empty() {
+            self.shared.tables.head_starts().offer(previews);
+        }
         if is_spoiled {
             self.stream.renew(&self.shared.pair.source, self.position).await?;
             self.asked = false;

@@ -9,7 +9,7 @@
 //!
 //! A slot's snapshot would need no such filter, but waits for every transaction in the cluster.
 //!
-//! The copy replaces the target's rows in one transaction, with DELETE, so readers are never blocked
+//! The copy replaces the target's rows in one transaction, without TRUNCATE, so readers are never blocked
 //! and see the old rows or the new ones. A load that does not commit leaves nothing behind.
 
 mod copy;

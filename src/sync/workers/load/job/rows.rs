@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Job;
 use crate::sync::model::{Failure, Result, SyncError};
 use crate::sync::target::{history, name_dependents, structure};
-use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, TableCopy};
+use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, OldRows, TableCopy};
 use crate::sync::workers::load::survey::Step;
 
 impl Job<'_> {
@@ -70,25 +70,19 @@ impl Job<'_> {
     }
 
     async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<()> {
-        let (definition, target) = (&*step.definition, self.ddl.session);
-        if !truncated {
-            target.batch_execute(&format!("DELETE FROM ONLY {}", definition.target.sql())).await?;
-        }
-        let rows = &*step.table.load.rows;
+        let old_rows = match step.table.load.attempts {
+            _ if truncated => OldRows::Truncated,
+            0 => OldRows::Compared,
+            _ => OldRows::Deleted,
+        };
+        let (definition, rows) = (&*step.definition, &*step.table.load.rows);
         rows.store(0, Relaxed);
-        let (shared, snapshot, source) = (self.shared, self.snapshot, self.source);
-        TableCopy {
-            shared,
-            snapshot,
-            source,
-            target,
-            definition,
-            pages: step.pages,
-            truncated,
-            rows,
-        }
-        .run()
-        .await?;
+        let (shared, snapshot, source, target) =
+            (self.shared, self.snapshot, self.source, self.ddl.session);
+        let (shape, pages) = (definition.target_shape(), step.pages);
+        TableCopy { shared, snapshot, source, target, definition, shape, pages, old_rows, rows }
+            .run()
+            .await?;
         metrics::counter!("freshgate_loaded_rows_total").increment(rows.load(Relaxed));
         Ok(())
     }
