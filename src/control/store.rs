@@ -39,7 +39,7 @@ pub async fn save_table<D: Serialize + Debug + Sync>(
         SET state = $2, target = $3::oid, definition = $4, copy_data = copy_data OR $2 = 'Active'
         WHERE id = $1";
     session
-        .execute(sql, &[&id.0, &state.to_string(), &target_oid, &Json(definition)])
+        .query_often(sql, &[&id.0, &state.to_string(), &target_oid, &Json(definition)])
         .await
         .map(drop)
 }
@@ -148,7 +148,10 @@ impl Store {
         let (set, state, definition) = (&**set, state.to_string(), Json(definition));
         let row = self
             .session
-            .query_one(sql, &[&set, &state, error, copy_data, target_oid, &definition])
+            .query_one(
+                &self.session.prepare_once(sql).await?,
+                &[&set, &state, error, copy_data, target_oid, &definition],
+            )
             .await?;
         Ok(TableId(row.get(0)))
     }
@@ -176,7 +179,7 @@ impl Store {
             "WITH fenced AS (DELETE FROM freshgate.sync_positions WHERE id = ANY ($1) RETURNING id)
             DELETE FROM freshgate.sync_tables WHERE id IN (TABLE fenced)";
         let ids: Vec<i32> = ids.iter().map(|id| id.0).collect();
-        self.session.execute(sql, &[&ids]).await.map(drop)
+        self.session.query_often(sql, &[&ids]).await.map(drop)
     }
 }
 

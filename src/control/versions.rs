@@ -36,7 +36,10 @@ pub async fn add_version<S: Serialize + Debug + Sync>(
         INSERT INTO freshgate.sync_versions
         SELECT $1, coalesce((SELECT version FROM last), 0) + 1, $2, coalesce($3::text::timestamptz, now()), $4
         WHERE $4 IS DISTINCT FROM (SELECT structure FROM last)";
-    session.execute(sql, &[&id.0, &position, &at, &Json(structure), &MAX_VERSIONS]).await.map(drop)
+    session
+        .query_often(sql, &[&id.0, &position, &at, &Json(structure), &MAX_VERSIONS])
+        .await
+        .map(drop)
 }
 
 /// Oldest first.

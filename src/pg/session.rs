@@ -9,7 +9,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, mpsc};
 use tokio_postgres::tls::NoTlsStream;
-use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls, Statement};
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls, Row, Statement};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -130,6 +131,15 @@ impl Session {
         let statement = self.client.prepare(sql).await?;
         self.statements.lock().insert(sql, statement.clone());
         Ok(statement)
+    }
+
+    /// Runs a statement that this session may run for each of many tables, prepared once.
+    pub async fn query_often(
+        &self,
+        sql: &'static str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>, tokio_postgres::Error> {
+        self.client.query(&self.prepare_once(sql).await?, parameters).await
     }
 
     /// The payload of the next notification, or `None` once the connection is gone.

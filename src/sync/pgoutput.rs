@@ -131,7 +131,7 @@ pub fn relation_columns(mut body: &[u8]) -> io::Result<(bool, Vec<StreamColumn<'
 }
 
 /// One value of a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell<'a> {
     Null,
     /// A TOASTed value that the update did not touch, and so did not send.

@@ -22,6 +22,7 @@ pub struct Shape {
     pub file: u32,
     pub partition_by: Option<String>,
     pub parents: Vec<u32>,
+    /// In the order of their OIDs.
     pub children: Vec<Child>,
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
@@ -145,7 +146,7 @@ impl Shape {
     }
 
     pub fn has_child(&self, oid: u32) -> bool {
-        self.children.iter().any(|child| child.oid == oid)
+        self.children.binary_search_by_key(&oid, |child| child.oid).is_ok()
     }
 
     /// What has become of a column of an `earlier` shape. A table made anew has only names to go by.

@@ -48,7 +48,7 @@ pub async fn read_unlocked(session: &Session, oid: u32) -> Result<Option<Shape>>
 pub async fn read_named(session: &Session, name: &TableName) -> Result<Option<Shape>> {
     let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE nspname = $1 AND relname = $2";
-    match session.query_opt(find, &[&name.schema, &name.name]).await? {
+    match session.query_often(find, &[&name.schema, &name.name]).await?.pop() {
         Some(row) => read(session, row.get(0)).await,
         None => Ok(None),
     }

@@ -1,5 +1,7 @@
 //! Small questions about the source's catalog.
 
+use std::sync::LazyLock;
+
 use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
@@ -26,7 +28,7 @@ pub async fn feeder(source: &Session) -> Result<Feeder> {
         publication: row.get::<_, Option<_>>(0).map(name_for),
         hash: row.get(1),
     };
-    Ok(source.query_opt(sql, &[]).await?.map(feeder).unwrap_or_default())
+    Ok(source.query_often(sql, &[]).await?.pop().map(feeder).unwrap_or_default())
 }
 
 /// Whether the Freshgate that feeds our source filters its table `oid`, as far as we may look.
@@ -89,14 +91,19 @@ pub async fn looks(source: &Session, tables: Vec<u32>) -> Result<BTreeMap<u32, S
 /// The source table that `table` stands for now.
 /// A table is itself through renames. Only if it is gone does its name stand for it.
 pub async fn find(source: &Session, table: &Table) -> Result<Option<u32>> {
-    let sql = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE relkind IN ('r', 'p') AND (c.oid = $1 AND $2 = {database} OR (nspname, relname) = ($3, $4))
-        ORDER BY c.oid = $1 AND $2 = {database} DESC LIMIT 1";
-    let (sql, name) = (sql.replace("{database}", DATABASE), &table.shape().name);
-    let database = &table.definition.database;
-    let row =
-        source.query_opt(&sql, &[&table.source_oid, database, &name.schema, &name.name]).await?;
-    Ok(row.map(|row| row.get(0)))
+    static QUERY: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "SELECT coalesce(
+                (SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') AND oid = $1 AND $2 = {DATABASE}),
+                (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                    WHERE relkind IN ('r', 'p') AND nspname = $3 AND relname = $4))"
+        )
+    });
+    let (database, name) = (&table.definition.database, &table.shape().name);
+    let rows = source
+        .query_often(&QUERY, &[&table.source_oid, database, &name.schema, &name.name])
+        .await?;
+    Ok(rows.first().and_then(|row| row.get(0)))
 }
 
 /// A table's size by the statistics, which need no lock.

@@ -75,7 +75,7 @@ pub async fn members(
         WHERE pubname = $1::text AND ($2::oid[] IS NULL OR prrelid = ANY ($2))";
     let member =
         |row: &tokio_postgres::Row| Membership { oid: row.get(1), is_filtered: row.get(2) };
-    let rows = session.query(sql, &[&name, &only]).await?;
+    let rows = session.query_often(sql, &[&name, &only]).await?;
     Ok(rows.iter().map(|row| (row.get(0), member(row))).collect())
 }
 

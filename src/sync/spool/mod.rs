@@ -13,5 +13,5 @@ mod part;
 mod record;
 
 pub use chunks::Spool;
-pub use part::{Entries, Entry, OpenPart, Part, QueuedNotice, Slice};
+pub use part::{Entries, Entry, Keys, OpenPart, Part, QueuedNotice, Slice};
 pub use record::{Aborted, Heading};

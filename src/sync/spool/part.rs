@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashSet;
+use tokio::sync::OnceCell;
 
 use super::buffer::Buffer;
 use super::chunks::Chunk;
@@ -56,7 +58,13 @@ pub struct Slice {
 pub struct Part {
     buffer: Buffer,
     last_relation: Option<Bytes>,
+    /// Ask for them only once it is complete.
+    pub keys: Keys,
 }
+
+/// The hashes of the keys that a part changes, or `None` if it may change any. Whoever first needs them
+/// works them out.
+pub type Keys = Arc<OnceCell<Option<HashSet<u64>>>>;
 
 /// What a reader of a part gets.
 pub enum Entry {
@@ -171,7 +179,7 @@ impl OpenPart {
 
 impl Part {
     pub fn new(spool: &Arc<Spool>) -> Self {
-        Self { buffer: Buffer::new(spool), last_relation: None }
+        Self { buffer: Buffer::new(spool), last_relation: None, keys: Keys::default() }
     }
 
     pub fn seal(&mut self) {
@@ -228,7 +236,12 @@ impl Entries {
                 let Some(chunk) = self.chunks.next() else { return Ok(None) };
                 self.chunk = chunk.read().await?;
             }
-            match Record::decode(&mut self.chunk)? {
+            let record = Record::decode(&mut self.chunk)?;
+            if self.chunk.is_empty() {
+                // Or it would keep a large row in memory.
+                self.chunk = Bytes::new();
+            }
+            match record {
                 Record::Commit(commit, aborted) => {
                     (self.commit, self.aborted) = (commit, Aborted::decode(&aborted));
                     let was_loaded =

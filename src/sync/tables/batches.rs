@@ -12,7 +12,7 @@ use crate::freshness::TableId;
 use crate::pg::Lsn;
 use crate::sync::model::{BatchId, ForeignKeys, Life, Table};
 use crate::sync::schedule::{Batch, Transaction};
-use crate::sync::spool::{Entries, Part};
+use crate::sync::spool::{Entries, Keys, Part};
 
 pub struct Batches<'a>(pub(super) &'a Mutex<State>);
 
@@ -42,7 +42,7 @@ pub struct Changes {
     pub end: Lsn,
     pub checks_conflicts: bool,
     /// If they may be written before their turn: the table's changes that come before.
-    pub overlapped: Option<Vec<Entries>>,
+    pub overlapped: Option<Vec<(Keys, Entries)>>,
 }
 
 impl Batches<'_> {
@@ -124,8 +124,11 @@ impl Batches<'_> {
             }));
         let parts = own.into_iter().map(|(table, entries, end)| {
             let table = &state.registry.tables[&table];
-            let overlapped = (start == Start::Early && state.may_write_early(table))
-                .then(|| state.backlog.parts_before(id, table.id, |part| read(table, part)));
+            let overlapped = (start == Start::Early && state.may_write_early(table)).then(|| {
+                state
+                    .backlog
+                    .parts_before(id, table.id, |part| (part.keys.clone(), read(table, part)))
+            });
             let written = written.as_ref().and_then(|written| written.get(&table.id).copied());
             let (entries, end) =
                 (entries.after(written.unwrap_or(0)), end.max(table.cursor.position));

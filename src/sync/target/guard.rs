@@ -3,6 +3,7 @@
 //! They are on the target, so they also see direct connections and functions. Which of the two they
 //! do is written in their function, so a changed setting touches no table.
 
+use tokio_postgres::types::Type;
 use tokio_postgres::{Error, Row};
 
 use super::Ddl;
@@ -25,7 +26,7 @@ const RELATIONS: &str = "
     SELECT c.oid::regclass::text AS name, relkind = 'r' AS has_rows, (c.oid = to_regclass($2)) IS TRUE AS is_history, tgargs,
         EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'freshgate_guard_rows' AND tgtype & 8 > 0) AS sees_deletes
     FROM pg_class c LEFT JOIN pg_trigger ON tgrelid = c.oid AND tgname = 'freshgate_guard' AND tgenabled <> 'D'
-    WHERE c.oid IN ($1, to_regclass($2)) AND has_table_privilege(c.oid, 'TRIGGER')";
+    WHERE c.oid = ANY (ARRAY[$1::oid, to_regclass($2)::oid]) AND has_table_privilege(c.oid, 'TRIGGER')";
 
 /// For the tables `$1` and their history tables `$2`: the places, from 1, of those that lack a guard,
 /// and the other relations that have one.
@@ -77,8 +78,9 @@ pub async fn refresh(ddl: Ddl<'_>, oid: u32, definition: &Definition) -> Result<
 }
 
 async fn provide(ddl: Ddl<'_>, oid: u32, definition: &Definition, adds: bool) -> Result<(), Error> {
-    let statement = ddl.session.prepare_once(RELATIONS).await?;
-    for relation in ddl.session.query(&statement, &[&oid, &history_of(definition)]).await? {
+    // Planned each time: a plan from when there were few triggers would read them all.
+    let tables = [(&oid as _, Type::OID), (&history_of(definition) as _, Type::TEXT)];
+    for relation in ddl.session.query_typed(RELATIONS, &tables).await? {
         let columns = our_columns(definition, relation.get("is_history"));
         let stored = Vec::from_iter(columns.iter().flat_map(|name| name.bytes().chain([0])));
         // An UPDATE that moves a row out of a partition fires its trigger for DELETE.

@@ -68,7 +68,7 @@ pub async fn blockers(target: &Session, backends: Vec<i32>) -> Result<Vec<(i32, 
     if backends.is_empty() {
         return Ok(Vec::new());
     }
-    let rows = target.query(&target.prepare_once(sql).await?, &[&backends]).await?;
+    let rows = target.query_often(sql, &[&backends]).await?;
     Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 
@@ -77,6 +77,6 @@ pub async fn blockers(target: &Session, backends: Vec<i32>) -> Result<Vec<(i32, 
 pub async fn contenders(target: &Session) -> Result<Vec<i32>> {
     let sql = "SELECT DISTINCT unnest(pid || pg_blocking_pids(pid)) FROM pg_locks
         WHERE NOT granted AND locktype NOT IN ('extend', 'page')";
-    let rows = target.query(&target.prepare_once(sql).await?, &[]).await?;
+    let rows = target.query_often(sql, &[]).await?;
     Ok(rows.iter().map(|row| row.get(0)).collect())
 }

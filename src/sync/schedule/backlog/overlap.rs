@@ -12,8 +12,8 @@ use crate::freshness::TableId;
 use crate::sync::model::BatchId;
 use crate::sync::spool::Part;
 
-/// A batch overlaps with at most so many earlier ones, of at most this size in all. Its lane keeps
-/// their keys in memory.
+/// A batch overlaps with at most so many earlier ones, of at most this size in all. Their keys are kept
+/// in memory.
 const MAX_OVERLAPPED: usize = 3;
 const MAX_OVERLAPPED_BYTES: u64 = 32 << 20;
 

@@ -165,12 +165,12 @@ pub async fn objections(session: &Session, tables: &[u32]) -> Result<HashMap<u32
     static QUERY: LazyLock<String> = LazyLock::new(|| {
         format!(
             "SELECT asked, min(format('the publication %I %s', publication, against_full))
-            FROM unnest($1::oid[]) asked, LATERAL ({}) publishers
+            FROM unnest((SELECT $1::oid[])) asked, LATERAL ({}) publishers
             WHERE against_full IS NOT NULL GROUP BY asked",
             PUBLISHERS.replace("$1", "asked")
         )
     });
-    let rows = session.query(&session.prepare_once(&QUERY).await?, &[&tables]).await?;
+    let rows = session.query_often(&QUERY, &[&tables]).await?;
     Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 

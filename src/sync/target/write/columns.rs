@@ -17,7 +17,8 @@ const TARGET_COLUMNS: &str = "
         ORDER BY NOT is_indexed, o.oid LIMIT 1), 'pg_catalog.='),
         base.oid <> atttypid,
         base.typcategory <> 'S' AND EXISTS (SELECT FROM pg_cast
-            WHERE castsource = 'text'::regtype AND casttarget = base.oid AND castmethod = 'f')
+            WHERE castsource = 'text'::regtype AND casttarget = base.oid AND castmethod = 'f'),
+        base.typcategory = 'A'
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE chain (oid) AS (
             VALUES (atttypid) UNION SELECT typbasetype FROM chain JOIN pg_type USING (oid))
@@ -35,6 +36,7 @@ pub struct TargetColumn {
     /// Whether a function casts `text` to it. That need not read all that the type prints: the one
     /// for `regclass` takes neither `-` nor a number.
     has_own_cast: bool,
+    pub is_array: bool,
 }
 
 pub struct TargetTable<'a> {
@@ -43,6 +45,15 @@ pub struct TargetTable<'a> {
     pub columns: Vec<TargetColumn>,
     /// The source's, unless that is UTF-8.
     encoding: Option<&'a str>,
+}
+
+impl TargetColumn {
+    /// Whether `row` has `value` in it.
+    pub fn equals(&self, row: &str, value: &str) -> String {
+        // The operators of enums do not take a domain. The cast only relabels, so the index serves.
+        let cast = if self.is_domain { format!("::{}", self.type_name) } else { String::new() };
+        format!("{row}.{}{cast} OPERATOR({}) {value}", quote_ident(&self.name), self.equality)
+    }
 }
 
 impl<'a> TargetTable<'a> {
@@ -59,6 +70,7 @@ impl<'a> TargetTable<'a> {
             equality: row.get(3),
             is_domain: row.get(4),
             has_own_cast: row.get(5),
+            is_array: row.get(6),
         };
         Ok(Self { name: table.sql(), columns: rows.iter().map(column).collect(), encoding })
     }
@@ -101,10 +113,7 @@ impl<'a> TargetTable<'a> {
 
     /// Whether `column` of the row `r` has the value in array `at`.
     pub fn equals(&self, column: &TargetColumn, at: usize) -> String {
-        let (name, equality) = (quote_ident(&column.name), &column.equality);
-        // The operators of enums do not take a domain. The cast only relabels, so the index serves.
-        let cast = if column.is_domain { format!("::{}", column.type_name) } else { String::new() };
-        format!("r.{name}{cast} OPERATOR({equality}) {}", self.value(column, at))
+        column.equals("r", &self.value(column, at))
     }
 
     /// Whether the row `r` has the key in the first arrays.

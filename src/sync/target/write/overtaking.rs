@@ -6,26 +6,26 @@
 //! turn. So it is if a unique value moves from one row to another.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use foldhash::fast::RandomState;
+use foldhash::fast::FixedState;
 
-use super::merge::{Layout, ROW_OVERHEAD_BYTES, pick};
+use super::merge::{Layout, ROW_OVERHEAD_BYTES};
 use crate::sync::model::{Definition, Result};
-use crate::sync::pgoutput::{RowOp, Tuples, malformed};
-use crate::sync::spool::{Entries, Entry, Heading};
+use crate::sync::pgoutput::{Cell, Tuples, malformed};
+use crate::sync::spool::{Entries, Entry, Heading, Keys};
 
 /// Past this much that is kept back, all else waits too.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Overtaking {
-    hasher: RandomState,
-    /// The hashes of the keys that have to wait.
-    taken: HashSet<u64>,
-    layout: Option<Layout>,
+    /// The keys that have to wait: those of the earlier batches, and of what is kept back.
+    earlier: Vec<Keys>,
+    own: HashSet<u64>,
+    reader: KeyReader,
     kept: VecDeque<(Heading, Entry)>,
     kept_bytes: usize,
     /// Whether nothing more can be written early.
@@ -33,16 +33,12 @@ pub struct Overtaking {
 }
 
 impl Overtaking {
-    /// Reads the keys of the `earlier` changes.
-    pub async fn of(earlier: Vec<Entries>, definition: &Definition) -> Result<Self> {
+    pub async fn of(earlier: Vec<(Keys, Entries)>, definition: &Definition) -> Result<Self> {
         let mut this = Self::default();
-        for mut entries in earlier {
-            while !this.has_ended
-                && let Some(entry) = entries.next().await?
-            {
-                let keys = this.keys_of(&entry, definition)?;
-                this.taken.extend(keys.into_iter().flatten());
-            }
+        for (keys, entries) in earlier {
+            this.has_ended |=
+                keys.get_or_try_init(|| keys_in(entries, definition)).await?.is_none();
+            this.earlier.push(keys);
         }
         Ok(this)
     }
@@ -54,17 +50,19 @@ impl Overtaking {
         entry: Entry,
         definition: &Definition,
     ) -> Result<Option<Entry>> {
-        let keys = self.keys_of(&entry, definition)?.into_iter().flatten();
+        let keys = self.reader.read(&entry, definition)?;
+        self.has_ended |= keys.is_none();
+        let keys = keys.into_iter().flatten().flatten();
         let (kept, passed) = match entry {
             Entry::Relation(body) => (Entry::Relation(body.clone()), Some(Entry::Relation(body))),
-            Entry::Row(..) if !keys.clone().any(|key| self.taken.contains(&key)) => {
+            Entry::Row(..) if !keys.clone().any(|key| self.has_to_wait(key)) => {
                 return Ok(Some(entry));
             }
             Entry::Row(op, body) => {
-                self.taken.extend(keys);
+                self.own.extend(keys);
                 self.kept_bytes += body.len() + ROW_OVERHEAD_BYTES;
                 self.has_ended |= self.kept_bytes >= MAX_KEPT_BYTES;
-                // A copy does not keep its whole chunk in memory. The last one has to stay anyway.
+                // A copy does not keep its whole chunk in memory. The last may be too large to copy.
                 let body = if self.has_ended { body } else { Bytes::copy_from_slice(&body) };
                 (Entry::Row(op, body), None)
             }
@@ -79,20 +77,43 @@ impl Overtaking {
         self.kept
     }
 
-    /// The hashes of a change's old and new key. Nothing overtakes a truncate or DDL.
-    fn keys_of(&mut self, entry: &Entry, definition: &Definition) -> Result<[Option<u64>; 2]> {
-        match entry {
-            Entry::Relation(body) => self.layout = Some(Layout::new(body, definition, 0)?),
-            Entry::Truncate | Entry::Notice(_) => self.has_ended = true,
-            Entry::Row(op, body) => return self.keys_of_row(*op, body),
-        }
-        Ok([None; 2])
+    fn has_to_wait(&self, key: u64) -> bool {
+        let earlier = self.earlier.iter().filter_map(|keys| keys.get()?.as_ref());
+        earlier.chain([&self.own]).any(|keys| keys.contains(&key))
     }
+}
 
-    fn keys_of_row(&self, op: RowOp, body: &[u8]) -> Result<[Option<u64>; 2]> {
-        let layout = self.layout.as_ref().ok_or_else(malformed)?;
+async fn keys_in(mut entries: Entries, definition: &Definition) -> Result<Option<HashSet<u64>>> {
+    let (mut reader, mut all) = (KeyReader::default(), HashSet::default());
+    while let Some(entry) = entries.next().await? {
+        let Some(keys) = reader.read(&entry, definition)? else { return Ok(None) };
+        all.extend(keys.into_iter().flatten());
+    }
+    Ok(Some(all))
+}
+
+/// Has the layout of the rows that come next.
+#[derive(Default)]
+struct KeyReader(Option<Layout>);
+
+impl KeyReader {
+    /// The hashes of a change's old and new key. `None` for a truncate or DDL, which concern all rows.
+    fn read(&mut self, entry: &Entry, definition: &Definition) -> Result<Option<[Option<u64>; 2]>> {
+        let (op, body) = match entry {
+            Entry::Row(op, body) => (*op, body),
+            Entry::Truncate | Entry::Notice(_) => return Ok(None),
+            Entry::Relation(body) => {
+                self.0 = Some(Layout::new(body, definition, 0)?);
+                return Ok(Some([None; 2]));
+            }
+        };
+        let layout = self.0.as_ref().ok_or_else(malformed)?;
+        let hash = |row: Vec<Cell<'_>>| {
+            let mut hasher = FixedState::default().build_hasher();
+            layout.key.iter().try_for_each(|at| row.get(*at).map(|cell| cell.hash(&mut hasher)))?;
+            Some(hasher.finish())
+        };
         let Tuples { old, new } = layout.read(op, body)?;
-        Ok([old, new]
-            .map(|row| (!row.is_empty()).then(|| self.hasher.hash_one(pick(&row, &layout.key)))))
+        Ok(Some([old, new].map(hash)))
     }
 }

@@ -13,7 +13,7 @@ use crate::freshness::TableId;
 use crate::pg::Session;
 use crate::sync::model::{Definition, Result, SyncError};
 use crate::sync::pgoutput::malformed;
-use crate::sync::spool::{Entries, Entry, Heading, QueuedNotice};
+use crate::sync::spool::{Entries, Entry, Heading, Keys, QueuedNotice};
 
 /// How much is merged before it is sent.
 const MERGE_BYTES: usize = 2 << 20;
@@ -84,7 +84,7 @@ impl Pieces {
     }
 
     /// From now on, the pieces have only what can be written beside the `earlier` changes.
-    pub async fn overtake(&mut self, earlier: Vec<Entries>) -> Result<()> {
+    pub async fn overtake(&mut self, earlier: Vec<(Keys, Entries)>) -> Result<()> {
         self.overtaking = Some(Overtaking::of(earlier, &self.definition).await?);
         Ok(())
     }

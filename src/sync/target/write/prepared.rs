@@ -23,6 +23,8 @@ pub struct Prepared {
     /// The source's, unless that is UTF-8.
     encoding: Option<String>,
     tables: HashMap<TableId, ForTable>,
+    /// The size of the largest statement so far.
+    pub most_bytes: usize,
 }
 
 struct ForTable {
@@ -33,7 +35,7 @@ struct ForTable {
 
 impl Prepared {
     pub fn new(encoding: Option<String>) -> Self {
-        Self { encoding, tables: HashMap::default() }
+        Self { encoding, tables: HashMap::default(), most_bytes: 0 }
     }
 
     /// Sends a table's rows up to its end or its next notice, and returns that. The replies are the
@@ -76,18 +78,22 @@ impl Prepared {
             let encoding = self.encoding.as_deref();
             let requests = known.requests(session, &piece, encoding, method, in_bulk).await;
             let (requests, bulk) = requests.map_err(Failure::of(table))?;
+            // The rest of it is freed here, before the driver copies the requests.
+            let Piece { then, .. } = { piece };
             for request in requests {
                 let bytes = request.bytes();
+                self.most_bytes = self.most_bytes.max(bytes);
                 let reply = request.run(session, names_conflicts).map_err(Failure::of(table));
                 pipeline.send(bytes, reply).await?;
             }
             if let Some(bulk) = bulk {
                 pipeline.settle().await?;
                 let bytes = bulk.bytes();
+                self.most_bytes = self.most_bytes.max(bytes);
                 let copying = bulk.start(session).await.map_err(Failure::of(table))?;
                 pipeline.send(bytes, copying.finish().map_err(Failure::of(table))).await?;
             }
-            match piece.then {
+            match then {
                 Then::More => {}
                 Then::Notice(notice) => return Ok(Some(notice)),
                 Then::End => return Ok(None),

@@ -1,8 +1,8 @@
 //! The set-based statements that write one table. Each takes an array for each column.
 //!
-//! Rows are found by a subquery for their `ctid`, one at a time through the key's index. A join
-//! would be planned for the table's size when the statement was prepared, and turn quadratic as an
-//! empty table fills.
+//! Rows are found one at a time through the key's index. A join by `=` would be planned for the table's
+//! size when the statement was prepared, and turn quadratic as an empty table fills. So rows are found
+//! by a subquery for their `ctid`, or by `= ANY`, which leaves the planner no other way.
 
 use tokio_postgres::Statement;
 
@@ -175,11 +175,14 @@ impl Builder<'_> {
     }
 
     fn rows_to_update(&self) -> String {
-        format!(
-            "{} WHERE t.ctid = {}",
-            self.table.unnest(self.key.len() + self.carried.len(), true),
-            self.locate()
-        )
+        // The second takes a fifth less time, but there are no arrays of arrays.
+        let is_found = match self.key.iter().any(|column| column.is_array) {
+            true => format!("t.ctid = {}", self.locate()),
+            false => all(self.key.iter().enumerate().map(|(at, column)| {
+                column.equals("t", &format!("ANY (ARRAY[{}])", self.table.value(column, at)))
+            })),
+        };
+        format!("{} WHERE {is_found}", self.table.unnest(self.key.len() + self.carried.len(), true))
     }
 
     fn updated_values(&self) -> Vec<String> {

@@ -6,7 +6,7 @@ use crate::control::{self, Cursor};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, Session};
 use crate::sync::model::{Definition, Life, Result, Table, TableEpoch};
-use crate::sync::spool::Entries;
+use crate::sync::spool::{Entries, Keys};
 use crate::sync::tables::{Changes, Redefinition};
 use crate::sync::target::write::Pieces;
 
@@ -17,7 +17,7 @@ pub struct Assignment {
     /// The table's position after the batch.
     pub end: Lsn,
     /// See [`Changes::overlapped`].
-    pub overlapped: Option<Vec<Entries>>,
+    pub overlapped: Option<Vec<(Keys, Entries)>>,
     pub careful: bool,
     pub target_oid: u32,
     /// Whether the DDL that comes next has rewritten the rows by casts.

@@ -21,6 +21,9 @@ use crate::sync::target::write::{Pipeline, Prepared};
 const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET enable_memoize = off; SET plan_cache_mode = force_generic_plan";
 
+/// The driver keeps buffers of the size of its largest statement, so a lane ends after one of more.
+const MAX_KEPT_BYTES: usize = 8 << 20;
+
 pub struct Lane {
     session: Session,
     pub pid: i32,
@@ -77,8 +80,9 @@ impl Lane {
         })
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.session.is_closed()
+    /// Whether it should take another batch.
+    pub fn is_fit(&self) -> bool {
+        !self.session.is_closed() && self.prepared.most_bytes <= MAX_KEPT_BYTES
     }
 
     /// Begins the transaction that [`Self::write`] goes on with.
@@ -131,7 +135,8 @@ impl Lane {
                 .await?;
             notices.extend(notice.map(|notice| (notice.place, (at, notice))));
         }
-        let mut described = BTreeSet::new();
+        let (mut described, mut written) = (BTreeSet::new(), &batch[..]);
+        let whole_families = &Default::default();
         let way = shared.way(notices.values().map(|(at, _)| assignments[*at].target_oid));
         let ddl = Ddl { way: way.as_ref(), ..shared.ddl(session, None) };
         if is_retry && way.is_some() && !notices.is_empty() {
@@ -143,10 +148,19 @@ impl Lane {
             described.insert(at);
             let (assignment, change) = (
                 &mut assignments[at],
-                SchemaChange { shared, session, ddl, batch: &batch, position: commit, is_echo },
+                SchemaChange {
+                    shared,
+                    session,
+                    ddl,
+                    batch: &batch,
+                    whole_families,
+                    position: commit,
+                    is_echo,
+                },
             );
-            pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
+            pipeline.send(0, shared.forbid_reactions(session, written)).await?;
             pipeline.settle().await?;
+            written = &batch[at..=at];
             let notice = Notice::decode(&body);
             change.apply(assignment, notice).await.map_err(Failure::of(batch[at]))?;
             let notice = prepared

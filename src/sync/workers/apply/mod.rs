@@ -22,16 +22,16 @@ use crate::sync::shared::Shared;
 use crate::sync::tables::Start;
 use assignment::Assignment;
 use job::{Applier, Ended, Supply};
+use lane::Lane;
 
 /// Hands ready batches to lanes until something calls for a restart. `encoding` is the source's,
 /// unless that is UTF-8.
 pub async fn run(shared: Arc<Shared>, encoding: Option<String>) -> Result<Infallible> {
     let applier = Arc::new(Applier::new(Arc::clone(&shared), encoding));
-    let (mut idle, mut busy, mut pauses) =
-        (Vec::<lane::Lane>::new(), JoinSet::new(), JoinSet::new());
+    let (mut idle, mut busy, mut pauses) = (Vec::<Lane>::new(), JoinSet::new(), JoinSet::new());
     let (max_lanes, mut head_start) = (shared.settings.max_lanes.get(), None);
     loop {
-        idle.retain(|lane| !lane.is_closed());
+        idle.retain(Lane::is_fit);
         while busy.len() < max_lanes {
             // Work before its turn leaves a lane to the rest, and connections to those who need them.
             let may_be_early =

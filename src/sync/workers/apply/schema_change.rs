@@ -1,14 +1,16 @@
 //! Carries a schema change over to the target, in the lane's transaction, at its place in the stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::assignment::Assignment;
 use crate::freshness::TableId;
 use crate::pg::{Lsn, Session, quote_literal};
 use crate::sync::model::{
-    Column, DROPPED, DdlChange, Definition, Key, Notice, Registry, Result, Shape, SyncError, Table,
+    Column, DROPPED, DdlChange, Definition, Key, Notice, Result, Shape, SyncError, Table,
     UNEXPLAINED, UNPUBLISHED, spare_name,
 };
 use crate::sync::shapes;
@@ -24,8 +26,10 @@ pub struct SchemaChange<'a> {
     pub shared: &'a Shared,
     pub session: &'a Session,
     pub ddl: Ddl<'a>,
-    /// All tables of the batch.
+    /// All tables of the batch, in order.
     pub batch: &'a [TableId],
+    /// The tables whose families are known to be all in the batch.
+    pub whole_families: &'a Mutex<BTreeSet<TableId>>,
     /// Where the change commits.
     pub position: Lsn,
     /// Whether the change came from the target. It is then only noted: the target may have gone on
@@ -241,8 +245,6 @@ impl SchemaChange<'_> {
         }
         let alike = old.columns.len() == new.columns.len()
             && old.columns.iter().zip(&new.columns).all(|(a, b)| a.is_like(b));
-        let is_elsewhere = |other: &Table| !self.batch.contains(&other.id) && other.is_enabled();
-        let is_split = |registry: &Registry| registry.each(registry.family(id)).any(is_elsewhere);
         let shares_columns = !new.children.is_empty()
             || old.columns.iter().chain(&new.columns).any(|column| column.inherited);
         let own_column_only = || {
@@ -254,12 +256,26 @@ impl SchemaChange<'_> {
                 && before.len() == after.len()
                 && before.iter().zip(&after).all(|(a, b)| a.is_like(b))
         };
-        if !alike && shares_columns && !own_column_only() && self.shared.tables.registry(is_split) {
+        if !alike && shares_columns && !own_column_only() && self.is_split(id) {
             return Err(SyncError::needs_load(
                 "its columns changed while a part of it was loading",
             ));
         }
         Ok(())
+    }
+
+    /// Whether a part of the table's family is not in the batch.
+    fn is_split(&self, id: TableId) -> bool {
+        let whole = &mut *self.whole_families.lock();
+        let is_elsewhere =
+            |it: &Table| it.is_enabled() && self.batch.binary_search(&it.id).is_err();
+        !whole.contains(&id)
+            && self.shared.tables.registry(|registry| {
+                let family = registry.family(id);
+                let is_split = registry.each(family.iter().copied()).any(is_elsewhere);
+                whole.extend(family.into_iter().filter(|_| !is_split));
+                is_split
+            })
     }
 
     fn check_child(&self, shape: &Shape, child: u32, is_child: bool, created: bool) -> Result<()> {

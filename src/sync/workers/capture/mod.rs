@@ -170,6 +170,8 @@ impl Capture {
             if self.shared.feed.wanted_capture().is_some() {
                 self.density.wanted(self.heard);
             }
+            // Or a large row would still be in memory while a lane makes its copies.
+            self.shared.spool.spill().await?;
             fail::fail_point!("capture-before-queue");
             self.shared.tables.batches().queue(committed, self.position, self.lag);
         }

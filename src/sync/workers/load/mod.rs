@@ -24,7 +24,7 @@ mod survey;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -36,28 +36,36 @@ use sessions::Sessions;
 
 pub use refresh::Refresh;
 
+/// The connections of loads are kept this long for the next ones.
+const SPARE_TIME: Duration = Duration::from_millis(200);
+
 /// Loads tables as they enter the Loading state, until something calls for a restart.
 pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
     let permits = Arc::new(Semaphore::new(shared.settings.max_loads.get()));
     let (mut jobs, mut waiting) = (JoinSet::new(), OpenWriters::new(&shared));
+    // With the time when the last load began.
+    let (mut spares, mut began) = (None::<Arc<Sessions>>, Instant::now());
     loop {
         let (claimed, next_due) = shared.tables.claim_loads().await?;
         let may_be_more = !claimed.is_empty();
-        if let Some((families, session)) = prepare::publish_all(&shared, claimed).await? {
+        let sessions = spares.clone().unwrap_or_default();
+        if let Some((families, session)) = prepare::publish_all(&shared, &sessions, claimed).await?
+        {
             waiting.enter(families, session).await?;
         }
-        let Some((families, snapshot)) = waiting.release().await? else {
+        let Some((families, snapshot)) = waiting.release(&sessions).await? else {
             let next = next_due.into_iter().chain(waiting.next_poll()).min();
             let due = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into());
             tokio::select! {
                 () = std::future::ready(()), if may_be_more => {}
                 () = shared.tables.signals.load_wanted.notified() => {}
                 () = due, if next.is_some() => {}
+                () = tokio::time::sleep_until((began + SPARE_TIME).into()), if spares.is_some() => spares = None,
                 Some(ended) = jobs.join_next() => ended.map_err(io::Error::other)??,
             }
             continue;
         };
-        let sessions = Sessions::new(snapshot);
+        let snapshot = Arc::new(snapshot);
         for family in families {
             let permit = loop {
                 tokio::select! {
@@ -65,7 +73,13 @@ pub async fn run(shared: Arc<Shared>) -> Result<Infallible> {
                     Some(ended) = jobs.join_next() => ended.map_err(io::Error::other)??,
                 }
             };
-            jobs.spawn(job::run(family, Arc::clone(&sessions), Some(permit)));
+            jobs.spawn(job::run(
+                family,
+                Arc::clone(&snapshot),
+                Arc::clone(&sessions),
+                Some(permit),
+            ));
         }
+        (spares, began) = (Some(sessions), Instant::now());
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::family::Family;
+use super::sessions::Sessions;
 use crate::pg::{Lsn, Session};
 use crate::sync::model::{Result, Visibility};
 use crate::sync::pgoutput::malformed;
@@ -60,7 +61,10 @@ impl OpenWriters {
     }
 
     /// The families whose writers have ended, if there are any, and a snapshot for them.
-    pub async fn release(&mut self) -> Result<Option<(Vec<Family>, Snapshot)>> {
+    pub async fn release(
+        &mut self,
+        sessions: &Sessions,
+    ) -> Result<Option<(Vec<Family>, Snapshot)>> {
         self.waiting.retain(|waiting| !waiting.family.claim.stop.is_cancelled());
         let Some(session) = self.session.take().filter(|_| !self.waiting.is_empty()) else {
             return Ok(None);
@@ -69,7 +73,10 @@ impl OpenWriters {
             Ok(snapshot) => {
                 let ready = self.waiting.extract_if(.., |waiting| waiting.writers.is_empty());
                 let families = ready.map(|waiting| waiting.family).collect();
-                self.session = Some(session).filter(|_| !self.waiting.is_empty());
+                match self.waiting.is_empty() {
+                    true => sessions.keep_publisher(&self.shared, session),
+                    false => self.session = Some(session),
+                }
                 Ok(snapshot.map(|snapshot| (families, snapshot)))
             }
             Err(error) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_postgres::error::SqlState;
 
 use super::family::Family;
+use super::sessions::Sessions;
 use crate::pg::{Lsn, Session};
 use crate::sync::lifecycle::adopt_children;
 use crate::sync::model::{DROPPED, Failure, Life, Result, Shape, SyncError, Table};
@@ -16,13 +17,14 @@ use crate::sync::tables::{Claim, Member};
 /// Publishes the claimed tables. Returns the families where that worked, and the connection to the source.
 pub async fn publish_all(
     shared: &Arc<Shared>,
+    sessions: &Sessions,
     claims: Vec<Claim>,
 ) -> Result<Option<(Vec<Family>, Session)>> {
     if claims.is_empty() {
         return Ok(None);
     }
     let claimed = Vec::from_iter(claims.into_iter().map(|claim| Family::new(shared, claim)));
-    let session = match shared.connect_source("load").await {
+    let session = match sessions.publisher(shared).await {
         Ok(session) => session,
         Err(error) => return Family::give_up_all(claimed, &error).await.map(|()| None),
     };

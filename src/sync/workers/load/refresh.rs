@@ -16,7 +16,7 @@ const WAITING: &str = "waiting for the transactions that are open on the source 
 
 pub struct Refresh {
     families: Vec<Family>,
-    sessions: Arc<Sessions>,
+    snapshot: Arc<Snapshot>,
 }
 
 impl Refresh {
@@ -24,7 +24,9 @@ impl Refresh {
     /// takes a commit of ours, after which the next waiting read would need another refresh.
     pub async fn begin(shared: &Arc<Shared>, ids: &[TableId]) -> Result<Option<Self>> {
         let claims = shared.tables.loads().claim_refresh(ids);
-        let Some((mut families, _)) = prepare::publish_all(shared, claims).await? else {
+        let Some((mut families, _)) =
+            prepare::publish_all(shared, &Sessions::default(), claims).await?
+        else {
             return Ok(None);
         };
         shared.tables.set_note(families.iter().flat_map(|it| it.claim.ids()), Some(WAITING));
@@ -38,17 +40,18 @@ impl Refresh {
         };
         shared.tables.set_note(families.iter().flat_map(|it| it.claim.ids()), None);
         families.iter_mut().for_each(|family| family.position = snapshot.until);
-        Ok(Some(Self { families, sessions: Sessions::new(snapshot) }))
+        Ok(Some(Self { families, snapshot: Arc::new(snapshot) }))
     }
 
     /// Where the cycle ends.
     pub fn position(&self) -> Lsn {
-        self.sessions.snapshot.until
+        self.snapshot.until
     }
 
     pub async fn run(self) -> Result<()> {
+        let sessions = Arc::default();
         for family in self.families {
-            job::run(family, Arc::clone(&self.sessions), None).await?;
+            job::run(family, Arc::clone(&self.snapshot), Arc::clone(&sessions), None).await?;
         }
         Ok(())
     }

@@ -1,9 +1,7 @@
 //! The connections that a load works with.
 //!
 //! Opening them, and planning their catalog queries, costs far more than copying a small table. So
-//! the loads that share a snapshot hand them on, but only after a load that ended well.
-
-use std::sync::Arc;
+//! loads that follow each other hand them on, but only after a load that ended well.
 
 use parking_lot::Mutex;
 
@@ -11,7 +9,6 @@ use crate::control::Advance;
 use crate::pg::Session;
 use crate::sync::model::Result;
 use crate::sync::shared::Shared;
-use crate::sync::source::snapshot::Snapshot;
 
 /// A load's connection to the target.
 pub struct LoadWriter {
@@ -28,16 +25,25 @@ pub struct Readers {
     pub present: Session,
 }
 
-/// A snapshot, and spare connections that are in no transaction: at most `max_loads` of each kind.
+/// Spare connections that are in no transaction: at most `max_loads` of each kind.
+#[derive(Default)]
 pub struct Sessions {
-    pub snapshot: Snapshot,
+    publishers: Mutex<Vec<Session>>,
     writers: Mutex<Vec<LoadWriter>>,
     readers: Mutex<Vec<Readers>>,
 }
 
 impl Sessions {
-    pub fn new(snapshot: Snapshot) -> Arc<Self> {
-        Arc::new(Self { snapshot, writers: Mutex::default(), readers: Mutex::default() })
+    /// The connection to the source that gets it ready.
+    pub async fn publisher(&self, shared: &Shared) -> Result<Session> {
+        let spare = self.publishers.lock().pop();
+        if let Some(session) = spare.filter(|session| !session.is_closed()) {
+            return Ok(session);
+        }
+        let session = shared.connect_source("load").await?;
+        // Its plans are made while the publication is small.
+        session.batch_execute("SET enable_seqscan = off").await?;
+        Ok(session)
     }
 
     pub async fn writer(&self, shared: &Shared) -> Result<LoadWriter> {
@@ -57,6 +63,10 @@ impl Sessions {
         let (source, present) =
             tokio::try_join!(open_reader(shared, "copy"), open_reader(shared, "survey"))?;
         Ok(Readers { source, present })
+    }
+
+    pub fn keep_publisher(&self, shared: &Shared, publisher: Session) {
+        keep(&self.publishers, shared, publisher);
     }
 
     pub fn keep_writer(&self, shared: &Shared, writer: LoadWriter) {

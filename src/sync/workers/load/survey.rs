@@ -1,6 +1,6 @@
 //! Reads what a family's tables are like in the snapshot, and locks them on the source.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::family::Family;
 use super::sessions::Readers;
@@ -13,6 +13,14 @@ use crate::sync::source::condition;
 use crate::sync::source::snapshot::Snapshot;
 use crate::sync::tables::Member;
 use crate::sync::target::structure::Reshaped;
+
+/// The pages of the table `$1`, and its database and encoding.
+static FACTS: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "SELECT coalesce(pg_relation_size($1::oid), 0) / current_setting('block_size')::int8, {DATABASE},
+            current_setting('server_encoding')"
+    )
+});
 
 /// A member, with what the snapshot says of it.
 pub struct Step<'a> {
@@ -83,11 +91,7 @@ async fn survey_one<'a>(
     if has_new_types || !plan.statements.is_empty() {
         return Err(changed());
     }
-    let facts = format!(
-        "SELECT coalesce(pg_relation_size($1::oid), 0) / current_setting('block_size')::int8, {DATABASE},
-            current_setting('server_encoding')"
-    );
-    let facts = source.query_one(&facts, &[&oid]).await?;
+    let facts = source.query_one(&source.prepare_once(&FACTS).await?, &[&oid]).await?;
     let is_skipped = |child: &u32| {
         shared.tables.read(|it| {
             it.registry.by_source(*child).is_none() && it.arrivals.skipped.contains_key(child)

@@ -39,6 +39,7 @@ struct Job<'a> {
 #[tracing::instrument(name = "load", skip_all, fields(table = ?family.first().shape().name.to_string()))]
 pub async fn run(
     family: Family,
+    snapshot: Arc<Snapshot>,
     sessions: Arc<Sessions>,
     permit: Option<OwnedSemaphorePermit>,
 ) -> Result<()> {
@@ -47,9 +48,9 @@ pub async fn run(
         Ok(opened) => opened,
         Err(error) => return family.give_up(error.into()).await,
     };
-    let loaded = load(&family, &sessions, &writer).await;
+    let loaded = load(&family, &snapshot, &sessions, &writer).await;
     let spares = Arc::downgrade(&sessions);
-    drop(sessions);
+    drop((snapshot, sessions));
     if let Err(failure) = loaded {
         drop((writer, permit));
         return family.give_up(failure).await;
@@ -72,9 +73,14 @@ pub async fn run(
     Ok(())
 }
 
-async fn load(family: &Family, sessions: &Sessions, writer: &LoadWriter) -> Result<(), Failure> {
+async fn load(
+    family: &Family,
+    snapshot: &Snapshot,
+    sessions: &Sessions,
+    writer: &LoadWriter,
+) -> Result<(), Failure> {
     let (shared, LoadWriter { session, pid, advance }) = (&*family.shared, writer);
-    let (snapshot, readers) = (&sessions.snapshot, sessions.readers(shared).await?);
+    let readers = sessions.readers(shared).await?;
     snapshot.show_to(&readers.source).await?;
     let tables = || family.claim.members.iter().map(|it| &it.table);
     let way = shared.way(tables().map(|table| table.target_oid));

@@ -36,7 +36,7 @@ impl Job<'_> {
         let (schemas, names): (Vec<&str>, Vec<&str>) =
             targets.map(|it| (&*it.schema, &*it.name)).unzip();
         Ok(steps.iter().any(|step| step.table.definition.shape.oid != step.definition.shape.oid)
-            || self.ddl.session.execute(renamed, &[&oids, &schemas, &names]).await? > 0)
+            || !self.ddl.session.query_often(renamed, &[&oids, &schemas, &names]).await?.is_empty())
     }
 
     /// Makes the changes of structure that touch no row.
@@ -108,7 +108,7 @@ impl Job<'_> {
     async fn leave_parents(&self, step: &Step<'_>) -> Result<()> {
         let (oid, stays) = (step.table.target_oid, &step.definition.shape.parents);
         let parents = "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1";
-        for row in self.ddl.session.query(parents, &[&oid]).await? {
+        for row in self.ddl.session.query_often(parents, &[&oid]).await? {
             let parent = self.table_at(row.get(0));
             let is_left = |table: &Table| {
                 (self.rebuilds || !table.is_enabled()) && !stays.contains(&table.shape().oid)
