@@ -1,6 +1,6 @@
 //! What merging and streaming could get wrong.
 
-use super::rig::Rig;
+use super::rig::{Rig, until_value};
 use crate::support::{Cluster, Pair, Sql};
 
 /// About 10 kB that does not compress, so it is stored out of line.
@@ -149,4 +149,25 @@ async fn streamed_and_prepared_transactions_keep_only_what_committed() {
         rig.source.value("SELECT sum(stream_txns) FROM pg_stat_replication_slots").await,
         "0"
     );
+}
+
+#[tokio::test]
+async fn an_update_reads_only_its_rows_although_it_was_planned_for_a_table_of_one() {
+    let mut rig = Rig::start("CREATE TABLE t (a int, b text, v int, PRIMARY KEY (a, b))").await;
+    rig.target.run("ALTER TABLE t SET (autovacuum_enabled = off)").await;
+    rig.source.run("INSERT INTO t VALUES (0, '', 0)").await;
+    rig.assert_same("t").await;
+    rig.target.run("VACUUM ANALYZE t").await;
+    let fill = "INSERT INTO t SELECT n % 2, n, 0 FROM generate_series(1, 2000) n";
+    let updates = (1..=20).map(|n| format!("UPDATE t SET v = 1 WHERE b = '{n}'"));
+    for change in ["UPDATE t SET v = 1".into(), fill.into()].into_iter().chain(updates) {
+        rig.source.run(&change).await;
+        rig.reader.run("SELECT FROM t LIMIT 0").await;
+    }
+    // A backend has reported its counts when it ends.
+    rig.freshgate.stop().await;
+    let counted =
+        |what: &str| format!("SELECT {what} FROM pg_stat_user_tables WHERE relname = 't'");
+    until_value(&rig.target, &counted("n_tup_upd"), "21").await;
+    assert_eq!(rig.target.value(&counted("seq_tup_read + idx_tup_fetch < 100")).await, "t");
 }

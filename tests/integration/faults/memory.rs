@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{TWO_TABLES, insert_kilobytes};
 use crate::engine::rig::Rig;
-use crate::support::Sql;
+use crate::support::{Sql, eventually};
 
 const MEGABYTE: u64 = 1 << 20;
 const LONG: Duration = Duration::from_secs(600);
@@ -24,6 +24,21 @@ async fn a_backlog_and_a_large_transaction_stay_on_disk() {
     let mut transactions = megabytes(20);
     transactions.push(insert_kilobytes("a", 1_000_000, 40_000));
     run_behind_a_lock(&rig, &transactions, 50 * MEGABYTE, limit).await;
+}
+
+#[tokio::test]
+async fn the_memory_for_a_large_row_is_given_back() {
+    let rig = Rig::start(TWO_TABLES).await;
+    rig.assert_follows("a").await;
+    let before = rig.freshgate.memory_bytes("VmRSS");
+    let insert = "INSERT INTO a VALUES (-1, repeat('x', 40 << 20))";
+    for (client, change) in [(&rig.source, insert), (&rig.console, "RELOAD TABLE a")] {
+        client.run(change).await;
+        rig.assert_same_answer("SELECT sum(length(v)) FROM a").await;
+        let is_back = async || rig.freshgate.memory_bytes("VmRSS") < before + 20 * MEGABYTE;
+        eventually("the memory is given back", is_back).await;
+    }
+    assert!(rig.freshgate.peak_rss_bytes() < before + 140 * MEGABYTE);
 }
 
 #[tokio::test]
