@@ -13,7 +13,8 @@
 //! keeps four rules:
 //!
 //! 1. A commit is reported as pending no later than the capture position passes it.
-//! 2. It stays pending until its changes are durable on the replica.
+//! 2. It stays pending until its changes are visible on the replica. If a crash there takes them back,
+//!    the sessions that begin afterwards are refused these watermarks.
 //! 3. In doubt, as after a lost connection, everything is withdrawn until it has been read back.
 //! 4. All of it is true of one server, which the gate is told of. Reads on any other are refused.
 //!
