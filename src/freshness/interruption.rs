@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 
 use super::ProbeError;
-use crate::pg::{ConnectError, Diagnostic, Endpoint, Session, describe_error};
+use crate::pg::{ConnectError, Diagnostic, Endpoint, ServerRun, Session, describe_error};
 
 /// The pause before connecting again.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
@@ -68,4 +68,13 @@ impl Setbacks {
         }
         tokio::time::sleep(RECONNECT_PAUSE).await;
     }
+}
+
+/// Fails once the gate would refuse new sessions of a server that `session` still watches.
+pub async fn require_current(session: &Session, side: &'static str) -> FeedResult<()> {
+    session
+        .server
+        .carries_over_to(ServerRun::now(session).await?)
+        .then_some(())
+        .ok_or(FeedError::Lost(side))
 }

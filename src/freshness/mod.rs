@@ -49,7 +49,7 @@ pub use exchange::{Importer, TableList, export};
 pub use feed::Feed;
 pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};
 pub use gate::{Gate, Trust, WaiterStatus};
-pub use interruption::{FeedError, FeedResult, Setbacks, connect};
+pub use interruption::{FeedError, FeedResult, Setbacks, connect, require_current};
 pub use names::Names;
 pub use refusal::{INVALID_TABLE_STATE, NOT_RUNNING, not_running, timed_out};
 pub use snapshot::Snapshot;

@@ -93,7 +93,7 @@ fn elsewhere(server: ServerRun) -> Diagnostic {
     let (detail, hint) = match server == ServerRun::UNKNOWN {
         true => (
             "This connection's role may not ask the target which server it is.",
-            "On the target, run GRANT EXECUTE ON FUNCTION pg_postmaster_start_time(), pg_is_in_recovery(), pg_last_wal_replay_lsn() TO PUBLIC, then connect again.",
+            "On the target, run GRANT EXECUTE ON FUNCTION pg_postmaster_start_time(), pg_is_in_recovery(), pg_last_wal_replay_lsn(), pg_stat_get_archiver() TO PUBLIC, then connect again.",
         ),
         false => (
             "The target's address has led this connection to another server than the one that Freshgate watches.",

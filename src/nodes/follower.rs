@@ -14,6 +14,7 @@ use super::Servers;
 use crate::control::{BoardReader, Broadcast, require_format};
 use crate::freshness::{
     Feed, FeedError, FeedResult, Importer, Precondition, Prober, Setbacks, TableList, connect,
+    require_current,
 };
 use crate::pg::Endpoint;
 
@@ -101,6 +102,9 @@ impl<'a> Follower<'a> {
             let next_reminder = *reminded
                 .insert(reminded.filter(|_| reminder.is_none()).unwrap_or_else(Instant::now))
                 + period;
+            if let Some(standby) = self.standby.as_ref().filter(|_| reminder.is_some()) {
+                require_current(&standby.session, "standby").await?;
+            }
             self.fetch(reminder.as_deref()).await?;
 
             let poll = (news.elapsed() / 4).min(MAX_STANDBY_POLL);

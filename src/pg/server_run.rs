@@ -5,7 +5,7 @@ use std::io;
 use postgres_protocol::message::frontend;
 
 use super::frame::Fields;
-use super::{ConnectError, Lsn, Peer};
+use super::{ConnectError, Lsn, Peer, Session};
 
 /// One server, from a start to its shutdown, as one session sees it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,9 +13,19 @@ pub struct ServerRun {
     /// The microsecond in which its postmaster started. Standbys and clones share their system
     /// identifier, their timeline and every OID, but not this.
     started: u64,
-    /// Where its last recovery ended. When a backend crashes, the postmaster stays, but all sessions end
-    /// and commits that were not flushed are lost. A standby loses none that it has shown.
-    recovered: Option<Lsn>,
+    recovery: Recovery,
+}
+
+/// Tells a server's crashes apart. When a backend crashes, the postmaster stays, but all sessions end.
+/// A primary then loses the commits that it had not flushed, and a standby replays from further back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Recovery {
+    #[default]
+    Unknown,
+    /// Since this microsecond. A crash resets the archiver's statistics, as a superuser can too.
+    Replaying(u64),
+    /// At this position, which is 0 if there was none.
+    Ended(Lsn),
 }
 
 /// It is the same server after it has been promoted, or has recovered.
@@ -29,33 +39,42 @@ impl Eq for ServerRun {}
 
 impl ServerRun {
     /// Stands for a server that did not tell.
-    pub const UNKNOWN: Self = Self { started: 0, recovered: None };
+    pub const UNKNOWN: Self = Self { started: 0, recovery: Recovery::Unknown };
 
     /// Any role may run it, and no setting changes its answer. Aurora refuses functions of recovery.
     pub const QUERY: &str = "SELECT pg_catalog.concat(
         EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ',
-        CASE WHEN pg_catalog.pg_is_in_recovery() THEN NULL
-            WHEN pg_catalog.to_regproc('pg_catalog.aurora_version') IS NULL
-            THEN coalesce(pg_catalog.pg_last_wal_replay_lsn(), '0/0') END)";
+        CASE WHEN pg_catalog.to_regproc('pg_catalog.aurora_version') IS NOT NULL THEN NULL
+            WHEN pg_catalog.pg_is_in_recovery()
+            THEN EXTRACT(epoch FROM (pg_catalog.pg_stat_get_archiver()).stats_reset)::pg_catalog.text
+            ELSE coalesce(pg_catalog.pg_last_wal_replay_lsn(), '0/0')::pg_catalog.text END)";
 
     /// Reads the one value that [`Self::QUERY`] returns.
     pub fn from_reply(value: &[u8]) -> Self {
+        let micros = |seconds: &str| seconds.replace('.', "").parse().ok();
         let read = || {
-            let (started, recovered) = str::from_utf8(value).ok()?.split_once(' ')?;
-            let started = started.replace('.', "").parse().ok()?;
-            Some(Self { started, recovered: recovered.parse().ok() })
+            let (started, recovery) = str::from_utf8(value).ok()?.split_once(' ')?;
+            let ended = recovery.parse().ok().map(Recovery::Ended);
+            let recovery = ended.or_else(|| micros(recovery).map(Recovery::Replaying));
+            Some(Self { started: micros(started)?, recovery: recovery.unwrap_or_default() })
         };
         read().unwrap_or(Self::UNKNOWN)
     }
 
     /// Whether a session with `other` sees all that one with this has seen, or else is gone.
     pub fn carries_over_to(self, other: Self) -> bool {
-        self == other && self.recovered.is_none_or(|ours| other.recovered <= Some(ours))
+        self == other && other.recovery <= self.recovery
     }
 
-    /// Whether [`Self::carries_over_to`] would tell of commits that were lost in a crash.
+    /// Whether it is a primary of which [`Self::carries_over_to`] would tell a crash.
     pub fn shows_crashes(self) -> bool {
-        self.recovered.is_some()
+        matches!(self.recovery, Recovery::Ended(_))
+    }
+
+    /// What a new session with the same server would be told. A promotion has changed that.
+    pub async fn now(session: &Session) -> Result<Self, tokio_postgres::Error> {
+        let row = session.query_typed_one(Self::QUERY, &[]).await?;
+        Ok(Self::from_reply(row.get::<_, &str>(0).as_bytes()))
     }
 
     /// Also returns the PID of the backend. A pooler may have made up the one in its greeting.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::standby::Standby;
 use super::subscription::{self, Past, Subscriptions};
 use crate::freshness::{
-    Feed, FeedError, FeedResult, Precondition, Prober, Setbacks, Trust, connect,
+    Feed, FeedError, FeedResult, Precondition, Prober, Setbacks, Trust, connect, require_current,
 };
 use crate::pg::{Endpoint, Lsn, Preference, Session};
 
@@ -215,6 +215,7 @@ impl Follower {
         loop {
             if sampled.elapsed() >= IDLE_POLL {
                 sampled = Instant::now();
+                require_current(target, self.target.side()).await?;
                 let flushed =
                     source.query_one("SELECT pg_current_wal_flush_lsn()", &[]).await?.get(0);
                 samples.extend((samples.len() < MAX_SAMPLES).then_some((flushed, sampled)));

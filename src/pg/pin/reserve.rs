@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::types::Type;
 
 use super::Pin;
-use crate::pg::{Endpoint, Session};
+use crate::pg::{Endpoint, ServerRun, Session};
 
 /// However many sessions are open. The console and the proxy's look-ups get these.
 pub const MIN_SPARES: usize = 2;
@@ -78,10 +78,12 @@ impl Pin {
 
     /// `None` unless more than `leave` are there.
     pub(super) async fn take_spare(&self, leave: usize, purpose: &str) -> Option<Session> {
-        let spare = self.pop_spare(leave)?;
+        let mut spare = self.pop_spare(leave)?;
         self.reserve.is_short.store(true, Relaxed);
         let rename = "SELECT set_config('application_name', 'freshgate ' || $1, false)";
-        spare.query_typed(rename, &[(&purpose, Type::TEXT)]).await.ok().map(|_| spare)
+        spare.query_typed(rename, &[(&purpose, Type::TEXT)]).await.ok()?;
+        spare.server = ServerRun::now(&spare).await.ok()?;
+        Some(spare)
     }
 
     fn pop_spare(&self, leave: usize) -> Option<Session> {

@@ -103,8 +103,7 @@ impl Look<'_> {
                 Some(session) => session,
                 None => host.connect("findings").await.map_err(unreachable("host", &host))?,
             };
-            let run = session.query_typed_one(ServerRun::QUERY, &[]).await?;
-            let lack = match ServerRun::from_reply(run.get::<_, &str>(0).as_bytes()) {
+            let lack = match ServerRun::now(&session).await? {
                 run if run == self.primary => None,
                 _ => self.lack_of(&session).await?,
             };

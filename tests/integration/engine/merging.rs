@@ -153,21 +153,30 @@ async fn streamed_and_prepared_transactions_keep_only_what_committed() {
 
 #[tokio::test]
 async fn an_update_reads_only_its_rows_although_it_was_planned_for_a_table_of_one() {
-    let mut rig = Rig::start("CREATE TABLE t (a int, b text, v int, PRIMARY KEY (a, b))").await;
-    rig.target.run("ALTER TABLE t SET (autovacuum_enabled = off)").await;
-    rig.source.run("INSERT INTO t VALUES (0, '', 0)").await;
-    rig.assert_same("t").await;
-    rig.target.run("VACUUM ANALYZE t").await;
-    let fill = "INSERT INTO t SELECT n % 2, n, 0 FROM generate_series(1, 2000) n";
-    let updates = (1..=20).map(|n| format!("UPDATE t SET v = 1 WHERE b = '{n}'"));
-    for change in ["UPDATE t SET v = 1".into(), fill.into()].into_iter().chain(updates) {
-        rig.source.run(&change).await;
-        rig.reader.run("SELECT FROM t LIMIT 0").await;
+    let tables = "CREATE TABLE narrow (a int, b int PRIMARY KEY, v int);
+        CREATE TABLE wide (a int, b int, v int, PRIMARY KEY (a, b))";
+    let pair =
+        Pair::start_with(Cluster::builder(), Cluster::builder().setting("autovacuum", "off"));
+    let mut rig = Rig::on(pair.await, tables, |freshgate| freshgate.tables("public.*")).await;
+    rig.freshgate.wait_until_active().await;
+    let tables = ["narrow", "wide"];
+    for table in tables {
+        let apply = async |change: &str| {
+            rig.source.run(&change.replace("$t", table)).await;
+            rig.reader.run(&format!("SELECT FROM {table} LIMIT 0")).await;
+        };
+        apply("INSERT INTO $t VALUES (0, 0, 0)").await;
+        rig.target.run(&format!("VACUUM ANALYZE {table}")).await;
+        apply("UPDATE $t SET v = 1").await;
+        apply("INSERT INTO $t SELECT 1, generate_series(1, 2000), 0").await;
+        apply("UPDATE $t SET v = 2 WHERE b > 1980").await;
     }
     // A backend has reported its counts when it ends.
     rig.freshgate.stop().await;
-    let counted =
-        |what: &str| format!("SELECT {what} FROM pg_stat_user_tables WHERE relname = 't'");
-    until_value(&rig.target, &counted("n_tup_upd"), "21").await;
-    assert_eq!(rig.target.value(&counted("seq_tup_read + idx_tup_fetch < 100")).await, "t");
+    for table in tables {
+        let counted =
+            |what| format!("SELECT {what} FROM pg_stat_user_tables WHERE relname = '{table}'");
+        until_value(&rig.target, &counted("n_tup_upd"), "21").await;
+        assert_eq!(rig.target.value(&counted("seq_tup_read + idx_tup_fetch < 100")).await, "t");
+    }
 }

@@ -1,9 +1,7 @@
 //! What the source has been told of survives a crash of the target, and no read trusts what did not.
 
-use rustix::process::{Pid, kill_process};
-
 use crate::engine::rig::{Rig, until_value};
-use crate::support::{Cluster, Pair, Relay, Signal, Sql, eventually, try_connect};
+use crate::support::{Cluster, Pair, Relay, Sql, eventually};
 
 #[tokio::test]
 async fn asynchronous_commit_by_a_reload_loses_nothing_in_a_crash() {
@@ -42,15 +40,8 @@ async fn a_crashed_backend_takes_commits_with_it_and_no_read_misses_them() {
     for round in 1..=10 {
         rig.source.run(&format!("INSERT INTO t VALUES ({round})")).await;
         rig.assert_same("t").await;
-        // Freshgate does not hear of the crash.
-        let ports =
-            "SELECT client_port FROM pg_stat_activity WHERE application_name ^@ 'freshgate'";
-        rig.target.lines(ports).await.iter().for_each(|port| relay.silence(port.parse().unwrap()));
-        let victim = rig.pair.target.connect().await;
-        let pid = victim.value("SELECT pg_backend_pid()").await.parse().unwrap();
-        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-        eventually("all sessions end", async || rig.target.is_closed()).await;
-        eventually("it recovers", async || try_connect(&rig.pair.target.url()).await.is_ok()).await;
+        relay.silence_freshgate(&rig.target).await;
+        rig.pair.target.crash_backend().await;
 
         let count = "SELECT count(*)::int FROM t";
         let is_lost = rig.pair.target.connect().await.value(count).await != round.to_string();

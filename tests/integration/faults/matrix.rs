@@ -150,7 +150,11 @@ impl Trial {
         let lock = if moment == Moment::MidCommit { 2 } else { 1 };
         trap.run(&format!("SELECT pg_advisory_lock({lock})")).await;
         match moment {
-            Moment::Loading => self.rig.console.run("RELOAD TABLE entry").await,
+            Moment::Loading => {
+                // A reload writes only the rows that differ.
+                trap.run("UPDATE entry SET id = -id WHERE amount = 7").await;
+                self.rig.console.run("RELOAD TABLE entry").await;
+            }
             Moment::Streaming | Moment::MidCommit => self.deposit().await,
         }
         until_value(&trap, &format!("SELECT count(*) {TRAPPED}"), "1").await;

@@ -40,18 +40,23 @@ async fn a_kill_between_two_steps_loses_nothing_and_loads_nothing_twice() {
 }
 
 #[tokio::test]
-async fn what_a_read_has_seen_survives_a_crash_of_a_target_that_commits_lazily() {
+async fn after_a_crash_of_both_the_target_has_its_ddl_and_gets_its_last_rows_again() {
     let target =
         Cluster::builder().setting("synchronous_commit", "off").setting("wal_writer_delay", "10s");
     let pair = Pair::start_with(Cluster::builder(), target).await;
     let mut rig = Rig::on(pair, TWO_TABLES, |freshgate| freshgate.tables("a")).await;
     rig.assert_follows("a").await;
-    rig.source.run("UPDATE a SET v = 'seen'").await;
-    rig.assert_same("a").await;
+    for change in ["ALTER TABLE a ADD n int DEFAULT 7", "UPDATE a SET v = 'seen'"] {
+        rig.source.run(change).await;
+        rig.assert_same("a").await;
+    }
     rig.freshgate.kill().await;
     rig.pair.target.crash().await;
     rig.pair.target.start_again().await;
-    assert_eq!(rig.pair.target.connect().await.value("SELECT v FROM a").await, "seen");
+    assert_eq!(rig.pair.target.connect().await.value("SELECT n FROM a").await, "7");
+    rig.freshgate.start_again().await;
+    rig.reconnect().await;
+    assert_eq!(rig.reader.value("SELECT v FROM a").await, "seen");
 }
 
 #[tokio::test]

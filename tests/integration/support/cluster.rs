@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio_postgres::Client;
 
-use super::{Freshgate, FreshgateBuilder, Output, connect, psql, run_command};
+use super::{
+    Freshgate, FreshgateBuilder, Output, Sql, connect, eventually, psql, run_command, try_connect,
+};
 
 /// The installation that the tests run against.
 pub fn programs() -> &'static Programs {
@@ -217,6 +219,15 @@ impl Cluster {
         let postmaster = Paused::new(pid);
         let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
         children.split_whitespace().map(Paused::new).chain([postmaster]).collect()
+    }
+
+    /// Kills a backend, and returns when the server has recovered under the same postmaster.
+    pub async fn crash_backend(&self) {
+        let (victim, witness) = (self.connect().await, self.connect().await);
+        let pid = victim.value("SELECT pg_backend_pid()").await.parse().unwrap();
+        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+        eventually("all sessions end", async || witness.is_closed()).await;
+        eventually("it recovers", async || try_connect(&self.url()).await.is_ok()).await;
     }
 
     /// A fast shutdown.

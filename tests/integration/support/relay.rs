@@ -6,6 +6,9 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
 use tokio::task::{JoinHandle, JoinSet};
+use tokio_postgres::Client;
+
+use super::Sql;
 
 pub struct Relay {
     port: u16,
@@ -56,6 +59,13 @@ impl Relay {
     /// Stops forwarding on the connection that has this `client_port` on the server, and keeps it open.
     pub fn silence(&self, client_port: u16) {
         self.silenced.send(client_port).ok();
+    }
+
+    /// Silences all of Freshgate's own connections to the server that `server` is with.
+    pub async fn silence_freshgate(&self, server: &Client) {
+        let ports =
+            "SELECT client_port FROM pg_stat_activity WHERE application_name ^@ 'freshgate'";
+        server.lines(ports).await.iter().for_each(|port| self.silence(port.parse().unwrap()));
     }
 
     /// Has new connections go to these ports, beginning with the first. Open ones stay.

@@ -2,7 +2,7 @@
 
 use super::{TABLES, assert_fresh_and_prompt, code_of_read, commit_then_read};
 use crate::engine::rig::until_value;
-use crate::support::{Cluster, Freshgate, Pair, Sql, eventually};
+use crate::support::{Cluster, Freshgate, Pair, Relay, Sql, eventually};
 
 const OURS: &str = "SELECT (SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'freshgate%')
     + (SELECT count(*) FROM pg_replication_slots WHERE slot_name LIKE 'freshgate%')";
@@ -91,6 +91,29 @@ async fn a_standby_gives_the_guarantee_also_across_ddl_and_restarts() {
     standby.connect().await.run("SELECT pg_promote()").await;
     pair.source.connect().await.run("UPDATE counter SET n = 9").await;
     assert_eq!(code_of_read(&node, 30.0, "counter").await, "55W01");
+}
+
+#[tokio::test]
+async fn a_standby_that_has_crashed_back_to_an_earlier_state_gives_no_stale_answer() {
+    let pair = Pair::start().await;
+    let source = pair.source.connect().await;
+    source.run(TABLES).await;
+    let standby = pair.source.standby().await;
+    let (relay, direct) = (Relay::to(standby.port()).await, standby.connect().await);
+    let node = pair.freshgate().target(&relay.url()).flag("--follow", "standby").start().await;
+    // That looks like a crash, but only for a moment.
+    direct.run("SELECT pg_stat_reset_shared('archiver')").await;
+    until_code(&node, "counter", "fresh").await;
+    source.run("UPDATE counter SET n = 7").await;
+    assert_eq!(node.waiting_client(30).await.value("SELECT n FROM counter").await, "7");
+
+    standby.configure("recovery_min_apply_delay = '1h'");
+    direct.run("SELECT pg_reload_conf()").await;
+    until_value(&direct, "SHOW recovery_min_apply_delay", "1h").await;
+    relay.silence_freshgate(&direct).await;
+    standby.crash_backend().await;
+    assert_ne!(standby.connect().await.value("SELECT n FROM counter").await, "7");
+    assert_ne!(code_of_read(&node, 1.0, "counter").await, "fresh");
 }
 
 #[tokio::test]

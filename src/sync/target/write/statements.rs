@@ -175,12 +175,13 @@ impl Builder<'_> {
     }
 
     fn rows_to_update(&self) -> String {
-        // The second takes a fifth less time, but there are no arrays of arrays.
-        let is_found = match self.key.iter().any(|column| column.is_array) {
-            true => format!("t.ctid = {}", self.locate()),
-            false => all(self.key.iter().enumerate().map(|(at, column)| {
-                column.equals("t", &format!("ANY (ARRAY[{}])", self.table.value(column, at)))
-            })),
+        // `= ANY` takes a fifth less time. But there are no arrays of arrays, and the planner may use
+        // only an index's first column for it.
+        let is_found = match self.key[..] {
+            [column] if !column.is_array => {
+                column.equals("t", &format!("ANY (ARRAY[{}])", self.table.value(column, 0)))
+            }
+            _ => format!("t.ctid = {}", self.locate()),
         };
         format!("{} WHERE {is_found}", self.table.unnest(self.key.len() + self.carried.len(), true))
     }
