@@ -125,16 +125,15 @@ async fn a_transaction_that_is_streamed_again_lands_once() {
     // That keeps the source from being told of what follows.
     let blocker = rig.block("b").await;
     rig.source.run("UPDATE b SET n = 1").await;
-    begin(&rig, &insert(1, 6000)).await.run("COMMIT").await;
+    begin(&rig, &insert(1, 30_000)).await.run("COMMIT").await;
     rig.source.run("DELETE FROM a").await;
     rig.assert_same("a").await;
-    let size = rig.target.value("SELECT pg_relation_size('a')").await;
     rig.freshgate.restart().await;
     drop(blocker);
     rig.reconnect().await;
     rig.assert_same("b").await;
     rig.assert_same("a").await;
-    assert_eq!(rig.target.value(&format!("SELECT pg_relation_size('a') <= {size}")).await, "t");
+    assert_eq!(rig.freshgate.metric(UNDONE).await, 0.0);
 }
 
 /// Queues transactions of a megabyte each, with `more` in each, and then lets them all through. A reader

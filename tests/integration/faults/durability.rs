@@ -36,16 +36,16 @@ async fn a_crashed_backend_takes_commits_with_it_and_no_read_misses_them() {
     let setup = "CREATE TABLE t (id int PRIMARY KEY)";
     let mut rig = Rig::on(pair, setup, |it| it.target(&relay.url()).tables("t")).await;
     rig.freshgate.wait_until_active().await;
+    let count = "SELECT count(*)::int FROM t";
     // Once a second, a durable commit of ours flushes the rest, and may come between.
     for round in 1..=10 {
         rig.source.run(&format!("INSERT INTO t VALUES ({round})")).await;
-        rig.assert_same("t").await;
+        assert_eq!(rig.reader.query_one(count, &[]).await.unwrap().get::<_, i32>(0), round);
         relay.silence_freshgate(&rig.target).await;
         rig.pair.target.crash_backend().await;
 
-        let count = "SELECT count(*)::int FROM t";
         let is_lost = rig.pair.target.connect().await.value(count).await != round.to_string();
-        match rig.freshgate.waiting_client(1).await.query_one(count, &[]).await {
+        match rig.freshgate.waiting_client(2).await.query_one(count, &[]).await {
             Ok(row) => assert_eq!(row.get::<_, i32>(0), round),
             Err(error) => assert!(matches!(error.code().unwrap().code(), "55W01" | "57W01")),
         }
