@@ -1,11 +1,12 @@
 # FRESHGATE_PG_BIN=<directory> selects a PostgreSQL installation.
 # Missing system packages are announced and installed; FRESHGATE_NO_INSTALL=1 only names them.
 
-.PHONY: help demo test chaos bench lint openssl postgres peers
+.PHONY: help demo test test-citus chaos bench lint openssl postgres peers
 
 help:
 	@echo 'make demo   run Freshgate over a throw-away source and target'
 	@echo 'make test   run every test; make test ONLY=console runs those that match'
+	@echo 'make test-citus  run the tests of a Citus target; FRESHGATE_PG_BIN names an installation that has Citus'
 	@echo 'make chaos  put two nodes through faults; takes FAULTS= or MINUTES=, and SEED='
 	@echo 'make bench  measure against PgBouncer, Pgpool-II and native replication; takes ONLY= and ROUNDS='
 	@echo 'make lint   check formats and run the linters'
@@ -20,6 +21,9 @@ test: openssl postgres peers
 	@tests/drivers/install.sh
 	-@scripts/build-released.sh >/dev/null
 	cargo test --locked --no-fail-fast -- $(ONLY)
+
+test-citus: openssl
+	cargo test --locked --test citus -- $(ONLY)
 
 chaos: openssl postgres
 	FRESHGATE_CHAOS_FAULTS=$(or $(FAULTS),$(if $(MINUTES),,100)) FRESHGATE_CHAOS_MINUTES=$(MINUTES) \

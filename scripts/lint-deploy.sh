@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints deploy/: YAML, the Dockerfile, the Compose file, the Kubernetes manifests and the systemd
+# Lints deploy/: YAML, the Dockerfile, the Compose files, the Kubernetes manifests and the systemd
 # unit. The tests check the files for Prometheus and Grafana against a running Freshgate.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,7 +14,7 @@ install_if_changed "the linters for deploy/" "$home" with_pip "${linters[@]}"
 style='{extends: default, rules: {document-start: disable, line-length: {max: 140}}}'
 "$home/bin/yamllint" --strict --config-data "$style" deploy
 "$home/bin/hadolint" deploy/Dockerfile
-"$home/bin/check-jsonschema" --quiet --builtin-schema vendor.compose-spec deploy/compose/compose.yaml
+"$home/bin/check-jsonschema" --quiet --builtin-schema vendor.compose-spec deploy/compose/*.yaml
 find deploy/kubernetes -name '*.yaml' ! -name kustomization.yaml \
     -exec "$home/bin/kubernetes-validate" --strict --quiet {} +
 

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 . scripts/packages.sh
 
 cargo fmt --check
-cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --all-targets --test citus -- -D warnings
 # Again without the tests' feature, which can hide dead code.
 cargo clippy --locked -- -D warnings
 

@@ -145,7 +145,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("SYNC SEQUENCES", "Move the target's sequences to where the source's are"),
     (
         "ADD TABLE [IF NOT EXISTS] pattern [, …] [TO set] [WITH (…)]",
-        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true, refresh = 'full',\nhistory = 's.t_ccd', mirror = false, condensed = true,\ncomplete = false, image = 'after', columns = 'a, b',\nexclude_columns = 'c', where = 'a > 0'",
+        "Options: key = 'a, b', target = 's.t', enable = false,\ncopy_data = false, overwrite = true, refresh = 'full',\nhistory = 's.t_ccd', mirror = false, condensed = true,\ncomplete = false, image = 'after', columns = 'a, b',\nexclude_columns = 'c', where = 'a > 0',\ndistribute_by = 'a', reference = true",
     ),
     ("ENABLE TABLE pattern [, …]", "Load a Disabled table and keep it in step"),
     ("DISABLE TABLE pattern [, …]", "Stop keeping it in step; reads no longer wait for it"),

@@ -6,7 +6,9 @@ use tokio_postgres::error::SqlState;
 
 use super::options::Options;
 use crate::pg::{Diagnostic, TableName, TablePattern, parse_column_list};
-use crate::sync::{ApplyOrder, Columns, History, SetOptions, TableOptions, TimingKind};
+use crate::sync::{
+    ApplyOrder, Columns, Distribution, History, SetOptions, TableOptions, TimingKind,
+};
 
 const MAX_CONDITION_BYTES: usize = 10_000;
 
@@ -42,6 +44,7 @@ pub fn table_options(given: &mut Options) -> Result<Box<TableOptions>, Diagnosti
         history: history(given)?,
         columns: columns(given)?,
         condition: given.text("where")?.map(condition).transpose()?,
+        distribution: distribution(given)?,
     };
     given.finish()?;
     if options.full_refresh && (options.history.is_some() || !options.copy_data) {
@@ -68,6 +71,22 @@ fn columns(given: &mut Options) -> Result<Columns, Diagnostic> {
         (Some(_), Some(_)) => Err(contradiction(
             "columns and exclude_columns cannot be given together",
             "Keep columns to leave the source's new columns out, or exclude_columns to copy them.",
+        )),
+    }
+}
+
+fn distribution(given: &mut Options) -> Result<Option<Distribution>, Diagnostic> {
+    let columns = given.text("distribute_by")?.as_deref().map(parse_column_list).transpose()?;
+    match (columns.as_deref(), given.boolean("reference")?.unwrap_or(false)) {
+        (None, is_reference) => Ok(is_reference.then_some(Distribution::Reference)),
+        (Some([column]), false) => Ok(Some(Distribution::By(column.clone()))),
+        (Some(_), false) => Err(contradiction(
+            "distribute_by takes one column",
+            "Name the one that tables are joined by, like distribute_by = 'tenant_id'.",
+        )),
+        (Some(_), true) => Err(contradiction(
+            "distribute_by and reference cannot be given together",
+            "Keep distribute_by to divide the rows among the workers, or reference to give each all of them.",
         )),
     }
 }

@@ -8,7 +8,8 @@ use crate::pg::{TableName, as_typed};
 use crate::proxy::{PoolStatus, ServerStatus};
 use crate::sync::ops::verify::{Difference, Verification};
 use crate::sync::{
-    ColumnVersion, Columns, ObjectStatus, Problem, SetStatus, SourceTable, Status, TableStatus,
+    ColumnVersion, Columns, Distribution, ObjectStatus, Problem, SetStatus, SourceTable, Status,
+    TableStatus,
 };
 
 /// VERIFY TABLE names at most this many keys of a table.
@@ -66,6 +67,11 @@ pub const TABLES: Layout<TableStatus> = Layout(&[
         MaybeText(|t| if let Columns::Except(it) = &t.columns { Some(names(it)) } else { None }),
     ),
     ("where", MaybeText(|t| t.condition.clone())),
+    ("distribute_by", MaybeText(|t| t.distribution.as_ref()?.column().map(|it| as_typed(it)))),
+    (
+        "reference",
+        Text(|t| if t.distribution == Some(Distribution::Reference) { "yes" } else { "no" }.into()),
+    ),
 ]);
 
 pub const SOURCE_TABLES: Layout<SourceTable> = Layout(&[

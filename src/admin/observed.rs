@@ -49,6 +49,7 @@ fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
         history: entry.history.clone(),
         columns: Columns::All,
         condition: None,
+        distribution: None,
         full_refresh: false,
         applied: progress
             .map(|progress| progress.watermark)

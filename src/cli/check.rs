@@ -42,6 +42,9 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     if !findings.problems.is_empty() {
         return Err(Failure::Unfit(findings.problems.len()));
     }
+    if let Some(workers) = findings.workers {
+        say(format!("The target is the coordinator of a Citus cluster. Its workers: {workers}."));
+    }
     match findings.survives_failover {
         Some(true) => say("A failover of the source would be survived."),
         Some(false) => say("A failover of the source may not be survived: see the warnings."),

@@ -114,6 +114,17 @@ pub fn snapshot_too_stale() -> Diagnostic {
         .with_hint("Lower the setting before the transaction's first query.")
 }
 
+/// Each worker takes a snapshot of its own, later. A shard that is moved there after that looks empty.
+pub fn no_snapshot_of(table: &TableEntry) -> Diagnostic {
+    let message = "a waiting read of a distributed table needs the isolation level READ COMMITTED";
+    Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+        .with_detail(format!(
+            "{} is on workers of Citus, which share no snapshot.",
+            table.subject()
+        ))
+        .with_hint("Read it under READ COMMITTED, or on the source.")
+}
+
 pub fn not_running() -> Diagnostic {
     Diagnostic::new(SqlState::from_code(NOT_RUNNING), NOT_RUNNING_MESSAGE)
 }

@@ -60,9 +60,12 @@ pub struct TableEntry {
     /// Whether the target has no version of that object, so that no statement can reach it unseen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_absent: bool,
-    /// Whether it is kept as the source has it: whole, continuously, and with no rows of its own.
+    /// Whether it is kept as the source has it: whole, continuously, on one server, and with no rows of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_verbatim: bool,
+    /// Whether its rows are on other servers, of which a transaction's snapshot says nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_distributed: bool,
     pub pace: Pace,
     /// The table's set, if that set is stopped.
     pub stopped_set: Option<String>,
@@ -106,6 +109,7 @@ impl TableEntry {
             object: None,
             is_absent: false,
             is_verbatim: false,
+            is_distributed: false,
             pace: Pace::Continuous,
             stopped_set: None,
             cause: None,

@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 
 use super::fence::Fence;
 use super::outcome::Outcome;
-use super::refusal::{Refusal, snapshot_too_stale};
+use super::refusal::{Refusal, no_snapshot_of, snapshot_too_stale};
 use super::waiters::{Reached, Verdict, Waiter, WaiterId};
-use super::watermarks::{Goal, Obstacle, Watermarks};
+use super::watermarks::{Goal, Obstacle, Table, Watermarks};
 use super::{Gate, Reader, Scope, Snapshot, TableId};
 use crate::pg::{Diagnostic, Lsn, ServerRun};
 
@@ -171,11 +171,21 @@ impl Wait {
         snapshot.map_err(|refusal| self.refuse(&refusal, false))
     }
 
-    /// Fails if `scope` has a table that was not current in `snapshot`. Never waits.
+    /// Fails if `scope` has a table that was not current in `snapshot`, or that this does not cover. Never waits.
     pub fn check(&mut self, snapshot: &Snapshot, scope: &Scope) -> Result<(), Diagnostic> {
         if snapshot.staleness > self.staleness {
             return Err(snapshot_too_stale());
         }
+        self.gate.read(|watermarks| {
+            let is_distributed = |table: &&Table| table.is_enabled() && table.entry.is_distributed;
+            let found = match scope {
+                Scope::Tables(ids) => {
+                    ids.iter().filter_map(|id| watermarks.tables().get(id)).find(is_distributed)
+                }
+                Scope::All => watermarks.tables().values().find(is_distributed),
+            };
+            found.map_or(Ok(()), |table| Err(no_snapshot_of(&table.entry)))
+        })?;
         let mut obstacles: Vec<_> = self.gate.read(|watermarks| {
             let obstacle = |id: &TableId| {
                 let table = watermarks.tables().get(id).filter(|table| table.is_enabled())?;

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use foldhash::HashMap;
 use tokio::sync::{Mutex, mpsc};
@@ -20,7 +21,7 @@ use super::{ConnectError, Diagnostic, Endpoint, ServerRun};
 
 /// What our sessions need whatever the server, database or role says: values that survive a trip
 /// through text, names that no user can shadow, and no time limits but our own.
-pub(super) const SETTINGS: &[&str] = &[
+pub const SETTINGS: &[&str] = &[
     "DateStyle=ISO,YMD",
     "IntervalStyle=postgres",
     "TimeZone=UTC",
@@ -40,6 +41,16 @@ pub(super) const SETTINGS: &[&str] = &[
     "standard_conforming_strings=on",
     "statement_timeout=0",
     "xmloption=content",
+];
+
+/// The same on a Citus coordinator, and without effect elsewhere: our own tables stay there, a SET LOCAL
+/// is not passed on, a table may have our guard, and DDL may follow rows in one transaction.
+const CITUS_SETTINGS: &[&str] = &[
+    "citus.enable_schema_based_sharding=off",
+    "citus.enable_unsafe_triggers=on",
+    "citus.multi_shard_modify_mode=sequential",
+    "citus.propagate_set_commands=none",
+    "citus.use_citus_managed_tables=off",
 ];
 
 /// Not among [`SETTINGS`], since a server before PostgreSQL 17 would refuse the login.
@@ -65,6 +76,7 @@ pub struct Session {
     pulse: Arc<Pulse>,
     closed: CancellationToken,
     notifications: Mutex<mpsc::Receiver<String>>,
+    warnings: Arc<AtomicU64>,
     statements: parking_lot::Mutex<HashMap<&'static str, Statement>>,
     driver: AbortOnDropHandle<()>,
     deadline: Option<AbortOnDropHandle<()>>,
@@ -80,12 +92,14 @@ impl Session {
     ) -> Self {
         let (closed, (notify, notifications)) =
             (CancellationToken::new(), mpsc::channel(MAX_NOTIFICATIONS));
-        let guard = closed.clone().drop_guard();
+        let (guard, warnings) = (closed.clone().drop_guard(), Arc::<AtomicU64>::default());
+        let counted = Arc::clone(&warnings);
         let driver = tokio::spawn(async move {
             // After an error, the statements in flight report the cause.
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if let AsyncMessage::Notification(notification) = message {
-                    let _ = notify.try_send(notification.payload().to_owned());
+                match message {
+                    AsyncMessage::Notification(it) => _ = notify.try_send(it.payload().to_owned()),
+                    _ => _ = counted.fetch_add(1, SeqCst),
                 }
             }
             drop(guard);
@@ -95,6 +109,7 @@ impl Session {
             pulse,
             closed,
             notifications: Mutex::new(notifications),
+            warnings,
             statements: Default::default(),
             driver: AbortOnDropHandle::new(driver),
             deadline: None,
@@ -140,6 +155,11 @@ impl Session {
         parameters: &[&(dyn ToSql + Sync)],
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
         self.client.query(&self.prepare_once(sql).await?, parameters).await
+    }
+
+    /// How many the server has sent. One is counted before its statement returns.
+    pub fn warnings(&self) -> u64 {
+        self.warnings.load(SeqCst)
     }
 
     /// The payload of the next notification, or `None` once the connection is gone.
@@ -197,7 +217,7 @@ impl Endpoint {
         if self.keeps_defaults {
             return self.options.clone();
         }
-        format!("{} -c {}", self.options, SETTINGS.join(" -c "))
+        format!("{} -c {}", self.options, [SETTINGS, CITUS_SETTINGS].concat().join(" -c "))
     }
 }
 

@@ -27,8 +27,9 @@ pub use crate::control::ApplyOrder;
 pub use engine::Engine;
 pub use findings::Watcher;
 pub use model::{
-    Columns, History, ObjectStatus, Pair, Problem, ProblemKind, SchemaScope, SetOptions, SetStatus,
-    Settings, SourceTable, Status, TableOptions, TableStatus, TimingKind, Writes,
+    Columns, Distribution, History, ObjectStatus, Pair, Problem, ProblemKind, SchemaScope,
+    SetOptions, SetStatus, Settings, SourceTable, Status, TableOptions, TableStatus, TimingKind,
+    Writes,
 };
 pub use tables::Lease;
 pub use target::versions::ColumnVersion;

@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::model::{Result, SyncError, backoff};
 use super::ops;
 use super::shared::{Passing, Shared};
+use super::target::{citus, guard};
 use super::workers::capture::Capture;
 use super::workers::comparison::{self, Comparer};
 use super::workers::upkeep::Upkeep;
@@ -38,7 +39,7 @@ pub struct Supervisor {
     tasks: JoinSet<Result<Infallible>>,
     /// Whether writers have run since the cursors were read.
     stale: bool,
-    /// Whether `--tables` has been added.
+    /// Whether `--writes` and `--tables` have been put into effect.
     configured: bool,
     /// Whether the tables of an earlier release have been checked.
     rechecked: bool,
@@ -110,7 +111,12 @@ impl Supervisor {
         // Their connections may be to servers that are gone.
         *shared.passing.lock().await = Passing::default();
         takeover::run(shared).await?;
+        if shared.has_citus() {
+            citus::settle(&shared.connect_target("takeover").await?).await?;
+        }
         if !self.configured {
+            guard::provide_function(&shared.open_writer("check").await?.0, shared.pair.writes)
+                .await?;
             // We are serving by now, and the other tables should not pay for a mistake in the list.
             match ops::add::configured(shared).await {
                 Err(SyncError::Refused(why)) => {

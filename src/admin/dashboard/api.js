@@ -3,7 +3,7 @@
 /** @typedef {{role: string, node: "leader" | "follower" | "replica", source: string, target: string, version: string}} Session */
 /** @typedef {{state: string, lag_seconds: number, retained_wal_bytes: number, spool_bytes: number, error: string | null}} Status */
 /** @typedef {{set: string, state: string, started: string, tables: number, lag_seconds: number, apply_order: string, timing: string, interval: string | null, event: string | null}} ReplicationSet */
-/** @typedef {{table: string, target: string, set: string, state: string, applied_lsn: string | null, lag_seconds: number | null, error: string | null, key: string, loaded_rows: number | null, estimated_rows: number | null, waiting_for: string | null, refresh: string, history: string | null, columns: string | null, exclude_columns: string | null, where: string | null}} Table */
+/** @typedef {{table: string, target: string, set: string, state: string, applied_lsn: string | null, lag_seconds: number | null, error: string | null, key: string, loaded_rows: number | null, estimated_rows: number | null, waiting_for: string | null, refresh: string, history: string | null, columns: string | null, exclude_columns: string | null, where: string | null, distribute_by: string | null, reference: string}} Table */
 /** @typedef {{table: string, schema: string, estimated_rows: number | null, estimated_bytes: number | null, set: string | null, unfit: string | null}} SourceTable */
 /** @typedef {{table: string, parent: string}} SourcePart */
 /** @typedef {{pid: number | null, role: string, client: string, waited_seconds: number, waitfordata: number, tables: string}} Waiter */

@@ -71,11 +71,14 @@ async fn install(shared: &Shared, target: &Session, table: &Table) -> Result<()>
 /// Readers would queue up behind a DROP that waits. So the guard is switched off first, and dropped
 /// only at a moment when nobody uses the table.
 async fn remove(shared: &Shared, target: &Session, table: &str) -> Result<()> {
-    let timeout = shared.settings.lock_timeout_milliseconds;
-    let disable = format!("SET LOCAL lock_timeout = {timeout}; {}", guard::disabling(table));
-    target.batch_execute(&disable).await?;
-    let drop = format!("LOCK TABLE ONLY {table} NOWAIT; {}", guard::removal(table));
-    Ok(target.batch_execute(&drop).await?)
+    let drop = format!("LOCK TABLE ONLY {table} NOWAIT; {}", guard::removal(table).join("; "));
+    for statement in [guard::disabling(table), drop] {
+        target.batch_execute("BEGIN").await?;
+        let outcome = shared.ddl(target, Some(1)).run(&statement).await;
+        target.batch_execute("COMMIT").await?;
+        outcome?;
+    }
+    Ok(())
 }
 
 fn unless_locked(outcome: Result<()>) -> Result<()> {

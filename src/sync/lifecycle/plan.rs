@@ -236,6 +236,7 @@ impl Request<'_> {
             history: history.clone(),
             full_refresh: *full_refresh,
             filter,
+            distribution: self.options.distribution.clone(),
             ..Definition::new(shape.clone(), database.0.clone(), plan.key, target)
         }))
     }

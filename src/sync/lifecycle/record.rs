@@ -13,7 +13,7 @@ use crate::sync::model::{
 };
 use crate::sync::source;
 use crate::sync::tables::{Reshuffle, View};
-use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, dropping, guard, structure};
+use crate::sync::target::{self, COMMAND_ATTEMPTS, Ddl, Moment, citus, dropping, guard, structure};
 
 /// A table below this size gets its indexes at once. A larger one loads faster without them.
 const SMALL_TABLE_BYTES: i64 = 8 << 20;
@@ -32,6 +32,7 @@ pub async fn run<'t>(
         false => Vec::new(),
     };
     let recording = async |store: &Store| {
+        shared.look_for_citus(store.session()).await?;
         let ddl = shared.ddl(store.session(), COMMAND_ATTEMPTS);
         let deleted = Vec::from_iter(predecessors.iter().map(|table| table.id));
         let mut grants = dropping::drop_replaced(ddl, &predecessors).await?;
@@ -40,7 +41,9 @@ pub async fn run<'t>(
             culprit = tree;
             for definition in &tree.definitions {
                 check_names(request, definition, &deleted, &added)?;
-                let (record, is_new) = provide(request, ddl, definition, is_hurried).await?;
+                let parent = distributed_parent(request, definition, &added);
+                let (record, is_new) =
+                    provide(request, ddl, definition, parent, is_hurried).await?;
                 let id = store.insert_table(&record).await?;
                 created.extend(
                     is_new.then(|| (record.target_oid, spare_name(&definition.target.schema, id))),
@@ -88,11 +91,47 @@ fn check_names(
     })
 }
 
+/// A partition is distributed as its parent is, which may be among the tables just `added`.
+fn distributed_parent(request: Request<'_>, part: &Definition, added: &[Table]) -> Option<Table> {
+    let is_it = |it: &&Table| {
+        it.definition.distribution.is_some() && part.shape.parents.contains(&it.source_oid)
+    };
+    let known = || request.shared.tables.registry(|it| it.distributed_parent(&part.shape).cloned());
+    added.iter().find(is_it).cloned().or_else(known)
+}
+
+/// Distributes the target table `oid` if that is asked for, and returns its definition as it is kept.
+async fn distribute(
+    Request { shared, source, set, .. }: Request<'_>,
+    (ddl, oid): (Ddl<'_>, u32),
+    definition: &Definition,
+    parent: Option<Table>,
+    goes_both_ways: bool,
+) -> Result<Definition> {
+    let mut definition = definition.clone();
+    if let Some(parent) = &parent {
+        definition.distribution.clone_from(&parent.definition.distribution);
+    }
+    citus::provide(ddl, oid, &mut definition, parent.map(|it| it.target_oid)).await?;
+    if definition.distribution.is_some() {
+        if goes_both_ways || shared.tables.set(set).local_only {
+            return Err(citus::fitness::not_both_ways().into());
+        }
+        if shared.pair.follows_objects()
+            && source::inspection::has_row_security(source, definition.shape.oid).await?
+        {
+            return Err(citus::fitness::not_with_row_security().into());
+        }
+    }
+    Ok(definition)
+}
+
 /// Makes the target table or takes it over. Returns its record, and whether it is new.
 async fn provide(
     request @ Request { shared, source, set, options, .. }: Request<'_>,
     ddl: Ddl<'_>,
-    definition: &Arc<Definition>,
+    definition: &Definition,
+    parent: Option<Table>,
     is_hurried: bool,
 ) -> Result<(TableRecord<Arc<Definition>>, bool)> {
     let goes_both_ways = match source::inspection::feeder(source).await?.publication {
@@ -113,6 +152,9 @@ async fn provide(
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (target_oid, is_new) =
         structure::provide(ddl, definition, options.overwrite || !copy_data).await?;
+    let definition = &Arc::new(
+        distribute(request, (ddl, target_oid), definition, parent, goes_both_ways).await?,
+    );
     // Nobody reads it until it has the source's access rules.
     if is_new && shared.pair.follows_objects() {
         ddl.run(&format!("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", definition.target.sql()))

@@ -65,6 +65,7 @@ async fn replace(
         target: old.target_is_chosen.then(|| old.target.clone()),
         history: old.history.clone(),
         full_refresh: old.full_refresh,
+        distribution: old.distribution.clone(),
         ..TableOptions::default()
     };
     let mut admission =

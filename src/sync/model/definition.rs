@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Column, Condition, Filter, History, Key, Shape, SyncError, Visibility, target_name, widening,
+    Column, Condition, Distribution, Filter, History, Key, Shape, SyncError, Visibility,
+    target_name, widening,
 };
 use crate::pg::{Diagnostic, Lsn, TableName};
 
@@ -49,6 +50,9 @@ pub struct Definition {
     /// What the target gets of [`Self::shape`].
     #[serde(default, skip_serializing_if = "Filter::is_empty")]
     pub filter: Filter,
+    /// How a Citus target keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub distribution: Option<Distribution>,
 }
 
 impl Definition {
@@ -72,6 +76,7 @@ impl Definition {
             has_unchecked_types: false,
             skipped_children: Vec::new(),
             filter: Filter::default(),
+            distribution: None,
         }
     }
 
@@ -111,11 +116,12 @@ impl Definition {
         if self.filter.condition.is_some() { Condition::without_values(error) } else { error }
     }
 
-    /// The source's shape with the columns and widths that the target gets.
+    /// The source's shape with the columns, widths and indexes that the target gets.
     pub fn target_shape(&self) -> Shape {
         let mut shape = self.shape.clone();
         self.filter.project(&mut shape);
         self.widening_factor.inspect(|factor| widening::widen(&mut shape, *factor));
+        self.distribution.iter().for_each(|it| it.relax(&mut shape.indexes));
         shape
     }
 
@@ -136,6 +142,10 @@ impl Definition {
     /// [`Self::respelled_at`] once the source table has a later shape, as of `position`.
     pub fn respelled_in(&self, later: &Shape, position: Lsn) -> Lsn {
         if later.respells(&self.shape) { position } else { self.respelled_at }
+    }
+
+    pub fn distribution_column(&self) -> Option<&String> {
+        self.distribution.as_ref()?.column()
     }
 
     /// The declared key under the names that its columns have in a later shape.

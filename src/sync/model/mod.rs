@@ -3,6 +3,7 @@
 mod aliases;
 mod condition;
 mod definition;
+mod distribution;
 mod error;
 mod filter;
 mod fingerprint;
@@ -31,6 +32,7 @@ mod widening;
 pub use aliases::alias_of;
 pub use condition::{ADD_AGAIN, Condition, Operand};
 pub use definition::Definition;
+pub use distribution::Distribution;
 pub use error::{
     DROPPED, FILTERED_BOTH_WAYS, Failure, Result, SyncError, UNPUBLISHED, VALUES_FOLLOW, backoff,
     unreachable,

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio_postgres::error::SqlState;
 
-use super::{Columns, History};
+use super::{Columns, Distribution, History};
 use crate::control::{ApplyOrder, SetRecord, Timing};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
@@ -25,6 +25,8 @@ pub struct TableOptions {
     /// `where`, as it was written.
     #[serde(default)]
     pub condition: Option<String>,
+    #[serde(default)]
+    pub distribution: Option<Distribution>,
 }
 
 impl TableOptions {
@@ -45,6 +47,7 @@ impl Default for TableOptions {
             full_refresh: false,
             columns: Columns::All,
             condition: None,
+            distribution: None,
         }
     }
 }

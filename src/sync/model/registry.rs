@@ -153,6 +153,11 @@ impl Registry {
         shape.parents.iter().any(|oid| self.by_source(*oid).is_some_and(Table::is_enabled))
     }
 
+    pub fn distributed_parent(&self, shape: &Shape) -> Option<&Table> {
+        let mut parents = shape.parents.iter().filter_map(|oid| self.by_source(*oid));
+        parents.find(|parent| parent.definition.distribution.is_some())
+    }
+
     pub fn has_parent(&self, shape: &Shape) -> bool {
         shape.parents.iter().any(|oid| self.by_source(*oid).is_some())
     }

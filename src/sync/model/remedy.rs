@@ -42,6 +42,7 @@ pub struct FailedBatch<'a> {
 impl SyncError {
     pub fn remedy(&self) -> Remedy {
         match self {
+            Self::Query(error) if has_lost_worker(error) => Remedy::Retry,
             Self::Query(error) | Self::Control(ControlError::Query(error)) => {
                 error.code().map_or(Remedy::Restart, remedy_for)
             }
@@ -141,6 +142,19 @@ impl SyncError {
         let code = error.code().map(SqlState::code);
         matches!(code, Some("XX000" | "42P01" | "42703" | "42704" | "3F000" | "25P02"))
     }
+}
+
+/// Citus has no code for some ways in which its connection to a worker breaks.
+fn has_lost_worker(error: &Error) -> bool {
+    const FILES: [&str; 5] = [
+        "adaptive_executor.c",
+        "multi_copy.c",
+        "placement_connection.c",
+        "remote_commands.c",
+        "remote_transaction.c",
+    ];
+    let internal = error.as_db_error().filter(|db| *db.code() == SqlState::INTERNAL_ERROR);
+    internal.and_then(|db| db.file()).is_some_and(|file| FILES.contains(&file))
 }
 
 fn remedy_for(code: &SqlState) -> Remedy {

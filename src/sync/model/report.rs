@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Columns;
+use super::{Columns, Distribution};
 use crate::control::{ApplyOrder, Timing};
 use crate::freshness::TableState;
 use crate::pg::{Lsn, TableName};
@@ -58,6 +58,7 @@ pub struct TableStatus {
     pub full_refresh: bool,
     pub columns: Columns,
     pub condition: Option<String>,
+    pub distribution: Option<Distribution>,
     /// Every source commit below this position is visible in the table.
     pub applied: Option<Lsn>,
     /// Known for an Active table.

@@ -199,10 +199,11 @@ impl Table {
     }
 }
 
-/// PID 0 stands for a prepared transaction.
+/// PID 0 stands for a prepared transaction, or for a session on a worker of Citus.
 pub fn waiting_for_lock(pid: i32) -> String {
     match pid {
-        0 => "waiting for a lock on the target that a prepared transaction holds".to_owned(),
+        0 => "waiting for a lock on the target that a prepared transaction holds, or for a worker"
+            .to_owned(),
         pid => format!("waiting for a lock on the target that process {pid} holds"),
     }
 }

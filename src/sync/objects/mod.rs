@@ -37,7 +37,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::model::{Result, SyncError};
 use super::shared::{Passing, Shared};
 use super::tables::Redefinition;
-use super::target::Ddl;
+use super::target::{Ddl, citus};
 use crate::pg::{Lsn, Session};
 use done::Done;
 
@@ -74,7 +74,7 @@ pub async fn pass(shared: &Shared) -> Result<bool> {
     };
     target.batch_execute("BEGIN").await?;
     let mut uncommitted = run(shared, turn, shared.ddl(&target, None), &[]).await?;
-    target.batch_execute("COMMIT").await?;
+    citus::commit(&target).await?;
     uncommitted.turn.target = Some(target);
     Ok(uncommitted.committed(shared))
 }

@@ -11,6 +11,7 @@ use super::{purity, roles};
 use crate::freshness::TableId;
 use crate::sync::inventory::{Catalog, Object, Power};
 use crate::sync::model::{Life, ObjectKey, ObjectKind, Pair, Standing, spare_name};
+use crate::sync::target::citus;
 
 const ON_THE_TARGET: &str =
     "Read it on the source, or leave the views that need it out with --exclude.";
@@ -166,6 +167,7 @@ impl<'a> Scene<'a> {
         match object.kind() {
             ObjectKind::Table => self
                 .of_table(object, object)
+                .or_else(|| self.of_distributed_security(object))
                 .or_else(|| self.of_forced_security(object))
                 .or_else(|| self.of_missing_rows(object)),
             _ if object.facts.code.as_ref().is_some_and(purity::refuses) => Some(Standing::failed(
@@ -196,6 +198,12 @@ impl<'a> Scene<'a> {
             }
             _ => None,
         }
+    }
+
+    fn of_distributed_security(&self, table: &Object) -> Option<Standing> {
+        self.tables.mirror_of(table)?.definition.distribution.as_ref()?;
+        let why = table.facts.has_row_security.then(citus::fitness::not_with_row_security)?;
+        Some(Standing::failed(why.message, why.hint.unwrap_or_default()))
     }
 
     fn of_forced_security(&self, table: &Object) -> Option<Standing> {

@@ -66,6 +66,7 @@ pub fn tables(shared: &Shared) -> Vec<TableStatus> {
             full_refresh: definition.full_refresh,
             columns: definition.filter.columns.clone(),
             condition: definition.filter.condition.as_ref().map(ToString::to_string),
+            distribution: definition.distribution.clone(),
             applied: progress.and_then(|progress| known(progress.watermark.max(stored))),
             lag: progress.map(|progress| progress.lag),
             load: table.is_loading().then(|| LoadProgress {

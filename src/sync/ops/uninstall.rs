@@ -64,7 +64,9 @@ async fn remove_all(pair: &Pair) -> Result<Option<String>> {
     target.batch_execute(LOCK_TIMEOUT).await?;
     // One at a time, or thousands of tables would fill the target's lock table.
     for table in guard::survey(&target, &[]).await?.strays {
-        target.batch_execute(&guard::removal(&table)).await?;
+        for statement in guard::removal(&table) {
+            target.batch_execute(&statement).await?;
+        }
     }
     installation.remove(&target).await?;
     Ok(Some(name))

@@ -24,6 +24,7 @@ use crate::freshness::{Reader, Scope, TableId, TableState, Wait};
 use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
 use crate::sync::model::{Column, Definition, Kind, Result};
 use crate::sync::shared::Shared;
+use crate::sync::target::citus;
 
 /// How many suspects are read again together, and after how many findings a table's scan stops.
 const BATCH_KEYS: usize = 1000;
@@ -137,6 +138,9 @@ impl Comparison<'_> {
         let sides = Sides::open(self.shared).await?;
         let shape = &self.definition.shape;
         self.until_fresh().await?;
+        if self.definition.distribution.is_some() {
+            self.begin(&sides.target).await?;
+        }
         let [source_query, target_query] = self.rows().map(|rows| self.query(&rows));
         let none = || std::iter::empty::<&str>();
         let (source, target) = tokio::try_join!(
@@ -185,7 +189,9 @@ impl Comparison<'_> {
             }
             let before = self.sight(&self.checkers.source, source, &suspects).await?;
             self.until_fresh().await?;
+            self.begin(&self.checkers.target).await?;
             let copy = self.sight(&self.checkers.target, target, &suspects).await?;
+            self.checkers.target.batch_execute("COMMIT").await?;
             let after = self.sight(&self.checkers.source, source, &suspects).await?;
             suspects.retain(|key, _| {
                 let difference = judge(before.get(key), copy.get(key), after.get(key));
@@ -219,6 +225,13 @@ impl Comparison<'_> {
             sighting.versions.push(row.get("version"));
         }
         Ok(sightings)
+    }
+
+    async fn begin(&self, target: &Session) -> Result<()> {
+        Ok(match self.definition.distribution {
+            Some(_) => citus::begin_reading(target).await?,
+            None => target.batch_execute("BEGIN").await?,
+        })
     }
 
     async fn until_fresh(&self) -> Result<(), Diagnostic> {

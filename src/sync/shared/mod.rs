@@ -20,7 +20,7 @@ use super::source::requirements;
 use super::source::triggers::Triggers;
 use super::spool::Spool;
 use super::tables::{Lease, Tables};
-use super::target::{Ddl, Way, guard, reactions};
+use super::target::{Ddl, Way, citus, guard, reactions};
 use crate::control;
 use crate::freshness::{Feed, TableId};
 use crate::pg::{Lsn, Session};
@@ -74,6 +74,7 @@ pub struct Shared {
     pub(super) retained_wal_bytes: AtomicU64,
     /// Whether any writer has been refused `session_replication_role`.
     tables_may_react: AtomicBool,
+    has_citus: AtomicBool,
 }
 
 impl Shared {
@@ -107,6 +108,7 @@ impl Shared {
             claim: Mutex::new(Claim::None),
             retained_wal_bytes: AtomicU64::default(),
             tables_may_react: AtomicBool::default(),
+            has_citus: AtomicBool::default(),
         }))
     }
 
@@ -179,6 +181,17 @@ impl Shared {
         reactions::forbid(writer, self.pair.target.user(), &tables).await
     }
 
+    /// Whether the target had the extension at the last [`Self::look_for_citus`].
+    pub fn has_citus(&self) -> bool {
+        self.has_citus.load(SeqCst)
+    }
+
+    /// A user may create the extension at any time.
+    pub async fn look_for_citus(&self, target: &Session) -> Result<()> {
+        self.has_citus.store(citus::is_installed(target).await?, SeqCst);
+        Ok(())
+    }
+
     /// The purpose of a session, followed by whose it is, so that a later leader can end it.
     fn signed(&self, purpose: &str) -> String {
         format!("{purpose} {}/{}", self.tables.instance().id, self.tables.node)
@@ -191,6 +204,6 @@ impl Shared {
 
     pub fn ddl<'a>(&self, session: &'a Session, attempts: Option<u32>) -> Ddl<'a> {
         let Settings { lock_timeout_milliseconds, .. } = self.settings;
-        Ddl { session, lock_timeout_milliseconds, attempts, way: None }
+        Ddl { session, lock_timeout_milliseconds, attempts, way: None, has_citus: self.has_citus() }
     }
 }

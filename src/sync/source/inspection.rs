@@ -40,6 +40,11 @@ pub async fn is_fed_in_part(source: &Session, oid: u32) -> Result<bool> {
     Ok(source.execute(may_look, &[]).await? > 0 && source.execute(is_filtered, &[&oid]).await? > 0)
 }
 
+pub async fn has_row_security(source: &Session, oid: u32) -> Result<bool> {
+    let secured = "SELECT FROM pg_class WHERE oid = $1 AND relrowsecurity";
+    Ok(source.execute(secured, &[&oid]).await? > 0)
+}
+
 /// Each key's two sides. A partitioned table's partitions stand for it.
 pub async fn foreign_keys(source: &Session) -> Result<ForeignKeys> {
     let sql = "

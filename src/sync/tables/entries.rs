@@ -55,10 +55,12 @@ fn entry(registry: &Registry, id: TableId, early_cycles: bool) -> Option<TableEn
         && !registry.sets[set].local_only
         && !definition.is_filtered()
         && !definition.keeps_rows
+        && definition.distribution.is_none()
         && definition.has_mirror();
     Some(TableEntry {
         pace,
         is_verbatim,
+        is_distributed: definition.distribution.is_some(),
         history: definition.history.as_ref().map(|history| history.name.clone()),
         source: definition.shape.name.clone(),
         is_dropped: table.is_dropped(),

@@ -27,6 +27,7 @@ use crate::sync::model::{
     VALUES_FOLLOW,
 };
 use crate::sync::spool::Spool;
+use crate::sync::target::citus;
 
 /// How long a command waits for a lost connection to the target to be made again.
 const REOPENING: Duration = Duration::from_secs(3);
@@ -360,7 +361,7 @@ impl Tables {
             };
             before_deleting(&mut self.state.lock());
             store.delete_tables(&deleted).await?;
-            store.session().batch_execute("COMMIT").await?;
+            citus::commit(store.session()).await?;
             let (state, mut ids) = (&mut *self.state.lock(), Vec::new());
             for table in added {
                 state.arrivals.admitted(table.source_oid, &state.registry);

@@ -127,12 +127,13 @@ impl State {
     }
 
     /// Whether a table's changes may be written before their turn. Each then concerns the rows of its
-    /// keys, and nothing else.
+    /// keys, and nothing else. Citus lets only one statement at a time change several shards of a table.
     pub fn may_write_early(&self, table: &Table) -> bool {
-        let Definition { key, history, filter, .. } = &*table.definition;
+        let Definition { key, history, filter, distribution, .. } = &*table.definition;
         key.strict
             && history.is_none()
             && filter.condition.is_none()
+            && distribution.is_none()
             && !self.checks_conflicts(table)
     }
 

@@ -204,6 +204,15 @@ pub fn changes(
 }
 
 impl ColumnChanges {
+    /// Has what alters the distribution `column` wait for an empty table. Returns whether that, or
+    /// anything else, cannot be done to a distributed table.
+    pub fn defer_for_citus(&mut self, column: Option<&String>) -> bool {
+        let prefix = column.map(|name| format!("ALTER COLUMN {} ", quote_ident(name)));
+        let alters_it = |action: &String| prefix.as_ref().is_some_and(|it| action.starts_with(it));
+        self.rewriting.splice(..0, Vec::from_iter(self.quick.extract_if(.., |it| alters_it(it))));
+        self.rewriting.iter().any(|it| alters_it(it) || it.contains(" SET EXPRESSION "))
+    }
+
     /// A column can be added only at the end, so all go that follow a missing or misplaced one.
     fn drop_misplaced(&mut self, new: &Shape, present: &mut Vec<Column>) {
         let mut later = present.iter();

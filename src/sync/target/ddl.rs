@@ -8,6 +8,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Error, Row};
 
 use super::Way;
+use super::citus::run_ddl;
 use crate::pg::{Session, TableName, describe_error, quote_ident};
 use crate::sync::model::SyncError;
 
@@ -31,6 +32,7 @@ pub struct Ddl<'a> {
     pub attempts: Option<u32>,
     /// What the statements are about, if objects of ours that depend on it may be dropped for them.
     pub way: Option<&'a Way>,
+    pub has_citus: bool,
 }
 
 impl Ddl<'_> {
@@ -90,12 +92,9 @@ impl Ddl<'_> {
 
     async fn run_alone(&self, statement: &str) -> Result<(), Error> {
         let timeout = self.lock_timeout_milliseconds;
-        let guarded = format!(
-            "SAVEPOINT ddl; SET LOCAL lock_timeout = {timeout}; {statement}; SET LOCAL lock_timeout = 0; RELEASE ddl"
-        );
         let mut attempts = 1;
         loop {
-            let Err(error) = self.session.batch_execute(&guarded).await else { return Ok(()) };
+            let Err(error) = self.attempt(statement).await else { return Ok(()) };
             // A syntax error comes before the savepoint is made, and then this fails too.
             let undone = self.session.batch_execute("ROLLBACK TO ddl; RELEASE ddl").await.is_ok();
             let locked = error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE);
@@ -105,6 +104,20 @@ impl Ddl<'_> {
             attempts += 1;
             tokio::time::sleep(Duration::from_millis(timeout.get().into())).await;
         }
+    }
+
+    /// After a failure, the savepoint `ddl` is left.
+    async fn attempt(&self, statement: &str) -> Result<(), Error> {
+        let (session, timeout) = (self.session, self.lock_timeout_milliseconds);
+        if self.has_citus {
+            session.batch_execute("SAVEPOINT ddl").await?;
+            run_ddl(session, statement, timeout).await?;
+            return session.batch_execute("RELEASE ddl").await;
+        }
+        let guarded = format!(
+            "SAVEPOINT ddl; SET LOCAL lock_timeout = {timeout}; {statement}; SET LOCAL lock_timeout = 0; RELEASE ddl"
+        );
+        session.batch_execute(&guarded).await
     }
 
     /// Runs `statement`, asks `query` about its effect, and undoes it.

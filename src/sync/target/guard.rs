@@ -20,11 +20,14 @@ const TRIGGERS: [&str; 2] = ["freshgate_guard", "freshgate_guard_rows"];
 const IS_USER: &str = "current_setting('freshgate.guard', true) IS DISTINCT FROM 'off'
     OR NOT has_schema_privilege('freshgate', 'CREATE')";
 
-/// The table `$1` and the history table `$2`. For each that has a guard: its arguments, and whether it
-/// sees each deleted row.
+/// The events of a trigger, with their bits in `tgtype`.
+const EVENTS: [(&str, i16); 3] = [("UPDATE", 16), ("DELETE", 8), ("INSERT", 4)];
+
+/// The table `$1` and the history table `$2`. For each that has a guard: its arguments, and the events
+/// at which it sees each row.
 const RELATIONS: &str = "
     SELECT c.oid::regclass::text AS name, relkind = 'r' AS has_rows, (c.oid = to_regclass($2)) IS TRUE AS is_history, tgargs,
-        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'freshgate_guard_rows' AND tgtype & 8 > 0) AS sees_deletes
+        (SELECT tgtype FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'freshgate_guard_rows') AS row_events
     FROM pg_class c LEFT JOIN pg_trigger ON tgrelid = c.oid AND tgname = 'freshgate_guard' AND tgenabled <> 'D'
     WHERE c.oid = ANY (ARRAY[$1::oid, to_regclass($2)::oid]) AND has_table_privilege(c.oid, 'TRIGGER')";
 
@@ -83,19 +86,27 @@ async fn provide(ddl: Ddl<'_>, oid: u32, definition: &Definition, adds: bool) ->
     for relation in ddl.session.query_typed(RELATIONS, &tables).await? {
         let columns = our_columns(definition, relation.get("is_history"));
         let stored = Vec::from_iter(columns.iter().flat_map(|name| name.bytes().chain([0])));
-        // An UPDATE that moves a row out of a partition fires its trigger for DELETE.
-        let needs_deletes = relation.get("has_rows") && !definition.shape.parents.is_empty();
-        let is_outdated = |arguments: &[u8]| {
-            arguments != stored || needs_deletes && !relation.get::<_, bool>("sees_deletes")
+        let events = match relation.get("has_rows") {
+            false => &[],
+            // Citus fires no statement's trigger but that for TRUNCATE.
+            true if definition.distribution.is_some() && !relation.get::<_, bool>("is_history") => {
+                &EVENTS[..]
+            }
+            // An UPDATE that moves a row out of a partition fires its trigger for DELETE.
+            true if !definition.shape.parents.is_empty() => &EVENTS[..2],
+            true => &EVENTS[..1],
         };
+        let seen = relation.get::<_, Option<i16>>("row_events").unwrap_or_default();
+        let is_outdated =
+            |arguments: &[u8]| arguments != stored || events.iter().any(|(_, bit)| seen & bit == 0);
         if relation.get::<_, Option<&[u8]>>("tgargs").map_or(adds, is_outdated) {
-            ddl.run_all(&creation(&relation, &columns, needs_deletes)).await?;
+            ddl.run_all(&creation(&relation, &columns, events)).await?;
         }
     }
     Ok(())
 }
 
-fn creation(relation: &Row, columns: &[String], with_deletes: bool) -> Vec<String> {
+fn creation(relation: &Row, columns: &[String], row_events: &[(&str, i16)]) -> Vec<String> {
     let (table, [statements, rows]): (&str, _) = (relation.get("name"), TRIGGERS);
     let arguments = Vec::from_iter(columns.iter().map(|name| quote_literal(name))).join(", ");
     let call = format!("EXECUTE FUNCTION freshgate.sync_guard({arguments})");
@@ -103,8 +114,8 @@ fn creation(relation: &Row, columns: &[String], with_deletes: bool) -> Vec<Strin
         "CREATE OR REPLACE TRIGGER {statements} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {table}
         FOR EACH STATEMENT WHEN ({IS_USER}) {call}"
     )];
-    if relation.get("has_rows") {
-        let events = if with_deletes { "UPDATE OR DELETE" } else { "UPDATE" };
+    if !row_events.is_empty() {
+        let events = Vec::from_iter(row_events.iter().map(|(event, _)| *event)).join(" OR ");
         triggers.push(format!(
             "CREATE OR REPLACE TRIGGER {rows} AFTER {events} ON {table}
             FOR EACH ROW WHEN ({IS_USER}) {call}"
@@ -142,6 +153,6 @@ pub fn disabling(table: &str) -> String {
 }
 
 /// The statements that drop its guard. They need the table to themselves.
-pub fn removal(table: &str) -> String {
-    TRIGGERS.map(|trigger| format!("DROP TRIGGER IF EXISTS {trigger} ON {table}")).join("; ")
+pub fn removal(table: &str) -> [String; 2] {
+    TRIGGERS.map(|trigger| format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"))
 }

@@ -3,6 +3,7 @@
 -- A statement's trigger cannot tell which columns an UPDATE sets, and a trigger with a column list
 -- would make DDL on those columns fail. So if the table has columns of its own, the statement's
 -- trigger leaves the UPDATE to the rows' trigger, by setting freshgate.guard to 'rows'.
+-- On a shard of Citus, only the rows' trigger fires, under a longer name.
 CREATE OR REPLACE FUNCTION freshgate.sync_guard() RETURNS trigger LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -32,7 +33,7 @@ BEGIN
         RETURN NULL;
     END IF;
     PERFORM set_config('freshgate.guard', '', true);
-    RAISE {level} '{message}', CASE TG_LEVEL WHEN 'ROW' THEN 'UPDATE' ELSE TG_OP END, TG_RELID::regclass
+    RAISE {level} '{message}', CASE TG_NAME WHEN 'freshgate_guard_rows' THEN 'UPDATE' ELSE TG_OP END, TG_RELID::regclass
         USING ERRCODE = '{code}', SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, DETAIL = '{detail}',
         HINT = 'Write to the source instead. To make the table your own, run REMOVE TABLE in the console (database freshgate).';
     RETURN NULL;

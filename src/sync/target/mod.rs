@@ -1,5 +1,6 @@
 //! The SQL for the target: DDL, and the statements that write rows. It changes no state of the engine.
 
+pub mod citus;
 mod columns;
 pub mod conflicts;
 mod ddl;

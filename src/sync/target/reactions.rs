@@ -10,8 +10,8 @@ use crate::pg::{Diagnostic, Session, quote_ident};
 use crate::sync::model::{Definition, Failure, Result, SyncError, Table};
 
 /// The first reaction of the tables `$1`, or of their history tables `$2`: the table's place from 1,
-/// and what it is. The trigger of a deferrable key only checks what the source has checked, and our
-/// guard lets us pass.
+/// and what it is. The trigger of a deferrable key only checks what the source has checked, our guard
+/// lets us pass, and Citus has an internal one for TRUNCATE.
 const FIRST_REACTION: &str = "
     SELECT place, reaction FROM unnest($1::oid[], $2::text[]) WITH ORDINALITY t (mirror, history, place)
     JOIN pg_class c ON c.oid = ANY (ARRAY[mirror, to_regclass(history)::oid]) AND relkind = 'r',
@@ -21,6 +21,7 @@ const FIRST_REACTION: &str = "
             format('the trigger %I', tgname))
         FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN ('O', 'R')
           AND tgfoid <> 'unique_key_recheck'::regproc AND NOT starts_with(tgname, 'freshgate_guard')
+          AND (tgconstraint <> 0 OR NOT tgisinternal)
         UNION ALL SELECT format('the rule %I', rulename) FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled IN ('O', 'R')
     ) r (reaction)
     WHERE current_setting('session_replication_role') <> 'replica' LIMIT 1";

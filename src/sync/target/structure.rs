@@ -5,8 +5,8 @@ use tokio_postgres::error::SqlState;
 
 use super::ddl::renaming;
 use super::{
-    Ddl, Moment, columns, guard, history, indexes, name_dependents, portability, provide_schema,
-    types,
+    Ddl, Moment, citus, columns, guard, history, indexes, name_dependents, portability,
+    provide_schema, types,
 };
 use crate::pg::TableName;
 use crate::sync::model::{Column, Definition, Kind, Result, Shape, SyncError};
@@ -32,6 +32,8 @@ pub struct Reshaped {
     pub is_ahead_of_parent: bool,
     /// Whether a column is left without the source's values.
     pub needs_rows: bool,
+    /// Whether `rewriting` takes it off the workers of Citus for a while, by which it gets another OID.
+    pub is_gathered: bool,
 }
 
 /// Provides the types that `new` needs, and checks that the target can give it the source's values.
@@ -179,6 +181,13 @@ async fn reshape_mirror(
     if actual.name != new.target {
         provide_schema(ddl, &new.target.schema).await?;
     }
+    let is_gathered = new.distribution.is_some()
+        && changes.defer_for_citus(new.distribution_column())
+        && citus::distribution_of(ddl, oid).await?.is_some();
+    let [gathering, spreading] = match is_gathered {
+        true => citus::around_gathering(ddl.session, oid, new).await?,
+        false => Default::default(),
+    };
     let mut quick = indexes::obsolete(before, after, &actual);
     quick.extend(renaming("TABLE", &actual.name, &new.target));
     quick.extend(alter(&changes.quick));
@@ -190,7 +199,8 @@ async fn reshape_mirror(
         needs_parent: changes.needs_parent,
         is_ahead_of_parent: changes.is_ahead_of_parent,
         needs_rows: changes.needs_rows,
-        rewriting: alter(&changes.rewriting),
+        is_gathered,
+        rewriting: [gathering, alter(&changes.rewriting), spreading].concat(),
         converting_history: Vec::new(),
         converting: alter(&changes.converting),
         casts_are_portable: !changes.has_doubtful_cast,

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use tokio_postgres::error::SqlState;
 
-use super::{Ddl, indexes, portability, structure};
+use super::{Ddl, citus, indexes, portability, structure};
 use crate::pg::{Diagnostic, Session, TableName, quote_ident};
 use crate::sync::model::{Definition, Kind, Locale, Result, Shape, SyncError};
 
@@ -159,9 +159,11 @@ pub async fn rolled_back<T>(
     trial: impl AsyncFnOnce(Ddl<'_>) -> Result<T>,
 ) -> Result<T> {
     session.batch_execute("BEGIN; SET LOCAL statement_timeout = '30s'").await?;
-    let lock_timeout_milliseconds = NonZeroU32::MIN;
+    let (lock_timeout_milliseconds, has_citus) =
+        (NonZeroU32::MIN, citus::is_installed(session).await?);
     let outcome =
-        trial(Ddl { session, lock_timeout_milliseconds, attempts: Some(20), way: None }).await;
+        trial(Ddl { session, lock_timeout_milliseconds, attempts: Some(20), way: None, has_citus })
+            .await;
     session.batch_execute("ROLLBACK").await?;
     outcome
 }

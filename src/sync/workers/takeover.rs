@@ -31,6 +31,7 @@ const SUCCESSORS: &str = r#"SELECT FROM pg_stat_activity
 pub async fn run(shared: &Shared) -> Result<()> {
     let target = shared.connect_target("takeover").await?;
     end_others(shared, &target, "target").await?;
+    shared.look_for_citus(&target).await?;
     let (database, _) = shapes::database(&target).await?;
     let timeline: String = target.query_typed_one(TIMELINE, &[]).await?.get(0);
     let source = shared.connect_source(&format!("leader {timeline}")).await?;

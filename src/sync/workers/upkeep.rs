@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::two_way::{self, Widener};
 use crate::pg::Session;
-use crate::sync::lifecycle::{guards, publishing};
-use crate::sync::model::{Result, TableEpoch};
+use crate::sync::lifecycle::{guards, publishing, recovery};
+use crate::sync::model::{Result, Table, TableEpoch};
 use crate::sync::shared::Shared;
 use crate::sync::source::triggers::{self, Triggers};
 use crate::sync::target;
@@ -75,9 +75,28 @@ impl Upkeep {
             let dropped = Vec::from_iter(dropped.iter().map(|oid| by_oid[oid]));
             tables.fail(&dropped, "its target table was dropped").await?;
         }
+        self.follow_distributions().await?;
         let ids = |(a, b): &(u32, u32)| Some((by_oid.get(a)?.0, by_oid.get(b)?.0));
         tables.batches().set_links(linked.iter().filter_map(ids));
         Ok(())
+    }
+
+    /// Reloads the tables that a user has distributed since their loads, which then take note of that.
+    async fn follow_distributions(&self) -> Result<()> {
+        self.shared.look_for_citus(&self.target).await?;
+        if !self.shared.has_citus() {
+            return Ok(());
+        }
+        let is_local = |it: &Table| it.is_loaded() && it.definition.distribution.is_none();
+        let local: Vec<_> =
+            self.shared.tables.select(|it| is_local(it).then(|| (it.target_oid, it.epoch())));
+        let distributed = target::citus::distributed(&self.target).await?;
+        let moved = local.into_iter().filter(|(oid, _)| distributed.contains_key(oid));
+        let moved = Vec::from_iter(moved.map(|(_, table)| table));
+        if moved.is_empty() {
+            return Ok(());
+        }
+        recovery::reload_or_fail(&self.shared, &moved, "it was distributed on the target").await
     }
 }
 

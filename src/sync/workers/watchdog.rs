@@ -21,6 +21,9 @@ use crate::sync::target;
 /// How often writers are looked at, once they have been busy for half as long.
 const INTERVAL: Duration = Duration::from_millis(50);
 
+/// The same for their waits on the workers of Citus, which cost far more to look at.
+const WORKER_INTERVAL: Duration = Duration::from_millis(200);
+
 /// How long a batch that gave up its lane to others waits before it asks for one again.
 const YIELD_PAUSE: Duration = Duration::from_millis(500);
 
@@ -72,6 +75,7 @@ async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible>
     // DDL lets go between its attempts, and is blocked none the less.
     let pause = Duration::from_millis(shared.settings.lock_timeout_milliseconds.get().into());
     let mut causes = BTreeMap::<TableId, Cause>::new();
+    let mut workers_asked = Instant::now();
     loop {
         if list.writers().is_empty() {
             causes.clear();
@@ -83,7 +87,16 @@ async fn watch_writers(shared: &Shared, session: &Session) -> Result<Infallible>
         let mut slow = list.writers();
         slow.retain(|_, (since, _)| since.elapsed() > INTERVAL / 2);
         stop_early_work(shared, session, &slow).await?;
-        let blocked = target::inspection::blockers(session, slow.keys().copied().collect()).await?;
+        let mut blocked =
+            target::inspection::blockers(session, slow.keys().copied().collect()).await?;
+        if shared.has_citus() && workers_asked.elapsed() > WORKER_INTERVAL {
+            let mut others = slow.clone();
+            others.retain(|pid, (since, _)| {
+                since.elapsed() > WORKER_INTERVAL && blocked.iter().all(|it| it.0 != *pid)
+            });
+            blocked.extend(target::citus::blockers(session, others.into_keys().collect()).await?);
+            workers_asked = Instant::now();
+        }
 
         // Under the state's lock, so that no batch which is listed here has been applied meanwhile.
         let (mut stalls, mut yielding) = (Vec::new(), Vec::new());

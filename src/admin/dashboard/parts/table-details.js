@@ -25,6 +25,8 @@ export async function showDetails(table) {
     ["Only the columns", table.columns],
     ["Without the columns", table.exclude_columns],
     ["Only rows where", table.where],
+    ["Distributed by", table.distribute_by],
+    ["Reference table", table.reference === "yes" ? "yes" : null],
   ];
   const known = facts.filter(([, value]) => value);
   const body = () => [

@@ -13,7 +13,7 @@ use crate::sync::model::{
     Definition, Fingerprint, Pair, Result, Settings, SyncError, name_for, unreachable,
 };
 use crate::sync::source::{requirements, triggers};
-use crate::sync::target::reactions;
+use crate::sync::target::{citus, reactions};
 use report::Report;
 use tables::TableCheck;
 
@@ -158,6 +158,12 @@ impl Report {
             self.warnings.push(reactions::warning(server.user()));
         }
         self.problems.extend(requirements::unicode(target).await?);
+        if citus::is_installed(target).await? {
+            let found = citus::findings(target, server.user()).await?;
+            (self.workers, self.differences) = (Some(found.workers), found.differences.len());
+            self.problems.extend(found.problems);
+            self.warnings.extend([found.warnings, found.differences].concat());
+        }
         Ok(Installation::find(target).await?)
     }
 
@@ -165,7 +171,7 @@ impl Report {
     async fn check_differences(&mut self, pair: &Pair, tables: Vec<Replicated>) {
         match findings::differences(pair, tables).await {
             Ok(found) => {
-                self.differences = found.len();
+                self.differences += found.len();
                 self.warn_of(found);
             }
             Err(error) => self.warn_of_failure("the servers could not be compared", error),

@@ -17,6 +17,8 @@ pub struct Report {
     pub left_out: usize,
     /// Whether a failover of the source would be survived, if the source has a standby.
     pub survives_failover: Option<bool>,
+    /// How many the target has, if it is a Citus cluster.
+    pub workers: Option<usize>,
 }
 
 impl Report {

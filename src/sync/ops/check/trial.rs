@@ -6,7 +6,7 @@ use crate::pg::{Diagnostic, Session};
 use crate::sync::findings::Omissions;
 use crate::sync::model::{Definition, Result, Shape, SyncError, remedy_for_rejected};
 use crate::sync::shapes;
-use crate::sync::target::{self, Ddl, Moment, reactions, structure};
+use crate::sync::target::{self, Ddl, Moment, citus, reactions, structure};
 
 /// OIDs from here up are users' objects.
 const FIRST_USER_OID: u32 = 16384;
@@ -43,6 +43,9 @@ pub async fn run(
 async fn add(ddl: Ddl<'_>, definition: &Arc<Definition>, omissions: &mut Omissions) -> Result<()> {
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
     let (oid, _) = structure::provide(ddl, definition, false).await?;
+    let mut kept = Definition::clone(definition);
+    citus::provide(ddl, oid, &mut kept, None).await?;
+    let definition = &Arc::new(kept);
     let role: String = ddl.session.query_one("SELECT current_user::text", &[]).await?.get(0);
     if let Some((_, why)) = reactions::first(ddl.session, &role, &[(oid, definition)]).await? {
         return Err(why.into());

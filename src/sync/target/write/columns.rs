@@ -45,6 +45,7 @@ pub struct TargetTable<'a> {
     pub columns: Vec<TargetColumn>,
     /// The source's, unless that is UTF-8.
     encoding: Option<&'a str>,
+    pub is_distributed: bool,
 }
 
 impl TargetColumn {
@@ -72,7 +73,12 @@ impl<'a> TargetTable<'a> {
             has_own_cast: row.get(5),
             is_array: row.get(6),
         };
-        Ok(Self { name: table.sql(), columns: rows.iter().map(column).collect(), encoding })
+        Ok(Self {
+            name: table.sql(),
+            columns: rows.iter().map(column).collect(),
+            encoding,
+            is_distributed: false,
+        })
     }
 
     pub fn find(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<&TargetColumn>> {
@@ -96,12 +102,29 @@ impl<'a> TargetTable<'a> {
         format!("(SELECT {}) u", list.collect::<Vec<_>>().join(", "))
     }
 
+    /// As [`Self::unnest`], for the values of `columns`. Citus casts only in a query of its own, which
+    /// it runs first, so for a distributed table the rows `u` have their types already.
+    pub fn rows(&self, columns: &[&TargetColumn], with_extra: bool) -> String {
+        let rows = self.unnest(columns.len(), with_extra);
+        if !self.is_distributed {
+            return rows;
+        }
+        let typed =
+            columns.iter().zip(0..).map(|(it, at)| format!("{} AS c{at}", self.cast(it, at)));
+        let list = Vec::from_iter(typed.chain(with_extra.then(|| "extra".to_owned()))).join(", ");
+        format!("(SELECT {list} FROM {rows} OFFSET 0) u")
+    }
+
     /// The values of `columns` in the arrays from `first` on.
     pub fn values(&self, columns: &[&TargetColumn], first: usize) -> Vec<String> {
         columns.iter().zip(first..).map(|(column, at)| self.value(column, at)).collect()
     }
 
     pub fn value(&self, column: &TargetColumn, at: usize) -> String {
+        if self.is_distributed { format!("u.c{at}") } else { self.cast(column, at) }
+    }
+
+    fn cast(&self, column: &TargetColumn, at: usize) -> String {
         let text = match self.encoding {
             None => format!("u.c{at}"),
             Some(encoding) => format!("convert_from(u.c{at}, {})", quote_literal(encoding)),

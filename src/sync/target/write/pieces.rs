@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::journal::{Journal, Stamp};
-use super::merge::{Layout, Merge, Net};
+use super::merge::{Layout, Merge, Net, cells};
 use super::overtaking::Overtaking;
 use super::sieve::Sieve;
 use crate::freshness::TableId;
@@ -55,6 +55,15 @@ impl Piece {
     pub fn changes_mirror(&self) -> bool {
         let Net { deletes, updates, inserts } = &self.net;
         self.truncated || !(deletes.is_empty() && updates.is_empty() && inserts.is_empty())
+    }
+
+    /// Whether an update may change a row's distribution column.
+    pub fn moves_rows(&self, table: &Definition) -> bool {
+        let Some(column) = table.distribution_column() else { return false };
+        let in_key = table.key.columns.iter().position(|name| name == column);
+        let in_row = table.carried().position(|carried| carried.name == *column);
+        let cell = |encoded, at: Option<usize>| cells(encoded).nth(at?)?.ok();
+        self.net.updates.iter().any(|(key, row)| cell(key, in_key) != cell(row, in_row))
     }
 }
 

@@ -59,7 +59,7 @@ impl Prepared {
         }
         loop {
             let piece = pieces.next(source).await.map_err(Failure::of(table))?;
-            let method = match (piece.by_key, careful) {
+            let method = match (piece.by_key, careful || piece.moves_rows(&pieces.definition)) {
                 (false, _) => Method::ByWholeRows,
                 (true, false) => Method::ByKey,
                 (true, true) => Method::CarefullyByKey,

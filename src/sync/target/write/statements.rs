@@ -3,12 +3,15 @@
 //! Rows are found one at a time through the key's index. A join by `=` would be planned for the table's
 //! size when the statement was prepared, and turn quadratic as an empty table fills. So rows are found
 //! by a subquery for their `ctid`, or by `= ANY`, which leaves the planner no other way.
+//!
+//! A distributed table has no `ctid` to go by. Its statements are planned each time, and so can join.
 
 use tokio_postgres::Statement;
 
 use super::columns::{TargetColumn, TargetTable, all};
 use crate::pg::{Session, as_typed, quote_ident, quote_literal};
-use crate::sync::model::{Definition, Result};
+use crate::sync::model::{Definition, Result, SyncError};
+use crate::sync::target::citus;
 
 pub struct Statements {
     pub method: Method,
@@ -28,7 +31,8 @@ pub struct Statements {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     ByKey,
-    /// An update deletes all its rows before it inserts any, so that unique values can move.
+    /// An update deletes all its rows before it inserts any, so that unique values can move, and rows
+    /// to another shard.
     CarefullyByKey,
     /// There are no updates, only whole rows that go and come.
     ByWholeRows,
@@ -40,6 +44,8 @@ struct Builder<'a> {
     key: Vec<&'a TargetColumn>,
     /// The user's own columns.
     others: Vec<&'a TargetColumn>,
+    /// The distribution column, which no UPDATE may set.
+    fixed: Option<&'a String>,
 }
 
 impl Statements {
@@ -50,9 +56,19 @@ impl Statements {
         encoding: Option<&str>,
         method: Method,
     ) -> Result<Self> {
-        let table = &TargetTable::read(session, &definition.target, encoding).await?;
+        let mut table = TargetTable::read(session, &definition.target, encoding).await?;
+        table.is_distributed = definition.distribution.is_some();
+        let table = &table;
+        if table.is_distributed {
+            // The source may have made it fit again since, and a load tells.
+            citus::fitness::check(definition).map_err(|why| SyncError::needs_load(why.message))?;
+            if method == Method::ByWholeRows {
+                return Err(citus::fitness::not_both_ways().into());
+            }
+        }
         let builder = Builder {
             table,
+            fixed: definition.distribution_column(),
             carried: table.find(definition.carried().map(|column| &column.name))?,
             key: table.find(&definition.key.columns)?,
             others: table
@@ -66,8 +82,9 @@ impl Statements {
         };
         // No UPDATE may set a GENERATED ALWAYS identity.
         let has_identity = builder.carried.iter().any(|column| column.is_identity);
+        let can_update = !has_identity && builder.carried.iter().any(|it| builder.may_set(it));
         let (delete, update) = match method {
-            Method::ByKey if !has_identity => (builder.delete(), builder.update()),
+            Method::ByKey if can_update => (builder.delete(), builder.update()),
             Method::ByKey | Method::CarefullyByKey => (builder.delete(), builder.replace()),
             Method::ByWholeRows => (builder.delete_whole_rows(), String::new()),
         };
@@ -90,7 +107,7 @@ impl Builder<'_> {
     fn insert(&self) -> String {
         let (into, values) =
             (self.insert_into(&[]), self.table.values(&self.carried, 0).join(", "));
-        format!("{into} SELECT {values} FROM {}", self.table.unnest(self.carried.len(), false))
+        format!("{into} SELECT {values} FROM {}", self.table.rows(&self.carried, false))
     }
 
     fn copy(&self) -> String {
@@ -99,7 +116,13 @@ impl Builder<'_> {
     }
 
     fn delete(&self) -> String {
-        let (table, rows) = (&self.table.name, self.table.unnest(self.key.len(), false));
+        let (table, rows) = (&self.table.name, self.table.rows(&self.key, false));
+        if self.table.is_distributed {
+            return format!(
+                "DELETE FROM ONLY {table} t USING {rows} WHERE {}",
+                self.joins_by_key()
+            );
+        }
         format!(
             "DELETE FROM ONLY {table} WHERE ctid = ANY (ARRAY(SELECT {} FROM {rows}))",
             self.locate()
@@ -145,7 +168,8 @@ impl Builder<'_> {
     }
 
     fn update(&self) -> String {
-        let assignments = self.carried.iter().zip(self.updated_values());
+        let assignments =
+            self.carried.iter().zip(self.updated_values()).filter(|it| self.may_set(it.0));
         let assignments = list(
             assignments.map(|(column, value)| format!("{} = {value}", quote_ident(&column.name))),
         );
@@ -178,12 +202,25 @@ impl Builder<'_> {
         // `= ANY` takes a fifth less time. But there are no arrays of arrays, and the planner may use
         // only an index's first column for it.
         let is_found = match self.key[..] {
+            _ if self.table.is_distributed => self.joins_by_key(),
             [column] if !column.is_array => {
                 column.equals("t", &format!("ANY (ARRAY[{}])", self.table.value(column, 0)))
             }
             _ => format!("t.ctid = {}", self.locate()),
         };
-        format!("{} WHERE {is_found}", self.table.unnest(self.key.len() + self.carried.len(), true))
+        format!(
+            "{} WHERE {is_found}",
+            self.table.rows(&[&self.key[..], &self.carried].concat(), true)
+        )
+    }
+
+    fn may_set(&self, column: &TargetColumn) -> bool {
+        self.fixed != Some(&column.name)
+    }
+
+    /// Whether the row `t` has the key in the first arrays.
+    fn joins_by_key(&self) -> String {
+        all(self.key.iter().zip(0..).map(|(it, at)| it.equals("t", &self.table.value(it, at))))
     }
 
     fn updated_values(&self) -> Vec<String> {

@@ -14,8 +14,8 @@ use crate::sync::model::{Failure, Notice, Result, SyncError};
 use crate::sync::objects::{self, Uncommitted};
 use crate::sync::shared::Shared;
 use crate::sync::spool::QueuedNotice;
-use crate::sync::target::Ddl;
 use crate::sync::target::write::{Pipeline, Prepared};
+use crate::sync::target::{Ddl, citus};
 
 /// The statements find each row by index or by `ctid`, and are planned once.
 const PLANNER_SETTINGS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off;
@@ -122,6 +122,14 @@ impl Lane {
         };
         pipeline.send(0, moved).await?;
         pipeline.send(0, shared.forbid_reactions(session, &batch)).await?;
+        let mut all = assignments.iter().map(|it| &it.pieces);
+        if let Some(first) = all.find(|it| it.definition.distribution.is_some()) {
+            pipeline.settle().await?;
+            durability.restore(session).await?;
+            citus::join(session, &first.definition.target)
+                .await
+                .map_err(Failure::of(first.table))?;
+        }
 
         let mut notices = BTreeMap::new();
         for (at, assignment) in assignments.iter_mut().enumerate() {
@@ -191,7 +199,7 @@ impl Lane {
 
     pub async fn commit(&self) -> Result<(), Failure> {
         fail::fail_point!("apply-before-commit");
-        self.session.batch_execute("COMMIT").await?;
+        citus::commit(&self.session).await?;
         fail::fail_point!("apply-after-commit", |_| Err(SyncError::NoTarget.into()));
         Ok(())
     }

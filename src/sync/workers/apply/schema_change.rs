@@ -149,6 +149,7 @@ impl SchemaChange<'_> {
                 }
             })?;
         }
+        let distribution = old.distribution.as_ref().map(|it| it.follow(&old.shape, &shape));
         let respelled_at = old.respelled_in(&shape, self.position);
         let is_known = |oid: u32| old.shape.types.iter().any(|known| known.oid == oid);
         let has_unchecked_types =
@@ -161,6 +162,7 @@ impl SchemaChange<'_> {
             respelled_at,
             has_unchecked_types,
             filter,
+            distribution,
             ..old.clone()
         })
     }
@@ -184,6 +186,11 @@ impl SchemaChange<'_> {
             || was_cast && !reshaped.casts_are_portable
         {
             return Err(rewritten());
+        }
+        if reshaped.is_gathered {
+            return Err(SyncError::needs_load(
+                "Citus cannot alter it in this way while it has rows",
+            ));
         }
         if reshaped.needs_rows {
             let cause =

@@ -104,7 +104,10 @@ async fn survey_one<'a>(
     let filter = condition::follow(present, &old.filter, (&earlier, &candidate.shape)).await?;
     filter.check(&candidate.shape, &plan.key)?;
     shared.tables.registry(|registry| registry.check_rename(old, &candidate.shape.name))?;
+    let own = old.distribution.as_ref().map(|it| it.follow(&earlier, &candidate.shape));
+    let parent = shared.tables.registry(|it| it.distributed_parent(&candidate.shape).cloned());
     let definition = Definition {
+        distribution: own.or_else(|| parent?.definition.distribution.clone()),
         filter,
         has_unchecked_types: false,
         skipped_children: children.filter(is_skipped).collect(),

@@ -21,7 +21,7 @@ use crate::sync::shared::{Shared, Work};
 use crate::sync::source::Spelling;
 use crate::sync::source::snapshot::Snapshot;
 use crate::sync::tables::{Redefinition, View};
-use crate::sync::target::{Ddl, structure, versions};
+use crate::sync::target::{Ddl, citus, structure, versions};
 
 /// How often the locks for constraints are asked for, once the table is loaded and usable.
 const CLOSING_ATTEMPTS: u32 = 1000;
@@ -118,7 +118,7 @@ async fn load(
         if is_atomic {
             job.reshape(&mut steps).await?;
         }
-        job.rewrite(&steps).await
+        job.rewrite(&mut steps).await
     };
     let (truncated, attachments) = job.or_escalate(job.unless_stopped(emptied).await).await?;
     let filled = job.unless_stopped(job.fill(&steps, truncated)).await;
@@ -191,7 +191,7 @@ impl Job<'_> {
         may_be_others: bool,
     ) -> Result<()> {
         let objects = objects::pass_within(self.shared, self.ddl, redefined, may_be_others).await?;
-        self.ddl.session.batch_execute("COMMIT").await?;
+        citus::commit(self.ddl.session).await?;
         objects.into_iter().for_each(|objects| _ = objects.committed(self.shared));
         Ok(())
     }
@@ -214,7 +214,7 @@ async fn close(family: &Family, ddl: Ddl<'_>) -> Result<()> {
             let closed = structure::constrain(ddl, oid, &definition).await;
             if family.shared.tables.read(settled).is_some_and(|(_, now)| now == definition) {
                 closed?;
-                ddl.session.batch_execute("COMMIT").await?;
+                citus::commit(ddl.session).await?;
                 break;
             }
             ddl.session.batch_execute("ROLLBACK").await?;

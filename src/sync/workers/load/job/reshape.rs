@@ -1,5 +1,7 @@
 //! Makes a family's target tables fit the snapshot's shapes, and each other.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
@@ -9,7 +11,7 @@ use crate::freshness::TableId;
 use crate::pg::TableName;
 use crate::sync::lifecycle::recovery;
 use crate::sync::model::{Definition, Failure, Result, SyncError, Table, TableEpoch};
-use crate::sync::target::{Moment, references, structure};
+use crate::sync::target::{Moment, citus, references, structure};
 use crate::sync::workers::load::survey::Step;
 
 impl Job<'_> {
@@ -62,14 +64,24 @@ impl Job<'_> {
         }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
+            self.adopt_distribution(step).await.map_err(step.blame())?;
             let (old, new) = (&*step.table.definition, &*step.definition);
             let reshape = async {
                 self.shared.tables.read(|it| {
                     it.check_name(&new.target, !new.target_is_chosen, &[step.table.id])
                 })?;
                 let (oid, rebuilds) = (step.table.target_oid, self.rebuilds);
-                let reshaped =
+                let mut reshaped =
                     structure::reshape(self.ddl, oid, (old, new), rebuilds, |_| None).await?;
+                if new.distribution.is_some()
+                    && citus::distribution_of(self.ddl, reshaped.oid).await?.is_none()
+                {
+                    let parent = self
+                        .shared
+                        .tables
+                        .registry(|it| Some(it.distributed_parent(&new.shape)?.target_oid));
+                    reshaped.rewriting.extend(citus::distributing(new, parent));
+                }
                 if !step.table.copy_data && !reshaped.rewriting.is_empty() {
                     let hint = "Alter the target table, or RELOAD TABLE to replace its rows.";
                     let message = "its columns differ from the source's";
@@ -101,6 +113,15 @@ impl Job<'_> {
             );
         }
         Ok(())
+    }
+
+    /// Takes note if a user has distributed the target table, and checks that it can be kept so.
+    async fn adopt_distribution(&self, step: &mut Step<'_>) -> Result<()> {
+        if let Some(actual) = citus::distribution_of(self.ddl, step.table.target_oid).await? {
+            let actual = actual.follow(step.table.shape(), &step.definition.shape);
+            Arc::make_mut(&mut step.definition).distribution = Some(actual);
+        }
+        Ok(citus::fitness::check(&step.definition)?)
     }
 
     /// Detaches a table from former parents that are dropped, in Error or Disabled, and so will not
@@ -189,6 +210,13 @@ impl Job<'_> {
                 let hint =
                     "Remove the table with its parts, WITH (drop_target = true), and add it again.";
                 return Err(SyncError::refused(SqlState::INVALID_TABLE_DEFINITION, message, hint));
+            }
+            // Citus would distribute it as it is attached, behind its lane's back.
+            if step.definition.distribution.is_some() && part.distribution.is_none() {
+                let cause = "it has become a part of a distributed table";
+                let loaded = known.iter().filter(|it| it.is_loaded()).map(Table::epoch);
+                recovery::reload_or_fail(self.shared, &Vec::from_iter(loaded), cause).await?;
+                return Err(SyncError::later("its new partition is being distributed"));
             }
             wanted.push((oid, part.target.clone(), child.bound.clone()));
         }

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Job;
 use crate::sync::model::{Failure, Result, SyncError};
-use crate::sync::target::{history, name_dependents, structure};
+use crate::sync::shapes;
+use crate::sync::target::{citus, history, name_dependents, structure};
 use crate::sync::workers::load::copy::{MIN_PAGES_PER_READER, OldRows, TableCopy};
 use crate::sync::workers::load::survey::Step;
 
@@ -13,7 +14,7 @@ impl Job<'_> {
     /// them, and the statements that attach each table's children.
     pub(super) async fn rewrite(
         &self,
-        steps: &[Step<'_>],
+        steps: &mut [Step<'_>],
     ) -> Result<(bool, Vec<Vec<String>>), Failure> {
         // A change of type needs its table empty, and locks readers out until the load is done.
         let rewrites =
@@ -26,13 +27,19 @@ impl Job<'_> {
                 let truncate = format!("TRUNCATE ONLY {}", step.definition.target.sql());
                 self.ddl.run(&truncate).await.map_err(step.blame())?;
             }
-            for step in steps {
+            for step in &*steps {
                 let rewritten = self.ddl.run_all(&step.reshaped.rewriting).await;
                 rewritten.map_err(name_dependents).map_err(step.blame())?;
             }
         }
+        if steps.iter().any(|step| step.reshaped.is_gathered) {
+            for step in steps.iter_mut() {
+                let renewed = shapes::read_named(self.ddl.session, &step.definition.target).await?;
+                step.reshaped.oid = renewed.map_or(step.reshaped.oid, |table| table.oid);
+            }
+        }
         let mut attachments = Vec::new();
-        for step in steps {
+        for step in &*steps {
             attachments.push(self.sort_children(step, steps).await.map_err(step.blame())?);
         }
         Ok((rewrites, attachments))
@@ -72,11 +79,15 @@ impl Job<'_> {
     async fn copy(&self, step: &Step<'_>, truncated: bool) -> Result<()> {
         let old_rows = match step.table.load.attempts {
             _ if truncated => OldRows::Truncated,
-            0 => OldRows::Compared,
+            // A `ctid` is not unique among shards.
+            0 if step.definition.distribution.is_none() => OldRows::Compared,
             _ => OldRows::Deleted,
         };
         let (definition, rows) = (&*step.definition, &*step.table.load.rows);
         rows.store(0, Relaxed);
+        if definition.distribution.is_some() {
+            citus::join(self.ddl.session, &definition.target).await?;
+        }
         let (shared, snapshot, source, target) =
             (self.shared, self.snapshot, self.source, self.ddl.session);
         let (shape, pages) = (definition.target_shape(), step.pages);
