@@ -13,4 +13,4 @@ FROM (VALUES ('sync', :'sync_password'), ('reader', :'app_password')) AS logins 
 
 -- A worker gets the roles as it joins, but not these grants.
 GRANT CREATE ON DATABASE app TO sync;
-GRANT SET ON PARAMETER session_replication_role TO sync;
+SELECT run_command_on_workers('GRANT SET ON PARAMETER session_replication_role TO sync');

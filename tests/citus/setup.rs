@@ -63,13 +63,19 @@ async fn the_scripts_of_compose_give_ordinary_roles_a_distributed_table() {
         run_command(&mut psql, script).await.success();
     }
     let [source, target] = [&pair.source, &pair.target].map(|it| it.url_for("sync:it%27s", "app"));
-    let grant = "GRANT CREATE ON DATABASE app TO sync";
-    first
-        .psql("SET citus.enable_ddl_propagation = off; REVOKE CREATE ON DATABASE app FROM sync")
-        .await
-        .success();
-    assert_says(&invoke("check", &source, &target).await, 1, grant);
-    pair.target.psql(grant).await.success();
+    for privilege in ["CREATE ON DATABASE app", "SET ON PARAMETER session_replication_role"] {
+        first
+            .psql(&format!("SET citus.enable_ddl_propagation = off; REVOKE {privilege} FROM sync"))
+            .await
+            .success();
+        let report = invoke("check", &source, &target).await;
+        assert_says(&report, 1, &format!("lacks the privilege {privilege}"));
+        let remedy = report
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("HINT: On the coordinator, run: "));
+        pair.target.psql(remedy.unwrap()).await.success();
+    }
     let report = invoke("check", &source, &target).await;
     assert_says(&report, 0, "Ready to serve");
     assert!(!report.stdout.contains("GRANT"), "{report:#?}");

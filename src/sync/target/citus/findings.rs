@@ -1,6 +1,6 @@
 //! What `freshgate check` says of a Citus cluster.
 
-use crate::pg::{Diagnostic, Session, quote_ident};
+use crate::pg::{Diagnostic, Session, quote_ident, quote_literal};
 use crate::sync::model::Result;
 
 const COORDINATOR: &str = "SELECT citus_is_coordinator() AS is_coordinator,
@@ -85,11 +85,14 @@ async fn lacking_privileges(session: &Session, role: &str) -> Result<Vec<Diagnos
         Vec::from_iter(nodes.iter().filter(|it| it.get(1)).map(|it| it.get::<_, &str>(2)));
     let on_coordinator = granted.first().into_iter().flat_map(|all| all.lines());
     let lacking = on_coordinator.filter(|it| granted.iter().any(|on_node| !on_node.contains(it)));
-    let problem = |privilege| {
-        Diagnostic::unready(
-            format!("on a worker, the target's role lacks the privilege {privilege}"),
-            format!("On the coordinator, run: GRANT {privilege} TO {}", quote_ident(role)),
-        )
+    let problem = |privilege: &str| {
+        let mut grant = format!("GRANT {privilege} TO {}", quote_ident(role));
+        // Citus does not pass this one on.
+        if privilege.starts_with("SET") {
+            grant = format!("SELECT run_command_on_workers({})", quote_literal(&grant));
+        }
+        let why = format!("on a worker, the target's role lacks the privilege {privilege}");
+        Diagnostic::unready(why, format!("On the coordinator, run: {grant}"))
     };
     Ok(lacking.map(problem).collect())
 }
