@@ -4,6 +4,8 @@
 //! docs/performance.md. Under `cargo test` it is a smoke pass: tiny sizes and one round, where
 //! only the checks that the data agree can fail.
 
+#[path = "../../tests/citus/cluster.rs"]
+mod citus;
 mod datasets;
 mod delay;
 mod pgbench;

@@ -41,6 +41,10 @@ impl Plan {
         if self.is_smoke && name.starts_with("far-10ms") {
             return false;
         }
+        // Few installations have Citus.
+        if name == "citus" {
+            return !self.is_smoke && self.filters.iter().any(|filter| filter == name);
+        }
         self.filters.is_empty() || self.filters.iter().any(|filter| selects(filter, name))
     }
 

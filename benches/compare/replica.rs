@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio_postgres::Client;
 
+use crate::citus;
 use crate::datasets::Dataset;
 use crate::delay::Delay;
 use crate::plan::Plan;
@@ -35,6 +36,8 @@ const SETTINGS: [(&str, &str); 6] = [
 pub enum Kind {
     Freshgate,
     Native,
+    /// Freshgate, with a coordinator and two workers as its target.
+    Citus,
 }
 
 pub struct Replica {
@@ -42,6 +45,7 @@ pub struct Replica {
     pub source: Client,
     pub target: Client,
     pub pair: Pair,
+    workers: Vec<Cluster>,
     /// Where the replicator reaches the source.
     pub source_port: u16,
     dataset: Dataset,
@@ -79,7 +83,7 @@ impl Replica {
         Self::between(Kind::Freshgate, dataset, [Duration::ZERO, round_trip]).await.load(plan).await
     }
 
-    async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
+    pub async fn start(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Self {
         Self::unloaded(kind, dataset, round_trip).await.load(plan).await
     }
 
@@ -107,7 +111,14 @@ impl Replica {
 
     /// The round trips are from the replicator to the source and to the target.
     async fn between(kind: Kind, dataset: &Dataset, round_trips: [Duration; 2]) -> Self {
-        let pair = Pair::start_with(server(), server().setting("wal_level", "replica")).await;
+        let target = || server().setting("wal_level", "replica");
+        let first = if kind == Kind::Citus { citus::node(target()).await } else { target() };
+        let (pair, mut workers) = (Pair::start_with(server(), first).await, Vec::new());
+        if kind == Kind::Citus {
+            workers
+                .extend([citus::start_worker(target()).await, citus::start_worker(target()).await]);
+            citus::join(&pair.target, &Vec::from_iter(workers.iter().map(Cluster::port))).await;
+        }
         let ports = [pair.source.port(), pair.target.port()];
         let delays = [0, 1]
             .map(|at| (!round_trips[at].is_zero()).then(|| Delay::to(ports[at], round_trips[at])));
@@ -117,7 +128,7 @@ impl Replica {
         create_tables(&source, dataset).await;
         execute(&source, &format!("INSERT INTO marker VALUES (1, 0); {}", dataset.rows)).await;
         let freshgate = match kind {
-            Kind::Freshgate => {
+            Kind::Freshgate | Kind::Citus => {
                 Some(Freshgate::builder(&url(source_port), &url(target_port)).start().await)
             }
             Kind::Native => {
@@ -126,11 +137,12 @@ impl Replica {
             }
         };
         let dataset = dataset.clone();
-        Self { freshgate, source, target, pair, source_port, dataset, _delays: delays }
+        Self { freshgate, source, target, pair, workers, source_port, dataset, _delays: delays }
     }
 
     pub async fn make_durable(&self, plan: &Plan) {
-        make_durable(plan, &self.pair).await;
+        make_durable(plan, [&self.pair.source, &self.pair.target].into_iter().chain(&self.workers))
+            .await;
     }
 
     pub fn freshgate(&self) -> &Freshgate {
@@ -173,7 +185,16 @@ impl Replica {
             );
             return self.target.run(&subscribe).await;
         };
-        execute(&freshgate.console().await, "ADD TABLE public.*").await;
+        let console = freshgate.console().await;
+        for table in self.dataset.compared.iter().filter(|_| !self.workers.is_empty()) {
+            let key = format!(
+                "SELECT attname FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+                WHERE indrelid = '{table}'::regclass AND indisprimary"
+            );
+            let key = self.source.value(&key).await;
+            console.run(&format!("ADD TABLE {table} WITH (distribute_by = '{key}')")).await;
+        }
+        execute(&console, "ADD TABLE IF NOT EXISTS public.*").await;
     }
 
     /// Puts the target back as it was before [`Self::subscribe`].
@@ -222,6 +243,9 @@ impl Replica {
             execute(server, "CHECKPOINT").await;
         };
         tokio::join!(tidy(&self.source), tidy(&self.target));
+        for worker in &self.workers {
+            execute(&worker.connect().await, "CHECKPOINT").await;
+        }
     }
 
     /// Stops replicating, once the slot has let go of earlier work that it would decode again.
@@ -266,11 +290,11 @@ pub fn server() -> ClusterBuilder {
 }
 
 /// Turns on `fsync`, which setting up and the smoke pass do without.
-pub async fn make_durable(plan: &Plan, pair: &Pair) {
+pub async fn make_durable<'a>(plan: &Plan, servers: impl IntoIterator<Item = &'a Cluster>) {
     if plan.is_smoke {
         return;
     }
-    for cluster in [&pair.source, &pair.target] {
+    for cluster in servers {
         let client = cluster.connect().await;
         cluster.configure("fsync = on");
         client.run("SELECT pg_reload_conf()").await;

@@ -9,7 +9,8 @@ use crate::pg::{Endpoint, Preference, Session};
 /// How often a follower looks whether its target has been promoted, or follows another primary.
 const INTERVAL: Duration = Duration::from_millis(250);
 
-const FACTS: &str = "SELECT pg_is_in_recovery(), to_regclass('freshgate.sync_format') IS NOT NULL, sender_host, sender_port
+const FACTS: &str = "SELECT pg_is_in_recovery(), to_regclass('freshgate.sync_format') IS NOT NULL, sender_host, sender_port,
+        current_setting('citus.use_secondary_nodes', true) = 'always'
     FROM (SELECT) one LEFT JOIN pg_stat_wal_receiver ON true";
 
 /// If an address leads to several: the primary that a leader has renewed its lease on most often, so
@@ -85,6 +86,11 @@ impl Servers {
                 "the target is a standby, and no Freshgate feeds its primary",
                 hint,
             ));
+        }
+        if facts.get::<_, Option<bool>>(4) == Some(true) {
+            let hint = "On it, set citus.use_secondary_nodes = never, and restart it.";
+            let message = "the target reads from standbys of Citus workers, which may be behind";
+            return Err(FeedError::refused(message, hint));
         }
         let sender = facts
             .get::<_, Option<&str>>(2)

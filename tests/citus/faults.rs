@@ -80,6 +80,31 @@ async fn a_load_and_a_table_of_one_shard_commit_in_two_phases_too() {
     lab.assert_same("lone").await;
 }
 
+/// A coordinator that forgot a commit would take it back on the workers that have yet to finish it.
+#[tokio::test]
+async fn only_batches_of_distributed_tables_wait_for_the_disk() {
+    let lab = Lab::start(&format!("{ORDERS}; CREATE TABLE local (id int PRIMARY KEY)")).await;
+    lab.console.run(&format!("{ADD_ORDERS}; ADD TABLE local")).await;
+    lab.freshgate.wait_until_active().await;
+    for statement in [
+        "CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN RAISE LOG 'commits with %.', current_setting('synchronous_commit'); RETURN NULL; END $$",
+        "CREATE CONSTRAINT TRIGGER tell AFTER UPDATE ON freshgate.sync_positions INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION tell()",
+        "ALTER TABLE freshgate.sync_positions ENABLE ALWAYS TRIGGER tell",
+    ] {
+        lab.target.run(statement).await;
+    }
+    let commits = || {
+        ["on", "off"]
+            .map(|level| lab.pair.target.log().matches(&format!("commits with {level}.")).count())
+    };
+    lab.follow(&["UPDATE orders SET total = 0"], &["orders"]).await;
+    assert_eq!(commits(), [1, 0]);
+    lab.follow(&["INSERT INTO local VALUES (1)"], &["local"]).await;
+    assert_eq!(commits(), [1, 1]);
+}
+
 /// Commits and reads in turns until `faults` is done. A read may fail, but never miss a commit.
 async fn work_during(source: &Client, proxy: &str, faults: impl AsyncFnOnce(&Cell<u32>)) -> u32 {
     let (is_over, answers, mut commits) = (Cell::new(false), Cell::new(0), 0);

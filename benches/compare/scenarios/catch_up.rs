@@ -50,7 +50,7 @@ pub async fn with_far_target(plan: &Plan, round_trip: Duration) -> Vec<Row> {
     found
 }
 
-fn last_of_big(rows: u64) -> String {
+pub fn last_of_big(rows: u64) -> String {
     format!("SELECT v FROM big WHERE id = {rows}")
 }
 
@@ -78,7 +78,7 @@ async fn race(
     take_turns(plan, &mut Replica::both(plan, dataset, round_trip).await, backlog, last).await
 }
 
-async fn take_turns(
+pub async fn take_turns(
     plan: &Plan,
     replicas: &mut [Replica; 2],
     backlog: impl Fn(u64) -> String,

@@ -97,7 +97,7 @@ pub async fn many_tables(plan: &Plan) -> Vec<Row> {
     vec![Row::new(work, "s", ours, Goal::Faster(1.0)).against("native", native)]
 }
 
-async fn unloaded(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Replica {
+pub async fn unloaded(plan: &Plan, kind: Kind, dataset: &Dataset, round_trip: Duration) -> Replica {
     let replica = Replica::unloaded(kind, dataset, round_trip).await;
     replica.source.run("VACUUM ANALYZE big").await;
     replica.source.run("CHECKPOINT").await;

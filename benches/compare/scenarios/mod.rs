@@ -1,6 +1,7 @@
 //! The work that is measured. Each scenario starts its own servers, and checks its own data.
 
 mod catch_up;
+mod citus;
 mod footprint;
 mod latency;
 mod load;
@@ -63,6 +64,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("far-10ms-load", |plan| Box::pin(load::run(plan, TEN_MS))),
     ("far-10ms-catch-up", |plan| Box::pin(catch_up::tpcb(plan, TEN_MS))),
     ("far-target", |plan| Box::pin(catch_up::with_far_target(plan, TEN_MS))),
+    ("citus", |plan| Box::pin(citus::run(plan))),
 ];
 
 /// Names a piece of work, with the distance to the source if there is one.

@@ -35,7 +35,7 @@ impl Ways {
         target.stop().await;
         target.rebuild_as_standby_of(&source).await;
         let pair = Pair { source, target };
-        make_durable(plan, &pair).await;
+        make_durable(plan, [&pair.source, &pair.target]).await;
         let freshgate = pair.freshgate().flag("--follow", "standby").routed().start().await;
         let ways = Self { freshgate, pgpool: Pgpool::before(&pair, CLIENTS).await, pair };
         ways.assert_agree().await;

@@ -28,4 +28,5 @@ mod timing;
 mod triggers;
 mod unusual_ddl;
 mod values;
+mod without_citus;
 mod writes;
