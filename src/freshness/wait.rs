@@ -176,16 +176,7 @@ impl Wait {
         if snapshot.staleness > self.staleness {
             return Err(snapshot_too_stale());
         }
-        self.gate.read(|watermarks| {
-            let is_distributed = |table: &&Table| table.is_enabled() && table.entry.is_distributed;
-            let found = match scope {
-                Scope::Tables(ids) => {
-                    ids.iter().filter_map(|id| watermarks.tables().get(id)).find(is_distributed)
-                }
-                Scope::All => watermarks.tables().values().find(is_distributed),
-            };
-            found.map_or(Ok(()), |table| Err(no_snapshot_of(&table.entry)))
-        })?;
+        self.require_one_server(scope)?;
         let mut obstacles: Vec<_> = self.gate.read(|watermarks| {
             let obstacle = |id: &TableId| {
                 let table = watermarks.tables().get(id).filter(|table| table.is_enabled())?;
@@ -205,6 +196,20 @@ impl Wait {
             return Ok(());
         }
         Err(self.refuse(&Refusal::Obstacles(obstacles), true))
+    }
+
+    /// Fails if `scope` has a table that no snapshot covers.
+    pub fn require_one_server(&self, scope: &Scope) -> Result<(), Diagnostic> {
+        self.gate.read(|watermarks| {
+            let is_distributed = |table: &&Table| table.is_enabled() && table.entry.is_distributed;
+            let found = match scope {
+                Scope::Tables(ids) => {
+                    ids.iter().filter_map(|id| watermarks.tables().get(id)).find(is_distributed)
+                }
+                Scope::All => watermarks.tables().values().find(is_distributed),
+            };
+            found.map_or(Ok(()), |table| Err(no_snapshot_of(&table.entry)))
+        })
     }
 
     /// Sleeps until the deadline, as a read of no table does.

@@ -266,6 +266,9 @@ impl Round<'_, '_> {
             let waited_for = older.waited_for.as_ref().ok_or_else(snapshot_too_early);
             waited_for.and_then(|older| wait.check(older, scope)).map_err(refuse)?;
         }
+        if self.read.waits_for_snapshot {
+            wait.require_one_server(scope).map_err(refuse)?;
+        }
         match snapshot {
             Some(taken) if *snapshot_is_taken => wait.check(taken, scope).map_err(refuse),
             _ if !self.read.waits_for_own_tables => Ok(()),

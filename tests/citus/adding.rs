@@ -68,6 +68,8 @@ async fn what_cannot_be_distributed_is_refused_with_its_reason_and_leaves_nothin
     let lab = Lab::start(
         "CREATE TABLE t (id int PRIMARY KEY, tenant int NOT NULL); CREATE TABLE loose (id int);
         CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE derived (PRIMARY KEY (id)) INHERITS (base);
+        CREATE TABLE top (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE middle PARTITION OF top DEFAULT PARTITION BY RANGE (id);
         CREATE TABLE oids (id int PRIMARY KEY, c regclass);
         CREATE TYPE span AS RANGE (subtype = float8); CREATE TABLE spans (id int PRIMARY KEY, s span)",
     )
@@ -80,6 +82,8 @@ async fn what_cannot_be_distributed_is_refused_with_its_reason_and_leaves_nothin
         ("t TO own WITH (reference = true)", "origin = 'none'"),
         ("loose WITH (distribute_by = 'id', key = 'id')", "keeps unique at each change"),
         ("base WITH (distribute_by = 'id')", "inheritance children"),
+        ("loose WITH (distribute_by = 'id', refresh = 'full')", "column id may be NULL"),
+        ("top WITH (distribute_by = 'id')", "public.middle has partitions itself"),
         ("oids WITH (reference = true)", "column c has OIDs"),
         ("spans WITH (distribute_by = 'id')", "Citus has refused it"),
     ] {
@@ -112,11 +116,43 @@ async fn writes_to_a_distributed_table_are_refused_until_it_is_removed() {
         assert_eq!(error.code().code(), "25006", "{error:?}");
         assert!(error.message().contains(write.split(' ').next().unwrap()), "{error:?}");
     }
-    lab.console.run("RELOAD TABLE orders").await;
-    lab.assert_same("orders").await;
+    // Shards that Citus has copied have more of our triggers.
+    lab.target
+        .run(&format!(
+            "SELECT citus_drain_node('127.0.0.1', {}, 'block_writes')",
+            lab.tripwire.port
+        ))
+        .await;
+    lab.follow(&["ALTER TABLE orders ALTER note TYPE int USING 1"], &["orders"]).await;
     lab.console.run("REMOVE TABLE orders").await;
     eventually("it may be written", async || {
         lab.target.batch_execute("DELETE FROM orders").await.is_ok()
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_table_that_citus_makes_anew_for_a_user_is_followed_as_it_is_then() {
+    let lab = Lab::start(&format!("{ORDERS}; CREATE TABLE tenants (id int PRIMARY KEY)")).await;
+    lab.source.run("INSERT INTO tenants SELECT generate_series(0, 7)").await;
+    lab.console.run(&format!("{ADD_ORDERS}; ADD TABLE tenants WITH (reference = true)")).await;
+    lab.freshgate.wait_until_active().await;
+    lab.target.run("SET citus.enable_unsafe_triggers = on").await;
+    for (change, column) in [
+        (
+            "SELECT alter_distributed_table('orders', distribution_column => 'id', shard_count => 3)",
+            "id",
+        ),
+        ("SELECT undistribute_table('orders')", ""),
+        ("ALTER TABLE orders ADD FOREIGN KEY (tenant) REFERENCES tenants", ""),
+    ] {
+        let loaded = lab.loaded_rows().await;
+        lab.target.run(change).await;
+        eventually("it is reloaded", async || lab.loaded_rows().await > loaded).await;
+        lab.follow(&["UPDATE orders SET id = id + 100, total = total + 1"], &["orders"]).await;
+        assert_eq!(
+            lab.freshgate.table_column("public.orders", "distribute_by").await.unwrap(),
+            column
+        );
+    }
 }

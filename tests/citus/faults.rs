@@ -213,6 +213,9 @@ async fn a_lock_on_a_worker_is_named_and_a_reader_that_holds_it_is_told() {
         cause.contains(&format!("process {pid} "))
     })
     .await;
+    // The lane seems to wait for its client, for longer than a connection may be silent.
+    lab.target.run("SELECT pg_sleep(14)").await;
+    assert_eq!(lab.freshgate.metric("freshgate_abandoned_connections_total").await, 0.0);
     holder.run("SET CURRENT QUERY WAITFORDATA = 50").await;
     assert_eq!(holder.error("TABLE orders").await.code().code(), "40P01");
     holder.run("ROLLBACK").await;
@@ -226,6 +229,8 @@ async fn a_transaction_with_one_snapshot_may_wait_only_for_tables_of_the_coordin
     for level in ["REPEATABLE READ", "SERIALIZABLE"] {
         for read in ["TABLE orders", "DO $$ BEGIN PERFORM FROM orders; END $$"] {
             lab.reader.run(&format!("BEGIN ISOLATION LEVEL {level}")).await;
+            assert_eq!(lab.reader.error(read).await.code().code(), "0A000");
+            lab.reader.run(&format!("ROLLBACK; BEGIN ISOLATION LEVEL {level}")).await;
             assert_eq!(lab.reader.value("SELECT count(*) FROM local").await, "0");
             let refusal = lab.reader.error(read).await;
             assert!(

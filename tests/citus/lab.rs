@@ -38,7 +38,7 @@ impl Lab {
         adjust: impl FnOnce(FreshgateBuilder) -> FreshgateBuilder,
     ) -> Self {
         // Nothing that Freshgate writes or compares may depend on a worker's own settings.
-        let odd = server().setting("TimeZone", "Asia/Kolkata").setting("DateStyle", "German");
+        let odd = server().setting("TimeZone", "Asia/Kolkata").setting("IntervalStyle", "iso_8601");
         let (pair, first, second) = tokio::join!(
             Pair::start_with(Cluster::builder(), cluster::node(server()).await),
             cluster::start_worker(server()),

@@ -79,7 +79,7 @@ async fn values_of_many_types_reach_the_workers_as_they_are() {
         ];
         for change in changes {
             lab.source.run(&change.replacen("{}", table, 1)).await;
-            // Citus reads rows with arrays of enums as text, which a worker prints in its own DateStyle.
+            // Citus reads rows with arrays of enums as text, which a worker prints in its own styles.
             lab.assert_same_answer(&format!("SELECT k, m, ms, s FROM {table}")).await;
             lab.assert_same_answer(&format!(
                 "SELECT d, i, f, b, cash, j, c, n, twice FROM {table}"
@@ -93,7 +93,7 @@ async fn values_of_many_types_reach_the_workers_as_they_are() {
 #[tokio::test]
 async fn a_history_a_filter_and_a_full_refresh_work_with_distribution() {
     let lab = Lab::start(&format!(
-        "{ORDERS}; {}; CREATE TABLE bag AS SELECT n % 3 AS k FROM generate_series(1, 9) n",
+        "{ORDERS}; {}; CREATE TABLE bag (k int NOT NULL); INSERT INTO bag SELECT generate_series(1, 9) % 3",
         ORDERS.replace("orders", "few")
     ))
     .await;

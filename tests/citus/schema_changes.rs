@@ -42,6 +42,10 @@ async fn rewrites_and_a_wider_distribution_column_reload_the_table_on_the_worker
         "UPDATE orders SET tenant = tenant + 5000000000",
         "ALTER TABLE orders ALTER tenant TYPE varchar(10)",
         "ALTER TABLE orders ALTER tenant TYPE varchar(20); UPDATE orders SET tenant = tenant || 'x'",
+        "ALTER TABLE orders ADD shop text, ADD twice int GENERATED ALWAYS AS (id * 2) STORED; UPDATE orders SET shop = tenant",
+        "ALTER TABLE orders DROP tenant; ALTER TABLE orders RENAME shop TO tenant; ALTER TABLE orders ADD PRIMARY KEY (tenant, id)",
+        "ALTER TABLE orders ALTER twice SET EXPRESSION AS (id * 3)",
+        "ALTER TABLE orders ALTER twice DROP EXPRESSION; UPDATE orders SET twice = 0",
     ];
     lab.follow(&changes, &["orders"]).await;
     assert_eq!(lab.placement("orders").await, "tenant|4");
@@ -73,8 +77,15 @@ async fn a_table_that_is_made_again_or_removed_leaves_no_shards_behind() {
     lab.console.run("REMOVE TABLE others WITH (drop_target = true)").await;
     lab.console.run("ADD TABLE others WITH (distribute_by = 'tenant')").await;
     lab.freshgate.wait_for_state("public.others", "Active").await;
-    let again = "DROP TABLE others; CREATE TABLE others (tenant int PRIMARY KEY, v text); INSERT INTO others VALUES (1)";
-    lab.follow(&[again, "INSERT INTO others VALUES (2)"], &["others"]).await;
+    let again = "DROP TABLE others; CREATE TABLE others (v text, tenant int PRIMARY KEY); INSERT INTO others VALUES (1, 1)";
+    lab.follow(&[again, "INSERT INTO others VALUES (2, 2)"], &["others"]).await;
+    lab.follow(
+        &["CREATE TABLE others_new (tenant int PRIMARY KEY); INSERT INTO others_new VALUES (3)"],
+        &["others_new"],
+    )
+    .await;
+    let swap = "DROP TABLE others; ALTER TABLE others_new RENAME TO others";
+    lab.follow(&[swap, "INSERT INTO others VALUES (4)"], &["others"]).await;
     assert_eq!(lab.placement("others").await, "tenant|4");
     lab.console.run("REMOVE TABLE others WITH (drop_target = true)").await;
     for worker in &lab.workers {

@@ -32,9 +32,13 @@ const PATIENCE: Duration = Duration::from_secs(6);
 const STALLED: &str = "freshgate_stalled_connections";
 const ABANDONED: &str = "freshgate_abandoned_connections_total";
 
-/// A WAL sender that is streaming answers its client whatever else it waits for.
-const IS_WORKING: &str = "SELECT count(*) > 0 FROM pg_stat_activity WHERE pid = $1 AND NOT coalesce(
-    wait_event_type = 'Client' AND (wait_event LIKE 'Client%' OR query LIKE 'START_REPLICATION%'), false)";
+/// A WAL sender that is streaming answers its client whatever else it waits for. And Citus
+/// shows a wait for its workers as one for the client, in any statement but COPY.
+const IS_WORKING: &str =
+    "SELECT count(*) > 0 FROM pg_stat_activity WHERE pid = $1 AND NOT coalesce(
+    wait_event_type = 'Client' AND (wait_event LIKE 'Client%' OR query LIKE 'START_REPLICATION%')
+    AND NOT (state = 'active' AND wait_event = 'ClientRead' AND query NOT LIKE 'COPY%'
+        AND EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')), false)";
 /// It would keep its locks for as long as the relay keeps its socket.
 const END: &str = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
     WHERE pid = $1 AND usename = current_user AND application_name LIKE 'freshgate%'";

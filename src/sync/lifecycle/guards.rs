@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::pg::Session;
+use crate::pg::{Session, TablePattern};
 use crate::sync::model::{Result, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::target::guard::{self, Survey};
@@ -31,7 +31,12 @@ pub async fn align(shared: &Shared, source: &Session, target: &Session) -> Resul
     let (Survey { unguarded, strays }, began) =
         (guard::survey(target, &wanted).await?, Instant::now());
     let in_time = || began.elapsed() < ROUND;
-    for table in strays.iter().take_while(|_| in_time()) {
+    // Citus may have made one of ours anew, which its next load finds by the guard.
+    let has_wanted_name = |stray: &str| {
+        let name = stray.parse().ok().as_ref().and_then(TablePattern::exact);
+        shared.has_citus() && wanted.iter().any(|it| name.as_ref() == Some(&it.definition.target))
+    };
+    for table in strays.iter().filter(|it| !has_wanted_name(it)).take_while(|_| in_time()) {
         unless_locked(remove(shared, target, table).await)?;
     }
     // A load that has begun keeps its lock for long.

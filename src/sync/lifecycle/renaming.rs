@@ -62,8 +62,10 @@ async fn displace(shared: &Shared, ours: &Table, dropped: &Table, name: &TableNa
         && ours.definition.history.is_none()
         && !ours.definition.keeps_rows
         && ours.definition.is_filtered_like(&dropped.definition);
+    let is_kept_otherwise = ours.set != dropped.set
+        || ours.definition.distribution.is_none() && dropped.definition.distribution.is_some();
     let predecessors = predecessors::find(shared, dropped.id).await?;
-    if predecessors.is_empty() || ours.set != dropped.set || loads_anyway {
+    if predecessors.is_empty() || is_kept_otherwise || loads_anyway {
         return give_rows(shared, ours, &dropped.definition).await;
     }
     // Otherwise its lane or its load gives it the name, along with the rows.

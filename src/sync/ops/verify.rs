@@ -228,10 +228,10 @@ impl Comparison<'_> {
     }
 
     async fn begin(&self, target: &Session) -> Result<()> {
-        Ok(match self.definition.distribution {
-            Some(_) => citus::begin_reading(target).await?,
-            None => target.batch_execute("BEGIN").await?,
-        })
+        match self.definition.distribution {
+            Some(_) => Ok(citus::begin_reading(target).await?),
+            None => Ok(target.batch_execute("BEGIN").await?),
+        }
     }
 
     async fn until_fresh(&self) -> Result<(), Diagnostic> {

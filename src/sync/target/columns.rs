@@ -204,13 +204,23 @@ pub fn changes(
 }
 
 impl ColumnChanges {
-    /// Has what alters the distribution `column` wait for an empty table. Returns whether that, or
-    /// anything else, cannot be done to a distributed table.
+    /// Whether Citus does one of these to no table that is distributed, by `column` if that is given.
+    /// All of them then wait for an empty table.
     pub fn defer_for_citus(&mut self, column: Option<&String>) -> bool {
-        let prefix = column.map(|name| format!("ALTER COLUMN {} ", quote_ident(name)));
-        let alters_it = |action: &String| prefix.as_ref().is_some_and(|it| action.starts_with(it));
-        self.rewriting.splice(..0, Vec::from_iter(self.quick.extract_if(.., |it| alters_it(it))));
-        self.rewriting.iter().any(|it| alters_it(it) || it.contains(" SET EXPRESSION "))
+        let is_refused = |action: &String| {
+            let alters_column = column.map(|name| quote_ident(name)).is_some_and(|name| {
+                action.starts_with(&format!("ALTER COLUMN {name} "))
+                    || *action == format!("DROP COLUMN {name}")
+            });
+            alters_column
+                || action.contains(" SET EXPRESSION ")
+                || action.ends_with(" DROP EXPRESSION")
+        };
+        let is_deferred = self.quick.iter().chain(&self.rewriting).any(is_refused);
+        if is_deferred {
+            self.rewriting.splice(..0, self.quick.drain(..));
+        }
+        is_deferred
     }
 
     /// A column can be added only at the end, so all go that follow a missing or misplaced one.

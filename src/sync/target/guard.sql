@@ -3,7 +3,6 @@
 -- A statement's trigger cannot tell which columns an UPDATE sets, and a trigger with a column list
 -- would make DDL on those columns fail. So if the table has columns of its own, the statement's
 -- trigger leaves the UPDATE to the rows' trigger, by setting freshgate.guard to 'rows'.
--- On a shard of Citus, only the rows' trigger fires, under a longer name.
 CREATE OR REPLACE FUNCTION freshgate.sync_guard() RETURNS trigger LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -11,6 +10,10 @@ DECLARE
     has_others boolean;
     is_harmless boolean;
 BEGIN
+    -- Citus gives a shard the statement's trigger only as it moves it, under a longer name, and never drops that.
+    IF TG_LEVEL = 'STATEMENT' AND TG_NAME <> 'freshgate_guard' THEN
+        RETURN NULL;
+    END IF;
     -- The statement has been warned of, at an earlier row.
     IF TG_LEVEL = 'ROW' AND '{level}' = 'WARNING' AND current_setting('freshgate.guard', true) IS DISTINCT FROM 'rows' THEN
         RETURN NULL;

@@ -182,8 +182,8 @@ async fn reshape_mirror(
         provide_schema(ddl, &new.target.schema).await?;
     }
     let is_gathered = new.distribution.is_some()
-        && changes.defer_for_citus(new.distribution_column())
-        && citus::distribution_of(ddl, oid).await?.is_some();
+        && citus::distribution_of(ddl, oid).await?.is_some()
+        && changes.defer_for_citus(new.distribution_column());
     let [gathering, spreading] = match is_gathered {
         true => citus::around_gathering(ddl.session, oid, new).await?,
         false => Default::default(),

@@ -12,7 +12,7 @@ use crate::sync::lifecycle::{guards, publishing, recovery};
 use crate::sync::model::{Result, Table, TableEpoch};
 use crate::sync::shared::Shared;
 use crate::sync::source::triggers::{self, Triggers};
-use crate::sync::target;
+use crate::sync::target::{self, citus};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// After an inspection, the next waits this many times as long as it took. That bounds its cost,
@@ -71,32 +71,40 @@ impl Upkeep {
             tables.select(|it| it.is_loaded().then(|| (it.target_oid, it.epoch())));
         let oids = by_oid.keys().copied().collect();
         let (dropped, linked) = target::inspection::dropped_and_linked(&self.target, oids).await?;
+        self.follow_distributions(&dropped).await?;
         if !dropped.is_empty() {
             let dropped = Vec::from_iter(dropped.iter().map(|oid| by_oid[oid]));
             tables.fail(&dropped, "its target table was dropped").await?;
         }
-        self.follow_distributions().await?;
         let ids = |(a, b): &(u32, u32)| Some((by_oid.get(a)?.0, by_oid.get(b)?.0));
         tables.batches().set_links(linked.iter().filter_map(ids));
         Ok(())
     }
 
-    /// Reloads the tables that a user has distributed since their loads, which then take note of that.
-    async fn follow_distributions(&self) -> Result<()> {
-        self.shared.look_for_citus(&self.target).await?;
-        if !self.shared.has_citus() {
+    /// Reloads the tables whose distribution a user has changed, and the loads take note of it. Some of
+    /// those seem `dropped`, since Citus has made them anew.
+    async fn follow_distributions(&self, dropped: &[u32]) -> Result<()> {
+        let Self { shared, target, .. } = self;
+        shared.look_for_citus(target).await?;
+        if !shared.has_citus() {
             return Ok(());
         }
-        let is_local = |it: &Table| it.is_loaded() && it.definition.distribution.is_none();
-        let local: Vec<_> =
-            self.shared.tables.select(|it| is_local(it).then(|| (it.target_oid, it.epoch())));
-        let distributed = target::citus::distributed(&self.target).await?;
-        let moved = local.into_iter().filter(|(oid, _)| distributed.contains_key(oid));
-        let moved = Vec::from_iter(moved.map(|(_, table)| table));
-        if moved.is_empty() {
+        let loaded: Vec<Table> = shared.tables.select(|it| it.is_loaded().then(|| it.clone()));
+        let (distributed, mut changed) = (citus::distributed(target).await?, Vec::new());
+        for table in &loaded {
+            let oid = &table.target_oid;
+            if table.definition.distribution.is_none() && distributed.contains_key(oid)
+                || dropped.contains(oid)
+                    && citus::remade(shared.ddl(target, None), table).await?.is_some()
+            {
+                changed.push(table.epoch());
+            }
+        }
+        if changed.is_empty() {
             return Ok(());
         }
-        recovery::reload_or_fail(&self.shared, &moved, "it was distributed on the target").await
+        recovery::reload_or_fail(shared, &changed, "its distribution was changed on the target")
+            .await
     }
 }
 

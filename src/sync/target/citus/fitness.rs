@@ -2,7 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
-use crate::pg::{Diagnostic, as_typed};
+use crate::pg::{Diagnostic, TableName, as_typed};
 use crate::sync::model::{Definition, Kind, alias_of};
 
 const KEEP_LOCAL: &str =
@@ -24,6 +24,13 @@ pub fn not_with_row_security() -> Diagnostic {
     )
 }
 
+pub fn not_below_local_table(part: &TableName) -> Diagnostic {
+    Diagnostic::unready(
+        format!("its part {part} is distributed, and it is not"),
+        "Remove both WITH (drop_target = true), and add the parent again.",
+    )
+}
+
 /// Fails if the table cannot be kept as it is distributed.
 pub fn check(table: &Definition) -> Result<(), Diagnostic> {
     let Some(distribution) = &table.distribution else { return Ok(()) };
@@ -32,6 +39,13 @@ pub fn check(table: &Definition) -> Result<(), Diagnostic> {
     if shape.kind == Kind::Table && !shape.children.is_empty() {
         let why = "it has inheritance children, which Citus cannot distribute";
         return refuse(why.into(), "Make them partitions.");
+    }
+    if shape.kind == Kind::Partitioned && !shape.parents.is_empty() {
+        let why = format!(
+            "the partition {} has partitions itself, which Citus cannot distribute",
+            shape.name
+        );
+        return refuse(why, "Add the lowest partitions by themselves.");
     }
     if history.as_ref().is_some_and(|history| !history.mirror || !history.both_images) {
         let why = "a distributed table can only have a history beside it, with both images";
@@ -56,6 +70,10 @@ pub fn check(table: &Definition) -> Result<(), Diagnostic> {
             format!("it has no ordinary column {name} to be distributed by"),
             "Name a column that exists, is not generated and is not left out.",
         );
+    }
+    if shape.kind == Kind::Table && shape.column(column).is_some_and(|it| !it.not_null) {
+        let why = format!("its distribution column {name} may be NULL");
+        return refuse(why, "On the source, make it NOT NULL.");
     }
     if is_found_by_key && !key.columns.contains(column) {
         let key = Vec::from_iter(key.columns.iter().map(|name| as_typed(name))).join(", ");

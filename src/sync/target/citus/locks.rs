@@ -9,9 +9,10 @@ use crate::sync::model::{Result, SyncError};
 /// A global PID is that of the backend which began the work, plus a number for its node.
 const WAITS: &str = "SET LOCAL statement_timeout = '1s';
     WITH here (node) AS (SELECT citus_nodeid_for_gpid(citus_backend_gpid()))
-    SELECT citus_pid_for_gpid(waiting_gpid),
-        CASE citus_nodeid_for_gpid(blocking_gpid) WHEN node THEN citus_pid_for_gpid(blocking_gpid) ELSE 0 END
-    FROM citus_lock_waits, here WHERE citus_nodeid_for_gpid(waiting_gpid) = node";
+    SELECT DISTINCT citus_pid_for_gpid(waiting_global_pid),
+        CASE citus_nodeid_for_gpid(blocking_global_pid) WHEN node THEN citus_pid_for_gpid(blocking_global_pid) ELSE 0 END
+    FROM citus_internal_global_blocked_processes(), here
+    WHERE citus_nodeid_for_gpid(waiting_global_pid) = node";
 
 /// Those of the coordinator's `backends` that wait on a worker, each with those that are in its way. If a
 /// worker does not answer, all count as waiting for it.

@@ -18,5 +18,7 @@ mod session;
 pub use commit::{commit, settle};
 pub use findings::findings;
 pub use locks::blockers;
-pub use placement::{around_gathering, distributed, distributing, distribution_of, provide};
+pub use placement::{
+    around_gathering, distributed, distributing, distribution_of, provide, remade,
+};
 pub use session::{begin_reading, is_installed, join, run_ddl};

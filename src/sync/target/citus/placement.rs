@@ -5,13 +5,18 @@ use tokio_postgres::error::SqlState;
 
 use super::fitness;
 use crate::pg::{Session, TableName, quote_literal};
-use crate::sync::model::{Definition, Distribution, Result, SyncError};
+use crate::sync::model::{Definition, Distribution, Result, SyncError, Table};
 use crate::sync::target::Ddl;
 
 /// For the table `$1`, or for all: its OID, its distribution column, and whether it is a reference table.
 const DISTRIBUTED: &str =
     "SELECT logicalrelid::oid, column_to_column_name(logicalrelid, partkey), repmodel = 't'
     FROM pg_dist_partition WHERE $1::oid IS NULL OR logicalrelid = $1";
+
+/// The table that has our guard and the name `$2`, if the table `$1` is gone or has become a shard.
+const REMADE: &str =
+    "SELECT tgrelid FROM pg_trigger WHERE tgrelid = to_regclass($2) AND tgname = 'freshgate_guard'
+    AND NOT EXISTS (SELECT FROM pg_class WHERE oid = $1 AND NOT relation_is_a_known_shard(oid))";
 
 const HAS_WORKERS: &str = "SELECT FROM pg_dist_node WHERE isactive AND shouldhaveshards LIMIT 1";
 
@@ -22,6 +27,20 @@ pub async fn distributed(session: &Session) -> Result<HashMap<u32, Distribution>
 
 pub async fn distribution_of(ddl: Ddl<'_>, oid: u32) -> Result<Option<Distribution>> {
     Ok(if ddl.has_citus { read(ddl.session, Some(oid)).await?.remove(&oid) } else { None })
+}
+
+/// The target table's new OID, if Citus has made it anew. It does so for most changes of distribution.
+pub async fn remade(ddl: Ddl<'_>, table: &Table) -> Result<Option<u32>> {
+    if !ddl.has_citus {
+        return Ok(None);
+    }
+    let name = table.definition.target.sql();
+    Ok(ddl
+        .session
+        .query_often(REMADE, &[&table.target_oid, &name])
+        .await?
+        .pop()
+        .map(|it| it.get(0)))
 }
 
 async fn read(session: &Session, oid: Option<u32>) -> Result<HashMap<u32, Distribution>> {

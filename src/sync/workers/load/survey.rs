@@ -35,6 +35,12 @@ impl Step<'_> {
         Failure::of(self.table.id)
     }
 
+    /// If so, even its quick changes may have to wait for an empty table.
+    pub fn may_be_gathered(&self) -> bool {
+        let Definition { distribution, shape, .. } = &*self.definition;
+        distribution.is_some() && shape.departs_from(self.table.shape())
+    }
+
     pub fn copies(&self) -> bool {
         self.table.copy_data
             && self.definition.has_mirror()

@@ -94,7 +94,8 @@ async fn load(
         steps.iter().flat_map(|step| &step.definition.shape.types).map(|used| used.oid).collect();
     let spelling = Spelling::read(&readers.source, types).await?;
 
-    let is_atomic = rebuilds || job.changes_identity(&steps).await?;
+    let is_atomic =
+        rebuilds || steps.iter().any(Step::may_be_gathered) || job.changes_identity(&steps).await?;
 
     // First what takes only a moment. A new enum label has to be committed before it is used.
     session.batch_execute("BEGIN").await?;

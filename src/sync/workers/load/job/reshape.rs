@@ -43,7 +43,9 @@ impl Job<'_> {
 
     /// Makes the changes of structure that touch no row.
     pub(super) async fn reshape(&self, steps: &mut [Step<'_>]) -> Result<(), Failure> {
-        steps.iter_mut().for_each(|step| step.reshaped.oid = step.table.target_oid);
+        for step in steps.iter_mut() {
+            self.locate(step).await.map_err(step.blame())?;
+        }
         let is_altered = |step: &Step<'_>| step.definition.shape.departs_from(step.table.shape());
         if self.family.first().load.attempts > 0 && steps.iter().any(is_altered) {
             self.ddl.clear_way().await?;
@@ -64,13 +66,12 @@ impl Job<'_> {
         }
         let mut concerns_family = false;
         for step in steps.iter_mut() {
-            self.adopt_distribution(step).await.map_err(step.blame())?;
             let (old, new) = (&*step.table.definition, &*step.definition);
             let reshape = async {
                 self.shared.tables.read(|it| {
                     it.check_name(&new.target, !new.target_is_chosen, &[step.table.id])
                 })?;
-                let (oid, rebuilds) = (step.table.target_oid, self.rebuilds);
+                let (oid, rebuilds) = (step.reshaped.oid, self.rebuilds);
                 let mut reshaped =
                     structure::reshape(self.ddl, oid, (old, new), rebuilds, |_| None).await?;
                 if new.distribution.is_some()
@@ -115,11 +116,14 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Takes note if a user has distributed the target table, and checks that it can be kept so.
-    async fn adopt_distribution(&self, step: &mut Step<'_>) -> Result<()> {
-        if let Some(actual) = citus::distribution_of(self.ddl, step.table.target_oid).await? {
-            let actual = actual.follow(step.table.shape(), &step.definition.shape);
-            Arc::make_mut(&mut step.definition).distribution = Some(actual);
+    /// Finds the target table, and takes note if a user has had Citus keep it in another way.
+    async fn locate(&self, step: &mut Step<'_>) -> Result<()> {
+        let (table, remade) = (step.table, citus::remade(self.ddl, step.table).await?);
+        step.reshaped.oid = remade.unwrap_or(table.target_oid);
+        let actual = citus::distribution_of(self.ddl, step.reshaped.oid).await?;
+        if actual.is_some() || remade.is_some() {
+            let actual = actual.map(|it| it.follow(table.shape(), &step.definition.shape));
+            Arc::make_mut(&mut step.definition).distribution = actual;
         }
         Ok(citus::fitness::check(&step.definition)?)
     }
@@ -210,6 +214,9 @@ impl Job<'_> {
                 let hint =
                     "Remove the table with its parts, WITH (drop_target = true), and add it again.";
                 return Err(SyncError::refused(SqlState::INVALID_TABLE_DEFINITION, message, hint));
+            }
+            if step.definition.distribution.is_none() && part.distribution.is_some() {
+                return Err(citus::fitness::not_below_local_table(&part.shape.name).into());
             }
             // Citus would distribute it as it is attached, behind its lane's back.
             if step.definition.distribution.is_some() && part.distribution.is_none() {
