@@ -95,6 +95,10 @@ async fn every_kind_of_node_keeps_to_one_server_of_its_target() {
         assert_fresh_or_refused(&pair.source, node, &pair.target, &lagging).await;
     }
 
+    // Until then, the two standbys are equally good.
+    let beats = lagging.connect().await.value("SELECT beats FROM freshgate.sync_lease").await;
+    let is_ahead = format!("SELECT beats > {beats} FROM freshgate.sync_lease");
+    until_value(&standby.connect().await, &is_ahead, "t").await;
     let standbys = Relay::round_robin(&[lagging.port(), standby.port()]).await;
     let remote = pair.freshgate().target(&standbys.url()).flag("--primary", &balancer.url());
     assert_fresh_or_refused(&pair.source, &remote.start().await, &standby, &lagging).await;
