@@ -48,6 +48,8 @@ pub struct Pin {
     endpoint: Endpoint,
     preference: Preference,
     choice: Mutex<Choice>,
+    /// Searches that take turns at a balancer could each see only one of its servers.
+    first_search: tokio::sync::Mutex<()>,
     rechecked: Mutex<Option<Instant>>,
     /// One for each host.
     posts: Vec<Post>,
@@ -63,6 +65,7 @@ impl Endpoint {
             endpoint: self.unpinned(),
             preference,
             choice: Mutex::default(),
+            first_search: Default::default(),
             rechecked: Mutex::default(),
             posts: std::iter::repeat_with(Post::default).take(self.host_count()).collect(),
             lookout: Lookout::new(self.host_count()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Pin;
 use super::choice::Choice;
@@ -16,6 +16,8 @@ use crate::pg::{ConnectError, Endpoint, Session};
 
 /// Once a fit server has answered, the other hosts get this long.
 const STRAGGLERS: Duration = Duration::from_millis(500);
+/// How long a search waits for the first one, which may be stuck on a server that does not answer.
+const TURN_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Pin {
     /// `endpoint` is the pin's, but may differ in its settings.
@@ -24,6 +26,12 @@ impl Pin {
         endpoint: &Endpoint,
         purpose: &str,
     ) -> Result<Session, ConnectError> {
+        let is_first = || self.choice.lock().chosen.is_none();
+        let mut turn = None;
+        if is_first() {
+            turn = timeout(TURN_PATIENCE, self.first_search.lock()).await.ok();
+        }
+        let _turn = turn.filter(|_| is_first());
         loop {
             let era = self.era();
             tokio::select! {
