@@ -139,7 +139,7 @@ impl Comparison<'_> {
         let shape = &self.definition.shape;
         self.until_fresh().await?;
         if self.definition.distribution.is_some() {
-            self.begin(&sides.target).await?;
+            citus::begin_reading(&sides.target).await?;
         }
         let [source_query, target_query] = self.rows().map(|rows| self.query(&rows));
         let none = || std::iter::empty::<&str>();
@@ -189,9 +189,7 @@ impl Comparison<'_> {
             }
             let before = self.sight(&self.checkers.source, source, &suspects).await?;
             self.until_fresh().await?;
-            self.begin(&self.checkers.target).await?;
-            let copy = self.sight(&self.checkers.target, target, &suspects).await?;
-            self.checkers.target.batch_execute("COMMIT").await?;
+            let copy = self.sight_copy(target, &suspects).await?;
             let after = self.sight(&self.checkers.source, source, &suspects).await?;
             suspects.retain(|key, _| {
                 let difference = judge(before.get(key), copy.get(key), after.get(key));
@@ -227,11 +225,19 @@ impl Comparison<'_> {
         Ok(sightings)
     }
 
-    async fn begin(&self, target: &Session) -> Result<()> {
-        match self.definition.distribution {
-            Some(_) => Ok(citus::begin_reading(target).await?),
-            None => Ok(target.batch_execute("BEGIN").await?),
+    async fn sight_copy(
+        &self,
+        rows: &str,
+        suspects: &Suspects,
+    ) -> Result<BTreeMap<Vec<u8>, Sighting>> {
+        let target = &self.checkers.target;
+        if self.definition.distribution.is_none() {
+            return self.sight(target, rows, suspects).await;
         }
+        citus::begin_reading(target).await?;
+        let sightings = self.sight(target, rows, suspects).await?;
+        target.batch_execute("COMMIT").await?;
+        Ok(sightings)
     }
 
     async fn until_fresh(&self) -> Result<(), Diagnostic> {
