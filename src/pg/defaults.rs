@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::session::{CHECK_CLIENT, NO_TRANSACTION_TIMEOUT, SETTINGS};
+use super::session::{CHECK_CLIENT, NO_TRANSACTION_TIMEOUT, SETTINGS, split_setting};
 use super::{ConnectError, Endpoint, Session, describe_error};
 
 /// It runs under the role's own `search_path`, so it names no function or operator.
@@ -23,9 +23,9 @@ impl Endpoint {
         let session = plain.connect(purpose).await?;
         let failed = |error| io::Error::other(describe_error(&error));
         let sources = session.query(SOURCES, &[]).await.map_err(failed)?;
-        let assignments = SETTINGS.iter().filter_map(|setting| setting.split_once('='));
-        let set = |(name, value): (&str, &str)| {
-            format!("SELECT pg_catalog.set_config('{name}', '{}', false);", value.replace('\\', ""))
+        let assignments = SETTINGS.iter().copied().filter_map(split_setting);
+        let set = |(name, value): (&str, String)| {
+            format!("SELECT pg_catalog.set_config('{name}', '{value}', false);")
         };
         let sets: String = assignments.map(set).collect();
         let setup = format!("{sets}{NO_TRANSACTION_TIMEOUT}; {CHECK_CLIENT}");

@@ -36,5 +36,5 @@ pub use peer::Peer;
 pub use pin::{PeerDeadline, Preference, STANDBYS};
 pub use requirements::{AuthCheck, Challenge, ChannelBinding};
 pub use server_run::ServerRun;
-pub use session::{NO_TRANSACTION_TIMEOUT, SETTINGS, Session, describe_error};
+pub use session::{NO_TRANSACTION_TIMEOUT, SETTINGS, Session, describe_error, split_setting};
 pub use stream::{Duplex, Stream};

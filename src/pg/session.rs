@@ -43,6 +43,12 @@ pub const SETTINGS: &[&str] = &[
     "xmloption=content",
 ];
 
+/// The name and the unescaped value of a setting that is written as in [`SETTINGS`].
+pub fn split_setting(setting: &str) -> Option<(&str, String)> {
+    let (name, value) = setting.split_once('=')?;
+    Some((name, value.replace('\\', "")))
+}
+
 /// The same on a Citus coordinator, and without effect elsewhere: our own tables stay there, a SET LOCAL
 /// is not passed on, a table may have our guard, and DDL may follow rows in one transaction.
 const CITUS_SETTINGS: &[&str] = &[

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use tokio_postgres::Error;
 
-use crate::pg::{SETTINGS, Session, TableName, quote_literal};
+use crate::pg::{SETTINGS, Session, TableName, quote_literal, split_setting};
 use crate::sql::{self, Syntax};
 
 /// Whether the session's database has the extension.
@@ -68,8 +68,8 @@ async fn set_everywhere<'a>(
     settings: impl Iterator<Item = &'a str>,
 ) -> Result<(), Error> {
     let statement = |setting: &str| {
-        let (name, value) = setting.split_once('=')?;
-        let values = value.split(',').map(|value| quote_literal(&value.replace('\\', "")));
+        let (name, value) = split_setting(setting)?;
+        let values = value.split(',').map(quote_literal);
         Some(format!("SET LOCAL {name} = {}", Vec::from_iter(values).join(", ")))
     };
     let [on, off] = ["citus.propagate_set_commands=local", "citus.propagate_set_commands=none"];
