@@ -1,9 +1,10 @@
 //! All that an operator can ask of a running instance.
 
 use super::listings;
-use super::report::Column;
-use crate::pg::TablePattern;
-use crate::sync::{SetOptions, TableOptions};
+use super::overview::Query;
+use super::report::{Column, Front};
+use crate::pg::{TableName, TablePattern};
+use crate::sync::{Addition, SetOptions, TableOptions};
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Command {
@@ -36,6 +37,11 @@ pub enum Command {
         options: Box<TableOptions>,
         if_not_exists: bool,
     },
+    /// Only the API can put several groups of tables, or a set and its tables, in one command.
+    Add(Addition),
+    /// What that would do.
+    Preview(Addition),
+    EndBlocker(i32),
     Enable(Vec<TablePattern>),
     Disable(Vec<TablePattern>),
     Reload(Vec<TablePattern>),
@@ -50,8 +56,6 @@ pub enum Command {
     ShowSourceTables {
         like: Option<String>,
     },
-    /// Only the API has this one, for the dashboard's summary.
-    ShowSourceParts,
     ShowObjects,
     ShowWaiters,
     ShowPools,
@@ -59,6 +63,26 @@ pub enum Command {
     ShowProblems,
     ShowSchemaHistory(TablePattern),
     ShowHelp,
+    // Only the API has the rest, for the dashboard.
+    ShowSourceParts,
+    ShowSourceColumns(TableName),
+    /// Without the table's partitions and inheritance children.
+    ShowOwnSchemaHistory(TablePattern),
+    ShowOverview(Query),
+}
+
+impl From<Addition> for Command {
+    /// One of the console's commands if that will do, since a leader of an earlier release knows those.
+    fn from(Addition { set, new_set, mut groups, if_not_exists }: Addition) -> Self {
+        match (set, new_set, groups.len()) {
+            (Some(name), Some(options), 0) => Self::CreateSet { name, options, if_not_exists },
+            (set, None, 1) => {
+                let (patterns, options) = groups.remove(0);
+                Self::AddTables { patterns, set, options: Box::new(options), if_not_exists }
+            }
+            (set, new_set, _) => Self::Add(Addition { set, new_set, groups, if_not_exists }),
+        }
+    }
 }
 
 impl Command {
@@ -73,7 +97,8 @@ impl Command {
             Self::PostEvent(_) => "POST EVENT",
             Self::SyncSequences => "SYNC SEQUENCES",
             Self::ReloadConfig => "RELOAD CONFIG",
-            Self::AddTables { .. } => "ADD TABLE",
+            Self::AddTables { .. } | Self::Add(_) => "ADD TABLE",
+            Self::EndBlocker(_) => "END BLOCKER",
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
             Self::Reload(_) => "RELOAD TABLE",
@@ -90,31 +115,45 @@ impl Command {
             | Self::ShowServers
             | Self::ShowProblems
             | Self::ShowSchemaHistory(_)
+            | Self::ShowSourceColumns(_)
+            | Self::ShowOwnSchemaHistory(_)
+            | Self::ShowOverview(_)
+            | Self::Preview(_)
             | Self::ShowHelp => "SHOW",
         }
     }
 
     pub fn changes(&self) -> bool {
-        matches!(self, Self::ReloadConfig) || self.columns().is_empty()
+        self.name() != "SHOW" && !matches!(self, Self::Verify(_))
+    }
+
+    /// Whether the node that is asked answers it, and not the leader.
+    pub fn is_about_this_node(&self) -> bool {
+        use Command::{ReloadConfig, ShowHelp, ShowPools, ShowServers, ShowWaiters};
+        matches!(self, ShowWaiters | ShowPools | ShowServers | ShowHelp | ReloadConfig)
     }
 
     /// The columns of the reply.
-    pub fn columns(&self) -> Vec<Column> {
+    pub fn columns(&self, front: Front) -> Vec<Column> {
         match self {
-            Self::ReloadConfig => listings::CHANGES.columns(),
-            Self::Verify(_) => listings::VERIFICATIONS.columns(),
-            Self::ShowStatus => listings::STATUS.columns(),
-            Self::ShowSets => listings::SETS.columns(),
-            Self::ShowTables => listings::TABLES.columns(),
-            Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(),
-            Self::ShowSourceParts => listings::SOURCE_PARTS.columns(),
-            Self::ShowObjects => listings::OBJECTS.columns(),
-            Self::ShowWaiters => listings::WAITERS.columns(),
-            Self::ShowPools => listings::POOLS.columns(),
-            Self::ShowServers => listings::SERVERS.columns(),
-            Self::ShowProblems => listings::PROBLEMS.columns(),
-            Self::ShowSchemaHistory(_) => listings::SCHEMA_HISTORY.columns(),
-            Self::ShowHelp => listings::HELP.columns(),
+            Self::ReloadConfig => listings::CHANGES.columns(front),
+            Self::Verify(_) => listings::VERIFICATIONS.columns(front),
+            Self::ShowStatus => listings::STATUS.columns(front),
+            Self::ShowSets => listings::SETS.columns(front),
+            Self::ShowTables => listings::TABLES.columns(front),
+            Self::ShowSourceTables { .. } => listings::SOURCE_TABLES.columns(front),
+            Self::ShowSourceParts => listings::SOURCE_PARTS.columns(front),
+            Self::ShowObjects => listings::OBJECTS.columns(front),
+            Self::ShowWaiters => listings::WAITERS.columns(front),
+            Self::ShowPools => listings::POOLS.columns(front),
+            Self::ShowServers => listings::SERVERS.columns(front),
+            Self::ShowProblems => listings::PROBLEMS.columns(front),
+            Self::ShowSourceColumns(_) => listings::SOURCE_COLUMNS.columns(front),
+            Self::Preview(_) => listings::NEWCOMERS.columns(front),
+            Self::ShowSchemaHistory(_) | Self::ShowOwnSchemaHistory(_) => {
+                listings::SCHEMA_HISTORY.columns(front)
+            }
+            Self::ShowHelp => listings::HELP.columns(front),
             _ => Vec::new(),
         }
     }
@@ -155,5 +194,6 @@ pub const HELP: &[(&str, &str)] = &[
         "REMOVE TABLE pattern [, …] [WITH (drop_target = true)]",
         "Forget it; by default its rows stay",
     ),
+    ("END BLOCKER pid", "End the target's process whose lock holds a table up"),
     ("RELOAD CONFIG", "Read this node's config file and certificates again"),
 ];

@@ -13,21 +13,26 @@ use crate::sync::{
 const MAX_CONDITION_BYTES: usize = 10_000;
 
 pub fn set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
+    let options = take_set_options(given)?;
+    given.finish().map(|()| options)
+}
+
+/// The same, where other options may follow.
+pub fn take_set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
     let timings = [
         ("continuous", TimingKind::Continuous),
         ("interval", TimingKind::Interval),
         ("event", TimingKind::Event),
     ];
     let orders = [("dependency", ApplyOrder::Dependency), ("commit", ApplyOrder::Commit)];
-    let options = SetOptions {
+    Ok(SetOptions {
         start: given.boolean("start")?,
         apply_order: given.choice("apply_order", &orders)?,
         local_only: given.choice("origin", &[("any", false), ("none", true)])?,
         timing: given.choice("timing", &timings)?,
         interval: given.text("interval")?.as_deref().map(interval).transpose()?,
         event: given.text("event")?,
-    };
-    given.finish().map(|()| options)
+    })
 }
 
 pub fn table_options(given: &mut Options) -> Result<Box<TableOptions>, Diagnostic> {
@@ -135,10 +140,20 @@ fn interval(text: &str) -> Result<Duration, Diagnostic> {
     })
 }
 
-fn one_table(text: &str) -> Result<TableName, Diagnostic> {
+pub fn one_table(text: &str) -> Result<TableName, Diagnostic> {
     text.parse::<TablePattern>()?.exact().ok_or_else(|| {
         Diagnostic::new(SqlState::INVALID_NAME, format!("the target {text} is a pattern"))
             .with_hint("Name one table, like 'archive.orders'.")
+    })
+}
+
+pub fn pid(text: &str) -> Result<i32, Diagnostic> {
+    text.parse().map_err(|_| {
+        Diagnostic::new(
+            SqlState::INVALID_PARAMETER_VALUE,
+            format!("invalid process ID: \"{text}\""),
+        )
+        .with_hint("Give the number that the problem or the waiter names.")
     })
 }
 

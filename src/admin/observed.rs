@@ -2,11 +2,15 @@
 
 use crate::freshness::{Gate, Progress, TableEntry, TableState};
 use crate::pg::Lsn;
-use crate::sync::{Columns, Problem, ProblemKind, Status, TableStatus, Watcher};
+use crate::sync::{
+    Columns, Fitness, Health, Problem, ProblemKind, Report, Status, TableStatus, Watcher,
+};
 
-pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
+/// It has no sets.
+pub fn report(gate: &Gate) -> Report {
     let overview = gate.overview();
-    let mut tables: Vec<TableStatus> = overview.tables.iter().map(table).collect();
+    let interruption = overview.interruption.as_deref();
+    let mut tables = Vec::from_iter(overview.tables.iter().map(|it| table(it, interruption)));
     tables.sort_by(|a, b| a.source.cmp(&b.source));
     let is_stopped = |(entry, _): &(TableEntry, Progress)| entry.stopped_set.is_some();
     let status = Status {
@@ -20,7 +24,7 @@ pub fn status(gate: &Gate) -> (Status, Vec<TableStatus>) {
         retained_wal_bytes: 0,
         spool_bytes: 0,
     };
-    (status, tables)
+    Report { status, sets: Vec::new(), tables }
 }
 
 /// Those of a replica that PostgreSQL keeps.
@@ -33,13 +37,17 @@ pub fn problems(gate: &Gate, findings: &Watcher) -> Vec<Problem> {
         table: Some(entry.source),
         cause: entry.cause.unwrap_or_default(),
         remedy: entry.remedy.unwrap_or_default(),
+        fix: None,
     });
     Problem::by_urgency(interruption.into_iter().chain(broken).chain(findings.problems()))
 }
 
-fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
+fn table((entry, progress): &(TableEntry, Progress), interruption: Option<&str>) -> TableStatus {
     let progress = Some(progress).filter(|_| entry.state == TableState::Active);
     let is_stalled = entry.stopped_set.is_some() || entry.state == TableState::Loading;
+    let stop = || Fitness { health: Health::Stopped, cause: entry.cause.clone() };
+    let troubles = (entry.stopped_set.iter().map(|_| stop()))
+        .chain(interruption.map(|cause| Fitness::new(Health::Interrupted, cause)));
     TableStatus {
         source: entry.source.clone(),
         target: entry.target.clone(),
@@ -58,5 +66,7 @@ fn table((entry, progress): &(TableEntry, Progress)) -> TableStatus {
         load: None,
         error: entry.cause.clone().filter(|_| entry.state == TableState::Error),
         waiting_for: entry.cause.clone().filter(|_| is_stalled),
+        fitness: Fitness::worst(troubles.chain([entry.state.into()])),
+        fix: None,
     }
 }

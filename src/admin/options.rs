@@ -4,16 +4,32 @@ use tokio_postgres::error::SqlState;
 
 use crate::pg::Diagnostic;
 
+/// The option whose values are options themselves.
+pub const GROUPS: &str = "groups";
+
 /// Options as they were written. A command takes those that it knows, then calls `finish`.
 #[derive(Default)]
 pub struct Options {
     given: Vec<(String, String)>,
+    groups: Vec<Options>,
     known: Vec<&'static str>,
 }
 
 impl Options {
     pub fn push(&mut self, name: String, value: String) {
         self.given.push((name, value));
+    }
+
+    pub fn push_group(&mut self, group: Self) {
+        self.groups.push(group);
+    }
+
+    pub fn groups(&mut self) -> Vec<Self> {
+        std::mem::take(&mut self.groups)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.given.iter().any(|(given, _)| given == name)
     }
 
     /// Every value of an option that may be repeated.
@@ -60,7 +76,8 @@ impl Options {
 
     /// Refuses the options that nobody took.
     pub fn finish(&self) -> Result<(), Diagnostic> {
-        let Some((name, _)) = self.given.first() else { return Ok(()) };
+        let plain = self.given.first().map(|(name, _)| name.as_str());
+        let Some(name) = plain.or(self.groups.first().map(|_| GROUPS)) else { return Ok(()) };
         let hint = match self.known.as_slice() {
             [] => "This command has no options.".to_owned(),
             known => format!("This command's options are: {}.", known.join(", ")),

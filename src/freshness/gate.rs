@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::diagnosis::Diagnosis;
 use super::fence::{Fence, Sighting, Subscriber};
 use super::names::Names;
 use super::outcome::WaitMetrics;
@@ -64,6 +65,7 @@ pub struct WaiterStatus {
     pub fence: Option<Lsn>,
     /// The target names of the tables that it still waits for.
     pub tables: Vec<TableName>,
+    pub diagnosis: Diagnosis,
 }
 
 /// All that the gate has been told.
@@ -136,15 +138,19 @@ impl Gate {
     /// The waiting reads, oldest first.
     pub fn waiters(&self) -> Vec<WaiterStatus> {
         let waiters = self.waiters.lock();
-        let name = |id| Some(waiters.watermarks().tables().get(&id)?.entry.target.clone());
-        let statuses = waiters.all().map(|(_, waiter)| WaiterStatus {
-            reader: Arc::clone(&waiter.reader),
-            waited: waiter.since.elapsed(),
-            period: waiter.period,
-            fence: waiter.fence.map(|fence| fence.position),
-            tables: (waiters.obstacles(&waiter.goal, waiter.fence).into_iter())
-                .filter_map(|(id, _)| name(id))
-                .collect(),
+        let watermarks = waiters.watermarks();
+        let name = |(id, _): &(TableId, _)| Some(watermarks.tables().get(id)?.entry.target.clone());
+        let statuses = waiters.all().map(|(_, waiter)| {
+            let fence = waiter.fence.map(|fence| fence.position);
+            let obstacles = waiters.obstacles(&waiter.goal, waiter.fence);
+            WaiterStatus {
+                reader: Arc::clone(&waiter.reader),
+                waited: waiter.since.elapsed(),
+                period: waiter.period,
+                fence,
+                tables: obstacles.iter().filter_map(name).collect(),
+                diagnosis: Diagnosis::of_wait(watermarks, fence, &obstacles),
+            }
         });
         let mut statuses: Vec<_> = statuses.collect();
         statuses.sort_by_key(|status| std::cmp::Reverse(status.waited));

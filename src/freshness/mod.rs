@@ -25,9 +25,11 @@
 
 mod comparison;
 mod conflict;
+mod diagnosis;
 mod exchange;
 mod feed;
 mod fence;
+mod fix;
 mod gate;
 mod interruption;
 mod names;
@@ -45,9 +47,11 @@ mod waiters;
 mod watermarks;
 
 pub use conflict::ConflictMark;
+pub use diagnosis::REMOVE_THE_CAUSE;
 pub use exchange::{Importer, TableList, export};
 pub use feed::Feed;
 pub use fence::{Budget, Fences, Precondition, ProbeError, Prober, Sighting};
+pub use fix::Fix;
 pub use gate::{Gate, Trust, WaiterStatus};
 pub use interruption::{FeedError, FeedResult, Setbacks, connect, require_current};
 pub use names::Names;

@@ -176,7 +176,12 @@ fn heading(
     }
 }
 
-fn cause(obstacle: Obstacle, watermarks: &Watermarks, id: TableId, entry: &TableEntry) -> String {
+pub fn cause(
+    obstacle: Obstacle,
+    watermarks: &Watermarks,
+    id: TableId,
+    entry: &TableEntry,
+) -> String {
     match (obstacle, &entry.stopped_set, watermarks.interruption(), &entry.cause) {
         (Obstacle::Stopped, _, _, Some(cause)) if entry.remedy.is_some() => cause.clone(),
         (Obstacle::Stopped, Some(set), ..) if watermarks.is_running() => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Fix;
 use crate::pg::{Lsn, TableName};
 
 /// A synchronized table's id. It survives renames and restarts, and is never used again.
@@ -73,6 +74,9 @@ pub struct TableEntry {
     pub cause: Option<String>,
     /// What to do if it is stopped or in Error, where that is no console command.
     pub remedy: Option<String>,
+    /// What would let it advance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<Fix>,
 }
 
 /// The kinds of names by which a read reaches an object.
@@ -114,6 +118,7 @@ impl TableEntry {
             stopped_set: None,
             cause: None,
             remedy: None,
+            fix: None,
         }
     }
 

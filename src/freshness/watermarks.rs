@@ -99,7 +99,8 @@ pub struct Watermarks {
     tables: BTreeMap<TableId, Table>,
     /// Why and since when the watermarks are withdrawn.
     withdrawn: Option<(String, Instant)>,
-    holdups: BTreeMap<Holdup, String>,
+    /// Why and since when they do not move.
+    holdups: BTreeMap<Holdup, (String, Instant)>,
     captured: Lsn,
     capture_lag: Duration,
     /// The highest `whole_from` of any table.
@@ -277,8 +278,9 @@ impl Watermarks {
 
     pub fn set_holdup(&mut self, kind: Holdup, cause: Option<String>) {
         let before = self.holdups.remove(&kind);
-        self.revision.any += u64::from(before != cause);
-        self.holdups.extend(cause.map(|cause| (kind, cause)));
+        self.revision.any += u64::from(before.as_ref().map(|(cause, _)| cause) != cause.as_ref());
+        let since = before.map_or_else(Instant::now, |(_, since)| since);
+        self.holdups.extend(cause.map(|cause| (kind, (cause, since))));
     }
 
     /// True if it may lack what the last one had.
@@ -406,7 +408,7 @@ impl Watermarks {
     }
 
     pub fn holdup(&self) -> Option<&str> {
-        self.holdups.values().next().map(String::as_str)
+        self.holdups.values().next().map(|(cause, _)| cause.as_str())
     }
 
     /// Why no watermark moves, if none does.
@@ -416,7 +418,8 @@ impl Watermarks {
 
     /// The age of the oldest commit that may not be captured.
     pub fn capture_lag(&self) -> Duration {
-        self.withdrawn.as_ref().map_or(self.capture_lag, |(_, since)| since.elapsed())
+        let standstills = self.withdrawn.iter().chain(self.holdups.values());
+        standstills.map(|(_, since)| since.elapsed()).fold(self.capture_lag, Duration::max)
     }
 
     pub fn arriving(&self) -> Option<&[TableName]> {

@@ -36,6 +36,7 @@ use async_trait::async_trait;
 pub use self::login::Passwords;
 pub use self::pool::{PoolStatus, Pools};
 pub use self::route::{Basis, Replica, Router, ServerStatus, Servers};
+pub use self::session::Why;
 pub use self::settings::{PoolMode, RegisterSettings, RouteSettings, Settings};
 pub use self::terms::Terms;
 pub use self::tls::{Tls, TlsError};

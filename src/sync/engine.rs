@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::findings::Watcher;
+use super::findings::{Survival, Watcher};
 use super::model::{Pair, Problem, Result, Settings, SyncError};
 use super::ops;
 use super::shared::Shared;
@@ -63,6 +63,11 @@ impl Engine {
     /// What the functions of [`ops`] work on.
     pub fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    /// How a failover of the source would end. While no changes flow, the last look may be outdated.
+    pub fn failover(&self) -> Survival {
+        self.shared.interruption().map_or(self.findings.failover(), |_| Survival::Unknown)
     }
 
     /// The most urgent kinds first.

@@ -26,10 +26,11 @@ mod workers;
 pub use crate::control::ApplyOrder;
 pub use engine::Engine;
 pub use findings::Watcher;
+pub use lifecycle::survey::Newcomer;
 pub use model::{
-    Columns, Distribution, History, ObjectStatus, Pair, Problem, ProblemKind, SchemaScope,
-    SetOptions, SetStatus, Settings, SourceTable, Status, TableOptions, TableStatus, TimingKind,
-    Writes,
+    Addition, Column, Columns, Distribution, Done, Fitness, Health, History, ObjectStatus, Pair,
+    Problem, ProblemKind, Report, SchemaScope, SetOptions, SetStatus, Settings, SourceTable,
+    Status, TableOptions, TableStatus, TimingKind, Writes,
 };
 pub use tables::Lease;
 pub use target::versions::ColumnVersion;

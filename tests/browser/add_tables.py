@@ -66,14 +66,15 @@ with dashboard("tables") as page:
     expect(total("Total estimated table size")).to_have_text("184 kB")
     expect(page.get_by_role("switch", name=ENABLE)).to_be_checked()
     press(page, "Finish")
-    expect(page.get_by_role("alert")).to_contain_text("overwrite")
+    expect(page.get_by_role("alert")).to_contain_text("Tick “Overwrite”")
+    expect(page.get_by_text("sales.clicks. The list of tables says")).to_be_visible()
     audit(page, "add-tables-summary")
     assert value(target, 'TABLE "HR".staff') == 7
 
     # A load begins only when the open transactions that wrote its table have ended.
     straggler = connect(SOURCE_PORT)
     straggler.execute("BEGIN; INSERT INTO sales.orders VALUES (0)")
-    page.get_by_label("Overwrite rows").check()
+    page.get_by_label("Overwrite the rows").check()
     press(page, "Finish")
     bar = page.get_by_role("progressbar", name="Load of sales.orders")
     expect(bar).to_have_attribute("max", "5000")

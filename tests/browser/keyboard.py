@@ -29,6 +29,7 @@ with browser() as page:
     use("link", "Add tables")
     use("checkbox", "Select schema public")
     use("button", "Continue")
+    expect(page.get_by_role("button", name="Finish")).to_be_enabled()
     use("button", "Finish")
     expect(page.get_by_role("heading", name="Tables", exact=True)).to_be_focused()
 
@@ -36,7 +37,7 @@ with browser() as page:
     search = tab_to("searchbox", "Search")
     keys.type("or")
     expect(row(page, "orders")).to_contain_text("Active")
-    with page.expect_response(lambda response: response.url.endswith("/metrics")):
+    with page.expect_response(lambda response: "/overview" in response.url):
         pass
     keys.type("d")
     expect(search).to_have_value("ord")

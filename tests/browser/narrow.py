@@ -11,31 +11,48 @@ source.execute(f"""
 """)
 target.execute(f"CREATE ROLE {LONG} LOGIN SUPERUSER")
 
-# Only a grid may scroll sideways.
 TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(
-    "dialog, .card, .callout")].filter((it) => it.scrollWidth > it.clientWidth + 1)
+    "dialog, .card, .callout, .grid")].filter((it) => it.scrollWidth > it.clientWidth + 1)
     .map((it) => `${it.tagName} ${it.className}`)"""
 SQUEEZED = """() => [...document.querySelectorAll("td")].filter(
     (it) => it.textContent.startsWith("www") && it.clientWidth < 120).map(() => "TD")"""
+BROKEN_WORD = """() => {
+    const word = new Range(), text = document.querySelector("h1").firstChild;
+    word.setStart(text, 0);
+    word.setEnd(text, text.data.split(" ")[0].length);
+    return word.getClientRects().length > 1 ? ["H1"] : [];
+}"""
+
+CHECKS = [TOO_WIDE, SQUEEZED, BROKEN_WORD]
 
 with dashboard("sets/create", role=LONG) as page:
-    page.set_viewport_size({"width": 400, "height": 800})
+    page.set_viewport_size({"width": 340, "height": 800})
     faults = {}
 
     def look(name):
         if directory := os.environ.get("FRESHGATE_SCREENSHOTS"):
-            page.screenshot(path=f"{directory}/narrow-{name}.png", caret="initial")
-        if found := page.evaluate(TOO_WIDE) + page.evaluate(SQUEEZED):
+            page.screenshot(path=f"{directory}/narrow-{name}.png", caret="initial", full_page=True)
+        if found := [it for check in CHECKS for it in page.evaluate(check)]:
             faults[name] = found
 
     page.get_by_label("Select all schemas").check()
     look("picker")
+    press(page, f"Options of {TABLE}")
+    expect(page.get_by_label(f"Key column {LONG}")).to_be_visible()
+    look("options")
+    confirm(page, "Cancel")
     press(page, "Continue")
+    page.get_by_label("Apply changes", exact=True).select_option("event")
+    page.get_by_label("Event", exact=True).fill(LONG * 3)
     page.get_by_label("Name").fill(LONG)
     look("summary")
     press(page, "Finish")
     expect(row(page, LONG)).to_be_visible()
     look("sets")
+    page.set_viewport_size({"width": 1000, "height": 800})
+    look("sets-wide")
+    page.set_viewport_size({"width": 340, "height": 800})
+    console.execute(f"ALTER REPLICATION SET {LONG} SET (timing = 'continuous')")
 
     waiting(30).execute(f"TABLE {TABLE}")
     target.execute(f"ALTER TABLE {TABLE} ADD CHECK ({LONG} < 0)")

@@ -56,6 +56,17 @@ with browser() as page, ThreadPoolExecutor() as pool:
         page.get_by_role("img", name=re.compile(r"Wait latency, at most [\d.]+ s"))
     ).to_be_visible()
 
+    expect(page.locator("path.dots[d^=M]").last).to_have_css("stroke-width", "8px")
+    expect(page.get_by_text("No standby")).to_be_visible()
+    expect(page.get_by_role("heading", name=re.compile("Routed|Servers|Pools"))).to_have_count(0)
+
+    # A refresh is one request.
+    asked = []
+    page.on("request", lambda request: asked.append(request.url.split("?")[0].split("/")[-1]))
+    for _ in range(2):
+        page.wait_for_event("requestfinished")
+    assert set(asked) == {"overview"} and len(asked) <= 3, asked
+
     switch = page.get_by_role("switch", name="Synchronization")
     switch.click()
     confirm(page, "Stop")
@@ -67,7 +78,9 @@ with browser() as page, ThreadPoolExecutor() as pool:
     assert value(waiting(30), COUNT) == 1
 
     page.context.set_offline(True)
-    expect(page.get_by_role("alert")).to_contain_text("out of date")
+    expect(page.get_by_role("alert")).to_contain_text("out of date: Freshgate does not answer")
+    expect(page.get_by_role("alert")).not_to_contain_text("TypeError")
+    expect(page.get_by_role("heading", name="Synchronization unknown")).to_be_visible()
     page.context.set_offline(False)
     expect(page.get_by_role("alert")).to_be_hidden()
 

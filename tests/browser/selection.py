@@ -36,7 +36,7 @@ with dashboard("tables?state=Disabled") as page:
     expect(page.get_by_text("2 selected of 2")).to_be_visible()
 
     # The same just before a command, while the page still shows it.
-    page.route("**/tables?*limit=*", lambda route: route.abort())
+    page.route("**/overview?*", lambda route: route.abort())
     expect(page.get_by_role("alert")).to_contain_text("out of date")
     press(page, "Disable")
     expect(dialog).to_contain_text("public.c, public.d")
@@ -48,7 +48,7 @@ with dashboard("tables?state=Disabled") as page:
     confirm(page, "Remove")
     eventually(lambda: list(states()) == ["public.a", "public.c"])
     assert value(target, "SELECT count(*) FROM a, c") == 0
-    page.unroute("**/tables?*limit=*")
+    page.unroute("**/overview?*")
 
     page.get_by_label("State", exact=True).select_option("Any")
     page.get_by_label("Select public.a").check()
@@ -65,6 +65,7 @@ with dashboard("tables?state=Disabled") as page:
     page.get_by_role("link", name="Add tables").click()
     page.get_by_label("Select all schemas").check()
     page.get_by_label("Select public.sales_2").uncheck()
+    page.evaluate("scrollTo(0, 0)")
     page.get_by_role("button", name="Continue").dblclick()
     finish = page.get_by_role("button", name="Finish")
     expect(finish).to_be_enabled()
@@ -77,4 +78,5 @@ with dashboard("tables?state=Disabled") as page:
     console.execute("ADD TABLE b")
     expect(page.get_by_text("1 of 5 tables added")).to_be_visible()
     held.pop().continue_()
+    expect(page.get_by_text("Added 4 tables")).to_be_visible()
     expect(row(page, "public.sales_2")).to_be_visible()

@@ -50,7 +50,7 @@ with dashboard("tables") as page:
     page.get_by_role("link", name="public.orders is in Error").click()
     expect(page.locator("tbody tr")).to_have_count(1)
     audit(page, "tables-error")
-    press(orders, "reload the table")
+    press(orders, "Reload the table")
     confirm(page, "Reload")
     expect(page.get_by_text("No table matches")).to_be_visible()
     assert value(waiting(30), "SELECT v FROM orders") == 2

@@ -60,7 +60,7 @@ async fn converse(
     state.state = PgWireConnectionState::ReadyForQuery;
     let mut socket = Framed::new(client, PgWireMessageServerCodec::new(state));
 
-    if let Err(refusal) = admin.authorize(&role).await {
+    if let Err(refusal) = admin.rights.check(&role).await {
         tracing::warn!(cause = refusal.message, "refused a console login");
         let refusal = PgWireBackendMessage::ErrorResponse(error_info("FATAL", refusal).into());
         socket.feed(refusal).await?;

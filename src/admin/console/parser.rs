@@ -2,7 +2,7 @@
 
 use super::words::Words;
 use crate::admin::Command;
-use crate::admin::engine_options::{set_options, table_options};
+use crate::admin::engine_options::{pid, set_options, table_options};
 use crate::admin::options::Options;
 use crate::pg::{Diagnostic, TablePattern};
 
@@ -72,6 +72,9 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
     } else if words.eat("SYNC") {
         words.expect("SEQUENCES")?;
         Command::SyncSequences
+    } else if words.eat("END") {
+        words.expect("BLOCKER")?;
+        Command::EndBlocker(pid(&words.value()?)?)
     } else if words.eat("ADD") {
         add_tables(words)?
     } else if words.eat("ENABLE") {

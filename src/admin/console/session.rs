@@ -22,7 +22,7 @@ use super::ledger::{Item, Ledger};
 use super::parser::{Statement, parse};
 use super::{error_info, failure};
 use crate::admin::Admin;
-use crate::admin::report::{Kind, Reply, Value};
+use crate::admin::report::{Front, Kind, Reply, Value};
 use crate::limits::Account;
 use crate::pg::Diagnostic;
 
@@ -78,8 +78,9 @@ impl Session {
         PgWireError: From<C::Error>,
     {
         let fields = Arc::new(fields(statement, format)?);
-        let (tag, reply) = match statement {
+        let (tag, mut reply) = match statement {
             Statement::Command(command) => {
+                self.admin.rights.confirm(&self.role).await.map_err(failure)?;
                 let reply = self.admin.execute(command.clone(), &self.role).await;
                 (command.name(), reply.map_err(failure)?)
             }
@@ -87,9 +88,11 @@ impl Session {
             Statement::Rollback => {
                 let warning = Diagnostic::new(SqlState::WARNING, "ROLLBACK undoes nothing here")
                     .with_detail("Each console command takes effect at once.");
-                ("ROLLBACK", Reply { warnings: vec![warning], rows: Vec::new() })
+                ("ROLLBACK", Reply { warnings: vec![warning], ..Reply::default() })
             }
         };
+        // The API has more columns, and so may a leader of another release, or fewer.
+        reply.rows.iter_mut().for_each(|row| row.resize_with(fields.len(), || Value::Null));
         let bytes = reply.bytes();
         for warning in reply.warnings {
             let notice = error_info("WARNING", warning).into();
@@ -192,7 +195,7 @@ impl QueryParser for Preparer {
 
 fn fields(statement: &Statement, format: &Format) -> PgWireResult<Vec<FieldInfo>> {
     let Statement::Command(command) = statement else { return Ok(Vec::new()) };
-    let columns = command.columns();
+    let columns = command.columns(Front::Console);
     if matches!(format, Format::Individual(codes) if codes.len() < columns.len()) {
         let message = "the bind message has fewer result formats than the command has columns";
         return Err(failure(Diagnostic::new(SqlState::PROTOCOL_VIOLATION, message)));

@@ -6,6 +6,7 @@ import { isReadOnly, keepCurrent, live, refresh } from "./live.js";
 import { addTablesPage } from "./pages/add-tables.js";
 import { createSetPage } from "./pages/create-set.js";
 import { loginPage } from "./pages/login.js";
+import { objectsPage } from "./pages/objects.js";
 import { overviewPage } from "./pages/overview.js";
 import { setsPage } from "./pages/sets.js";
 import { tablesPage } from "./pages/tables.js";
@@ -17,6 +18,7 @@ import { noticesView } from "./parts/notices.js";
 const PAGES = new Map([
   ["tables", tablesPage],
   ["tables/add", addTablesPage],
+  ["objects", objectsPage],
   ["sets", setsPage],
   ["sets/create", createSetPage],
 ]);
@@ -28,11 +30,25 @@ function address() {
   return { path, query: new URLSearchParams(query) };
 }
 
-/** @param {string} [farewell] Why the login page is shown. */
+const ENDED = {
+  message: "Your session has ended",
+  hint: "Log in again. It ends after a time, at a restart, and when your role loses its rights.",
+};
+const NOT_TOLD = {
+  message: "This tab has logged out, but Freshgate does not answer and still knows the session",
+  hint: "Leave the tab open, and it ends the session once Freshgate can be reached.",
+};
+
+let shownPath = "";
+
+/** @param {import("./answers.js").Diagnostic} [farewell] Why the login page is shown. */
 function route(farewell) {
   const { path, query } = address();
   closeDialog();
-  live.page = live.session ? (PAGES.get(path) ?? overviewPage)(query) : loginPage(enter, farewell);
+  if (!live.session) live.page = loginPage(enter, farewell);
+  else if (path === shownPath && live.page?.turnTo) live.page.turnTo(query);
+  else live.page = (PAGES.get(path) ?? overviewPage)(query);
+  shownPath = path;
   document.title = `${live.page.title} · Freshgate`;
   draw();
   if (live.session) focusHeading();
@@ -45,9 +61,9 @@ async function enter() {
   await keepCurrent();
 }
 
-/** @param {string} [farewell] */
+/** @param {import("./answers.js").Diagnostic} [farewell] */
 function leave(farewell) {
-  Object.assign(live, { session: null, status: null, outage: null, metrics: new Map() });
+  Object.assign(live, { session: null, overview: null, outage: null, metrics: new Map() });
   route(farewell);
 }
 
@@ -81,6 +97,7 @@ function header() {
         tab("", "Overview"),
         tab("tables", "Tables"),
         !isReadOnly() && tab("sets", "Replication sets"),
+        live.overview?.object_states && tab("objects", "Objects"),
       ),
     h(
       "div",
@@ -88,7 +105,7 @@ function header() {
       button(isDark() ? "Light theme" : "Dark theme", () => chooseTheme(other), { kind: "quiet" }),
       live.session && [
         h("span", { class: "muted role", title: live.session.role }, live.session.role),
-        button("Log out", () => logOut().then(() => leave())),
+        button("Log out", () => logOut().then((isTold) => leave(isTold ? undefined : NOT_TOLD))),
       ],
     ),
   );
@@ -117,7 +134,7 @@ mount(() => [
   header(),
   h(
     "main",
-    { key: live.page?.title },
+    { key: live.page?.title, class: live.outage ? "page outdated" : "page" },
     live.session && alert(live.outage, "These figures are out of date"),
     live.page?.view(),
   ),
@@ -131,5 +148,5 @@ addEventListener("hashchange", () => {
 addEventListener("click", dropStrayClick, { capture: true });
 systemIsDark.addEventListener("change", draw);
 document.addEventListener("visibilitychange", keepCurrent);
-sessionEvents.addEventListener("ended", () => leave("Your session has ended. Log in again."));
+sessionEvents.addEventListener("ended", () => leave(ENDED));
 enter();

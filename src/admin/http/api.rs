@@ -17,13 +17,13 @@ use tracing::Instrument;
 
 use super::Http;
 use super::commands::{ACTIONS, Build, LISTINGS};
-use super::json::{Failure, Row, Success, read_options};
+use super::json::{Failure, Success, read_options};
 use super::listener::MAX_CONNECTIONS;
-use super::selection::Selection;
 use crate::admin::options::Options;
-use crate::admin::report::Reply;
+use crate::admin::report::{Front, Reply, Row};
+use crate::admin::selection::Selection;
 use crate::admin::weight::MAX_REQUEST_BYTES;
-use crate::admin::{Admin, Command, Role};
+use crate::admin::{Admin, Command};
 use crate::limits::Seat;
 use crate::pg::Diagnostic;
 
@@ -55,7 +55,11 @@ impl FromRequestParts<Http> for Operator {
             Diagnostic::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
                 .with_hint("Log in as a role of the target, as with curl -u ROLE.")
         })?;
-        Ok(Self { admin: started(http)?, role })
+        let admin = started(http)?;
+        admin.rights.confirm(&role).await.inspect_err(|_| {
+            token.inspect(|token| http.dashboard.sessions.close(token));
+        })?;
+        Ok(Self { admin, role })
     }
 }
 
@@ -64,7 +68,7 @@ impl Operator {
         let admin = started(http)?;
         let checks = async {
             http.dashboard.check_password(&role, password).await?;
-            admin.authorize(&role).await
+            admin.rights.check(&role).await
         };
         checks.await.inspect_err(|refusal| {
             tracing::warn!(role, cause = refusal.message, "refused a dashboard login");
@@ -74,9 +78,9 @@ impl Operator {
 
     async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
         let changes = command.changes();
-        // VERIFY scans the source and shows keys.
-        if changes || matches!(command, Command::Verify(_)) {
-            self.admin.authorize(&self.role).await?;
+        // These can scan the source, and VERIFY shows keys.
+        if changes || matches!(command, Command::Verify(_) | Command::Preview(_)) {
+            self.admin.rights.check(&self.role).await?;
         }
         if !changes {
             return self.admin.execute(command, &self.role).await;
@@ -120,11 +124,7 @@ async fn log_in(State(http): State<Http>, request: Request) -> Result<Response, 
 }
 
 async fn describe(State(http): State<Http>, operator: Operator) -> Response {
-    let node = match *operator.admin.role.borrow() {
-        Role::Leader(_) => "leader",
-        Role::Follower(_) => "follower",
-        Role::Replica(_) => "replica",
-    };
+    let node = operator.admin.role.borrow().name();
     let ([source, target], version) = (&http.dashboard.servers, env!("CARGO_PKG_VERSION"));
     let role = operator.role;
     Json(json!({ "role": role, "node": node, "source": source, "target": target, "version": version }))
@@ -164,16 +164,22 @@ async fn run(
         return Err(Failure::request(StatusCode::BAD_REQUEST, "a POST takes no query", hint));
     };
     let command = build(&mut given)?;
-    let (columns, changes) = (command.columns(), command.changes());
+    let (columns, changes) = (command.columns(Front::Api), command.changes());
     let selection =
         if is_listing { Selection::take_from(&mut given, &columns)? } else { Selection::ALL };
     given.finish()?;
 
-    let reply = operator.execute(command).await?;
-    let (page, total) = selection.apply(reply.rows);
+    let node = matches!(command, Command::ShowOverview(_)).then(|| operator.admin.clone());
+    let Reply { warnings, rows, mut facts } = operator.execute(command).await?;
+    if let Some(node) = node {
+        facts.extend(node.own_facts());
+        // Its counters and histograms are current. A scrape would go over the tables again for the rest.
+        facts.insert("metrics".into(), http.metrics.render().into());
+    }
+    let (page, total) = selection.apply(rows);
     let rows = page.map(|values| Row(&columns, values)).collect();
-    let warnings = reply.warnings.into_iter().map(|warning| warning.message).collect();
-    Success { rows, total, warnings }.respond(memory, changes)
+    let warnings = warnings.into_iter().map(|warning| warning.message).collect();
+    Success { rows, total, warnings, facts }.respond(memory, changes)
 }
 
 fn route(method: &Method, path: &str) -> Result<Build, Failure> {

@@ -3,9 +3,14 @@
 use tokio_postgres::error::SqlState;
 
 use crate::admin::Command;
-use crate::admin::engine_options::{set_options, table_options};
+use crate::admin::engine_options::{one_table, pid, set_options, table_options, take_set_options};
 use crate::admin::options::Options;
+use crate::admin::overview::Query;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES, TablePattern};
+use crate::sync::{Addition, TableOptions};
+
+/// Each costs a look at the source's whole catalog.
+const MAX_GROUPS: usize = 1000;
 
 /// Takes the options that it knows.
 pub type Build = fn(&mut Options) -> Result<Command, Diagnostic>;
@@ -22,7 +27,18 @@ pub const LISTINGS: &[(&str, Build)] = &[
     ("pools", |_| Ok(Command::ShowPools)),
     ("servers", |_| Ok(Command::ShowServers)),
     ("problems", |_| Ok(Command::ShowProblems)),
-    ("schema-history", |given| Ok(Command::ShowSchemaHistory(required(given, "table")?.parse()?))),
+    ("source-columns", |given| {
+        Ok(Command::ShowSourceColumns(one_table(&required(given, "table")?)?))
+    }),
+    ("schema-history", |given| {
+        let (table, only) = (required(given, "table")?.parse()?, flag(given, "only")?);
+        Ok(if only {
+            Command::ShowOwnSchemaHistory(table)
+        } else {
+            Command::ShowSchemaHistory(table)
+        })
+    }),
+    ("overview", |given| Query::take_from(given).map(Command::ShowOverview)),
     ("help", |_| Ok(Command::ShowHelp)),
 ];
 
@@ -30,10 +46,7 @@ pub const LISTINGS: &[(&str, Build)] = &[
 pub const ACTIONS: &[(&str, Build)] = &[
     ("sync/start", |given| Ok(Command::StartSync { set: set(given)? })),
     ("sync/stop", |given| Ok(Command::StopSync { set: set(given)? })),
-    ("sets/create", |given| {
-        let (name, if_not_exists) = (name(given, "set")?, flag(given, "if_not_exists")?);
-        Ok(Command::CreateSet { name, if_not_exists, options: set_options(given)? })
-    }),
+    ("sets/create", |given| new_set(given).map(Command::from)),
     ("sets/alter", |given| {
         Ok(Command::AlterSet { name: name(given, "set")?, options: set_options(given)? })
     }),
@@ -41,11 +54,9 @@ pub const ACTIONS: &[(&str, Build)] = &[
     ("events/post", |given| Ok(Command::PostEvent(required(given, "event")?))),
     ("sequences/sync", |_| Ok(Command::SyncSequences)),
     ("config/reload", |_| Ok(Command::ReloadConfig)),
-    ("tables/add", |given| {
-        let (patterns, set) = (tables(given)?, set(given)?);
-        let if_not_exists = flag(given, "if_not_exists")?;
-        Ok(Command::AddTables { patterns, set, if_not_exists, options: table_options(given)? })
-    }),
+    ("blockers/end", |given| pid(&required(given, "pid")?).map(Command::EndBlocker)),
+    ("tables/add", |given| addition(given).map(Command::from)),
+    ("tables/preview", |given| addition(given).map(Command::Preview)),
     ("tables/enable", |given| tables(given).map(Command::Enable)),
     ("tables/disable", |given| tables(given).map(Command::Disable)),
     ("tables/reload", |given| tables(given).map(Command::Reload)),
@@ -54,6 +65,38 @@ pub const ACTIONS: &[(&str, Build)] = &[
         Ok(Command::Remove { patterns: tables(given)?, drop_target: flag(given, "drop_target")? })
     }),
 ];
+
+fn new_set(given: &mut Options) -> Result<Addition, Diagnostic> {
+    let (set, if_not_exists) = (Some(name(given, "set")?), flag(given, "if_not_exists")?);
+    let (new_set, groups) = (Some(take_set_options(given)?), groups(given)?);
+    Ok(Addition { set, new_set, groups, if_not_exists })
+}
+
+fn addition(given: &mut Options) -> Result<Addition, Diagnostic> {
+    let (set, if_not_exists) = (set(given)?, flag(given, "if_not_exists")?);
+    let groups = groups(given)?;
+    if groups.is_empty() {
+        return Err(missing("tables"));
+    }
+    Ok(Addition { set, new_set: None, groups, if_not_exists })
+}
+
+/// `tables` with the options beside it, and each of `groups` with its own.
+fn groups(given: &mut Options) -> Result<Vec<(Vec<TablePattern>, TableOptions)>, Diagnostic> {
+    let (nested, mut groups) = (given.groups(), Vec::new());
+    if nested.len() > MAX_GROUPS {
+        let message = format!("a request may have at most {MAX_GROUPS} groups");
+        return Err(Diagnostic::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+            .with_hint("Put the tables that have the same options in one group."));
+    }
+    if given.has("tables") {
+        groups.push((tables(given)?, *table_options(given)?));
+    }
+    for mut group in nested {
+        groups.push((tables(&mut group)?, *table_options(&mut group)?));
+    }
+    Ok(groups)
+}
 
 fn flag(given: &mut Options, option: &'static str) -> Result<bool, Diagnostic> {
     Ok(given.boolean(option)?.unwrap_or(false))

@@ -5,13 +5,13 @@ use axum::body::{Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::json;
 use tokio_postgres::error::SqlState;
 
 use super::listener::CLIENT_TIMEOUT;
-use crate::admin::options::Options;
-use crate::admin::report::{Column, Value};
+use crate::admin::options::{GROUPS, Options};
+use crate::admin::report::{Facts, Row};
 use crate::admin::weight;
 use crate::limits::Account;
 use crate::pg::{Diagnostic, MAX_NAME_BYTES};
@@ -70,6 +70,8 @@ pub struct Success<'a> {
     /// The rows that matched, on all pages.
     pub total: usize,
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub facts: Facts,
 }
 
 impl Success<'_> {
@@ -92,22 +94,7 @@ impl Success<'_> {
     }
 }
 
-/// An object whose keys are in the order of the console's columns.
-pub struct Row<'a>(pub &'a [Column], pub Vec<Value>);
-
-impl Serialize for Row<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let plain = |value: &Value| match value {
-            Value::Null => json!(null),
-            Value::Text(text) => json!(text),
-            Value::Integer(number) => json!(number),
-            Value::Float(number) => json!(number),
-        };
-        serializer.collect_map(self.0.iter().map(|(name, _)| name).zip(self.1.iter().map(plain)))
-    }
-}
-
-/// Reads a body that is empty or one flat object. A list is an option that is repeated.
+/// Reads a body that is empty or one object. A list is an option that is repeated. Only `groups` nests.
 pub async fn read_options(
     request: Request,
     max_bytes: usize,
@@ -133,14 +120,17 @@ pub async fn read_options(
 }
 
 fn parse_options(body: &[u8]) -> Result<Options, String> {
-    use serde_json::Value::{Array, Bool, Null, Number, String};
-
-    let mut options = Options::default();
     let body = body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body).trim_ascii();
     if body.is_empty() {
-        return Ok(options);
+        return Ok(Options::default());
     }
-    let fields: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|e| e.to_string())?;
+    options_of(serde_json::from_slice(body).map_err(|error| error.to_string())?)
+}
+
+fn options_of(fields: Facts) -> Result<Options, String> {
+    use serde_json::Value::{Array, Bool, Null, Number, Object, String};
+
+    let mut options = Options::default();
     for (name, value) in fields {
         // It is copied for each value.
         if name.len() > MAX_NAME_BYTES {
@@ -153,6 +143,7 @@ fn parse_options(body: &[u8]) -> Result<Options, String> {
             match item {
                 String(text) if !text.contains('\0') => options.push(name.clone(), text),
                 Bool(_) | Number(_) => options.push(name.clone(), item.to_string()),
+                Object(group) if name == GROUPS => options.push_group(options_of(group)?),
                 // Taking it for "not given" would turn {"set": null} into a stop of everything.
                 Null => return Err(format!("{name} is null; leave it out or give it a value")),
                 _ => return Err(format!("{name} is nested, or has a NUL character")),

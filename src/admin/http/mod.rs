@@ -5,7 +5,7 @@
 //! | `listener` | Connections, with or without TLS |
 //! | `guard` | Which requests may reach the dashboard and the API |
 //! | `sessions` | Who is asking |
-//! | `api`, `commands`, `selection`, `json` | From a request to a command, and from its reply to JSON |
+//! | `api`, `commands`, `json` | From a request to a command, and from its reply to JSON |
 //! | `assets` | The dashboard's files, which are in `admin/dashboard` |
 
 mod api;
@@ -14,7 +14,6 @@ mod commands;
 mod guard;
 mod json;
 mod listener;
-mod selection;
 mod sessions;
 mod settings;
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::replica::{Choice, Need, Replica, SLIGHT_LAG, Shortfall};
 use crate::freshness::Scope;
 use crate::pg::Endpoint;
-use crate::proxy::session::Tally;
+use crate::proxy::session::{Tally, Why};
 
 /// The replica with the least load gets this long to reach a fence, before the others are tried too.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -149,6 +149,14 @@ impl Servers {
         all.iter_mut()
             .for_each(|server| server.share = (100 * server.reads + total / 2).checked_div(total));
         all
+    }
+
+    /// The reads of the routed port, if there is one, by the reason for where they ran. The most come first.
+    pub fn reasons(&self) -> Option<Vec<(Why, u64)>> {
+        let reads = self.route.as_ref()?.tally.reads();
+        let mut reads = Vec::from_iter(reads.filter(|(_, reads)| *reads > 0));
+        reads.sort_by_key(|(_, reads)| std::cmp::Reverse(*reads));
+        Some(reads)
     }
 
     /// Sets the gauges. Call it for each scrape.

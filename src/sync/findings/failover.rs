@@ -36,6 +36,27 @@ pub struct Outlook {
     pub problems: Vec<Problem>,
 }
 
+#[derive(Clone, Copy, Default, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Survival {
+    #[default]
+    Unknown,
+    NoStandby,
+    Survived,
+    /// It would cost a reload or an operator.
+    AtRisk,
+}
+
+impl Outlook {
+    pub fn survival(&self) -> Survival {
+        match (self.has_standbys, self.problems.is_empty()) {
+            (false, _) => Survival::NoStandby,
+            (true, true) => Survival::Survived,
+            (true, false) => Survival::AtRisk,
+        }
+    }
+}
+
 /// Keeps a session with each listed host from one look to the next.
 #[derive(Default)]
 pub struct Failover {
@@ -89,8 +110,7 @@ impl Failover {
             lacks.push((cause.into(), look.how_to_copy()));
         }
         lacks.extend(look.loss(waits).filter(|_| !settings.reload_after_gap));
-        let problem =
-            |(cause, remedy)| Problem { kind: ProblemKind::Failover, table: None, cause, remedy };
+        let problem = |(cause, remedy)| Problem::new(ProblemKind::Failover, None, cause, remedy);
         Ok(Outlook { has_standbys: true, problems: lacks.into_iter().map(problem).collect() })
     }
 }

@@ -229,7 +229,7 @@ fn problem(
             (format!("{what} is not on the target"), format!("On the target, run: {statement}"))
         }
     };
-    Problem { kind, table: table.cloned(), cause, remedy }
+    Problem::new(kind, table.cloned(), cause, remedy)
 }
 
 /// Each with the table that uses its domain.

@@ -27,8 +27,7 @@ fn difference(
     sort_alike: bool,
     database: &str,
 ) -> Option<Problem> {
-    let problem =
-        |cause, remedy| Some(Problem { kind: ProblemKind::Locale, table: None, cause, remedy });
+    let problem = |cause, remedy| Some(Problem::new(ProblemKind::Locale, None, cause, remedy));
     let changes = match (order(wanted) == order(actual), case(wanted) == case(actual)) {
         (true, true) if sort_alike => return None,
         (true, true) => {

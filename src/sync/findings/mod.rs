@@ -15,7 +15,7 @@ mod watcher;
 use super::model::{Pair, Problem, Result};
 use server::Server;
 
-pub use self::failover::Failover;
+pub use self::failover::{Failover, Survival};
 pub use self::left_off::{LeftOff, Omissions};
 pub use self::row_security::Replicated;
 pub use self::watcher::Watcher;

@@ -136,6 +136,7 @@ fn difference(
         false => format!(" and the source's {}", Vec::from_iter(needs).join(", ")),
     };
     Some(Problem {
+        fix: None,
         kind: ProblemKind::RowSecurity,
         table: Some(table.source.clone()),
         cause,

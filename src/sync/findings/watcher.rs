@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::failover::{Outlook, Survival};
 use super::server::Server;
 use super::{Failover, LeftOff, Replicated, locale, row_security, settings};
 use crate::freshness::{Gate, ObjectClass};
@@ -28,10 +29,16 @@ const INDEX_BUDGET: Duration = Duration::from_millis(500);
 /// A look that takes longer has its connections replaced.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
+struct Findings {
+    problems: Vec<Problem>,
+    failover: Survival,
+}
+
 /// The task ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct Watcher {
-    found: watch::Receiver<Vec<Problem>>,
+    found: watch::Receiver<Findings>,
     _task: Arc<AbortOnDropHandle<Infallible>>,
 }
 
@@ -46,11 +53,15 @@ impl Watcher {
     }
 
     pub fn problems(&self) -> Vec<Problem> {
-        self.found.borrow().clone()
+        self.found.borrow().problems.clone()
+    }
+
+    pub fn failover(&self) -> Survival {
+        self.found.borrow().failover
     }
 
     fn start(pair: Pair, gate: Arc<Gate>, engine: Option<Arc<Shared>>) -> Self {
-        let (report, found) = watch::channel(Vec::new());
+        let (report, found) = watch::channel(Findings::default());
         let task = Task { pair, gate, engine, source: None, target: None, found: Found::default() };
         Self { found, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(task.run(report)))) }
     }
@@ -71,14 +82,14 @@ struct Found {
     settings: Vec<Problem>,
     row_security: Vec<Problem>,
     left_off: LeftOff,
-    failover: (Failover, Vec<Problem>),
+    failover: (Failover, Option<Outlook>),
     /// What the last look spent on indexes, if it left some for the next. That work ends, so it
     /// does not lengthen the rest.
     time_on_backlog: Duration,
 }
 
 impl Task {
-    async fn run(mut self, report: watch::Sender<Vec<Problem>>) -> Infallible {
+    async fn run(mut self, report: watch::Sender<Findings>) -> Infallible {
         let (mut last_cause, mut last_cost, mut differences) = (String::new(), Duration::ZERO, 0);
         loop {
             let began = Instant::now();
@@ -103,8 +114,9 @@ impl Task {
                 );
             }
             all.extend(left_off.omissions().problems());
-            all.extend_from_slice(&failover.1);
-            report.send_replace(all);
+            all.extend(failover.1.iter().flat_map(|outlook| outlook.problems.clone()));
+            let failover = failover.1.as_ref().map(Outlook::survival).unwrap_or_default();
+            report.send_replace(Findings { problems: all, failover });
             let cost = began.elapsed().saturating_sub(self.found.time_on_backlog);
             // A single slow look, which had to connect or met a lock, does not delay the next.
             let usual = cost.min(std::mem::replace(&mut last_cost, cost));
@@ -127,11 +139,11 @@ impl Task {
         }
         let source = connected(&mut self.source, "source", &self.pair.source).await?;
         if let Some(engine) = &self.engine {
-            let ((failover, problems), slot) = (&mut found.failover, engine.source_name());
+            let ((failover, last), slot) = (&mut found.failover, engine.source_name());
             let source = (&source.session, &self.pair.source);
             let is_streaming = engine.interruption().is_none();
             let outlook = failover.look(source, Some(&slot), &engine.settings, is_streaming).await;
-            outcome = outcome.and(outlook.map(|outlook| *problems = outlook.problems));
+            outcome = outcome.and(outlook.map(|outlook| *last = Some(outlook)));
         }
         let locale = locale::compare(source, target).await.map(|now| found.locale = now);
         let settings =

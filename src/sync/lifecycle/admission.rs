@@ -3,13 +3,14 @@
 //! Whoever calls this has the lock on commands.
 
 use super::plan::Tree;
-use super::{Occasion, Request, Roots, record};
+use super::{Occasion, Request, Roots, record, survey};
 use crate::freshness::TableId;
 use crate::pg::{Diagnostic, Session, TableName};
 use crate::sync::model::{Registry, Result, Shape, SyncError, Table, TableOptions};
 use crate::sync::shared::Shared;
 use crate::sync::source::candidates;
 use crate::sync::tables::Postponed;
+use crate::sync::target::structure;
 
 /// This many tables that are named outright go in together, so that an error leaves none of them
 /// behind. Thousands in one transaction would fill the target's lock table.
@@ -29,33 +30,52 @@ impl<'a> Admission<'a> {
 
     pub async fn add(&mut self, roots: Roots) -> Result<Vec<TableId>> {
         let trees = self.plan(roots).await?;
-        let is_hurried = trees.len() > MAX_TREES_AT_ONCE && self.request.options.copy_data;
-        let (named, others): (Vec<_>, Vec<_>) =
-            trees.into_iter().partition(|tree| tree.named_outright);
-        let mut ids = Vec::new();
-        for trees in named.chunks(MAX_TREES_AT_ONCE).chain(others.chunks(1)) {
-            match record::run(self.request, trees, is_hurried).await {
-                Ok(added) => ids.extend(added),
+        self.record(trees).await
+    }
+
+    /// The tables that could be added.
+    pub(super) async fn plan(&mut self, roots: Roots) -> Result<Vec<Tree>> {
+        self.plan_with(self.request.options, roots).await
+    }
+
+    /// The same with other options than the request's. It changes nothing, and needs no lock.
+    pub async fn plan_with(&mut self, options: &TableOptions, roots: Roots) -> Result<Vec<Tree>> {
+        let request = Request { options, ..self.request };
+        request.plan(roots, &mut |table, refusal| self.skip(table, refusal)).await
+    }
+
+    pub async fn record(&mut self, mut trees: Vec<Tree>) -> Result<Vec<TableId>> {
+        let (is_hurried, creates_set) =
+            (trees.len() > MAX_TREES_AT_ONCE, self.request.new_set.is_some());
+        trees.sort_by_key(|tree| !tree.named_outright);
+        let named = trees.partition_point(|tree| tree.named_outright);
+        let (mut ids, mut left) = (Vec::new(), &trees[..]);
+        for lot in trees[..named].chunks(MAX_TREES_AT_ONCE).chain(trees[named..].chunks(1)) {
+            match record::run(self.request, lot, is_hurried).await {
+                Ok(added) => {
+                    ids.extend(added);
+                    self.request.new_set = None;
+                }
                 Err((_, error)) if error.needs_restart() => return Err(error),
                 Err((tree, refusal)) if !tree.named_outright => {
                     self.skip(tree.root.clone(), refusal)
                 }
                 Err((tree, refusal)) => {
-                    let why = candidates::unfit(&tree.root.1, refusal.into());
-                    let done = format!("{} tables were added before it, and stay.", ids.len());
-                    return Err(
-                        if ids.is_empty() { why } else { why.with_more_detail(done) }.into()
-                    );
+                    let mut why = candidates::unfit(&tree.root.1, refusal.into());
+                    if structure::is_about_rows(&why) {
+                        why = survey::name_all_in_the_way(self.request.shared, left, why).await;
+                    }
+                    // A set that was to be created is taken back whole.
+                    if !ids.is_empty() && !creates_set {
+                        let done = format!("{} tables were added before it, and stay.", ids.len());
+                        why = why.with_more_detail(done);
+                    }
+                    return Err(why.into());
                 }
             }
+            left = &left[lot.len()..];
         }
         Ok(ids)
-    }
-
-    /// The tables that could be added.
-    pub(super) async fn plan(&mut self, roots: Roots) -> Result<Vec<Tree>> {
-        let request = self.request;
-        request.plan(roots, &mut |table, refusal| self.skip(table, refusal)).await
     }
 
     /// Puts the tables that were passed over among the instance's problems, but for those that
@@ -105,7 +125,7 @@ pub async fn adopt_children(
         ..TableOptions::default()
     };
     let mut admission =
-        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
+        Admission::new(Request::new(shared, source, set, options, Occasion::Unattended));
     let added = admission.add(shared.tables.registry(new_children)).await?;
     match admission.list_skipped().into_values().flatten().next() {
         Some((_, why)) => Err(SyncError::Later(why.message)),

@@ -12,6 +12,7 @@ pub mod recovery;
 pub mod removal;
 mod renaming;
 pub mod succession;
+pub mod survey;
 
 pub use admission::{Admission, adopt_children};
-pub use plan::{Occasion, Request, Roots, awaited_key};
+pub use plan::{Occasion, Request, Roots, Tree, awaited_key};

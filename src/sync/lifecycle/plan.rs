@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use super::filtering::Filtering;
+use crate::control::SetRecord;
 use crate::pg::{Diagnostic, Session, TableName, as_typed};
 use crate::sync::model::{
     Definition, Filter, Kind, Registry, Result, Shape, SyncError, TableOptions, target_name,
@@ -29,6 +30,7 @@ pub type Roots = BTreeMap<u32, bool>;
 pub struct Tree {
     pub root: (u32, TableName),
     pub named_outright: bool,
+    pub options: Arc<TableOptions>,
     pub definitions: Vec<Arc<Definition>>,
 }
 
@@ -38,6 +40,8 @@ pub struct Request<'a> {
     pub shared: &'a Shared,
     pub source: &'a Session,
     pub set: &'a str,
+    /// That set's record, if it is to be created along with its first tables.
+    pub new_set: Option<&'a SetRecord>,
     pub options: &'a TableOptions,
     pub occasion: Occasion,
 }
@@ -58,7 +62,22 @@ type Skip<'a> = &'a mut (dyn FnMut((u32, TableName), SyncError) + Send);
 /// The source's identity, and its encoding.
 type Database = (String, String);
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// For a set that exists.
+    pub fn new(
+        shared: &'a Shared,
+        source: &'a Session,
+        set: &'a str,
+        options: &'a TableOptions,
+        occasion: Occasion,
+    ) -> Self {
+        Self { shared, source, set, new_set: None, options, occasion }
+    }
+
+    pub(super) fn set_record(&self) -> SetRecord {
+        self.new_set.cloned().unwrap_or_else(|| self.shared.tables.set(self.set))
+    }
+
     pub(super) fn is_unattended(&self) -> bool {
         self.occasion == Occasion::Unattended
     }
@@ -80,6 +99,7 @@ impl Request<'_> {
             roots.keys().map(|root| candidates::tree_of(*root, &found)).collect();
         trees.sort_by_key(|tree| std::cmp::Reverse(tree.len()));
         let (mut planned, mut taken) = (Vec::new(), BTreeSet::new());
+        let options = Arc::new(self.options.clone());
         for mut members in trees {
             let Some(root) =
                 members.first().map(|root| &root.shape).filter(|root| !taken.contains(&root.oid))
@@ -96,8 +116,8 @@ impl Request<'_> {
                     taken.extend(members.iter().map(|member| member.shape.oid));
                     let named_outright =
                         members.iter().any(|member| roots.get(&member.shape.oid) == Some(&true));
-                    let root = (root.oid, root.name.clone());
-                    planned.push(Tree { root, named_outright, definitions });
+                    let (root, options) = ((root.oid, root.name.clone()), Arc::clone(&options));
+                    planned.push(Tree { root, named_outright, options, definitions });
                 }
                 Err(error) if error.needs_restart() => return Err(error),
                 Err(error) if roots[&root.oid] => {
@@ -218,7 +238,7 @@ impl Request<'_> {
             };
         }
         let TableOptions { key, history, full_refresh, .. } = self.options;
-        let set = self.shared.tables.set(self.set);
+        let set = self.set_record();
         let needs = Needs::new(key.as_deref(), history.as_ref(), *full_refresh, &filter, &set);
         let plan = candidate.plan(&self.shared.source_name(), needs)?;
         filter.check(shape, &plan.key)?;

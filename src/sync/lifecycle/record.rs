@@ -36,9 +36,15 @@ pub async fn run<'t>(
         let ddl = shared.ddl(store.session(), COMMAND_ATTEMPTS);
         let deleted = Vec::from_iter(predecessors.iter().map(|table| table.id));
         let mut grants = dropping::drop_replaced(ddl, &predecessors).await?;
+        let new_set = request.new_set.map(|record| (request.set.into(), record.clone()));
+        if let Some(record) = request.new_set {
+            store.save_set(request.set, record).await?;
+        }
         let (mut added, mut created) = (Vec::new(), Vec::new());
         for tree in trees {
             culprit = tree;
+            let request = Request { options: &tree.options, ..request };
+            let is_hurried = is_hurried && tree.options.copy_data;
             for definition in &tree.definitions {
                 check_names(request, definition, &deleted, &added)?;
                 let parent = distributed_parent(request, definition, &added);
@@ -65,7 +71,7 @@ pub async fn run<'t>(
                 structure::rename(ddl, *oid, spare).await?;
             }
         }
-        Ok(Reshuffle { added, renamed: None, deleted })
+        Ok(Reshuffle { new_set, added, renamed: None, deleted })
     };
     let recorded = shared.tables.reshuffle(recording).await;
     recorded.map(|()| ids).map_err(|error| (culprit, error))
@@ -102,7 +108,7 @@ fn distributed_parent(request: Request<'_>, part: &Definition, added: &[Table]) 
 
 /// Distributes the target table `oid` if that is asked for, and returns its definition as it is kept.
 async fn distribute(
-    Request { shared, source, set, .. }: Request<'_>,
+    request @ Request { shared, source, .. }: Request<'_>,
     (ddl, oid): (Ddl<'_>, u32),
     definition: &Definition,
     parent: Option<Table>,
@@ -114,7 +120,7 @@ async fn distribute(
     }
     citus::provide(ddl, oid, &mut definition, parent.map(|it| it.target_oid)).await?;
     if definition.distribution.is_some() {
-        if goes_both_ways || shared.tables.set(set).local_only {
+        if goes_both_ways || request.set_record().local_only {
             return Err(citus::fitness::not_both_ways().into());
         }
         if shared.pair.follows_objects()

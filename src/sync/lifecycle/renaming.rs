@@ -127,7 +127,7 @@ async fn rename(
         control::save_table(session, id, table.life.stored(), target_oid, &definition).await?;
         let deleted = predecessors.iter().map(|table| table.id).collect();
         let renamed = Some(Redefinition { id, target_oid, definition });
-        Ok(Reshuffle { added: Vec::new(), renamed, deleted })
+        Ok(Reshuffle { renamed, deleted, ..Reshuffle::default() })
     };
     shared.tables.reshuffle(write).await
 }

@@ -69,7 +69,7 @@ async fn replace(
         ..TableOptions::default()
     };
     let mut admission =
-        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
+        Admission::new(Request::new(shared, source, set, options, Occasion::Unattended));
     let roots = Roots::from([(shape.oid, false)]);
     let (family, is_dropping) = shared.tables.read(|View { registry, backlog, .. }| {
         let is_dropping = registry.with_descendants([*id]).iter().any(|id| backlog.has_ddl(*id));

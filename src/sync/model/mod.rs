@@ -8,6 +8,7 @@ mod error;
 mod filter;
 mod fingerprint;
 mod foreign_keys;
+mod health;
 mod history;
 mod index;
 mod key;
@@ -40,6 +41,7 @@ pub use error::{
 pub use filter::{Columns, Filter};
 pub use fingerprint::Fingerprint;
 pub use foreign_keys::ForeignKeys;
+pub use health::{Fitness, Health};
 pub use history::{History, STAMP, before};
 pub use index::{Index, outline};
 pub use key::{Identity, Key};
@@ -48,12 +50,12 @@ pub use naming::{name_for, name_is_taken, spare_name, target_name};
 pub use notice::{CUE_PREFIX, DdlChange, Notice};
 pub use object::{ObjectKey, ObjectKind, ObjectStatus, Standing};
 pub use observation::{Observation, UNEXPLAINED};
-pub use options::{SetOptions, TableOptions, TimingKind};
+pub use options::{Addition, SetOptions, TableOptions, TimingKind};
 pub use registry::Registry;
 pub use remedy::{FailedBatch, Remedy};
 pub use report::{
-    CREATE_WHAT_IT_LACKS, LoadProgress, Problem, ProblemKind, SetState, SetStatus, SourceTable,
-    Status, TableStatus, remedy_for_rejected,
+    CREATE_WHAT_IT_LACKS, Done, LoadProgress, Problem, ProblemKind, Report, SetState, SetStatus,
+    SourceTable, Status, TableStatus, remedy_for_rejected,
 };
 pub use settings::{Pair, SchemaScope, Settings, Writes, bytes};
 pub use shape::{Collation, Column, Kind, REPLACED, Shape, TypeMember, UserType};

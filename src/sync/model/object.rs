@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::freshness::{ObjectClass, TableState};
+use crate::freshness::{Fix, ObjectClass, TableState};
 use crate::pg::{Lsn, TableName, as_typed, quote_ident};
 
 /// SHOW OBJECTS has these names, and so do the stored records. Most are also SQL's own words.
@@ -129,12 +129,19 @@ pub enum Standing {
     Failed {
         cause: String,
         remedy: String,
+        fix: Option<Fix>,
     },
 }
 
 impl Standing {
     pub fn failed(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Failed { cause: cause.into(), remedy: remedy.into() }
+        Self::Failed { cause: cause.into(), remedy: remedy.into(), fix: None }
+    }
+
+    /// A failure that one command mends.
+    pub fn mendable(cause: String, fix: Fix) -> Self {
+        let remedy = format!("On the console, run: {} {}", fix.action(), fix.subject());
+        Self::Failed { cause, remedy, fix: Some(fix) }
     }
 
     /// The state that users see.

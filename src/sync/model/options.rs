@@ -6,7 +6,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Columns, Distribution, History};
 use crate::control::{ApplyOrder, SetRecord, Timing};
-use crate::pg::{Diagnostic, Lsn, TableName};
+use crate::pg::{Diagnostic, Lsn, TableName, TablePattern};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -50,6 +50,18 @@ impl Default for TableOptions {
             distribution: None,
         }
     }
+}
+
+/// Tables that are to be added in one step.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Addition {
+    pub set: Option<String>,
+    /// With these, the set is created too.
+    pub new_set: Option<SetOptions>,
+    /// Tables that have the same options.
+    pub groups: Vec<(Vec<TablePattern>, TableOptions)>,
+    /// Passes over tables that are in a set, and takes a set that exists.
+    pub if_not_exists: bool,
 }
 
 /// What is left out stays as it is.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{ADD_AGAIN, Definition, Fingerprint, Shape, Table, TableEpoch};
+use super::{ADD_AGAIN, Definition, Fingerprint, Life, Shape, Table, TableEpoch};
 use crate::control::{Instance, SetRecord, Stored, Timing};
-use crate::freshness::TableId;
+use crate::freshness::{Fix, TableId};
 use crate::pg::{Diagnostic, Lsn, TableName};
 
 pub struct Registry {
@@ -129,10 +129,15 @@ impl Registry {
         self.may_apply(id) && is_released(&self.sets[&self.tables[&id].set])
     }
 
-    /// `ids` and their synchronized partitions and inheritance children, parents first.
+    /// Its synchronized partitions and inheritance children, at any depth.
+    pub fn descendants(&self, table: &Table) -> Vec<&Table> {
+        let children = children_of(table).into_iter().filter_map(|oid| self.by_source.get(&oid));
+        self.each(self.closure(children.copied(), children_of)).collect()
+    }
+
+    /// `ids` and their descendants, parents first.
     pub fn with_descendants(&self, ids: impl IntoIterator<Item = TableId>) -> Vec<TableId> {
-        let mut found =
-            self.closure(ids, |table| table.shape().children.iter().map(|c| c.oid).collect());
+        let mut found = self.closure(ids, children_of);
         found.sort_by_cached_key(|id| self.with_ancestors([*id]).len());
         found
     }
@@ -151,6 +156,19 @@ impl Registry {
 
     pub fn has_enabled_parent(&self, shape: &Shape) -> bool {
         shape.parents.iter().any(|oid| self.by_source(*oid).is_some_and(Table::is_enabled))
+    }
+
+    /// The command that would let a table advance.
+    pub fn fix_for(&self, table: &Table) -> Option<Fix> {
+        let name = || table.shape().name.clone();
+        match table.life {
+            // A load drops a partition that the source has dropped from a parent that is still there.
+            Life::Dropped(_) if !self.has_enabled_parent(table.shape()) => {
+                Some(Fix::RemoveTable(name()))
+            }
+            Life::Dropped(_) | Life::Failed(_) => Some(Fix::ReloadTable(name())),
+            _ => table.blocker().filter(|_| table.is_blocked()).map(Fix::EndBlocker),
+        }
     }
 
     pub fn distributed_parent(&self, shape: &Shape) -> Option<&Table> {
@@ -196,4 +214,8 @@ impl Registry {
         }
         found.into_iter().collect()
     }
+}
+
+fn children_of(table: &Table) -> Vec<u32> {
+    table.shape().children.iter().map(|child| child.oid).collect()
 }

@@ -2,10 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Columns, Distribution};
+use super::{Columns, Distribution, Fitness};
 use crate::control::{ApplyOrder, Timing};
-use crate::freshness::TableState;
+use crate::freshness::{Fix, REMOVE_THE_CAUSE, TableState};
 use crate::pg::{Lsn, TableName};
+
+/// The instance, its sets and its tables, from one look at them.
+pub struct Report {
+    pub status: Status,
+    pub sets: Vec<SetStatus>,
+    /// By their names on the source.
+    pub tables: Vec<TableStatus>,
+}
 
 /// The instance as a whole.
 #[derive(Clone, Debug)]
@@ -45,6 +53,7 @@ pub struct SetStatus {
     pub tables: usize,
     /// The greatest lag of its Active tables.
     pub lag: Duration,
+    pub fitness: Fitness,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +77,8 @@ pub struct TableStatus {
     pub error: Option<String>,
     /// What delays a Loading or Active table.
     pub waiting_for: Option<String>,
+    pub fitness: Fitness,
+    pub fix: Option<Fix>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,10 +95,28 @@ pub struct SourceTable {
     /// `None` if the table was never analyzed.
     pub estimated_rows: Option<u64>,
     pub estimated_bytes: Option<u64>,
+    /// How many of it and its parts are not empty and were never analyzed. Their rows are a guess.
+    pub unanalyzed: u64,
     /// The set that it is in.
     pub set: Option<String>,
     /// Why it cannot be added as it is.
     pub unfit: Option<String>,
+    /// The options of ADD TABLE, each of which would let an unfit table in.
+    pub fit_with: Vec<&'static str>,
+}
+
+/// What a command has done.
+#[derive(Debug, Default)]
+pub struct Done {
+    /// The tables that it has changed, parts included. For an event, the sets that have run their cycle.
+    pub count: usize,
+    pub warnings: Vec<String>,
+}
+
+impl From<usize> for Done {
+    fn from(count: usize) -> Self {
+        Self { count, warnings: Vec::new() }
+    }
 }
 
 /// Something that needs an operator.
@@ -98,12 +127,17 @@ pub struct Problem {
     pub table: Option<TableName>,
     pub cause: String,
     pub remedy: String,
+    pub fix: Option<Fix>,
 }
 
 impl Problem {
+    /// One that no single command mends.
+    pub fn new(kind: ProblemKind, table: Option<TableName>, cause: String, remedy: String) -> Self {
+        Self { kind, table, cause, remedy, fix: None }
+    }
+
     pub fn interruption(cause: String) -> Self {
-        let remedy = "Remove the cause; synchronization then goes on by itself.".into();
-        Self { kind: ProblemKind::Interruption, table: None, cause, remedy }
+        Self::new(ProblemKind::Interruption, None, cause, REMOVE_THE_CAUSE.into())
     }
 
     pub fn by_urgency(problems: impl IntoIterator<Item = Self>) -> Vec<Self> {

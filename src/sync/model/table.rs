@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +10,9 @@ use super::{DROPPED, Definition, Shape};
 use crate::control::{Cursor, TableRecord};
 use crate::freshness::{TableId, TableState};
 use crate::pg::{Lsn, TableName};
+
+/// A shorter wait for a lock needs no operator.
+const LASTING_BLOCK: Duration = Duration::from_secs(2);
 
 /// Names a batch of queued changes. Later ones have higher ids.
 pub type BatchId = u64;
@@ -191,6 +194,16 @@ impl Table {
     /// Whether its share of a transaction is queued apart from the rest.
     pub fn is_alone(&self) -> bool {
         matches!(self.life, Life::Loading { .. } | Life::Loaded { stage: Stage::Alone(_), .. })
+    }
+
+    /// The backend on the target whose end would let it advance.
+    pub fn blocker(&self) -> Option<i32> {
+        self.delay.blocked_by.filter(|pid| *pid != 0 && self.is_enabled())
+    }
+
+    /// Whether a lock has been in its way for so long that an operator should know.
+    pub fn is_blocked(&self) -> bool {
+        self.delay.blocked_since.is_some_and(|since| since.elapsed() >= LASTING_BLOCK)
     }
 
     pub fn waiting_for(&self) -> Option<String> {

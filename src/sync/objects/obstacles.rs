@@ -8,7 +8,7 @@ use super::rights::Clerk;
 use super::tables::Tables;
 use super::wanted::Wanted;
 use super::{purity, roles};
-use crate::freshness::TableId;
+use crate::freshness::{Fix, TableId};
 use crate::sync::inventory::{Catalog, Object, Power};
 use crate::sync::model::{Life, ObjectKey, ObjectKind, Pair, Standing, spare_name};
 use crate::sync::target::citus;
@@ -116,9 +116,11 @@ impl<'a> Scene<'a> {
             Some(Standing::Waiting(_)) => {
                 Some(Standing::Waiting(format!("{needs}, which is not ready")))
             }
-            Some(Standing::Failed { remedy, .. }) => {
-                Some(Standing::failed(format!("{needs}, which is in Error"), remedy))
-            }
+            Some(Standing::Failed { remedy, fix, .. }) => Some(Standing::Failed {
+                cause: format!("{needs}, which is in Error"),
+                remedy: remedy.clone(),
+                fix: fix.clone(),
+            }),
             None if self.wanted.objects.contains_key(need) => {
                 Some(Standing::failed(format!("{needs}, which needs it in turn"), ON_THE_TARGET))
             }
@@ -131,26 +133,26 @@ impl<'a> Scene<'a> {
 
     fn of_table(&self, object: &Object, table: &Object) -> Option<Standing> {
         let (name, is_own) = (&table.key.name, table.key == object.key);
-        let failed = |why: &str, remedy: String| {
-            Some(Standing::failed(format!("it needs the table {name}, which {why}"), remedy))
-        };
+        let cause = |why: &str| format!("it needs the table {name}, which {why}");
         let Some(mirror) = self.tables.mirror_of(table) else {
             return match self.tables.is_arriving(table) {
                 true => Some(Standing::Waiting(format!("the table {name} is being added"))),
-                false => {
-                    failed("is not synchronized", format!("On the console, run: ADD TABLE {name}"))
-                }
+                false => Some(Standing::mendable(
+                    cause("is not synchronized"),
+                    Fix::AddTable(name.clone()),
+                )),
             };
         };
         let definition = &mirror.definition;
         if is_own {
             None
         } else if matches!(mirror.life, Life::Disabled) {
-            failed("is disabled", format!("On the console, run: ENABLE TABLE {name}"))
+            Some(Standing::mendable(cause("is disabled"), Fix::EnableTable(name.clone())))
         } else if definition.target != definition.shape.name
             && definition.target.name != spare_name("", mirror.id).name
         {
-            failed(&format!("is called {} on the target", definition.target), ON_THE_TARGET.into())
+            let why = format!("is called {} on the target", definition.target);
+            Some(Standing::failed(cause(&why), ON_THE_TARGET))
         } else {
             None
         }

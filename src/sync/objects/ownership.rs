@@ -148,7 +148,7 @@ fn of_tables_type(
         }
         None => Claim::Theirs(Standing::failed(
             "it has changed on the source, and no table that uses it has followed",
-            "On the console, ENABLE or RELOAD the tables that use it.",
+            "Enable or reload the tables that use it.",
         )),
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::freshness::TableId;
+use crate::freshness::{Fix, TableId};
 use crate::pg::{Lsn, TableName};
 use crate::sync::inventory::{Catalog, Facts, Object};
 use crate::sync::model::{Definition, Life, ObjectKind, Pair, Standing, UserType};
@@ -172,9 +172,9 @@ impl Synchronized {
         match self.is_enabled() {
             _ if is_ready => None,
             true => Some(Standing::Waiting(format!("the table {name} has yet to be altered"))),
-            false => Some(Standing::failed(
+            false => Some(Standing::mendable(
                 format!("the table {name} is not kept in step, and has changed on the source"),
-                format!("On the console, ENABLE or RELOAD TABLE {name}."),
+                Fix::ReloadTable(name.clone()),
             )),
         }
     }

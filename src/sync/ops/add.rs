@@ -1,15 +1,17 @@
 //! ADD TABLE and `--tables`: from patterns to the tables that are to be admitted.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use super::{sets, tables};
-use crate::control::DEFAULT_SET;
+use crate::control::{DEFAULT_SET, SetRecord};
 use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
-use crate::sync::lifecycle::{Admission, Occasion, Request, Roots};
-use crate::sync::model::{Result, SyncError, Table, TableOptions};
+use crate::sync::lifecycle::survey::{self, Newcomer};
+use crate::sync::lifecycle::{Admission, Occasion, Request, Roots, Tree};
+use crate::sync::model::{Addition, Done, Result, SyncError, Table, TableOptions};
 use crate::sync::objects;
 use crate::sync::shared::Shared;
 use crate::sync::source::{candidates, exclusion, requirements};
@@ -63,8 +65,7 @@ async fn listed(shared: &Shared) -> Result<()> {
     objects::catch_up(shared).await?;
     discovery::look(shared, source, true).await?;
     let (set, options) = (DEFAULT_SET, &TableOptions::default());
-    let mut admission =
-        Admission::new(Request { shared, source, set, options, occasion: Occasion::Start });
+    let mut admission = Admission::new(Request::new(shared, source, set, options, Occasion::Start));
     let patterns = shared.pair.patterns();
     let mut roots =
         matching(shared, source, &patterns, Known::Skip, &mut admission.warnings).await?;
@@ -81,22 +82,63 @@ async fn listed(shared: &Shared) -> Result<()> {
     Ok(())
 }
 
-/// Returns warnings.
-pub async fn tables(
-    shared: &Shared,
-    patterns: &[TablePattern],
-    set: Option<&str>,
-    options: &TableOptions,
-    if_not_exists: bool,
-) -> Result<Vec<String>> {
+/// A set that is to be created exists afterwards only if this succeeds.
+pub async fn tables(shared: &Shared, addition: &Addition) -> Result<Done> {
     let (ids, warnings) = {
         let _one_at_a_time = shared.commands.lock().await;
-        let set = set.unwrap_or(DEFAULT_SET);
-        sets::find(shared, set)?;
-        let source = &shared.connect_source("command").await?;
-        let mut admission =
-            Admission::new(Request { shared, source, set, options, occasion: Occasion::Command });
-        let known = if if_not_exists { Known::Warn } else { Known::Refuse };
+        let (set, new_set) = destination(shared, addition)?;
+        let (source, options) =
+            (&shared.connect_source("command").await?, &TableOptions::default());
+        let request = Request::new(shared, source, set, options, Occasion::Command);
+        let request = Request { new_set: new_set.as_ref(), ..request };
+        let (mut admission, trees) = plan(request, addition).await?;
+        let kept = survey::run(shared, trees.iter().filter(|it| !it.options.copy_data)).await?;
+        admission.warnings.extend(survey::lacking_rows(source, &kept).await?);
+        let recorded = admission.record(trees).await;
+        match (new_set.clone(), sets::find(shared, set).is_ok(), &recorded) {
+            // It has no tables to come with.
+            (Some(record), false, Ok(_)) => shared.tables.create_set(set, record).await?,
+            // A long list goes in by parts.
+            (Some(_), true, Err(_)) => sets::dissolve(shared, set).await?,
+            _ => {}
+        }
+        (recorded?, admission.warnings)
+    };
+    tables::until_streamed(shared, &ids).await;
+    Ok(Done { count: ids.len(), warnings })
+}
+
+/// The tables that [`tables`] would add, and its warnings. The target may still refuse one.
+pub async fn preview(shared: &Shared, addition: &Addition) -> Result<(Vec<Newcomer>, Vec<String>)> {
+    let (set, new_set) = destination(shared, addition)?;
+    let (source, options) = (&shared.connect_source("command").await?, &TableOptions::default());
+    let request = Request::new(shared, source, set, options, Occasion::Command);
+    let (mut admission, trees) =
+        plan(Request { new_set: new_set.as_ref(), ..request }, addition).await?;
+    let newcomers = survey::run(shared, trees.iter()).await?;
+    admission.warnings.extend(survey::lacking_rows(source, &newcomers).await?);
+    Ok((newcomers, admission.warnings))
+}
+
+/// The set's name, and its record if it has yet to be created.
+fn destination<'a>(
+    shared: &Shared,
+    addition: &'a Addition,
+) -> Result<(&'a str, Option<SetRecord>)> {
+    let set = addition.set.as_deref().unwrap_or(DEFAULT_SET);
+    match &addition.new_set {
+        Some(options) => Ok((set, sets::draft(shared, set, options, addition.if_not_exists)?)),
+        None => sets::find(shared, set).map(|_| (set, None)),
+    }
+}
+
+async fn plan<'a>(
+    request @ Request { shared, source, .. }: Request<'a>,
+    addition: &Addition,
+) -> Result<(Admission<'a>, Vec<Tree>)> {
+    let (mut admission, mut trees) = (Admission::new(request), Vec::new());
+    let known = if addition.if_not_exists { Known::Warn } else { Known::Refuse };
+    for (patterns, options) in &addition.groups {
         let roots = matching(shared, source, patterns, known, &mut admission.warnings).await?;
         if options.is_filtered() {
             check_none_is_whole(shared, patterns)?;
@@ -109,10 +151,19 @@ pub async fn tables(
             let hint = "Add them one at a time.";
             return Err(SyncError::refused(SqlState::INVALID_PARAMETER_VALUE, message, hint));
         }
-        (admission.add(roots).await?, admission.warnings)
-    };
-    tables::until_streamed(shared, &ids).await;
-    Ok(warnings)
+        trees.extend(admission.plan_with(options, roots).await?);
+    }
+    check_none_comes_twice(&trees)?;
+    Ok((admission, trees))
+}
+
+fn check_none_comes_twice(trees: &[Tree]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut shapes = trees.iter().flat_map(|tree| &tree.definitions).map(|it| &it.shape);
+    let Some(shape) = shapes.find(|shape| !seen.insert(shape.oid)) else { return Ok(()) };
+    let message = format!("table {} would be added twice, with two lists of options", shape.name);
+    let hint = "Give it once. A partition or inheritance child takes the options of its parent.";
+    Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint))
 }
 
 /// IF NOT EXISTS must not let an operator believe that a filter holds for a table that has none.

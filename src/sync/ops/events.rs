@@ -7,19 +7,21 @@ use tokio_postgres::error::SqlState;
 
 use crate::control::SetRecord;
 use crate::pg::{Lsn, as_typed};
-use crate::sync::model::{Result, SyncError};
+use crate::sync::model::{Done, Result, SyncError};
 use crate::sync::shared::Shared;
 use crate::sync::tables::View;
 
 /// How long the command waits for the source, and then for the cycles to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Has the sets that wait for `event` apply all that the source has committed by now. Returns
-/// warnings.
-pub async fn post(shared: &Shared, event: &str) -> Result<Vec<String>> {
+/// Has the sets that wait for `event` apply all that the source has committed by now.
+pub async fn post(shared: &Shared, event: &str) -> Result<Done> {
+    // No listing shows the spaces around a name.
+    let event = event.trim();
     let sets: Vec<Arc<str>> = shared.tables.registry(|registry| {
-        let waits_for_it =
-            |set: &SetRecord| set.timing.event().is_some_and(|it| it.eq_ignore_ascii_case(event));
+        let waits_for_it = |set: &SetRecord| {
+            set.timing.event().is_some_and(|it| it.trim().eq_ignore_ascii_case(event))
+        };
         let sets = registry.sets.iter().filter(|(_, set)| waits_for_it(set));
         sets.map(|(name, _)| Arc::clone(name)).collect()
     });
@@ -46,16 +48,17 @@ pub async fn post(shared: &Shared, event: &str) -> Result<Vec<String>> {
     });
     let _ = tokio::time::timeout(PATIENCE, ended).await;
 
-    let warnings = shared.tables.read(|view| {
+    let warnings: Vec<String> = shared.tables.read(|view| {
         let warning = |name: &Arc<str>| match is_stopped(view, name) {
             true => {
                 format!("the set {} is stopped; its cycle runs when it is started", as_typed(name))
             }
             false => format!("the cycle of the set {} is still running", as_typed(name)),
         };
-        sets.iter().filter(|name| !has_reached(view, name, fence)).map(warning).collect()
+        let is_done = |name: &str| !is_stopped(view, name) && has_reached(view, name, fence);
+        sets.iter().filter(|name| !is_done(name)).map(warning).collect()
     });
-    Ok(warnings)
+    Ok(Done { count: sets.len() - warnings.len(), warnings })
 }
 
 fn has_reached(view: View<'_>, name: &str, fence: Lsn) -> bool {

@@ -5,7 +5,7 @@ use strum::{VariantArray, VariantNames};
 
 use crate::control::Timing;
 use crate::freshness::TableState;
-use crate::sync::model::{Problem, ProblemKind, SetState, SetStatus, Status, TableStatus, bytes};
+use crate::sync::model::{Problem, ProblemKind, Report, SetState, bytes};
 use crate::sync::shared::Shared;
 
 const GAUGES: &[(&str, &str)] = &[
@@ -50,12 +50,7 @@ const HISTOGRAMS: &[(&str, &str)] = &[
 ];
 
 /// Sets the gauges. Call it for each scrape. Only the leader knows the sets.
-pub fn export_metrics(
-    status: &Status,
-    sets: &[SetStatus],
-    tables: &[TableStatus],
-    problems: &[Problem],
-) {
+pub fn export_metrics(Report { status, sets, tables }: &Report, problems: &[Problem]) {
     declare();
     gauge!("freshgate_lag_seconds").set(status.lag);
     gauge!("freshgate_sync_started").set(u8::from(status.started));

@@ -1,10 +1,10 @@
 //! What operators ask for. Each command returns once its effect is in force for reads.
 
 pub mod add;
+pub mod blockers;
 pub mod check;
 pub mod events;
 pub mod gauges;
-
 pub mod objects;
 pub(super) mod problems;
 pub mod sequences;

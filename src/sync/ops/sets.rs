@@ -27,19 +27,36 @@ pub async fn create(
     if_not_exists: bool,
 ) -> Result<Vec<String>> {
     let _one_at_a_time = shared.commands.lock().await;
-    if find(shared, name).is_ok() {
-        let message = format!("replication set {} already exists", as_typed(name));
-        if if_not_exists {
-            return Ok(vec![message]);
-        }
-        let hint = "Choose another name, or add IF NOT EXISTS.";
-        return Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint));
+    match draft(shared, name, &options, if_not_exists)? {
+        Some(set) => shared.tables.create_set(name, set).await.map(|()| Vec::new()),
+        None => Ok(vec![exists_already(name)]),
     }
-    let mut set = SetRecord::default();
-    let timing = options.timing(&set.timing)?;
-    options.apply_to(&mut set, timing, shared.tables.read(|view| view.captured));
-    shared.tables.create_set(name, set).await?;
-    Ok(Vec::new())
+}
+
+/// The record of a set that is to be created. `None` if one has the name, and that is fine.
+pub fn draft(
+    shared: &Shared,
+    name: &str,
+    options: &SetOptions,
+    if_not_exists: bool,
+) -> Result<Option<SetRecord>> {
+    match find(shared, name) {
+        Ok(_) if if_not_exists => Ok(None),
+        Ok(_) => {
+            let hint = "Choose another name, or add IF NOT EXISTS.";
+            Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, exists_already(name), hint))
+        }
+        Err(_) => {
+            let mut set = SetRecord::default();
+            let timing = options.timing(&set.timing)?;
+            options.apply_to(&mut set, timing, shared.tables.read(|view| view.captured));
+            Ok(Some(set))
+        }
+    }
+}
+
+fn exists_already(name: &str) -> String {
+    format!("replication set {} already exists", as_typed(name))
 }
 
 pub async fn alter(shared: &Shared, name: &str, options: SetOptions) -> Result<()> {
@@ -64,6 +81,11 @@ pub async fn delete(shared: &Shared, name: &str) -> Result<()> {
         let message = "the set default cannot be dropped";
         return Err(SyncError::refused(SqlState::OBJECT_IN_USE, message, hint));
     }
+    dissolve(shared, name).await
+}
+
+/// The same for a caller that has the lock on commands.
+pub(super) async fn dissolve(shared: &Shared, name: &str) -> Result<()> {
     let members: Vec<_> = shared.tables.select(|table| (*table.set == *name).then_some(table.id));
     removal::remove(shared, &members, false).await?;
     shared.tables.delete_set(name).await

@@ -7,12 +7,12 @@ use tokio_postgres::error::SqlState;
 use crate::freshness::{TableId, TableState};
 use crate::pg::{NameIndex, TablePattern};
 use crate::sync::lifecycle::{publishing, removal};
-use crate::sync::model::{Reset, Result, SyncError, Table};
+use crate::sync::model::{Done, Reset, Result, SyncError, Table};
 use crate::sync::shared::Shared;
 use crate::sync::target::versions::{self, ColumnVersion};
 
-/// Loads Disabled tables, since the changes that they missed are gone. Returns warnings.
-pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<String>> {
+/// Loads Disabled tables, since the changes that they missed are gone.
+pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Done> {
     let (ids, warnings) = {
         let _one_at_a_time = shared.commands.lock().await;
         let ids = select(shared, patterns, |state| state == TableState::Disabled)?;
@@ -23,28 +23,28 @@ pub async fn enable(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<St
         (ids, broken.iter().map(warning).collect())
     };
     until_streamed(shared, &ids).await;
-    Ok(warnings)
+    Ok(Done { count: ids.len(), warnings })
 }
 
-pub async fn disable(shared: &Shared, patterns: &[TablePattern]) -> Result<()> {
+pub async fn disable(shared: &Shared, patterns: &[TablePattern]) -> Result<Done> {
     let _one_at_a_time = shared.commands.lock().await;
     let ids = select(shared, patterns, |state| state != TableState::Disabled)?;
     shared.tables.reset(&ids, Reset::Disable).await?;
     publishing::prune_if_connected(shared).await;
-    Ok(())
+    Ok(ids.len().into())
 }
 
 /// A pattern passes over Disabled tables; one that is named outright is enabled.
-pub async fn reload(shared: &Shared, patterns: &[TablePattern]) -> Result<()> {
+pub async fn reload(shared: &Shared, patterns: &[TablePattern]) -> Result<Done> {
     let _one_at_a_time = shared.commands.lock().await;
     let named: Vec<_> =
         patterns.iter().filter(|pattern| pattern.exact().is_some()).cloned().collect();
     let mut ids = select(shared, patterns, |state| state != TableState::Disabled)?;
     ids.extend(select(shared, &named, |state| state == TableState::Disabled)?);
-    shared.tables.reset(&ids, Reset::Load { must_copy: true }).await
+    shared.tables.reset(&ids, Reset::Load { must_copy: true }).await.map(|()| ids.len().into())
 }
 
-pub async fn remove(shared: &Shared, patterns: &[TablePattern], drop_target: bool) -> Result<()> {
+pub async fn remove(shared: &Shared, patterns: &[TablePattern], drop_target: bool) -> Result<Done> {
     let _one_at_a_time = shared.commands.lock().await;
     let ids = select(shared, patterns, |_| true)?;
     shared.tables.registry(|registry| {
@@ -66,7 +66,7 @@ pub async fn remove(shared: &Shared, patterns: &[TablePattern], drop_target: boo
         }
         Ok(())
     })?;
-    removal::remove(shared, &ids, drop_target).await
+    removal::remove(shared, &ids, drop_target).await.map(|()| ids.len().into())
 }
 
 /// Waits until those of the tables that keep the target's rows, or begin a history without a copy,
@@ -110,8 +110,11 @@ pub fn select(
 pub async fn schema_versions(
     shared: &Shared,
     pattern: &TablePattern,
+    with_parts: bool,
 ) -> Result<Vec<ColumnVersion>> {
-    let ids = select(shared, std::slice::from_ref(pattern), |_| true)?;
+    let mut ids = select(shared, std::slice::from_ref(pattern), |_| true)?;
+    let is_matched = |table: Table| pattern.matches(&table.shape().name);
+    ids.retain(|id| with_parts || shared.tables.get(*id).is_some_and(is_matched));
     let (session, mut rows) = (shared.connect_target("command").await?, Vec::new());
     for id in ids {
         rows.extend(versions::read(&session, id).await?);

@@ -39,10 +39,16 @@ const FIRST_USER_OID: u32 = 16384;
 #[derive(Clone, Debug)]
 pub struct Verification {
     pub table: TableName,
-    /// `None` if the table is not Active, and so was not compared.
-    pub rows: Option<u64>,
+    /// The source's rows that were compared, or why none were.
+    pub rows: Result<u64, Omission>,
     /// By key, such as `(north,7)`. The scan stops once it has found about [`BATCH_KEYS`].
     pub differences: Vec<(String, Difference)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Omission {
+    Skipped(String),
+    Failed(Diagnostic),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,14 +62,11 @@ pub enum Difference {
     Unsettled,
 }
 
-/// Tables without rows of their own, the partitioned ones, are left out.
+/// Tables without rows of their own, the partitioned ones, are left out. A table whose comparison fails
+/// keeps no other from being compared, but if none could be, that is an error.
 pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Verification>> {
     let ids = tables::select(shared, patterns, |_| true)?;
-    let checkers = Sides::open(shared).await?;
-    let backend_pid = checkers.target.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
-    let role = shared.pair.target.user().to_owned();
-    let reader = Arc::new(Reader::new(backend_pid, role, "VERIFY TABLE".into()));
-
+    let mut checkers = Sides::open(shared).await?;
     let mut verifications = Vec::new();
     for id in ids {
         let table =
@@ -72,21 +75,56 @@ pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Ve
             continue;
         };
         let table = definition.shape.name.clone();
-        verifications.push(if state == TableState::Active && definition.has_mirror() {
-            let comparison =
-                Comparison { shared, id, definition, reader: &reader, checkers: &checkers };
-            comparison.scan().await.map_err(|error| comparison.definition.censor(error))?
-        } else {
-            Verification { table, rows: None, differences: Vec::new() }
-        });
+        let omission = match state {
+            TableState::Active if definition.has_mirror() => {
+                let comparison = Comparison { shared, id, definition, checkers: &checkers };
+                match comparison.scan().await.map_err(|it| comparison.definition.censor(it)) {
+                    Ok(verification) => {
+                        verifications.push(verification);
+                        continue;
+                    }
+                    // The other tables would fare no better.
+                    Err(error) if error.needs_restart() || shared.interruption().is_some() => {
+                        return Err(failure(&table, error.into()).into());
+                    }
+                    Err(error) => {
+                        // It may have left a transaction aborted.
+                        checkers = Sides::open(shared).await?;
+                        Omission::Failed(error.into())
+                    }
+                }
+            }
+            TableState::Active => Omission::Skipped("it is kept only as a history".into()),
+            TableState::Error => Omission::Skipped("it is in Error".into()),
+            state => Omission::Skipped(format!("it is {state}")),
+        };
+        verifications.push(Verification { table, rows: Err(omission), differences: Vec::new() });
     }
     verifications.sort_by(|a, b| a.table.cmp(&b.table));
-    Ok(verifications)
+    match verifications.iter().find_map(Verification::failure) {
+        Some(failure) if verifications.iter().all(|it| it.rows.is_err()) => Err(failure.into()),
+        _ => Ok(verifications),
+    }
+}
+
+impl Verification {
+    /// It names the table.
+    pub fn failure(&self) -> Option<Diagnostic> {
+        let Err(Omission::Failed(why)) = &self.rows else { return None };
+        Some(failure(&self.table, why.clone()))
+    }
+}
+
+/// The message stays as it is, since scripts know those of a wait.
+fn failure(table: &TableName, why: Diagnostic) -> Diagnostic {
+    why.with_more_detail(format!("The table {table} was not compared."))
 }
 
 struct Sides {
     source: Session,
     target: Session,
+    /// Stands for the target's session among the waiting reads.
+    reader: Arc<Reader>,
 }
 
 impl Sides {
@@ -96,7 +134,10 @@ impl Sides {
         for session in [&source, &target] {
             session.batch_execute("SET row_security = off").await?;
         }
-        Ok(Self { source, target })
+        let backend_pid = target.query_one("SELECT pg_backend_pid()", &[]).await?.get(0);
+        let role = shared.pair.target.user().to_owned();
+        let reader = Arc::new(Reader::new(backend_pid, role, "VERIFY TABLE".into()));
+        Ok(Self { source, target, reader })
     }
 }
 
@@ -128,7 +169,6 @@ struct Comparison<'a> {
     shared: &'a Shared,
     id: TableId,
     definition: Arc<Definition>,
-    reader: &'a Arc<Reader>,
     checkers: &'a Sides,
 }
 
@@ -176,7 +216,7 @@ impl Comparison<'_> {
         differences.extend(self.settle(suspects).await?);
         // A changed row that straddles two batches is found in both.
         differences.dedup();
-        Ok(Verification { table: shape.name.clone(), rows: Some(rows), differences })
+        Ok(Verification { table: shape.name.clone(), rows: Ok(rows), differences })
     }
 
     async fn settle(&self, mut suspects: Suspects) -> Result<Vec<(String, Difference)>> {
@@ -241,7 +281,8 @@ impl Comparison<'_> {
     }
 
     async fn until_fresh(&self) -> Result<(), Diagnostic> {
-        let mut wait = Wait::new(self.shared.feed.gate(), PERIOD, Arc::clone(self.reader));
+        let mut wait =
+            Wait::new(self.shared.feed.gate(), PERIOD, Arc::clone(&self.checkers.reader));
         wait.until_fresh(&Scope::Tables([self.id].into())).await
     }
 

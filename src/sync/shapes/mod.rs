@@ -1,6 +1,7 @@
 //! Reads tables' shapes from the catalog of either server.
 
 pub mod catalog_rows;
+pub mod contents;
 
 use std::sync::LazyLock;
 

@@ -33,7 +33,6 @@ pub struct Candidate {
     pub shape: Shape,
     /// `None` if the table was never analyzed.
     pub estimated_rows: Option<u64>,
-    pub estimated_bytes: Option<u64>,
     pub member: Option<Membership>,
     /// Why REPLICA IDENTITY FULL would make its UPDATEs fail.
     against_full: Option<String>,
@@ -116,7 +115,7 @@ pub async fn read(
 ) -> Result<HashMap<u32, Candidate>> {
     static QUERIES: LazyLock<[String; 2]> = LazyLock::new(|| {
         [false, true].map(|whole| format!(
-        "SELECT s.oid, shape, reltuples::int8, relpages::int8 * current_setting('block_size')::int8,
+        "SELECT s.oid, shape, reltuples::int8,
             has_table_privilege(s.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
             pg_has_role(relowner, 'USAGE'), row_security_active(s.oid), current_user::text, relowner::regrole::text,
             {KEEPS_STALE_CATALOG}
@@ -128,19 +127,17 @@ pub async fn read(
     let members = publication::members(session, publication, Some(oids)).await?;
     let objections = identity::objections(session, oids).await?;
     let candidate = |row: &Row| {
-        let estimated_rows = u64::try_from(row.get::<_, i64>(2)).ok();
         Ok(Candidate {
             shape: row.try_get::<_, Json<Shape>>(1)?.0,
-            estimated_rows,
-            estimated_bytes: estimated_rows.and(u64::try_from(row.get::<_, i64>(3)).ok()),
+            estimated_rows: u64::try_from(row.get::<_, i64>(2)).ok(),
             member: members.get(&row.get(0)).copied(),
             against_full: objections.get(&row.get(0)).cloned(),
-            may_read: row.try_get(4)?,
-            is_owned: row.try_get(5)?,
-            hides_rows: row.try_get(6)?,
-            role: quote_ident(row.get(7)),
-            owner: row.get(8),
-            keeps_stale_catalog: row.get(9),
+            may_read: row.try_get(3)?,
+            is_owned: row.try_get(4)?,
+            hides_rows: row.try_get(5)?,
+            role: quote_ident(row.get(6)),
+            owner: row.get(7),
+            keeps_stale_catalog: row.get(8),
         })
     };
     catalog_rows::read(session, &statement, oids, candidate).await
@@ -165,11 +162,6 @@ pub async fn read_with_descendants(
 }
 
 impl Candidate {
-    /// The rows and bytes of the table without its descendants, if it was ever analyzed.
-    pub fn own_estimate(&self) -> Option<(u64, u64)> {
-        self.estimated_rows.zip(self.estimated_bytes).filter(|_| self.shape.kind == Kind::Table)
-    }
-
     /// The statements that have the source send the table's old rows whole.
     pub fn widen(&self, publication: &str) -> Result<Vec<SourceStatement>, Diagnostic> {
         match Identity::full(&self.shape)?.filter(|_| self.shape.kind == Kind::Table) {

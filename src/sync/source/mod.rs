@@ -13,6 +13,7 @@ mod minor;
 pub mod observation;
 pub mod publication;
 pub mod requirements;
+pub mod sizes;
 pub mod slot;
 pub mod snapshot;
 mod spelling;

@@ -1,7 +1,7 @@
 //! What the gate is told of a table.
 
 use crate::control::Timing;
-use crate::freshness::{Pace, TableEntry, TableId, TableState};
+use crate::freshness::{Fix, Pace, TableEntry, TableId, TableState};
 use crate::pg::as_typed;
 use crate::sync::model::{Registry, Table};
 
@@ -51,6 +51,9 @@ fn entry(registry: &Registry, id: TableId, early_cycles: bool) -> Option<TableEn
     };
     let schedule = schedule.filter(|_| table.state() == TableState::Active);
     let cause = table.life.error().map(str::to_owned).or_else(|| table.waiting_for()).or(schedule);
+    let event = registry.sets[set].timing.event().filter(|_| table.state() == TableState::Active);
+    let fix = table.blocker().map(Fix::EndBlocker);
+    let fix = fix.or_else(|| event.map(|event| Fix::PostEvent(event.into())));
     let is_verbatim = pace == Pace::Continuous
         && !registry.sets[set].local_only
         && !definition.is_filtered()
@@ -66,6 +69,7 @@ fn entry(registry: &Registry, id: TableId, early_cycles: bool) -> Option<TableEn
         is_dropped: table.is_dropped(),
         stopped_set: (!registry.sets[set].started).then(|| set.to_string()),
         cause,
+        fix,
         ..TableEntry::new(definition.target.clone(), table.target_oid, table.state())
     })
 }

@@ -46,6 +46,7 @@ pub struct Tables {
 /// What a transaction on the target does to the set of tables. The gate learns it all at once.
 #[derive(Default)]
 pub struct Reshuffle {
+    pub new_set: Option<(Arc<str>, SetRecord)>,
     pub added: Vec<Table>,
     pub renamed: Option<Redefinition>,
     pub deleted: Vec<TableId>,
@@ -351,7 +352,7 @@ impl Tables {
     ) -> Result<()> {
         let transaction = async |store: &Store| {
             store.session().batch_execute("BEGIN").await?;
-            let Reshuffle { added, renamed, deleted } = match write(store).await {
+            let Reshuffle { new_set, added, renamed, deleted } = match write(store).await {
                 Ok(reshuffle) => reshuffle,
                 Err(error) if error.needs_restart() => return Err(error),
                 Err(refusal) => {
@@ -363,6 +364,7 @@ impl Tables {
             store.delete_tables(&deleted).await?;
             citus::commit(store.session()).await?;
             let (state, mut ids) = (&mut *self.state.lock(), Vec::new());
+            state.registry.sets.extend(new_set);
             for table in added {
                 state.arrivals.admitted(table.source_oid, &state.registry);
                 state.registry.route(table.source_oid, table.id);

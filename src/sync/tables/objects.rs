@@ -194,7 +194,7 @@ fn entry_of(
         Standing::Active => return None,
         Standing::Waiting(cause) => (TableState::Loading, cause.as_str(), None),
         Standing::Filling(_) => (TableState::Active, "its rows are being copied", None),
-        Standing::Failed { cause, remedy } => (TableState::Error, cause.as_str(), Some(remedy)),
+        Standing::Failed { cause, remedy, .. } => (TableState::Error, cause.as_str(), Some(remedy)),
     };
     Some(TableEntry {
         object: Some(key.kind.class()?),

@@ -67,6 +67,13 @@ pub async fn signal(
     target.execute(sql, &[&reader.pid, &reader.transaction, &terminates]).await.map(drop)
 }
 
+/// Ends a backend, unless it is one of ours. False if there is no other of that `pid`.
+pub async fn terminate(target: &Session, pid: i32) -> Result<bool, tokio_postgres::Error> {
+    let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE pid = $1 AND (usename = current_user AND application_name LIKE 'freshgate %') IS NOT TRUE";
+    Ok(target.query_opt(sql, &[&pid]).await?.is_some_and(|row| row.get(0)))
+}
+
 /// Of the others that hold a lock on `relation`, the one whose transaction is oldest, if we may see that.
 pub async fn holder(target: &Session, relation: u32) -> Result<Option<i32>> {
     let sql = "SELECT coalesce(pid, 0) FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)

@@ -8,9 +8,12 @@ use super::{
     Ddl, Moment, citus, columns, guard, history, indexes, name_dependents, portability,
     provide_schema, types,
 };
-use crate::pg::TableName;
+use crate::pg::{Diagnostic, TableName};
 use crate::sync::model::{Column, Definition, Kind, Result, Shape, SyncError};
 use crate::sync::shapes;
+
+/// Who wrote them is not known: a table that was removed keeps ours, and may have got others since.
+const HAS_ROWS: &str = "has rows already";
 
 /// What is left of a change of structure after its quick part.
 #[derive(Debug, Default)]
@@ -68,6 +71,11 @@ pub async fn provide(
     provide_mirror(ddl, definition, may_have_rows).await
 }
 
+/// Whether [`provide`] has refused a table for want of `may_have_rows`.
+pub fn is_about_rows(why: &Diagnostic) -> bool {
+    why.code == SqlState::DUPLICATE_TABLE && why.message.ends_with(HAS_ROWS)
+}
+
 async fn provide_mirror(
     ddl: Ddl<'_>,
     definition: &Definition,
@@ -107,8 +115,7 @@ async fn provide_mirror(
             .await?
             .is_some()
         {
-            let message =
-                format!("the target table {target} has rows that Freshgate did not put there");
+            let message = format!("the target table {target} {HAS_ROWS}");
             let hint = format!(
                 "Add it WITH (overwrite = true) to replace them, WITH (copy_data = false) to keep them, {elsewhere}."
             );

@@ -164,7 +164,7 @@ async fn admit(shared: &Shared, oids: &[u32]) -> Result<Postponed> {
     postponed.extend(succession::add_remade(shared, &source, &mut roots, &shapes).await?);
     let (source, set, options) = (&source, DEFAULT_SET, &TableOptions::default());
     let mut admission =
-        Admission::new(Request { shared, source, set, options, occasion: Occasion::Unattended });
+        Admission::new(Request::new(shared, source, set, options, Occasion::Unattended));
     let added = admission.add(roots).await?;
     if !added.is_empty() {
         tracing::info!(tables = ?shared.tables.names(added), "added, since they match --tables");

@@ -50,7 +50,8 @@ async fn every_command_of_the_console_has_a_path() {
         assert_eq!(listed["total"], shown.len(), "{path}");
         for (place, row) in shown.iter().enumerate() {
             assert_eq!(listed["rows"][place][row.columns()[0].name()], row.get(0).unwrap());
-            assert_eq!(listed["rows"][place].as_object().unwrap().len(), row.len());
+            let keys = listed["rows"][place].as_object().unwrap();
+            assert!(row.columns().iter().all(|column| keys.contains_key(column.name())), "{path}");
         }
     }
     assert_eq!(api.column("sets", "tables").await, [1, 0]);

@@ -6,6 +6,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use super::pair_with_roles;
+use crate::faults::roles::{SOURCE_GRANTS, TARGET_GRANTS};
 use crate::support::{Freshgate, Pair, Sql, eventually, run_command};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -14,12 +15,16 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 static BROWSER: Mutex<()> = Mutex::const_new(());
 
 async fn run(script: &str, pair: &Pair, freshgate: &Freshgate) {
+    run_with(script, pair, freshgate, &[]).await;
+}
+
+async fn run_with(script: &str, pair: &Pair, freshgate: &Freshgate, env: &[(&str, String)]) {
     let python = format!("{ROOT}/target/drivers/venv/bin/python");
     assert!(Path::new(&python).exists(), "{python} is missing; run tests/drivers/install.sh");
     let ports =
         [pair.source.port(), pair.target.port(), freshgate.port(), freshgate.http_address().port()];
     let mut command = Command::new(python);
-    command.args(["-B", &format!("{ROOT}/tests/browser/{script}.py")]);
+    command.args(["-B", &format!("{ROOT}/tests/browser/{script}.py")]).envs(env.to_vec());
     let _one_at_a_time = BROWSER.lock().await;
     run_command(command.args(ports.map(|port| port.to_string())), "").await.success();
 }
@@ -57,6 +62,48 @@ async fn sets_are_created_started_and_dropped() {
 #[tokio::test]
 async fn a_command_reaches_only_the_tables_shown_and_only_once() {
     flow("selection").await;
+}
+
+#[tokio::test]
+async fn a_waiter_has_its_cause_and_a_button_that_frees_it() {
+    flow("causes").await;
+}
+
+#[tokio::test]
+async fn nothing_is_green_while_it_is_broken() {
+    flow("health").await;
+}
+
+#[tokio::test]
+async fn a_wizard_keeps_its_entries_and_overwrites_only_what_it_has_listed() {
+    flow("drafts").await;
+}
+
+#[tokio::test]
+async fn hints_name_the_controls_of_the_pages() {
+    flow("wording").await;
+}
+
+#[tokio::test]
+async fn the_wizards_have_all_options_and_need_no_superuser() {
+    let pair = pair_with_roles().await;
+    let shop = "CREATE ROLE shop; GRANT CREATE ON SCHEMA public TO shop;";
+    pair.source.psql(&format!("{shop} {SOURCE_GRANTS}")).await.success();
+    pair.target.psql(TARGET_GRANTS).await.success();
+    let [source, target] = [&pair.source, &pair.target].map(|it| it.url_for("sync", "app"));
+    run("options", &pair, &pair.freshgate().source(&source).target(&target).start().await).await;
+}
+
+#[tokio::test]
+async fn routing_pools_and_objects_are_shown_where_they_are_used() {
+    let pair = pair_with_roles().await;
+    let schema = "CREATE TABLE orders (id int PRIMARY KEY);
+        CREATE VIEW totals AS SELECT count(*) FROM orders";
+    pair.source.psql(schema).await.success();
+    let freshgate = pair.freshgate().tables("orders, *total*, of_*").routed();
+    let freshgate = freshgate.flag("--schema", "full").flag("--pool", "transaction").start().await;
+    let port = [("ROUTED_PORT", freshgate.routed_port().to_string())];
+    run_with("reach", &pair, &freshgate, &port).await;
 }
 
 #[tokio::test]

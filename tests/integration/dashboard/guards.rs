@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::pair_with_roles;
-use crate::support::{Api, Freshgate, Pair, Sql};
+use crate::support::{Api, Freshgate, Pair, Sql, connect, eventually};
 
 fn stranger(freshgate: &Freshgate) -> Api {
     Api::at(&format!("http://{}/", freshgate.http_address()))
@@ -29,25 +29,50 @@ async fn a_session_ends_at_logout_and_changes_nothing_once_its_role_has_lost_the
     let pair = pair_with_roles().await;
     let freshgate = pair.freshgate().start().await;
     let login = json!({ "role": "operator", "password": "OPERATOR" });
-    let answer = stranger(&freshgate).post("session", login).await;
-    assert!(!answer.head.contains("set-cookie"), "{}", answer.head);
-    let header = format!("Authorization: Bearer {}", answer.json()["token"].as_str().unwrap());
-    let api = stranger(&freshgate).header(&header);
+    let log_in = async || {
+        let answer = stranger(&freshgate).post("session", &login).await;
+        assert!(!answer.head.contains("set-cookie"), "{}", answer.head);
+        let token = answer.json()["token"].take();
+        stranger(&freshgate).header(&format!("Authorization: Bearer {}", token.as_str().unwrap()))
+    };
+    let api = log_in().await;
     api.post("sync/stop", "").await.json();
     freshgate.wait_for_log(r#"request{role="operator"}: ran STOP SYNC"#).await;
-
-    for loss in [
-        "ALTER ROLE operator NOLOGIN",
-        "ALTER ROLE operator LOGIN; REVOKE freshgate_admin FROM operator",
-    ] {
-        pair.target.psql(loss).await.success();
-        api.post("sync/start", "").await.assert_refused(403, "no administrator");
-        api.post("tables/verify", json!({ "tables": "*.*" }))
-            .await
-            .assert_refused(403, "no administrator");
-    }
     assert_eq!(api.with("--request", "DELETE").get("session").await.status, 204);
     api.get("status").await.assert_refused(401, "the session has ended");
+
+    let (tables, regain) = (json!({ "tables": "*.*" }), "ALTER ROLE operator LOGIN");
+    for (loss, path) in [
+        ("ALTER ROLE operator NOLOGIN", "tables/disable"),
+        ("ALTER ROLE operator NOLOGIN", "tables/preview"),
+        ("REVOKE freshgate_admin FROM operator", "tables/verify"),
+    ] {
+        pair.target.psql(regain).await.success();
+        let api = log_in().await;
+        pair.target.psql(loss).await.success();
+        api.post(path, &tables).await.assert_refused(403, "no administrator");
+    }
+}
+
+#[tokio::test]
+async fn a_session_outlasts_an_outage_of_the_target_but_not_its_role() {
+    let mut pair = pair_with_roles().await;
+    let freshgate = pair.freshgate().start().await;
+    let login = json!({ "role": "operator", "password": "OPERATOR" });
+    let token = stranger(&freshgate).post("session", login).await.json()["token"].take();
+    let header = format!("Authorization: Bearer {}", token.as_str().unwrap());
+    let api = stranger(&freshgate).header(&header);
+    let console = connect(&freshgate.url_for("operator:OPERATOR", "freshgate")).await;
+
+    pair.target.stop().await;
+    // Past the time for which a check of the rights holds.
+    tokio::time::sleep(std::time::Duration::from_millis(5200)).await;
+    assert_eq!(api.column("sets", "health").await, ["Interrupted"]);
+
+    pair.target.start_again().await;
+    pair.target.psql("DROP ROLE operator").await.success();
+    eventually("the session ends", async || api.get("status").await.status == 401).await;
+    assert_eq!(console.error("SHOW STATUS").await.code().code(), "42501");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! The JSON API, what guards it, and the dashboard in a real browser.
 
+mod adding;
 mod api;
 mod browser;
 mod guards;
+mod truth;
 
 use crate::support::{Cluster, Pair};
 

@@ -13,7 +13,7 @@ mod matrix;
 mod memory;
 mod random;
 mod readers;
-mod roles;
+pub mod roles;
 mod sets;
 mod upgrade;
 mod windows;

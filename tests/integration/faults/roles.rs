@@ -4,11 +4,11 @@ use super::{TWO_TABLES, assert_mentions};
 use crate::engine::rig::{Rig, until_value};
 use crate::support::{Cluster, Pair, Sql, binary, connect, run_command};
 
-const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
+pub const SOURCE_GRANTS: &str = "CREATE ROLE sync LOGIN REPLICATION;
 GRANT CREATE ON DATABASE app TO sync;
 GRANT shop TO sync;";
 
-const TARGET_GRANTS: &str = "CREATE ROLE sync LOGIN;
+pub const TARGET_GRANTS: &str = "CREATE ROLE sync LOGIN;
 GRANT CREATE ON DATABASE app TO sync;
 GRANT CREATE ON SCHEMA public TO sync;";
 

@@ -18,6 +18,12 @@ export function count(value, noun) {
   return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
+/** @param {number} share From 0 to 1. Only none and all are shown as 0% and 100%. */
+export function percent(share) {
+  if (share > 0 && share < 0.01) return "under 1%";
+  return `${share < 1 ? Math.min(99, Math.round(100 * share)) : 100}%`;
+}
+
 /** @param {string[]} all */
 export function someNames(all) {
   const more = all.length - MAX_NAMES;

@@ -1,4 +1,4 @@
-// Reading `/metrics`.
+// Reading the metrics, in the form that Prometheus gets.
 
 /** @typedef {Map<string, number>} Metrics Each series by its name and labels, as Prometheus gets it. */
 

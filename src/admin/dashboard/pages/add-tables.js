@@ -1,19 +1,32 @@
 import { run } from "../api.js";
 import { h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
-import { live } from "../live.js";
-import { checkbox, choiceField, option, toggle } from "../parts/controls.js";
-import { announce } from "../parts/notices.js";
+import { sets } from "../live.js";
+import { choiceField, toggle } from "../parts/controls.js";
+import { announce, tally } from "../parts/notices.js";
 import { wizardPage } from "../parts/wizard.js";
 
 const ENABLE = "Enable synchronization and load tables";
+const DEFAULTS = { set: "default", enable: true };
 
-/** @returns {import("../live.js").Page} */
-export function addTablesPage() {
-  const given = { set: "default", enable: true, overwrite: false };
+/**
+ * @param {URLSearchParams} query
+ * @returns {import("../live.js").Page}
+ */
+export function addTablesPage(query) {
+  const [title, home] = ["Add tables", "#/tables"];
+  const placement = (/** @type {typeof DEFAULTS} */ { set, enable }) => ({ set, enable });
+  return wizardPage(
+    { title, home, needsTables: true, defaults: DEFAULTS, fields, placement, finish },
+    query,
+  );
+}
+
+/** @param {typeof DEFAULTS} given */
+function fields(given) {
   const change = (/** @type {Partial<typeof given>} */ values) => Object.assign(given, values);
-
-  const options = () => [
+  // The chosen set may have been dropped since, and is then refused by name.
+  const names = new Set([...sets().map((it) => it.set), given.set]);
+  return [
     h(
       "div",
       { class: "option" },
@@ -25,27 +38,20 @@ export function addTablesPage() {
         h("small", {}, "With this off, they are Disabled: not loaded, and read without waiting."),
       ),
     ),
-    overwriteOption(given),
     choiceField(
       "Replication set",
       given.set,
       (set) => change({ set }),
-      live.sets.map((it) => [it.set]),
+      [...names].map((name) => [name]),
     ),
   ];
-
-  const finish = async (/** @type {string[]} */ tables) => {
-    const { warnings } = await run("tables/add", { tables, ...given, if_not_exists: true });
-    announce(`Added ${count(tables.length, "table")}`, warnings);
-  };
-  return wizardPage({ title: "Add tables", home: "#/tables", needsTables: true, options, finish });
 }
 
-/** @param {{overwrite: boolean}} given */
-export function overwriteOption(given) {
-  return option(
-    checkbox(given.overwrite, (overwrite) => Object.assign(given, { overwrite })),
-    "Overwrite rows that are already on the target",
-    "Without this, a target table that has rows is refused.",
-  );
+/**
+ * @param {typeof DEFAULTS} given
+ * @param {unknown[]} groups
+ */
+async function finish({ set }, groups) {
+  const reply = await run("tables/add", { set, groups, if_not_exists: true });
+  announce(tally("Added", "No table was added")(reply), reply.warnings);
 }

@@ -4,14 +4,13 @@ import { alert, form, submit, textField } from "../parts/controls.js";
 
 /**
  * @param {() => unknown} enter
- * @param {string} [farewell]
+ * @param {import("../answers.js").Diagnostic} [farewell]
  * @returns {import("../live.js").Page}
  */
 export function loginPage(enter, farewell) {
   const given = { role: "", password: "" };
   let isBusy = false;
-  /** @type {import("../api.js").Diagnostic | null} */
-  let problem = farewell ? { message: farewell } : null;
+  let problem = farewell ?? null;
 
   const send = async () => {
     if (isBusy) return;

@@ -1,7 +1,7 @@
 import { list } from "../api.js";
 import { h } from "../lib/dom.js";
 import { count, duration, number } from "../lib/format.js";
-import { isReadOnly, live, refresh as refreshAll } from "../live.js";
+import { isReadOnly, live, refresh, sets } from "../live.js";
 import {
   badge,
   button,
@@ -9,19 +9,21 @@ import {
   empty,
   grid,
   heading,
+  linkButton,
   pager,
+  STATES,
   textField,
 } from "../parts/controls.js";
 import { complain } from "../parts/notices.js";
 import { tickBox } from "../parts/selection.js";
-import { ACTIONS, reload, remove } from "../parts/table-actions.js";
+import { ACTIONS } from "../parts/table-actions.js";
 import { showDetails } from "../parts/table-details.js";
+import { progress } from "../parts/table-progress.js";
 
-/** @import {Reply, Table} from "../api.js" */
+/** @import {Overview, Rows, Table} from "../answers.js" */
 
 const PAGE_ROWS = 50;
 const TYPING_PAUSE_MS = 150;
-const STATES = [["", "Any"], ["Active"], ["Loading"], ["Error"], ["Disabled"]];
 
 /**
  * The server searches and pages, so a refresh costs the browser the same with 10,000 tables.
@@ -33,21 +35,13 @@ export function tablesPage(query) {
   const filter = { search: given("search"), state: given("state"), set: given("set") };
   /** @type {Set<string>} */
   const chosen = new Set();
-  /** @type {Reply<Table> | null} */
+  /** @type {Rows<Table> | null} */
   let listed = null;
-  /** @type {Set<string | null>} The tables in Error that no reload can repair. */
-  let dropped = new Set();
   let [offset, typing] = [0, 0];
 
   const wanted = () => ({ ...filter, search: filter.search.trim() });
-  const refresh = async () => {
-    const asked = JSON.stringify([filter, offset]);
-    const reply = await list("tables", { ...wanted(), offset, limit: PAGE_ROWS });
-    if (!isReadOnly() && reply.rows.some((it) => it.error)) {
-      const { rows } = await list("problems", { search: wanted().search, kind: "table_error" });
-      dropped = new Set(rows.filter((it) => it.remedy.startsWith("REMOVE")).map((it) => it.table));
-    }
-    if (asked !== JSON.stringify([filter, offset])) return;
+  const asked = () => ({ ...wanted(), offset, limit: PAGE_ROWS });
+  const receive = async (/** @type {Overview} */ { tables: reply }) => {
     if (reply.rows.length > 0 || offset === 0) {
       const hasChanged = reply.total !== listed?.total;
       listed = reply;
@@ -68,14 +62,14 @@ export function tablesPage(query) {
     const kept = new URLSearchParams(Object.entries(filter).filter(([, value]) => value));
     history.replaceState(null, "", `#/tables?${kept}`);
     clearTimeout(typing);
-    typing = setTimeout(refreshAll, TYPING_PAUSE_MS);
+    typing = setTimeout(refresh, TYPING_PAUSE_MS);
   };
 
   /** @returns {Promise<Set<string>>} The tables on all pages; none if the filter has changed since. */
   const matching = async () => {
-    const asked = JSON.stringify(filter);
+    const before = JSON.stringify(filter);
     const { rows } = await list("tables", wanted());
-    return new Set(asked === JSON.stringify(filter) ? rows.map((it) => it.table) : []);
+    return new Set(before === JSON.stringify(filter) ? rows.map((it) => it.table) : []);
   };
 
   const chooseAll = async () => {
@@ -99,13 +93,13 @@ export function tablesPage(query) {
   const notListed = (error) => complain("Listing the tables", error);
 
   const filters = () => {
-    const sets = [["", "Any"], ...live.sets.map((it) => [it.set])];
+    const names = [["", "Any"], ...sets().map((it) => [it.set])];
     return h(
       "div",
       { class: "row filters" },
       textField("Search", filter.search, (search) => narrow({ search }), { type: "search" }),
       choiceField("State", filter.state, (state) => narrow({ state }), STATES),
-      !isReadOnly() && choiceField("Set", filter.set, (set) => narrow({ set }), sets),
+      !isReadOnly() && choiceField("Set", filter.set, (set) => narrow({ set }), names),
     );
   };
 
@@ -142,10 +136,10 @@ export function tablesPage(query) {
     const cells = (/** @type {Table} */ it) => [
       tickBox(`Select ${it.table}`, chosen, [it.table]),
       button(it.table, () => showDetails(it), { kind: "link" }),
-      h("span", { class: "name" }, it.set),
-      badge(it.state),
+      h("span", { class: "clamp" }, it.set),
+      badge(it.health),
       duration(it.lag_seconds),
-      progress(it, dropped.has(it.table)),
+      progress(it),
     ];
     const body = tables.map((it) => ({ key: it.table, cells: cells(it).slice(first) }));
     return grid("Synchronized tables", columns.slice(first), body);
@@ -153,10 +147,10 @@ export function tablesPage(query) {
 
   const turn = (/** @type {number} */ to) => {
     offset = to;
-    return refreshAll();
+    return refresh();
   };
   const view = () => {
-    const add = h("a", { class: "button primary", href: "#/tables/add" }, "Add tables");
+    const add = linkButton("#/tables/add", "Add tables", "primary");
     const isFiltered = Object.values(filter).some((value) => value);
     const nothing = isFiltered ? "No table matches." : "No table is synchronized yet.";
     return [
@@ -171,57 +165,6 @@ export function tablesPage(query) {
       ),
     ];
   };
-  const page = { title: "Tables", view, refresh };
+  const page = { title: "Tables", view, query: asked, receive };
   return page;
-}
-
-/**
- * An Active table does not advance while it is stopped, and may show no lag.
- * @param {Table} table
- */
-function stoppage({ set, state }) {
-  if (state !== "Active") return null;
-  if (live.status?.state === "Stopped") return "Synchronization is stopped, so waiting reads fail";
-  const isStopped = live.sets.some((it) => it.set === set && it.started === "no");
-  return isStopped ? "Its set is stopped, so waiting reads fail" : null;
-}
-
-/**
- * @param {string} table
- * @param {boolean} isDropped
- */
-function remedy(table, isDropped) {
-  const [before, label, action] = isDropped
-    ? ["Create it again on the source, or ", "remove the table", remove]
-    : ["Remove the cause, then ", "reload the table", reload];
-  const repair = button(label, () => action([table]), { kind: "link" });
-  return h("p", { class: "why" }, before, repair, ".");
-}
-
-/**
- * What the table is doing, or what keeps it from doing so.
- * @param {Table} it
- * @param {boolean} isDropped
- */
-function progress(it, isDropped) {
-  const { table, state, error, waiting_for, loaded_rows, estimated_rows, applied_lsn } = it;
-  if (error) {
-    return [h("p", { class: "why bad" }, error), !isReadOnly() && remedy(table, isDropped)];
-  }
-  const cause = waiting_for ?? stoppage(it);
-  const held = cause && h("p", { class: "why warn" }, cause);
-  if (loaded_rows === null) {
-    const usual =
-      state === "Disabled"
-        ? "Reads do not wait for it"
-        : applied_lsn && `Applied up to ${applied_lsn}`;
-    return held || h("span", { class: "muted" }, usual);
-  }
-  const known = estimated_rows ? { max: estimated_rows, value: loaded_rows } : {};
-  const goal = estimated_rows ? ` of about ${number(estimated_rows)}` : "";
-  return [
-    h("progress", { class: "busy", key: goal, "aria-label": `Load of ${table}`, ...known }),
-    h("small", {}, `${number(loaded_rows)}${goal} rows`),
-    held,
-  ];
 }

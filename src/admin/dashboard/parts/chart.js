@@ -1,7 +1,7 @@
-// A line chart of the last minutes. Pointing at it puts that moment's values in the legend.
+// A line chart of the last minutes, and bars that share out a total.
 
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { duration, number } from "../lib/format.js";
 import { card } from "./controls.js";
 
 /** @import {Sample} from "../live.js" */
@@ -11,9 +11,11 @@ const [WIDTH, HEIGHT] = [600, 100];
 const MIN_SPAN_MS = 60_000;
 /** A line is broken where nothing was measured for this long, as while the page was hidden. */
 const MAX_GAP_MS = 10_000;
+const MAX_DOTTED = 5;
 const MIN_TOP_SECONDS = 0.002;
 
 /**
+ * Pointing at it puts that moment's values in the legend.
  * @param {string} title
  * @param {Series[]} series At most two. The first is in front.
  * @param {string} silence What to say while there are no values.
@@ -44,11 +46,14 @@ export function chart(title, series, silence) {
       const line = (/** @type {Sample[]} */ run) =>
         `M${run.map((it) => `${x(it).toFixed(1)} ${y(value(it) ?? 0).toFixed(1)}`).join("L")}h0`;
       const area = runs.map((run) => `${line(run)}V${HEIGHT}H${x(run[0])}Z`);
+      // A line needs two points, and barely shows with few.
+      const dots = runs.filter((run) => run.length <= MAX_DOTTED).flat();
       return h(
         "g",
         { class: `series-${place}` },
         h("path", { class: "area", d: area.join("") }),
         h("path", { class: "line", d: runs.map(line).join("") }),
+        h("path", { class: "dots", d: dots.map((it) => line([it])).join("") }),
       );
     });
     const legend = series.map(({ label, value }, place) =>
@@ -87,6 +92,20 @@ export function chart(title, series, silence) {
       ),
     );
   };
+}
+
+/** @param {{label: string, value: number, tone: string}[]} items */
+export function bars(items, kind = "") {
+  const max = items.reduce((sum, it) => sum + it.value, 0) || 1;
+  const bar = (/** @type {typeof items[0]} */ { label, value, tone }) =>
+    h(
+      "li",
+      { class: tone, key: label },
+      h("span", {}, label),
+      h("progress", { max, value, "aria-label": `${label}, share of all` }),
+      h("b", {}, number(value)),
+    );
+  return h("ul", { class: `bars ${kind}` }, items.map(bar));
 }
 
 /** @param {number} value */

@@ -2,21 +2,34 @@
 
 import { draw, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
+import { inPageWords } from "../lib/wording.js";
 
-/** @import {Diagnostic} from "../api.js" */
+/** @import {Diagnostic} from "../answers.js" */
 /** @import {Content, Props} from "../lib/dom.js" */
 
 /** @type {Record<string, string>} */
 const TONES = {
   Active: "good",
   Equal: "good",
+  Up: "good",
   Loading: "busy",
   Configuring: "busy",
   Unsettled: "warn",
+  Skipped: "warn",
   Inactive: "warn",
+  Stopped: "warn",
+  Blocked: "warn",
+  "Partly disabled": "warn",
   Error: "bad",
+  "Partly in Error": "bad",
+  Interrupted: "bad",
+  Down: "bad",
   Different: "bad",
+  Failed: "bad",
 };
+
+/** The choices of a filter for the states of tables and objects. */
+export const STATES = [["", "Any"], ["Active"], ["Loading"], ["Error"], ["Disabled"]];
 
 /** @param {Event} event */
 const field = (event) => /** @type {HTMLInputElement} */ (event.target);
@@ -88,6 +101,14 @@ export function option(control, label, note) {
 }
 
 /**
+ * @param {string} legend
+ * @param {...Content} content
+ */
+export function group(legend, ...content) {
+  return h("fieldset", { class: "stack", key: legend }, h("legend", {}, legend), ...content);
+}
+
+/**
  * @param {string} label
  * @param {string} value
  * @param {(value: string) => unknown} set
@@ -119,8 +140,29 @@ export function choiceField(label, value, set, choices) {
 }
 
 /** @param {string} state */
+export function toneOf(state) {
+  return TONES[state] ?? "plain";
+}
+
+/** @param {string} state */
 export function badge(state) {
-  return h("span", { class: `badge ${TONES[state] ?? ""}` }, state);
+  return h("span", { class: `badge ${toneOf(state)}` }, state);
+}
+
+/**
+ * A cause or a remedy from the server, in small print.
+ * @param {string | null | undefined} text
+ */
+export function why(text, tone = "plain") {
+  return text ? h("p", { class: `why ${tone}` }, inPageWords(text)) : null;
+}
+
+/**
+ * @param {string} href
+ * @param {string} label
+ */
+export function linkButton(href, label, kind = "") {
+  return h("a", { class: `button ${kind}`, href }, label);
 }
 
 /**
@@ -136,8 +178,14 @@ export function alert(problem, lead) {
  * @param {string} [lead]
  */
 export function explain({ message, detail, hint }, lead) {
-  const title = lead ? `${lead}: ${message}` : message;
-  return [h("p", { class: "sentence" }, title), [detail, hint].map((it) => it && h("p", {}, it))];
+  // A lead may be a name, which must keep its case.
+  const title = h(
+    "p",
+    { class: lead ? "sentence verbatim" : "sentence" },
+    lead && `${lead}: `,
+    inPageWords(message),
+  );
+  return [title, [detail, hint].map((it) => it && h("p", {}, inPageWords(it)))];
 }
 
 /**
@@ -178,16 +226,13 @@ export function grid(name, columns, rows) {
   const kinds = columns.map((it) =>
     typeof it === "string" && it[0] === "#" ? "number" : undefined,
   );
-  const head = columns.map((it, place) =>
-    h("th", { scope: "col", class: kinds[place] }, kinds[place] ? String(it).slice(1) : it),
-  );
-  const body = rows.map(({ key, cells }) =>
-    h(
-      "tr",
-      { key },
-      cells.map((cell, place) => h("td", { class: kinds[place] }, cell)),
-    ),
-  );
+  const titles = columns.map((it, place) => (kinds[place] ? String(it).slice(1) : it));
+  const head = titles.map((it, place) => h("th", { scope: "col", class: kinds[place] }, it));
+  // A narrow screen has no row of titles, and shows each beside its value.
+  const labels = titles.map((it) => (typeof it === "string" ? it : null));
+  const cell = (/** @type {Content} */ content, /** @type {number} */ place) =>
+    h("td", { class: kinds[place], "data-label": labels[place] }, content);
+  const body = rows.map(({ key, cells }) => h("tr", { key }, cells.map(cell)));
   const table = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
   return h("div", { class: "grid", role: "group", "aria-label": name, tabindex: 0 }, table);
 }

@@ -1,10 +1,12 @@
 // The one modal dialog. The browser traps the focus in it, and gives it back afterwards.
 
+import { diagnose } from "../api.js";
 import { draw, h } from "../lib/dom.js";
-import { button } from "./controls.js";
+import { live } from "../live.js";
+import { alert, button } from "./controls.js";
 
 /** @import {Content} from "../lib/dom.js" */
-/** @typedef {{title: string, body: () => Content, action?: () => Content, isWide?: boolean}} Dialog */
+/** @typedef {import("../live.js").Watcher & {title: string, body: () => Content, action?: () => Content, isWide?: boolean}} Dialog */
 
 /** @type {Dialog | null} */
 let current = null;
@@ -12,7 +14,7 @@ let current = null;
 /** @param {Dialog} dialog */
 export function openDialog(dialog) {
   closeDialog();
-  current = dialog;
+  live.dialog = current = dialog;
   draw();
   document.querySelector("dialog")?.showModal();
 }
@@ -36,10 +38,37 @@ export function confirm(title, body, verb, proceed) {
   openDialog({ title, body, action: () => button(verb, press, { kind: "danger" }) });
 }
 
+/**
+ * A dialog with fields. It stays open, and shows why, if `save` throws.
+ * @param {{title: string, body: () => Content, verb: string, save: () => unknown, isWide?: boolean}} form
+ */
+export function openForm({ title, body, verb, save, isWide }) {
+  /** @type {import("../answers.js").Diagnostic | null} */
+  let problem = null;
+  let isOff = false;
+  const press = async () => {
+    [isOff, problem] = [true, null];
+    try {
+      await save();
+      if (current === dialog) closeDialog();
+    } catch (error) {
+      problem = diagnose(error);
+    }
+    isOff = false;
+  };
+  const dialog = {
+    title,
+    isWide,
+    body: () => h("div", { class: "stack" }, body(), alert(problem)),
+    action: () => button(verb, press, { kind: "primary", isOff }),
+  };
+  openDialog(dialog);
+}
+
 export function dialogView() {
   const onclose = () => {
     // The event comes late, and another dialog may have opened since.
-    if (!document.querySelector("dialog")?.open) current = null;
+    if (!document.querySelector("dialog")?.open) live.dialog = current = null;
   };
   return h(
     "dialog",
@@ -56,7 +85,7 @@ export function dialogView() {
         current.body(),
         h(
           "div",
-          { class: "row end" },
+          { class: "row end actions" },
           button(current.action ? "Cancel" : "Close", closeDialog),
           current.action?.(),
         ),

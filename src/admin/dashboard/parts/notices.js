@@ -6,8 +6,10 @@ import { count } from "../lib/format.js";
 import { refresh } from "../live.js";
 import { button, explain } from "./controls.js";
 
-/** @import {Diagnostic, Reply, Verification} from "../api.js" */
+/** @import {Diagnostic, Reply} from "../answers.js" */
 /** @typedef {{key: string, tone: "good" | "busy" | "warn" | "bad", text: Diagnostic}} Notice */
+
+/** @typedef {{message: string, isGood: boolean}} Outcome */
 
 const MAX_NOTICES = 4;
 const MAX_WARNINGS = 5;
@@ -40,14 +42,27 @@ function dismiss(key) {
 }
 
 /**
- * @param {string} message
+ * @param {Outcome} outcome
  * @param {string[]} warnings
  */
-export function announce(message, warnings) {
+export function announce({ message, isGood }, warnings) {
   const more = warnings.length - MAX_WARNINGS;
   const detail = warnings.slice(0, MAX_WARNINGS).join("\n");
   const hint = more > 0 ? `And ${count(more, "more warning")}.` : null;
-  notify(detail ? "warn" : "good", { message, detail, hint });
+  notify(isGood && !detail ? "good" : "warn", { message, detail, hint });
+}
+
+/**
+ * By the server's count of the tables that a command has changed.
+ * @param {string} verb In the past tense.
+ * @param {string} nothing What to say if there were none.
+ * @returns {(reply: {changed?: number}) => Outcome}
+ */
+export function tally(verb, nothing) {
+  return ({ changed }) =>
+    changed
+      ? { message: `${verb} ${count(changed, "table")}`, isGood: true }
+      : { message: nothing, isGood: false };
 }
 
 /**
@@ -60,10 +75,11 @@ export function complain(doing, error) {
 }
 
 /**
+ * @template Row
  * @param {string} path
  * @param {Record<string, unknown>} options
- * @param {{doing: string, done: string}} words
- * @returns {Promise<Reply<Verification> | null>} Null if it failed, or is running already.
+ * @param {{doing: string, done: string | ((reply: Reply<Row>) => Outcome)}} words
+ * @returns {Promise<Reply<Row> | null>} Null if it failed, or is running already.
  */
 export async function perform(path, options, { doing, done }) {
   const command = JSON.stringify([path, options]);
@@ -74,8 +90,10 @@ export async function perform(path, options, { doing, done }) {
     pending = notify("busy", { message: `${doing}…` });
   }, SLOW_MS);
   try {
+    /** @type {Reply<Row>} */
     const reply = await run(path, options);
-    announce(done, reply.warnings);
+    const outcome = typeof done === "string" ? { message: done, isGood: true } : done(reply);
+    announce(outcome, reply.warnings);
     return reply;
   } catch (error) {
     complain(doing, error);
@@ -89,7 +107,7 @@ export async function perform(path, options, { doing, done }) {
 }
 
 export function noticesView() {
-  const items = notices.map(({ key, tone, text }) =>
+  const items = notices.toReversed().map(({ key, tone, text }) =>
     h(
       "div",
       { key, class: `notice callout ${tone}` },

@@ -1,6 +1,7 @@
 // Starting and stopping the instance, or one set.
 
 import { h } from "../lib/dom.js";
+import { live } from "../live.js";
 import { toggle } from "./controls.js";
 import { confirm } from "./dialog.js";
 import { perform } from "./notices.js";
@@ -11,8 +12,11 @@ import { perform } from "./notices.js";
  */
 export function syncSwitch(isOn, set) {
   const what = set === undefined ? "synchronization" : `the set ${set}`;
-  const start = () =>
-    perform("sync/start", { set }, { doing: `Starting ${what}`, done: `Started ${what}` });
+  const started = () =>
+    set !== undefined && live.overview?.status.state === "Stopped"
+      ? { message: `Switched ${what} on, but synchronization is stopped`, isGood: false }
+      : { message: `Started ${what}`, isGood: true };
+  const start = () => perform("sync/start", { set }, { doing: `Starting ${what}`, done: started });
   const stop = () =>
     perform("sync/stop", { set }, { doing: `Stopping ${what}`, done: `Stopped ${what}` });
   const warning =

@@ -2,11 +2,11 @@
 
 import { h } from "../lib/dom.js";
 import { count, number, someNames } from "../lib/format.js";
-import { badge, checkbox, grid, option } from "./controls.js";
+import { badge, checkbox, grid, option, toneOf, why } from "./controls.js";
 import { confirm, openDialog } from "./dialog.js";
-import { perform } from "./notices.js";
+import { perform, tally } from "./notices.js";
 
-/** @import {Verification} from "../api.js" */
+/** @import {Reply, Verification} from "../answers.js" */
 /** @typedef {(tables: string[], then?: () => void) => void | Promise<unknown>} Action `then` runs after a success. */
 
 const MAX_RESULTS_SHOWN = 200;
@@ -17,15 +17,13 @@ const named = (tables) => (tables.length === 1 ? tables[0] : count(tables.length
 /**
  * @param {string} command
  * @param {string} doing
- * @param {string} done
+ * @param {ReturnType<typeof tally>} done
  * @param {Record<string, unknown>} options
  */
 function runner(command, doing, done, options = {}) {
   return async (/** @type {string[]} */ tables, then = () => {}) => {
-    const words = { doing: `${doing} ${named(tables)}`, done: `${done} ${named(tables)}` };
-    const reply = await perform(`tables/${command}`, { tables, ...options }, words);
-    if (reply) then();
-    return reply;
+    const words = { doing: `${doing} ${named(tables)}`, done };
+    if (await perform(`tables/${command}`, { tables, ...options }, words)) then();
   };
 }
 
@@ -46,10 +44,11 @@ function ask(verb, tables, body, proceed) {
 }
 
 /** @type {Action} */
-function enable(tables, then) {
+export function enable(tables, then) {
   const text =
     "A Disabled table is loaded from the source, which replaces its rows on the target. Only one that was added for future updates, and never enabled, keeps them.";
-  const proceed = () => runner("enable", "Enabling", "Enabled")(tables, then);
+  const done = tally("Enabled", "Nothing was enabled: none of them is Disabled");
+  const proceed = () => runner("enable", "Enabling", done)(tables, then);
   ask("Enable", tables, () => h("p", {}, text), proceed);
 }
 
@@ -57,7 +56,8 @@ function enable(tables, then) {
 export function reload(tables, then) {
   const text =
     "The source's rows replace the target's, also those that only the target has. Waiting reads wait until that is done; others see the old rows.";
-  const proceed = () => runner("reload", "Reloading", "Began to reload")(tables, then);
+  const done = tally("Began to reload", "Nothing is reloaded");
+  const proceed = () => runner("reload", "Reloading", done)(tables, then);
   ask("Reload", tables, () => h("p", {}, text), proceed);
 }
 
@@ -65,7 +65,8 @@ export function reload(tables, then) {
 function disable(tables, then) {
   const text =
     "Changes are no longer applied, and reads no longer wait, so they can be stale. Enabling a table again reloads it.";
-  const proceed = () => runner("disable", "Disabling", "Disabled")(tables, then);
+  const done = tally("Disabled", "Nothing was disabled: all of them are Disabled already");
+  const proceed = () => runner("disable", "Disabling", done)(tables, then);
   ask("Disable", tables, () => h("p", {}, text), proceed);
 }
 
@@ -81,36 +82,45 @@ export function remove(tables, then) {
       "History tables go too. This cannot be undone.",
     ),
   ];
-  const proceed = () => runner("remove", "Removing", "Removed", options)(tables, then);
+  const done = tally("Removed", "Nothing was removed");
+  const proceed = () => runner("remove", "Removing", done, options)(tables, then);
   ask("Remove", tables, body, proceed);
 }
 
 /** @param {string[]} tables */
 async function verify(tables) {
-  const reply = await runner("verify", "Verifying", "Finished comparing")(tables);
-  if (reply) openDialog({ title: "Verification", body: () => results(reply.rows), isWide: true });
+  const words = { doing: `Verifying ${named(tables)}`, done: verdict };
+  const reply = await perform("tables/verify", { tables }, words);
+  if (reply) openDialog({ title: "Verification", body: () => results(reply), isWide: true });
 }
 
-/** @param {Verification[]} all */
-function results(all) {
-  const [equal, others] = [true, false].map((is) =>
-    all.filter((it) => (it.result === "Equal") === is),
-  );
-  const rows = [...others, ...equal].slice(0, MAX_RESULTS_SHOWN).map((it) => ({
+/** @param {Reply<Verification>} reply */
+function verdict({ rows }) {
+  if (rows.length === 0) return { message: "None of them has rows to compare", isGood: false };
+  const counts = [...Map.groupBy(rows, (it) => it.result.toLowerCase())];
+  const parts = counts.map(([result, all]) => `${number(all.length)} ${result}`);
+  const message = `Of ${count(rows.length, "table")}: ${parts.join(", ")}`;
+  return { message, isGood: rows.every((it) => it.result === "Equal") };
+}
+
+/** @param {Reply<Verification>} reply */
+function results(reply) {
+  const all = reply.rows.toSorted((a, b) => +(a.result === "Equal") - +(b.result === "Equal"));
+  const rows = all.slice(0, MAX_RESULTS_SHOWN).map((it) => ({
     key: it.table,
-    cells: [it.table, badge(it.result), number(it.rows), number(it.differences), it.keys],
+    cells: [
+      h("span", { class: "name" }, it.table),
+      badge(it.result),
+      number(it.rows),
+      number(it.differences),
+      why(it.cause, toneOf(it.result)) ?? it.keys,
+    ],
   }));
-  const advice = others.some((it) => it.result === "Different") && " Reload those that differ.";
+  const advice = all.some((it) => it.result === "Different") && " Reload those that differ.";
   const cut = all.length > rows.length && ` The first ${rows.length} are listed.`;
   return [
-    h(
-      "p",
-      {},
-      `Equal to the source: ${number(equal.length)} of ${number(all.length)}.`,
-      advice,
-      cut,
-    ),
-    grid("Results", ["Table", "Result", "#Rows", "#Differences", "Keys"], rows),
+    h("p", {}, `${verdict(reply).message}.`, advice, cut),
+    grid("Results", ["Table", "Result", "#Rows", "#Differences", "Keys or cause"], rows),
   ];
 }
 

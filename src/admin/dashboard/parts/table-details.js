@@ -2,24 +2,65 @@
 
 import { diagnose, list } from "../api.js";
 import { h } from "../lib/dom.js";
+import { duration } from "../lib/format.js";
 import { isReadOnly } from "../live.js";
 import { alert, badge, choiceField, empty, grid } from "./controls.js";
 import { openDialog } from "./dialog.js";
+import { progress } from "./table-progress.js";
 
-/** @import {ColumnVersion, Diagnostic, Table} from "../api.js" */
+/** @import {ColumnVersion, Diagnostic, Overview, Table} from "../answers.js" */
 /** @import {Content} from "../lib/dom.js" */
 
-/** @param {Table} table */
-export async function showDetails(table) {
+/** Reading the history takes a connection to the target. */
+const HISTORY_REST_MS = 3000;
+
+/** @param {Table} first */
+export function showDetails(first) {
+  const name = first.table;
+  /** @type {Table | null} */
+  let table = first;
   /** @type {{columns: ColumnVersion[] | null, version: string, problem: Diagnostic | null}} */
   const history = { columns: null, version: "", problem: null };
+  let historyDue = 0;
+
+  const readHistory = async () => {
+    if (isReadOnly() || !table || performance.now() < historyDue) return;
+    historyDue = Number.POSITIVE_INFINITY;
+    try {
+      const { rows } = await list("schema-history", { table: name, only: true });
+      Object.assign(history, { columns: rows, problem: null });
+    } catch (error) {
+      history.problem = diagnose(error);
+    }
+    historyDue = performance.now() + HISTORY_REST_MS;
+  };
+  const receive = (/** @type {Overview} */ overview) => {
+    table = overview.table;
+    // Not awaited: a target that hangs must not hold up the refresh that says so.
+    readHistory();
+  };
+  const versionsSection = () => [
+    h("h3", {}, "Schema history"),
+    alert(history.problem),
+    history.columns ? versions(history.columns, history) : !history.problem && empty("Loading…"),
+  ];
+  const body = () =>
+    table
+      ? [facts(table), h("div", {}, progress(table)), !isReadOnly() && versionsSection().flat()]
+      : empty("No table of this name is synchronized any more.");
+  openDialog({ title: name, body, isWide: true, query: () => ({ table: name }), receive });
+  return readHistory();
+}
+
+/** @param {Table} table */
+function facts(table) {
   /** @type {[string, Content][]} */
-  const facts = [
-    ["State", badge(table.state)],
+  const all = [
+    ["State", badge(table.health)],
+    ["Lag", table.lag_seconds !== null && duration(table.lag_seconds)],
     ["On the target", table.target],
     ["Set", table.set],
     ["Key", table.key],
-    ["Applied up to", table.applied_lsn],
     ["Refresh", table.refresh],
     ["History table", table.history],
     ["Only the columns", table.columns],
@@ -28,27 +69,12 @@ export async function showDetails(table) {
     ["Distributed by", table.distribute_by],
     ["Reference table", table.reference === "yes" ? "yes" : null],
   ];
-  const known = facts.filter(([, value]) => value);
-  const body = () => [
-    h(
-      "dl",
-      { class: "facts" },
-      known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
-    ),
-    !isReadOnly() && [
-      h("h3", {}, "Schema history"),
-      history.columns
-        ? versions(history.columns, history)
-        : (alert(history.problem) ?? empty("Loading…")),
-    ],
-  ];
-  openDialog({ title: table.table, body, isWide: true });
-  if (isReadOnly()) return;
-  try {
-    history.columns = (await list("schema-history", { table: table.table })).rows;
-  } catch (error) {
-    history.problem = diagnose(error);
-  }
+  const known = all.filter(([, value]) => value);
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+  );
 }
 
 /**

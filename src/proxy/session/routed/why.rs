@@ -105,7 +105,8 @@ impl Why {
 /// Counts the statements of the routed port.
 pub struct Tally {
     counters: Vec<Counter>,
-    reads_on_source: AtomicU64,
+    /// The same figures, since counters cannot be read.
+    counts: Vec<AtomicU64>,
 }
 
 impl Tally {
@@ -117,18 +118,23 @@ impl Tally {
         );
         let counter =
             |why: &Why| metrics::counter!(ROUTED, "to" => why.route(), "reason" => why.name());
-        Self { counters: Why::VARIANTS.iter().map(counter).collect(), reads_on_source: 0.into() }
+        let counts = Why::VARIANTS.iter().map(|_| 0.into()).collect();
+        Self { counters: Why::VARIANTS.iter().map(counter).collect(), counts }
+    }
+
+    /// How many reads there were for each reason.
+    pub fn reads(&self) -> impl Iterator<Item = (Why, u64)> {
+        let reasons = Why::VARIANTS.iter().filter(|why| !matches!(why, Why::Write | Why::Command));
+        reasons.map(|why| (*why, self.counts[*why as usize].load(Relaxed)))
     }
 
     pub fn reads_on_source(&self) -> u64 {
-        self.reads_on_source.load(Relaxed)
+        self.reads().filter(|(why, _)| *why != Why::Eligible).map(|(_, reads)| reads).sum()
     }
 
     pub(super) fn count(&self, why: Why) {
         self.counters[why as usize].increment(1);
-        if !matches!(why, Why::Eligible | Why::Write | Why::Command) {
-            self.reads_on_source.fetch_add(1, Relaxed);
-        }
+        self.counts[why as usize].fetch_add(1, Relaxed);
     }
 
     pub(super) fn count_refusal(&self, why: Why) {

@@ -114,7 +114,7 @@ impl Defaults {
         let cause = format!(
             "{name} cannot be compared: our session on the {side} has its own, which hides the server's"
         );
-        Some(Problem { kind: ProblemKind::Setting, table: None, cause, remedy })
+        Some(Problem::new(ProblemKind::Setting, None, cause, remedy))
     }
 }
 

@@ -79,6 +79,7 @@ fn difference(
         None => (String::new(), database),
     };
     Problem {
+        fix: None,
         kind: ProblemKind::Setting,
         table: None,
         cause: format!(

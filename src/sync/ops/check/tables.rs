@@ -215,7 +215,7 @@ async fn unfit_target(
         (true, true, _) => {
             let any_row =
                 target.query_opt(&format!("SELECT FROM ONLY {table} LIMIT 1"), &[]).await?;
-            let message = "the target has rows in it that Freshgate did not put there";
+            let message = "the target has rows in it already";
             let hint = "Empty it, or use ADD TABLE … WITH (overwrite = true) in the console.";
             return Ok(any_row.map(|_| Diagnostic::unready(message, hint)));
         }

@@ -31,6 +31,9 @@ use marks::MarkChecker;
 const ASK_INTERVAL: Duration = Duration::from_millis(1);
 /// We report this often in any case, which keeps `wal_sender_timeout` from firing.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+/// A sender that has been silent for this long has left a request unanswered. It may hold back
+/// commits, so from here on the silence counts as lag.
+const LAGGING_SILENCE: Duration = Duration::from_secs(1);
 /// A sender that leaves our requests unanswered for this long hangs, even if it seems to be working.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 
@@ -43,7 +46,7 @@ pub struct Capture {
     marks: MarkChecker,
     density: Density,
     position: Lsn,
-    /// How far the stream runs behind the source, as of the last commit.
+    /// How far the stream runs behind the source, as of the last commit or silence.
     lag: Duration,
     heard: Instant,
     /// Whether a request for the position is unanswered. More would only pile up.
@@ -111,6 +114,9 @@ impl Capture {
                         self.stream.connection.stop_listening();
                     } else if self.heard.elapsed() > MAX_SILENCE {
                         return Err(io::Error::other("the source stopped answering").into());
+                    } else if self.asked && self.heard.elapsed() > LAGGING_SILENCE {
+                        self.lag = self.lag.max(self.heard.elapsed());
+                        self.shared.tables.batches().queue(Vec::new(), self.position, self.lag);
                     }
                     self.report(None, !self.asked).await?;
                 }

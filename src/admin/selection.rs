@@ -2,13 +2,14 @@
 
 use tokio_postgres::error::SqlState;
 
-use crate::admin::options::Options;
-use crate::admin::report::{Column, Value};
+use super::options::Options;
+use super::report::{Column, Value};
 use crate::pg::Diagnostic;
 
 /// The columns that a request can ask to have a value, where the listing has them.
 const FILTERS: [&str; 4] = ["state", "set", "schema", "kind"];
 
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Selection {
     /// In lower case, to be found in the first column.
     search: Option<String>,
@@ -20,6 +21,11 @@ pub struct Selection {
 
 impl Selection {
     pub const ALL: Self = Self { search: None, equal: Vec::new(), offset: 0, limit: usize::MAX };
+
+    /// The first rows.
+    pub fn first(limit: usize) -> Self {
+        Self { limit, ..Self::ALL }
+    }
 
     pub fn take_from(given: &mut Options, columns: &[Column]) -> Result<Self, Diagnostic> {
         let mut equal = Vec::new();
@@ -51,7 +57,7 @@ impl Selection {
     }
 }
 
-fn count(given: &mut Options, name: &'static str) -> Result<Option<usize>, Diagnostic> {
+pub fn count(given: &mut Options, name: &'static str) -> Result<Option<usize>, Diagnostic> {
     let parse = |text: String| {
         text.parse().map_err(|_| {
             let message = format!("invalid value for option \"{name}\": \"{text}\"");

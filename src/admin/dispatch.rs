@@ -1,0 +1,78 @@
+//! Has the engine carry a command out.
+
+use super::report::Reply;
+use super::{Command, listings, overview};
+use crate::pg::Diagnostic;
+use crate::sync::ops::verify::{self, Verification};
+use crate::sync::ops::{self, add, sets, source_tables, status, tables};
+use crate::sync::{Addition, Engine};
+
+/// Not for a command that [is about this node](Command::is_about_this_node).
+pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic> {
+    let (shared, done) = (engine.shared(), |()| Reply::default());
+    Ok(match command {
+        Command::StartSync { set } => done(sets::set_started(shared, set.as_deref(), true).await?),
+        Command::StopSync { set } => done(sets::set_started(shared, set.as_deref(), false).await?),
+        Command::CreateSet { name, options, if_not_exists } => {
+            let warnings = sets::create(shared, &name, options, if_not_exists).await?;
+            Reply::default().with_warnings(warnings)
+        }
+        Command::AlterSet { name, options } => done(sets::alter(shared, &name, options).await?),
+        Command::DropSet { name } => done(sets::delete(shared, &name).await?),
+        Command::PostEvent(event) => ops::events::post(shared, &event).await?.into(),
+        Command::SyncSequences => done(ops::sequences::sync(shared).await?),
+        Command::EndBlocker(pid) => done(ops::blockers::end(shared, pid).await?),
+        Command::AddTables { patterns, set, options, if_not_exists } => {
+            let groups = vec![(patterns, *options)];
+            let addition = Addition { set, new_set: None, groups, if_not_exists };
+            add::tables(shared, &addition).await?.into()
+        }
+        Command::Add(addition) => add::tables(shared, &addition).await?.into(),
+        Command::Preview(addition) => {
+            let (newcomers, warnings) = add::preview(shared, &addition).await?;
+            listings::NEWCOMERS.reply(newcomers).with_warnings(warnings)
+        }
+        Command::Enable(patterns) => tables::enable(shared, &patterns).await?.into(),
+        Command::Disable(patterns) => tables::disable(shared, &patterns).await?.into(),
+        Command::Reload(patterns) => tables::reload(shared, &patterns).await?.into(),
+        Command::Remove { patterns, drop_target } => {
+            tables::remove(shared, &patterns, drop_target).await?.into()
+        }
+        Command::Verify(patterns) => {
+            let found = verify::verify(shared, &patterns).await?;
+            let failures = found.iter().filter_map(Verification::failure);
+            let warnings = failures.map(|why| why.to_string()).collect();
+            listings::VERIFICATIONS.reply(found).with_warnings(warnings)
+        }
+        Command::ShowStatus => listings::STATUS.reply([status::instance(shared)]),
+        Command::ShowSets => listings::SETS.reply(status::report(shared).sets),
+        Command::ShowTables => listings::TABLES.reply(status::report(shared).tables),
+        Command::ShowOverview(query) => {
+            let mut facts = query.answer(status::report(shared), engine.problems());
+            facts.extend(overview::of_engine(engine));
+            facts.into()
+        }
+        Command::ShowSourceTables { like } => {
+            listings::SOURCE_TABLES.reply(source_tables::search(shared, like.as_deref()).await?)
+        }
+        Command::ShowSourceParts => {
+            listings::SOURCE_PARTS.reply(source_tables::parts(shared).await?)
+        }
+        Command::ShowSourceColumns(table) => {
+            listings::SOURCE_COLUMNS.reply(source_tables::columns(shared, &table).await?)
+        }
+        Command::ShowObjects => listings::OBJECTS.reply(ops::objects::list(shared)),
+        Command::ShowProblems => listings::PROBLEMS.reply(engine.problems()),
+        Command::ShowSchemaHistory(pattern) => {
+            listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern, true).await?)
+        }
+        Command::ShowOwnSchemaHistory(pattern) => {
+            listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern, false).await?)
+        }
+        Command::ShowWaiters
+        | Command::ShowPools
+        | Command::ShowServers
+        | Command::ShowHelp
+        | Command::ReloadConfig => unreachable!("{command:?} is about this node"),
+    })
+}
