@@ -4,13 +4,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use crate::freshness::{FeedError, FeedResult, Setbacks, connect};
-use crate::pg::{Endpoint, Preference, Session};
+use crate::pg::{Endpoint, Preference, Session, lagging_workers};
 
 /// How often a follower looks whether its target has been promoted, or follows another primary.
 const INTERVAL: Duration = Duration::from_millis(250);
 
-const FACTS: &str = "SELECT pg_is_in_recovery(), to_regclass('freshgate.sync_format') IS NOT NULL, sender_host, sender_port,
-        current_setting('citus.use_secondary_nodes', true) = 'always'
+const FACTS: &str = "SELECT pg_is_in_recovery(), to_regclass('freshgate.sync_format') IS NOT NULL, sender_host, sender_port
     FROM (SELECT) one LEFT JOIN pg_stat_wal_receiver ON true";
 
 /// If an address leads to several: the primary that a leader has renewed its lease on most often, so
@@ -87,10 +86,8 @@ impl Servers {
                 hint,
             ));
         }
-        if facts.get::<_, Option<bool>>(4) == Some(true) {
-            let hint = "On it, set citus.use_secondary_nodes = never, and restart it.";
-            let message = "the target reads from standbys of Citus workers, which may be behind";
-            return Err(FeedError::refused(message, hint));
+        if let Some(refusal) = lagging_workers(&session).await? {
+            return Err(FeedError::Refused(refusal.into()));
         }
         let sender = facts
             .get::<_, Option<&str>>(2)

@@ -2,6 +2,7 @@
 
 mod address;
 mod attempts;
+mod citus;
 mod conninfo;
 mod defaults;
 mod diagnostic;
@@ -24,6 +25,7 @@ mod stream;
 mod tls;
 
 pub use attempts::LoginFailure;
+pub use citus::lagging_workers;
 pub use conninfo::UrlError;
 pub use diagnostic::Diagnostic;
 pub use endpoint::{ConnectError, Endpoint};

@@ -3,7 +3,7 @@
 use tokio_postgres::Statement;
 
 use crate::freshness::{Feed, FeedError, FeedResult, TableEntry, TableId, TableState};
-use crate::pg::{Lsn, Session, TableName};
+use crate::pg::{Lsn, Session, TableName, lagging_workers};
 
 /// Stands for all of the standby's tables.
 const EVERYTHING: TableId = TableId(1);
@@ -11,8 +11,8 @@ const EVERYTHING: TableId = TableId(1);
 const PRIMARY: &str = "SELECT system_identifier, ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int,
     (SELECT oid FROM pg_database WHERE datname = current_database()) FROM pg_control_system()";
 const IDENTITY: &str =
-    "SELECT system_identifier, (SELECT oid FROM pg_database WHERE datname = current_database()),
-    current_setting('citus.use_secondary_nodes', true) = 'always' FROM pg_control_system()";
+    "SELECT system_identifier, (SELECT oid FROM pg_database WHERE datname = current_database())
+    FROM pg_control_system()";
 /// Without pg_read_all_stats, the timeline comes from the control file, which learns it later.
 const REPLAY: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_get_wal_replay_pause_state() <> 'not paused' END,
     coalesce(pg_last_wal_replay_lsn(), '0/0'),
@@ -41,10 +41,8 @@ impl Standby {
             tokio::try_join!(source.query_one(PRIMARY, &[]), target.query_one(IDENTITY, &[]))?;
         let is_ours = (primary.get::<_, i64>(0), primary.get::<_, u32>(2))
             == (standby.get(0), standby.get(1));
-        if standby.get::<_, Option<bool>>(2) == Some(true) {
-            let hint = "On it, set citus.use_secondary_nodes = never, and restart it.";
-            let message = "the standby reads from standbys of Citus workers, which may be behind";
-            return Err(FeedError::refused(message, hint));
+        if let Some(refusal) = lagging_workers(target).await? {
+            return Err(FeedError::Refused(refusal.into()));
         }
         feed.stand_for_all(EVERYTHING);
         Ok(Self {

@@ -34,9 +34,10 @@ pub async fn align(shared: &Shared, source: &Session, target: &Session) -> Resul
     // Citus may have made one of ours anew, which its next load finds by the guard.
     let has_wanted_name = |stray: &str| {
         let name = stray.parse().ok().as_ref().and_then(TablePattern::exact);
-        shared.has_citus() && wanted.iter().any(|it| name.as_ref() == Some(&it.definition.target))
+        wanted.iter().any(|it| name.as_ref() == Some(&it.definition.target))
     };
-    for table in strays.iter().filter(|it| !has_wanted_name(it)).take_while(|_| in_time()) {
+    let is_remade = |stray: &str| shared.has_citus() && has_wanted_name(stray);
+    for table in strays.iter().filter(|it| !is_remade(it)).take_while(|_| in_time()) {
         unless_locked(remove(shared, target, table).await)?;
     }
     // A load that has begun keeps its lock for long.

@@ -150,10 +150,7 @@ impl Definition {
 
     /// The declared key under the names that its columns have in a later shape.
     pub fn declared_key_in(&self, later: &Shape) -> Option<Vec<String>> {
-        let renamed = |name: &String| {
-            let column = self.shape.column(name).and_then(|old| later.successor(&self.shape, old));
-            column.map_or(name, |column| &column.name).clone()
-        };
+        let renamed = |name: &String| later.name_after(&self.shape, name);
         Some(self.declared_key.as_ref()?.iter().map(renamed).collect())
     }
 }

@@ -23,9 +23,7 @@ impl Distribution {
 
     /// The same under the name that its column has in a `later` shape.
     pub fn follow(&self, earlier: &Shape, later: &Shape) -> Self {
-        let column = self.column().and_then(|name| earlier.column(name));
-        let renamed = column.and_then(|column| later.successor(earlier, column));
-        renamed.map_or_else(|| self.clone(), |column| Self::By(column.name.clone()))
+        self.column().map_or_else(|| self.clone(), |it| Self::By(later.name_after(earlier, it)))
     }
 
     /// Makes a plain index of each that would have to compare rows of several shards. The source has
@@ -35,8 +33,7 @@ impl Distribution {
         let is_within_shards =
             |it: &Index| it.unique && it.columns.as_ref().is_some_and(|all| all.contains(column));
         for index in indexes.iter_mut().filter(|index| !is_within_shards(index)) {
-            (index.unique, index.primary, index.immediate) = (false, false, true);
-            index.constraint = None;
+            index.relax();
         }
     }
 }

@@ -28,6 +28,11 @@ pub fn outline(sql: &str) -> String {
 }
 
 impl Index {
+    /// Makes it an index that rejects no row.
+    pub fn relax(&mut self) {
+        (self.unique, self.primary, self.immediate, self.constraint) = (false, false, true, None);
+    }
+
     pub fn is_like(&self, other: &Self) -> bool {
         (self.unique, self.immediate, &self.method)
             == (other.unique, other.immediate, &other.method)

@@ -158,6 +158,12 @@ impl Shape {
         }
     }
 
+    /// What the column `name` of an `earlier` shape is called now. One that is gone keeps its name.
+    pub fn name_after(&self, earlier: &Self, name: &str) -> String {
+        let column = earlier.column(name).and_then(|old| self.successor(earlier, old));
+        column.map_or(name, |column| &column.name).to_owned()
+    }
+
     /// Whether a table that matched `earlier` may differ from this shape in more than its indexes.
     /// Expressions are not compared, so either may have been read without them.
     pub fn departs_from(&self, earlier: &Self) -> bool {

@@ -21,7 +21,7 @@ impl Missing {
 
     /// Makes it an index that rejects no row, and returns whether the table lacks that one too.
     pub fn relax(&mut self, actual: &Shape) -> bool {
-        (self.index.unique, self.index.immediate, self.index.constraint) = (false, true, None);
+        self.index.relax();
         !actual.indexes.iter().any(|found| self.index.is_built_as(found))
     }
 

@@ -10,6 +10,7 @@ pub mod guard;
 pub mod history;
 mod indexes;
 pub mod inspection;
+mod pipeline;
 pub mod portability;
 pub mod reactions;
 pub mod references;

@@ -89,13 +89,17 @@ impl Upkeep {
         if !shared.has_citus() {
             return Ok(());
         }
-        let loaded: Vec<Table> = shared.tables.select(|it| it.is_loaded().then(|| it.clone()));
         let (distributed, mut changed) = (citus::distributed(target).await?, Vec::new());
-        for table in &loaded {
-            let oid = &table.target_oid;
-            if table.definition.distribution.is_none() && distributed.contains_key(oid)
-                || dropped.contains(oid)
-                    && citus::remade(shared.ddl(target, None), table).await?.is_some()
+        let is_newly_distributed = |it: &Table| {
+            it.definition.distribution.is_none() && distributed.contains_key(&it.target_oid)
+        };
+        let suspects: Vec<Table> = shared.tables.select(|it| {
+            let is_suspect = is_newly_distributed(it) || dropped.contains(&it.target_oid);
+            (it.is_loaded() && is_suspect).then(|| it.clone())
+        });
+        for table in &suspects {
+            if is_newly_distributed(table)
+                || citus::remade(shared.ddl(target, None), table).await?.is_some()
             {
                 changed.push(table.epoch());
             }

@@ -1,10 +1,9 @@
 //! What `freshgate check` says of a Citus cluster.
 
-use crate::pg::{Diagnostic, Session, quote_ident, quote_literal};
+use crate::pg::{Diagnostic, Session, lagging_workers, quote_ident, quote_literal};
 use crate::sync::model::Result;
 
 const COORDINATOR: &str = "SELECT citus_is_coordinator() AS is_coordinator,
-    current_setting('citus.use_secondary_nodes') <> 'never' AS reads_secondaries,
     has_function_privilege('recover_prepared_transactions()', 'EXECUTE') AS may_recover";
 
 /// What each node answers to `$1`, the coordinator first.
@@ -41,12 +40,7 @@ pub async fn findings(session: &Session, role: &str) -> Result<Findings> {
         found.problems.push(Diagnostic::unready(why, "Point --target at the coordinator."));
         return Ok(found);
     }
-    if facts.get("reads_secondaries") {
-        found.problems.push(Diagnostic::unready(
-            "the coordinator reads from the workers' standbys, which may be behind",
-            "On it, set citus.use_secondary_nodes = never, and restart it.",
-        ));
-    }
+    found.problems.extend(lagging_workers(session).await?);
     if !facts.get::<_, bool>("may_recover") {
         found.warnings.push(Diagnostic::unready(
             "after a crash in the Citus cluster, synchronization may pause for citus.recover_2pc_interval",

@@ -4,11 +4,11 @@ use std::num::NonZeroU32;
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 use tokio_postgres::Error;
 
 use crate::pg::{SETTINGS, Session, TableName, quote_literal, split_setting};
 use crate::sql::{self, Syntax};
+use crate::sync::target::pipeline::Pipeline;
 
 /// Whether the session's database has the extension.
 pub async fn is_installed(session: &Session) -> Result<bool, Error> {
@@ -74,7 +74,9 @@ async fn set_everywhere<'a>(
     };
     let [on, off] = ["citus.propagate_set_commands=local", "citus.propagate_set_commands=none"];
     let statements = [on].into_iter().chain(settings).chain([off]).filter_map(statement);
-    // Up to 30 of these are polled, and so sent, in their order.
-    let statements = Vec::from_iter(statements);
-    try_join_all(statements.iter().map(|sql| session.batch_execute(sql))).await.map(drop)
+    let mut pipeline = Pipeline::new();
+    for sql in Vec::from_iter(statements) {
+        pipeline.send(sql.len(), async move { session.batch_execute(&sql).await }).await?;
+    }
+    pipeline.settle().await
 }

@@ -8,12 +8,14 @@ mod journal;
 mod merge;
 mod overtaking;
 mod pieces;
-mod pipeline;
 mod prepared;
 mod request;
 mod sieve;
 mod statements;
 
 pub use pieces::Pieces;
-pub use pipeline::Pipeline;
+
+/// The statements that write a batch.
+pub type Pipeline<'a> = super::pipeline::Pipeline<'a, crate::sync::model::Failure>;
+
 pub use prepared::Prepared;

@@ -90,7 +90,7 @@ impl Lane {
         let Self { session, begin, has_begun, prepared, .. } = self;
         session.execute(&*begin, &[]).await?;
         *has_begun = true;
-        Ok(EarlyWriter { shared, session, prepared, pipeline: Pipeline::default() })
+        Ok(EarlyWriter { shared, session, prepared, pipeline: Pipeline::new() })
     }
 
     /// Does all but the COMMIT. After a failure, or if this is cancelled, drop the lane.
@@ -112,7 +112,7 @@ impl Lane {
         let (session, source) = (&*session, source.as_ref());
         let moves: Vec<_> = assignments.iter().map(|a| (a.pieces.table, a.cursor, a.end)).collect();
         let batch: Vec<TableId> = moves.iter().map(|(id, ..)| *id).collect();
-        let mut pipeline = Pipeline::default();
+        let mut pipeline = Pipeline::new();
         if !std::mem::take(has_begun) {
             pipeline.send(0, async { Ok(session.execute(&*begin, &[]).await.map(drop)?) }).await?;
         }

@@ -5,24 +5,25 @@ use std::collections::VecDeque;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::sync::model::Failure;
-
 /// The sender waits for replies when this much is unanswered.
 const MAX_UNANSWERED_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
-pub struct Pipeline<'a> {
-    unanswered: VecDeque<(usize, BoxFuture<'a, Result<(), Failure>>)>,
+pub struct Pipeline<'a, E> {
+    unanswered: VecDeque<(usize, BoxFuture<'a, Result<(), E>>)>,
     bytes: usize,
 }
 
-impl<'a> Pipeline<'a> {
+impl<'a, E: Send + 'a> Pipeline<'a, E> {
+    pub fn new() -> Self {
+        Self { unanswered: VecDeque::new(), bytes: 0 }
+    }
+
     /// The driver sends a statement when its future is first polled, which this does at once.
     pub async fn send(
         &mut self,
         bytes: usize,
-        statement: impl Future<Output = Result<(), Failure>> + Send + 'a,
-    ) -> Result<(), Failure> {
+        statement: impl Future<Output = Result<(), E>> + Send + 'a,
+    ) -> Result<(), E> {
         let mut statement = statement.boxed();
         if let std::task::Poll::Ready(result) = futures_util::poll!(&mut statement) {
             statement = std::future::ready(result).boxed();
@@ -35,11 +36,11 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Waits for all replies. In order, so the failure is the first and not one that it caused.
-    pub async fn settle(&mut self) -> Result<(), Failure> {
+    pub async fn settle(&mut self) -> Result<(), E> {
         self.settle_down_to(0).await
     }
 
-    async fn settle_down_to(&mut self, limit: usize) -> Result<(), Failure> {
+    async fn settle_down_to(&mut self, limit: usize) -> Result<(), E> {
         while self.bytes > limit
             && let Some((bytes, reply)) = self.unanswered.pop_front()
         {
