@@ -46,6 +46,8 @@ pub enum Command {
     Disable(Vec<TablePattern>),
     Reload(Vec<TablePattern>),
     Verify(Vec<TablePattern>),
+    /// Of the API: goes on after a table whose comparison fails.
+    VerifyEach(Vec<TablePattern>),
     Remove {
         patterns: Vec<TablePattern>,
         drop_target: bool,
@@ -73,14 +75,15 @@ pub enum Command {
 
 impl From<Addition> for Command {
     /// One of the console's commands if that will do, since a leader of an earlier release knows those.
-    fn from(Addition { set, new_set, mut groups, if_not_exists }: Addition) -> Self {
-        match (set, new_set, groups.len()) {
+    fn from(mut addition: Addition) -> Self {
+        let (set, if_not_exists) = (addition.set.clone(), addition.if_not_exists);
+        match (set, addition.new_set.clone(), addition.groups.len()) {
             (Some(name), Some(options), 0) => Self::CreateSet { name, options, if_not_exists },
-            (set, None, 1) => {
-                let (patterns, options) = groups.remove(0);
+            (set, None, 1) if addition.overwritable.is_empty() => {
+                let (patterns, options) = addition.groups.remove(0);
                 Self::AddTables { patterns, set, options: Box::new(options), if_not_exists }
             }
-            (set, new_set, _) => Self::Add(Addition { set, new_set, groups, if_not_exists }),
+            _ => Self::Add(addition),
         }
     }
 }
@@ -102,7 +105,7 @@ impl Command {
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
             Self::Reload(_) => "RELOAD TABLE",
-            Self::Verify(_) => "VERIFY TABLE",
+            Self::Verify(_) | Self::VerifyEach(_) => "VERIFY TABLE",
             Self::Remove { .. } => "REMOVE TABLE",
             Self::ShowStatus
             | Self::ShowSets
@@ -124,7 +127,7 @@ impl Command {
     }
 
     pub fn changes(&self) -> bool {
-        self.name() != "SHOW" && !matches!(self, Self::Verify(_))
+        !matches!(self.name(), "SHOW" | "VERIFY TABLE")
     }
 
     /// Whether the node that is asked answers it, and not the leader.
@@ -137,7 +140,7 @@ impl Command {
     pub fn columns(&self, front: Front) -> Vec<Column> {
         match self {
             Self::ReloadConfig => listings::CHANGES.columns(front),
-            Self::Verify(_) => listings::VERIFICATIONS.columns(front),
+            Self::Verify(_) | Self::VerifyEach(_) => listings::VERIFICATIONS.columns(front),
             Self::ShowStatus => listings::STATUS.columns(front),
             Self::ShowSets => listings::SETS.columns(front),
             Self::ShowTables => listings::TABLES.columns(front),

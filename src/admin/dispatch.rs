@@ -3,8 +3,7 @@
 use super::report::Reply;
 use super::{Command, listings, overview};
 use crate::pg::Diagnostic;
-use crate::sync::ops::verify::{self, Verification};
-use crate::sync::ops::{self, add, sets, source_tables, status, tables};
+use crate::sync::ops::{self, add, sets, source_tables, status, tables, verify};
 use crate::sync::{Addition, Engine};
 
 /// Not for a command that [is about this node](Command::is_about_this_node).
@@ -19,12 +18,14 @@ pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic>
         }
         Command::AlterSet { name, options } => done(sets::alter(shared, &name, options).await?),
         Command::DropSet { name } => done(sets::delete(shared, &name).await?),
-        Command::PostEvent(event) => ops::events::post(shared, &event).await?.into(),
+        Command::PostEvent(event) => {
+            Reply::default().with_warnings(ops::events::post(shared, &event).await?)
+        }
         Command::SyncSequences => done(ops::sequences::sync(shared).await?),
         Command::EndBlocker(pid) => done(ops::blockers::end(shared, pid).await?),
         Command::AddTables { patterns, set, options, if_not_exists } => {
             let groups = vec![(patterns, *options)];
-            let addition = Addition { set, new_set: None, groups, if_not_exists };
+            let addition = Addition { set, groups, if_not_exists, ..Addition::default() };
             add::tables(shared, &addition).await?.into()
         }
         Command::Add(addition) => add::tables(shared, &addition).await?.into(),
@@ -39,10 +40,10 @@ pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic>
             tables::remove(shared, &patterns, drop_target).await?.into()
         }
         Command::Verify(patterns) => {
-            let found = verify::verify(shared, &patterns).await?;
-            let failures = found.iter().filter_map(Verification::failure);
-            let warnings = failures.map(|why| why.to_string()).collect();
-            listings::VERIFICATIONS.reply(found).with_warnings(warnings)
+            listings::VERIFICATIONS.reply(verify::verify(shared, &patterns, false).await?)
+        }
+        Command::VerifyEach(patterns) => {
+            listings::VERIFICATIONS.reply(verify::verify(shared, &patterns, true).await?)
         }
         Command::ShowStatus => listings::STATUS.reply([status::instance(shared)]),
         Command::ShowSets => listings::SETS.reply(status::report(shared).sets),

@@ -28,7 +28,10 @@ pub async fn ask(primary: &Endpoint, command: Command, role: &str) -> Result<Rep
     let failed = |message: String, hint: &str| {
         Diagnostic::new(SqlState::CONNECTION_FAILURE, message).with_hint(hint)
     };
-    let look = "SHOW TABLES and SHOW SETS tell whether it took effect.";
+    let look = match command.changes() {
+        true => "SHOW TABLES and SHOW SETS tell whether it took effect.",
+        false => "Check that the target runs, and try again.",
+    };
     let request = serde_json::to_string(&Request { command, role: role.to_owned() })
         .expect("commands are plain data");
     let asked = async {
@@ -45,9 +48,10 @@ pub async fn ask(primary: &Endpoint, command: Command, role: &str) -> Result<Rep
         Ok(Answer::LeaderChanged) => {
             Err(failed("the leader was interrupted while it ran the command".into(), look))
         }
-        Err(error) => {
-            Err(failed(format!("the command did not reach the leader or return: {error}"), look))
-        }
+        Err(error) => Err(failed(
+            format!("the leader cannot be asked, or has not answered, through the target: {error}"),
+            look,
+        )),
     }
 }
 

@@ -151,7 +151,7 @@ impl Importer {
             Ok((position, lag)) => {
                 watermarks.replace_pending(pending.collect(), arrival);
                 watermarks.comparisons.accepted = compared;
-                watermarks.set_holdup(Holdup::Leader, holdup);
+                watermarks.set_holdup(Holdup::Leader, holdup.map(|cause| (cause, Instant::now())));
                 watermarks.set_captured(position, lag);
             }
             // Not twice: the reads would fetch new fences, and have this read again, without end.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::comparison::Round;
 use super::rounds::Rounds;
@@ -144,8 +144,8 @@ impl Feed {
     }
 
     /// Says what keeps the watermarks from moving, or that it no longer does.
-    pub fn set_holdup(&self, kind: Holdup, cause: Option<String>) {
-        self.update(|watermarks| watermarks.set_holdup(kind, cause));
+    pub fn set_holdup(&self, kind: Holdup, holdup: Option<(String, Instant)>) {
+        self.update(|watermarks| watermarks.set_holdup(kind, holdup));
     }
 
     /// Readies the gate for another source of watermarks. The tables stay until that replaces them,

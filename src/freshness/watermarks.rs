@@ -262,7 +262,8 @@ impl Watermarks {
 
     /// As [`Self::withhold`], and reads need new fences: the source may have lost WAL.
     pub fn withdraw(&mut self, cause: String) {
-        let since = self.withdrawn.take().map_or_else(Instant::now, |(_, since)| since);
+        // The lag goes on from where it is.
+        let since = Instant::now().checked_sub(self.capture_lag()).unwrap_or_else(Instant::now);
         (self.captured, self.withdrawn) = (Lsn::ZERO, Some((cause, since)));
         self.comparisons.forget_sightings();
         self.holdups.retain(|kind, _| *kind == Holdup::Stall);
@@ -276,11 +277,11 @@ impl Watermarks {
         self.note(Event::Withdrawn);
     }
 
-    pub fn set_holdup(&mut self, kind: Holdup, cause: Option<String>) {
-        let before = self.holdups.remove(&kind);
-        self.revision.any += u64::from(before.as_ref().map(|(cause, _)| cause) != cause.as_ref());
-        let since = before.map_or_else(Instant::now, |(_, since)| since);
-        self.holdups.extend(cause.map(|cause| (kind, (cause, since))));
+    /// With its cause and its beginning. One that goes on keeps the beginning that it had.
+    pub fn set_holdup(&mut self, kind: Holdup, holdup: Option<(String, Instant)>) {
+        let (old_cause, began) = self.holdups.remove(&kind).unzip();
+        self.revision.any += u64::from(old_cause.as_ref() != holdup.as_ref().map(|it| &it.0));
+        self.holdups.extend(holdup.map(|(cause, since)| (kind, (cause, began.unwrap_or(since)))));
     }
 
     /// True if it may lack what the last one had.

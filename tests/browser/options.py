@@ -39,6 +39,7 @@ with dashboard("tables/add") as page:
     confirm(page, "Save")
     expect(page.get_by_label("Select public.clicks")).to_be_checked()
     press(page, "Continue")
+    press(page, "Finish")
     expect(page.get_by_role("alert")).to_contain_text("is not unique")
     press(page, "Back")
     press(page, "Options of public.clicks")

@@ -59,7 +59,7 @@ with dashboard("sets") as page:
     page.get_by_role("link", name="1 set stopped").click()
     source.execute("INSERT INTO future VALUES (2)")
     press(page, "Post event close")
-    expect(page.locator(".notice.warn")).to_contain_text("no set has run its cycle yet")
+    expect(page.locator(".notice.warn")).to_contain_text("the set later is stopped")
     page.get_by_role("switch", name="Replicate later").click()
     expect(page.get_by_role("switch", name="Replicate later")).to_be_checked()
     press(page, "Post event close")

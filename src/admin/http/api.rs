@@ -78,8 +78,10 @@ impl Operator {
 
     async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
         let changes = command.changes();
-        // These can scan the source, and VERIFY shows keys.
-        if changes || matches!(command, Command::Verify(_) | Command::Preview(_)) {
+        // These read tables, and VERIFY shows keys.
+        if changes
+            || matches!(command, Command::Verify(_) | Command::VerifyEach(_) | Command::Preview(_))
+        {
             self.admin.rights.check(&self.role).await?;
         }
         if !changes {

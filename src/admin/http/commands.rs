@@ -60,25 +60,30 @@ pub const ACTIONS: &[(&str, Build)] = &[
     ("tables/enable", |given| tables(given).map(Command::Enable)),
     ("tables/disable", |given| tables(given).map(Command::Disable)),
     ("tables/reload", |given| tables(given).map(Command::Reload)),
-    ("tables/verify", |given| tables(given).map(Command::Verify)),
+    ("tables/verify", |given| {
+        let verify = if flag(given, "keep_going")? { Command::VerifyEach } else { Command::Verify };
+        tables(given).map(verify)
+    }),
     ("tables/remove", |given| {
         Ok(Command::Remove { patterns: tables(given)?, drop_target: flag(given, "drop_target")? })
     }),
 ];
 
 fn new_set(given: &mut Options) -> Result<Addition, Diagnostic> {
-    let (set, if_not_exists) = (Some(name(given, "set")?), flag(given, "if_not_exists")?);
-    let (new_set, groups) = (Some(take_set_options(given)?), groups(given)?);
-    Ok(Addition { set, new_set, groups, if_not_exists })
+    let (set, new_set) = (Some(name(given, "set")?), Some(take_set_options(given)?));
+    Ok(Addition { set, new_set, ..tables_to_add(given)? })
 }
 
 fn addition(given: &mut Options) -> Result<Addition, Diagnostic> {
-    let (set, if_not_exists) = (set(given)?, flag(given, "if_not_exists")?);
-    let groups = groups(given)?;
-    if groups.is_empty() {
-        return Err(missing("tables"));
-    }
-    Ok(Addition { set, new_set: None, groups, if_not_exists })
+    let addition = Addition { set: set(given)?, ..tables_to_add(given)? };
+    if addition.groups.is_empty() { Err(missing("tables")) } else { Ok(addition) }
+}
+
+fn tables_to_add(given: &mut Options) -> Result<Addition, Diagnostic> {
+    let if_not_exists = flag(given, "if_not_exists")?;
+    let overwritable = given.list("overwrite_only");
+    let overwritable = overwritable.iter().map(|it| one_table(it)).collect::<Result<_, _>>()?;
+    Ok(Addition { groups: groups(given)?, overwritable, if_not_exists, ..Addition::default() })
 }
 
 /// `tables` with the options beside it, and each of `groups` with its own.

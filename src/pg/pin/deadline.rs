@@ -8,11 +8,11 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use metrics::{counter, gauge};
+use parking_lot::Mutex;
 use socket2::Socket;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
@@ -46,7 +46,8 @@ const END: &str = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
 /// Counts the connections that seem to be dead, and are not given up yet.
 pub struct Stalls {
     side: &'static str,
-    count: AtomicUsize,
+    /// How many, and since when the first of them has been silent.
+    silent: Mutex<(usize, Instant)>,
 }
 
 struct Stall<'a>(&'a Stalls);
@@ -60,7 +61,7 @@ pub struct PeerDeadline {
 
 impl Stalls {
     pub fn new(side: &'static str) -> Self {
-        Self { side, count: AtomicUsize::default() }
+        Self { side, silent: Mutex::new((0, Instant::now())) }
     }
 
     /// Shows the metrics at zero.
@@ -71,8 +72,9 @@ impl Stalls {
         counter!(ABANDONED, "server" => self.side).increment(0);
     }
 
-    fn begin(&self) -> Stall<'_> {
-        self.count.fetch_add(1, Relaxed);
+    fn begin(&self, since: Instant) -> Stall<'_> {
+        let (count, first) = &mut *self.silent.lock();
+        (*count, *first) = (*count + 1, if *count == 0 { since } else { since.min(*first) });
         gauge!(STALLED, "server" => self.side).increment(1);
         Stall(self)
     }
@@ -80,16 +82,17 @@ impl Stalls {
 
 impl Drop for Stall<'_> {
     fn drop(&mut self) {
-        self.0.count.fetch_sub(1, Relaxed);
+        self.0.silent.lock().0 -= 1;
         gauge!(STALLED, "server" => self.0.side).decrement(1);
     }
 }
 
 impl Endpoint {
-    /// Says so if one of our connections has gone silent.
-    pub fn stall(&self) -> Option<String> {
-        let Stalls { side, count } = &self.pin.as_ref()?.stalls;
-        (count.load(Relaxed) > 0).then(|| format!("a connection to the {side} has gone silent"))
+    /// Says so if one of our connections has gone silent, and since when.
+    pub fn stall(&self) -> Option<(String, Instant)> {
+        let Stalls { side, silent } = &self.pin.as_ref()?.stalls;
+        let (count, since) = *silent.lock();
+        (count > 0).then(|| (format!("a connection to the {side} has gone silent"), since))
     }
 
     /// For a connection from [`Self::open_pinned`], whose backend is `pid`.
@@ -123,14 +126,14 @@ impl Pin {
     }
 
     /// Whether the server has nothing under way for a connection, for as long as we are waiting.
-    async fn is_dead(&self, pid: i32, is_waiting: impl Fn() -> bool) -> bool {
+    async fn is_dead(&self, pid: i32, since: Instant, is_waiting: impl Fn() -> bool) -> bool {
         let (mut stall, mut was_idle) = (None, false);
         while is_waiting() {
             let mut asking = std::pin::pin!(timeout(PATIENCE, self.is_working(pid)));
             let answer = match timeout(SILENCE, &mut asking).await {
                 Ok(answer) => answer,
                 Err(_) => {
-                    stall.get_or_insert_with(|| self.stalls.begin());
+                    stall.get_or_insert_with(|| self.stalls.begin(since));
                     asking.await
                 }
             };
@@ -140,7 +143,7 @@ impl Pin {
                 return true;
             }
             stall = (is_working != Some(true) && is_waiting())
-                .then(|| stall.unwrap_or_else(|| self.stalls.begin()));
+                .then(|| stall.unwrap_or_else(|| self.stalls.begin(since)));
             sleep(SILENCE).await;
         }
         false
@@ -166,13 +169,16 @@ impl Pin {
 
 async fn session_falls_silent(pin: Weak<Pin>, client: &Client, pulse: &Pulse, pid: i32) {
     loop {
-        let before = pulse.traffic();
+        let (before, since) = (pulse.traffic(), Instant::now());
         sleep(SILENCE).await;
         if pulse.traffic() != before || timeout(SILENCE, client.check_connection()).await.is_ok() {
             continue;
         }
         let (Some(pin), pinged) = (pin.upgrade(), pulse.traffic()) else { continue };
-        if pin.is_dead(pid, || pulse.traffic() == pinged && pulse.is_owed_an_answer(before)).await {
+        if pin
+            .is_dead(pid, since, || pulse.traffic() == pinged && pulse.is_owed_an_answer(before))
+            .await
+        {
             return pin.abandon(pid);
         }
     }
@@ -180,9 +186,9 @@ async fn session_falls_silent(pin: Weak<Pin>, client: &Client, pulse: &Pulse, pi
 
 async fn peer_falls_silent(pin: &Pin, pulse: &Pulse, pid: i32) {
     loop {
-        let before = pulse.traffic();
+        let (before, since) = (pulse.traffic(), Instant::now());
         sleep(SILENCE).await;
-        if pin.is_dead(pid, || pulse.traffic() == before && pulse.is_listening()).await {
+        if pin.is_dead(pid, since, || pulse.traffic() == before && pulse.is_listening()).await {
             return;
         }
     }

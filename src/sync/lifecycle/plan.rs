@@ -43,6 +43,8 @@ pub struct Request<'a> {
     /// That set's record, if it is to be created along with its first tables.
     pub new_set: Option<&'a SetRecord>,
     pub options: &'a TableOptions,
+    /// The target's tables that may be overwritten, whatever the options say.
+    pub overwritable: &'a BTreeSet<TableName>,
     pub occasion: Occasion,
 }
 
@@ -52,6 +54,8 @@ pub enum Occasion {
     Start,
     /// ADD TABLE, which neither `--exclude` nor the filter of a namesake binds.
     Command,
+    /// A look at what that command would do. Pages repeat it freely, so it scans no table.
+    Preview,
     /// No operator has asked, so a name that may soon be free is worth waiting for.
     Unattended,
 }
@@ -71,7 +75,8 @@ impl<'a> Request<'a> {
         options: &'a TableOptions,
         occasion: Occasion,
     ) -> Self {
-        Self { shared, source, set, new_set: None, options, occasion }
+        let overwritable = const { &BTreeSet::new() };
+        Self { shared, source, set, new_set: None, options, overwritable, occasion }
     }
 
     pub(super) fn set_record(&self) -> SetRecord {
@@ -83,7 +88,7 @@ impl<'a> Request<'a> {
     }
 
     fn is_by_operator(&self) -> bool {
-        self.occasion == Occasion::Command
+        matches!(self.occasion, Occasion::Command | Occasion::Preview)
     }
 
     pub(super) async fn plan(&self, roots: Roots, skip: Skip<'_>) -> Result<Vec<Tree>> {
@@ -185,7 +190,8 @@ impl<'a> Request<'a> {
                 },
             });
             let Some(definition) = defined? else { continue };
-            if definition.declared_key.is_some()
+            if self.occasion != Occasion::Preview
+                && definition.declared_key.is_some()
                 && !definition.key.strict
                 && definition.shape.kind == Kind::Table
             {

@@ -156,8 +156,9 @@ async fn provide(
     // In two-way replication, a table is not copied back over its original.
     let copy_data = options.copy_data && !(request.is_unattended() && goes_both_ways);
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
-    let (target_oid, is_new) =
-        structure::provide(ddl, definition, options.overwrite || !copy_data).await?;
+    let may_have_rows =
+        |name: &_| options.overwrite || !copy_data || request.overwritable.contains(name);
+    let (target_oid, is_new) = structure::provide(ddl, definition, may_have_rows).await?;
     let definition = &Arc::new(
         distribute(request, (ddl, target_oid), definition, parent, goes_both_ways).await?,
     );

@@ -54,9 +54,13 @@ impl Fitness {
         interruption: Option<&str>,
         tables: impl Iterator<Item = (&'a TableName, &'a Self)>,
     ) -> Self {
-        let enabled = tables.filter(|(_, it)| it.health != Health::Disabled);
+        let (disabled, enabled): (Vec<_>, Vec<_>) =
+            tables.partition(|(_, it)| it.health == Health::Disabled);
+        if enabled.is_empty() && !disabled.is_empty() {
+            return Self::new(Health::Disabled, "all its tables are Disabled");
+        }
         let (broken, others): (Vec<_>, Vec<_>) =
-            enabled.partition(|(_, it)| it.health == Health::Error);
+            enabled.into_iter().partition(|(_, it)| it.health == Health::Error);
         let errors = broken.split_first().map(|((first, _), more)| {
             let cause = match more.len() {
                 0 => format!("{first} is in Error"),

@@ -1,5 +1,6 @@
 //! The options of tables and of replication sets.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use tokio_postgres::error::SqlState;
@@ -53,13 +54,15 @@ impl Default for TableOptions {
 }
 
 /// Tables that are to be added in one step.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Addition {
     pub set: Option<String>,
     /// With these, the set is created too.
     pub new_set: Option<SetOptions>,
     /// Tables that have the same options.
     pub groups: Vec<(Vec<TablePattern>, TableOptions)>,
+    /// The tables of the target, history tables too, that count as added with `overwrite`.
+    pub overwritable: BTreeSet<TableName>,
     /// Passes over tables that are in a set, and takes a set that exists.
     pub if_not_exists: bool,
 }

@@ -108,7 +108,7 @@ pub struct SourceTable {
 /// What a command has done.
 #[derive(Debug, Default)]
 pub struct Done {
-    /// The tables that it has changed, parts included. For an event, the sets that have run their cycle.
+    /// The tables that it has changed, parts included.
     pub count: usize,
     pub warnings: Vec<String>,
 }

@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{sets, tables};
 use crate::control::{DEFAULT_SET, SetRecord};
-use crate::pg::{Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
+use crate::pg::{Diagnostic, Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::lifecycle::survey::{self, Newcomer};
 use crate::sync::lifecycle::{Admission, Occasion, Request, Roots, Tree};
 use crate::sync::model::{Addition, Done, Result, SyncError, Table, TableOptions};
@@ -90,31 +90,44 @@ pub async fn tables(shared: &Shared, addition: &Addition) -> Result<Done> {
         let (source, options) =
             (&shared.connect_source("command").await?, &TableOptions::default());
         let request = Request::new(shared, source, set, options, Occasion::Command);
-        let request = Request { new_set: new_set.as_ref(), ..request };
+        let overwritable = &addition.overwritable;
+        let request = Request { new_set: new_set.as_ref(), overwritable, ..request };
         let (mut admission, trees) = plan(request, addition).await?;
         let kept = survey::run(shared, trees.iter().filter(|it| !it.options.copy_data)).await?;
         admission.warnings.extend(survey::lacking_rows(source, &kept).await?);
-        let recorded = admission.record(trees).await;
-        match (new_set.clone(), sets::find(shared, set).is_ok(), &recorded) {
-            // It has no tables to come with.
-            (Some(record), false, Ok(_)) => shared.tables.create_set(set, record).await?,
+        let exists = || sets::find(shared, set).is_ok();
+        let ids = match admission.record(trees).await {
             // A long list goes in by parts.
-            (Some(_), true, Err(_)) => sets::dissolve(shared, set).await?,
-            _ => {}
+            Err(error) if new_set.is_some() && exists() => {
+                sets::dissolve(shared, set).await?;
+                let left = "The set is gone again. The target keeps the tables before this one, whose loads had begun.";
+                return Err(Diagnostic::from(error).with_more_detail(left.into()).into());
+            }
+            recorded => recorded?,
+        };
+        // It had no tables to come with.
+        if let Some(record) = new_set.clone().filter(|_| !exists()) {
+            shared.tables.create_set(set, record).await?;
         }
-        (recorded?, admission.warnings)
+        (ids, admission.warnings)
     };
     tables::until_streamed(shared, &ids).await;
     Ok(Done { count: ids.len(), warnings })
 }
 
-/// The tables that [`tables`] would add, and its warnings. The target may still refuse one.
+/// The tables that [`tables`] would add, and its warnings. It may still refuse one: for a key that
+/// is not unique, or for what only the target can tell.
 pub async fn preview(shared: &Shared, addition: &Addition) -> Result<(Vec<Newcomer>, Vec<String>)> {
     let (set, new_set) = destination(shared, addition)?;
     let (source, options) = (&shared.connect_source("command").await?, &TableOptions::default());
-    let request = Request::new(shared, source, set, options, Occasion::Command);
+    let request = Request::new(shared, source, set, options, Occasion::Preview);
     let (mut admission, trees) =
         plan(Request { new_set: new_set.as_ref(), ..request }, addition).await?;
+    for definition in trees.iter().flat_map(|tree| &tree.definitions) {
+        let history = definition.history.iter().map(|history| &history.name);
+        let mut names = history.chain([&definition.target]);
+        shared.tables.read(|view| names.try_for_each(|it| view.check_name(it, false, &[])))?;
+    }
     let newcomers = survey::run(shared, trees.iter()).await?;
     admission.warnings.extend(survey::lacking_rows(source, &newcomers).await?);
     Ok((newcomers, admission.warnings))
@@ -162,7 +175,7 @@ fn check_none_comes_twice(trees: &[Tree]) -> Result<()> {
     let mut shapes = trees.iter().flat_map(|tree| &tree.definitions).map(|it| &it.shape);
     let Some(shape) = shapes.find(|shape| !seen.insert(shape.oid)) else { return Ok(()) };
     let message = format!("table {} would be added twice, with two lists of options", shape.name);
-    let hint = "Give it once. A partition or inheritance child takes the options of its parent.";
+    let hint = "A partition or inheritance child takes the options of its parent. Give it none of its own, or leave the parent out.";
     Err(SyncError::refused(SqlState::DUPLICATE_OBJECT, message, hint))
 }
 

@@ -7,15 +7,16 @@ use tokio_postgres::error::SqlState;
 
 use crate::control::SetRecord;
 use crate::pg::{Lsn, as_typed};
-use crate::sync::model::{Done, Result, SyncError};
+use crate::sync::model::{Result, SyncError};
 use crate::sync::shared::Shared;
 use crate::sync::tables::View;
 
 /// How long the command waits for the source, and then for the cycles to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Has the sets that wait for `event` apply all that the source has committed by now.
-pub async fn post(shared: &Shared, event: &str) -> Result<Done> {
+/// Has the sets that wait for `event` apply all that the source has committed by now. Returns
+/// a warning for whatever has not.
+pub async fn post(shared: &Shared, event: &str) -> Result<Vec<String>> {
     // No listing shows the spaces around a name.
     let event = event.trim();
     let sets: Vec<Arc<str>> = shared.tables.registry(|registry| {
@@ -48,7 +49,7 @@ pub async fn post(shared: &Shared, event: &str) -> Result<Done> {
     });
     let _ = tokio::time::timeout(PATIENCE, ended).await;
 
-    let warnings: Vec<String> = shared.tables.read(|view| {
+    let warnings = shared.tables.read(|view| {
         let warning = |name: &Arc<str>| match is_stopped(view, name) {
             true => {
                 format!("the set {} is stopped; its cycle runs when it is started", as_typed(name))
@@ -56,9 +57,13 @@ pub async fn post(shared: &Shared, event: &str) -> Result<Done> {
             false => format!("the cycle of the set {} is still running", as_typed(name)),
         };
         let is_done = |name: &str| !is_stopped(view, name) && has_reached(view, name, fence);
-        sets.iter().filter(|name| !is_done(name)).map(warning).collect()
+        let broken =
+            view.registry.all().filter(|it| it.life.error().is_some() && sets.contains(&it.set));
+        let broken =
+            broken.map(|it| format!("table {} is in Error, and gets no changes", it.shape().name));
+        sets.iter().filter(|name| !is_done(name)).map(warning).chain(broken).collect()
     });
-    Ok(Done { count: sets.len() - warnings.len(), warnings })
+    Ok(warnings)
 }
 
 fn has_reached(view: View<'_>, name: &str, fence: Lsn) -> bool {

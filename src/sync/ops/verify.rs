@@ -62,9 +62,13 @@ pub enum Difference {
     Unsettled,
 }
 
-/// Tables without rows of their own, the partitioned ones, are left out. A table whose comparison fails
-/// keeps no other from being compared, but if none could be, that is an error.
-pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Verification>> {
+/// Tables without rows of their own, the partitioned ones, are left out. With `keeps_going`, a table
+/// whose comparison fails is listed as such, and is no error.
+pub async fn verify(
+    shared: &Shared,
+    patterns: &[TablePattern],
+    keeps_going: bool,
+) -> Result<Vec<Verification>> {
     let ids = tables::select(shared, patterns, |_| true)?;
     let mut checkers = Sides::open(shared).await?;
     let mut verifications = Vec::new();
@@ -83,9 +87,15 @@ pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Ve
                         verifications.push(verification);
                         continue;
                     }
-                    // The other tables would fare no better.
-                    Err(error) if error.needs_restart() || shared.interruption().is_some() => {
-                        return Err(failure(&table, error.into()).into());
+                    // After a lost connection or an interruption, the others would fare no better.
+                    Err(error)
+                        if !keeps_going
+                            || error.needs_restart()
+                            || shared.interruption().is_some() =>
+                    {
+                        // The message stays as it is, since scripts know those of a wait.
+                        let detail = format!("The table {table} was not compared.");
+                        return Err(Diagnostic::from(error).with_more_detail(detail).into());
                     }
                     Err(error) => {
                         // It may have left a transaction aborted.
@@ -101,23 +111,7 @@ pub async fn verify(shared: &Shared, patterns: &[TablePattern]) -> Result<Vec<Ve
         verifications.push(Verification { table, rows: Err(omission), differences: Vec::new() });
     }
     verifications.sort_by(|a, b| a.table.cmp(&b.table));
-    match verifications.iter().find_map(Verification::failure) {
-        Some(failure) if verifications.iter().all(|it| it.rows.is_err()) => Err(failure.into()),
-        _ => Ok(verifications),
-    }
-}
-
-impl Verification {
-    /// It names the table.
-    pub fn failure(&self) -> Option<Diagnostic> {
-        let Err(Omission::Failed(why)) = &self.rows else { return None };
-        Some(failure(&self.table, why.clone()))
-    }
-}
-
-/// The message stays as it is, since scripts know those of a wait.
-fn failure(table: &TableName, why: Diagnostic) -> Diagnostic {
-    why.with_more_detail(format!("The table {table} was not compared."))
+    Ok(verifications)
 }
 
 struct Sides {

@@ -60,15 +60,16 @@ pub async fn provide_types(
 pub async fn provide(
     ddl: Ddl<'_>,
     definition: &Definition,
-    may_have_rows: bool,
+    may_have_rows: impl Fn(&TableName) -> bool,
 ) -> Result<(u32, bool)> {
     if let Some(history) = &definition.history {
-        let oid = history::table::provide(ddl, definition, history, may_have_rows).await?;
+        let oid =
+            history::table::provide(ddl, definition, history, may_have_rows(&history.name)).await?;
         if !history.mirror {
             return Ok((oid, false));
         }
     }
-    provide_mirror(ddl, definition, may_have_rows).await
+    provide_mirror(ddl, definition, may_have_rows(&definition.target)).await
 }
 
 /// Whether [`provide`] has refused a table for want of `may_have_rows`.

@@ -62,7 +62,7 @@ pub async fn run(
             return Err(io::Error::other("a connection to the source was lost").into());
         }
         let holdup = standbys::holdup(&session, row.get(3), written).await?;
-        shared.feed.set_holdup(Holdup::Standby, holdup);
+        shared.feed.set_holdup(Holdup::Standby, holdup.map(|cause| (cause, Instant::now())));
         written = row.get(0);
         enforce_wal_limit(&shared, written).await?;
         let acknowledged = shared.tables.acknowledge().await?;

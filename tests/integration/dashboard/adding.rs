@@ -34,7 +34,17 @@ async fn a_refusal_names_every_table_that_overwriting_would_empty() {
         found,
         ["public.p empty", "public.p1 rows", "public.a unknown", "public.bare missing"]
     );
+    target.run("COMMIT").await;
+
+    // Consent is for each table of the target, and not for all that come with one.
+    let (api, tables) = (freshgate.api(), "a, p");
+    let request = json!({ "tables": tables, "overwrite_only": ["a", "p"] });
+    api.post("tables/add", request).await.assert_refused(400, "public.p1 has rows already");
     assert!(console.rows("SHOW TABLES").await.is_empty());
+    let request = json!({ "tables": tables, "overwrite_only": ["a", "p1"] });
+    assert_eq!(api.post("tables/add", request).await.json()["changed"], 3);
+    let request = json!({ "tables": "bare", "target": "a" });
+    api.post("tables/preview", request).await.assert_refused(400, "is taken");
 }
 
 #[tokio::test]
@@ -65,6 +75,13 @@ async fn a_set_is_created_with_its_tables_or_not_at_all() {
         api.post("sets/create", request).await.assert_refused(status, why);
         assert_eq!(api.column("sets", "tables").await, [0]);
     }
+
+    // A preview does not scan the table, so it passes a key that is not unique.
+    source.run("INSERT INTO loose VALUES (1), (1)").await;
+    let request = json!({ "tables": "loose", "key": "a" });
+    api.post("tables/preview", &request).await.json();
+    api.post("tables/add", &request).await.assert_refused(400, "not unique");
+    source.run("TRUNCATE loose").await;
 
     let groups = json!([{ "tables": "loose", "key": "a" }]);
     let request = json!({ "set": "s", "interval": "1h", "tables": "t000", "groups": groups });

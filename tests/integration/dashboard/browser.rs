@@ -80,6 +80,11 @@ async fn a_wizard_keeps_its_entries_and_overwrites_only_what_it_has_listed() {
 }
 
 #[tokio::test]
+async fn a_wizard_is_right_about_parts_and_history_tables() {
+    flow("families").await;
+}
+
+#[tokio::test]
 async fn hints_name_the_controls_of_the_pages() {
     flow("wording").await;
 }

@@ -58,14 +58,17 @@ async fn one_broken_table_keeps_no_other_from_being_verified() {
     let freshgate = pair.freshgate().tables("a, b").start().await;
     freshgate.wait_until_active().await;
     pair.target.psql("ALTER TABLE a DROP v").await.success();
-    let found = freshgate.api().post("tables/verify", json!({ "tables": "a, b" })).await.json();
+    let found = freshgate
+        .api()
+        .post("tables/verify", json!({ "tables": "a, b", "keep_going": true }))
+        .await
+        .json();
     assert_eq!([&found["rows"][0]["result"], &found["rows"][1]["result"]], ["Failed", "Equal"]);
     assert!(found["rows"][0]["cause"].as_str().unwrap().contains("does not exist"), "{found}");
-    assert!(found["warnings"][0].as_str().unwrap().contains("public.a"), "{found}");
 
-    let alone = freshgate.console().await.error("VERIFY TABLE a").await;
-    assert_eq!(alone.code().code(), "42703");
-    assert_eq!(alone.detail(), Some("The table public.a was not compared."));
+    let refusal = freshgate.console().await.error("VERIFY TABLE a, b").await;
+    assert_eq!(refusal.code().code(), "42703");
+    assert_eq!(refusal.detail(), Some("The table public.a was not compared."));
 }
 
 #[tokio::test]
@@ -110,4 +113,38 @@ async fn the_overview_says_whether_a_failover_would_be_survived() {
     eventually("it would be survived", async || outlook().await == "survived").await;
     source.standby.stop().await;
     eventually("it is at risk", async || outlook().await == "at_risk").await;
+}
+
+#[tokio::test]
+async fn lag_counts_from_the_last_answer_and_never_falls_while_a_followed_source_is_frozen() {
+    let source = Cluster::start().await;
+    let standby = source.standby().await;
+    let freshgate = Freshgate::builder(&source.url(), &standby.url()).flag("--follow", "standby");
+    let freshgate = freshgate.start().await;
+    let status = async || freshgate.api().get("status").await.json()["rows"][0].take();
+    eventually("it follows", async || status().await["error"].is_null()).await;
+    let (_frozen, began, mut last) = (source.pause(), std::time::Instant::now(), 0.0);
+    eventually("the silence is noticed", async || !status().await["error"].is_null()).await;
+    // Until after the connections have been given up.
+    while began.elapsed().as_secs() < 28 {
+        let lag = status().await["lag_seconds"].as_f64().unwrap();
+        assert!(lag >= last && lag > began.elapsed().as_secs_f64() - 5.0, "{lag} after {last}");
+        last = lag;
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_event_warns_of_tables_that_it_does_not_reach() {
+    let pair = pair_with("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let freshgate = pair.freshgate().start().await;
+    let api = freshgate.api();
+    api.post("sets/create", json!({ "set": "s", "event": "go", "tables": "t" })).await.json();
+    freshgate.wait_until_active().await;
+    pair.target.psql("ALTER TABLE t ADD CHECK (id < 0)").await.success();
+    pair.source.psql("INSERT INTO t VALUES (1)").await.success();
+    let posted = api.post("events/post", json!({ "event": "go" })).await.json();
+    assert_eq!(posted["warnings"], json!(["table public.t is in Error, and gets no changes"]));
+    api.post("tables/disable", json!({ "tables": "t" })).await.json();
+    assert_eq!(api.column("sets?set=s", "health").await, ["Disabled"]);
 }

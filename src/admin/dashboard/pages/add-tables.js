@@ -49,9 +49,9 @@ function fields(given) {
 
 /**
  * @param {typeof DEFAULTS} given
- * @param {unknown[]} groups
+ * @param {object} tables
  */
-async function finish({ set }, groups) {
-  const reply = await run("tables/add", { set, groups, if_not_exists: true });
+async function finish({ set }, tables) {
+  const reply = await run("tables/add", { set, ...tables, if_not_exists: true });
   announce(tally("Added", "No table was added")(reply), reply.warnings);
 }

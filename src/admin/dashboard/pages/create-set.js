@@ -35,15 +35,12 @@ function fields(given) {
 /**
  * One command makes the set and adds its tables, or does neither.
  * @param {typeof DEFAULTS} given
- * @param {unknown[]} groups
+ * @param {object} tables
  */
-async function finish(given, groups) {
+async function finish(given, tables) {
   const set = given.name.trim();
-  const request = { set, start: given.start, ...setRequest(given) };
-  const { changed, warnings } = await run("sets/create", {
-    ...request,
-    ...(groups.length > 0 && { groups }),
-  });
+  const request = { set, start: given.start, ...setRequest(given), ...tables };
+  const { changed, warnings } = await run("sets/create", request);
   const message = `Created the set ${set} with ${count(changed ?? 0, "table")}`;
   announce({ message, isGood: true }, warnings);
 }

@@ -73,14 +73,15 @@ export class Choice {
   }
 
   /**
-   * The API's `groups`. A part that has no options of its own is left to its parent.
-   * @param {(table: string) => TableOptions} common What the last step adds for a table.
+   * The API's `groups`. A part is left to its parent. One that has options of its own is listed too,
+   * ticked or not, so that it is refused rather than added without its filter.
+   * @param {TableOptions} common What the last step adds.
    */
   groups(common) {
-    const { parts } = this.outcome();
-    const roots = [...this.ticked].filter((name) => !parts.has(name) || this.options[name]);
+    const { tables, parts } = this.outcome();
+    const roots = tables.map((it) => it.table).filter((it) => !parts.has(it) || this.options[it]);
     const alike = Map.groupBy(roots, (name) =>
-      JSON.stringify({ ...common(name), ...this.options[name] }),
+      JSON.stringify({ ...common, ...this.options[name] }),
     );
     return [...alike].map(([options, tables]) => ({ tables, ...JSON.parse(options) }));
   }

@@ -40,10 +40,10 @@ export function repair(fix) {
 
 /** @param {string} event */
 export function post(event) {
-  const done = (/** @type {{changed?: number}} */ { changed }) =>
-    changed
+  const done = (/** @type {{warnings: string[]}} */ { warnings }) =>
+    warnings.length === 0
       ? { message: `Posted ${event}, and applied the changes up to it`, isGood: true }
-      : { message: `The event ${event} is noted, but no set has run its cycle yet`, isGood: false };
+      : { message: `The event ${event} is noted, but changes are still unapplied`, isGood: false };
   return perform("events/post", { event }, { doing: `Posting ${event}`, done });
 }
 

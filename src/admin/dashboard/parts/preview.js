@@ -4,54 +4,64 @@ import { ApiError, diagnose, run } from "../api.js";
 import { h, redraw } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { inPageWords, LABELS } from "../lib/wording.js";
-import { alert, checkbox, explain, option } from "./controls.js";
+import { alert, button, checkbox, explain, option } from "./controls.js";
 
 /** @import {Diagnostic, Newcomer, Reply} from "../answers.js" */
-/** @typedef {{root: string, name: string, isSure: boolean, isHistory: boolean}} Occupied A table of the target that has rows, or may have. */
+/** @import {TableOptions} from "./choice.js" */
+/** @typedef {{name: string, isSure: boolean, keepsRows: boolean}} Occupied A table of the target that has rows, or may have. */
 
 export class Preview {
   /** @type {Reply<Newcomer> | null} */
-  reply = null;
+  #reply = null;
   /** @type {Diagnostic | null} */
   #problem = null;
-  /** The request that these answer. */
+  /** The request that these answer, or are to. */
   #asked = "";
+  #isAsking = false;
   #given;
 
-  /** @param {{copy: boolean, doomed: string[]}} given `doomed` has the tables that may be overwritten. */
+  /** @param {{copy: boolean, doomed: string[], options: Record<string, TableOptions>}} given `doomed` has the tables that may be overwritten. */
   constructor(given) {
     this.#given = given;
   }
 
-  get isPending() {
-    return this.#asked !== "" && !this.reply && !this.#problem;
+  /** Whether there is nothing to look at, or it has passed. */
+  get isClear() {
+    return this.#asked === "" || this.#reply !== null;
   }
 
   forget() {
-    [this.#asked, this.reply, this.#problem] = ["", null, null];
+    [this.#asked, this.#reply, this.#problem] = ["", null, null];
   }
 
-  /** @param {{set?: string, groups: unknown[]}} request Nothing is sent if the last one was the same. */
+  /**
+   * Call it for each drawing. It asks only if the request has changed, and one at a time.
+   * @param {{set?: string, groups: unknown[]}} request
+   */
   async follow(request) {
     const asked = request.groups.length > 0 ? JSON.stringify(request) : "";
-    if (asked === this.#asked) return;
-    [this.#asked, this.reply, this.#problem] = [asked, null, null];
+    if (asked !== this.#asked) [this.#asked, this.#reply, this.#problem] = [asked, null, null];
+    if (this.isClear || this.#problem || this.#isAsking) return;
+    this.#isAsking = true;
     try {
-      const reply = asked ? await run("tables/preview", { ...request, if_not_exists: true }) : null;
-      if (asked === this.#asked) this.reply = /** @type {Reply<Newcomer> | null} */ (reply);
+      /** @type {Reply<Newcomer>} */
+      const reply = await run("tables/preview", { ...request, if_not_exists: true });
+      if (asked === this.#asked) this.#reply = reply;
     } catch (error) {
       if (asked === this.#asked) this.#problem = diagnose(error);
     }
+    this.#isAsking = false;
     redraw();
   }
 
   /** @returns {Occupied[]} */
   #occupied() {
-    const rows = this.#given.copy ? (this.reply?.rows ?? []) : [];
+    const { copy, options } = this.#given;
+    const rows = copy ? (this.#reply?.rows ?? []) : [];
     return rows.flatMap(({ root, target, target_has, history, history_has }) =>
       [
-        { root, name: target ?? "", has: target_has, isHistory: false },
-        { root, name: history ?? "", has: history_has, isHistory: true },
+        { name: target ?? "", has: target_has, keepsRows: false },
+        { name: history ?? "", has: history_has, keepsRows: !options[root]?.condensed },
       ]
         .filter(({ has }) => has === "rows" || has === "unknown")
         .map((it) => ({ ...it, isSure: it.has === "rows" })),
@@ -64,11 +74,11 @@ export class Preview {
     return this.#occupied().every((it) => doomed.has(it.name));
   }
 
-  /** The ticked tables that are to be added with `overwrite`. Throws if one needs it, and lacks consent. */
+  /** The target's tables that may be overwritten. Throws if one has rows, and there is no consent. */
   overwritten() {
     const occupied = this.#occupied();
-    if (this.#hasConsent()) return new Set(occupied.map((it) => it.root));
-    if (!occupied.some((it) => it.isSure)) return new Set();
+    if (this.#hasConsent()) return occupied.map((it) => it.name);
+    if (!occupied.some((it) => it.isSure)) return [];
     throw new ApiError({
       message: "Nothing was added, since the target has rows in the tables listed above",
       hint: `Tick “${LABELS.overwrite}” there, or go back and untick them or give them other names.`,
@@ -76,10 +86,18 @@ export class Preview {
   }
 
   view() {
-    const warnings = this.reply?.warnings ?? [];
+    const warnings = this.#reply?.warnings ?? [];
     return [
-      this.isPending && h("p", { class: "muted", role: "status" }, "Looking at both servers…"),
-      alert(this.#problem),
+      this.#problem
+        ? [
+            alert(this.#problem),
+            h(
+              "p",
+              {},
+              button("Look again", () => this.forget()),
+            ),
+          ]
+        : !this.isClear && h("p", { class: "muted", role: "status" }, "Looking at both servers…"),
       warnings.length > 0 &&
         h(
           "div",
@@ -93,8 +111,8 @@ export class Preview {
 
   /** @param {Occupied[]} occupied */
   #consent(occupied) {
-    const line = (/** @type {Occupied} */ { name, isSure, isHistory }) =>
-      `${name}${isSure ? "" : " (it cannot be read now)"}${isHistory ? " (a history: its rows stay)" : ""}`;
+    const line = (/** @type {Occupied} */ { name, isSure, keepsRows }) =>
+      `${name}${isSure ? "" : " (it cannot be read now)"}${keepsRows ? " (a history: its rows stay)" : ""}`;
     const consent = (/** @type {boolean} */ isOn) => {
       this.#given.doomed = isOn ? occupied.map((it) => it.name) : [];
     };

@@ -10,6 +10,7 @@ import { fixButton, repair } from "./fixes.js";
 
 export const FEW_PROBLEMS = 3;
 const MAX_PROBLEMS = 200;
+const WAIT_OR_END = "Wait for its transaction, or end that process.";
 /** These fail reads. */
 const GRAVE = new Set(["interruption", "object_error"]);
 /** Their causes name their subjects. */
@@ -46,7 +47,10 @@ function callout(problem) {
   return h(
     "div",
     { class: `callout ${GRAVE.has(kind) ? "bad" : "warn"}`, key },
-    explain({ message: cause, hint: remedy }, lead),
+    explain(
+      { message: cause, hint: problem.action === "END BLOCKER" ? WAIT_OR_END : remedy },
+      lead,
+    ),
     problem.action && h("div", { class: "row fix" }, fixButton(problem)),
   );
 }

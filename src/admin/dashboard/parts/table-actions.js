@@ -90,7 +90,7 @@ export function remove(tables, then) {
 /** @param {string[]} tables */
 async function verify(tables) {
   const words = { doing: `Verifying ${named(tables)}`, done: verdict };
-  const reply = await perform("tables/verify", { tables }, words);
+  const reply = await perform("tables/verify", { tables, keep_going: true }, words);
   if (reply) openDialog({ title: "Verification", body: () => results(reply), isWide: true });
 }
 

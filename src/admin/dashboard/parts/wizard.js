@@ -25,7 +25,7 @@ import { summary } from "./summary.js";
  * @property {Given} defaults Of its own fields.
  * @property {(given: Given) => Content} fields
  * @property {(given: Given) => {set?: string, enable?: boolean}} placement Where the tables go, if the set exists, and in which state.
- * @property {(given: Given, groups: unknown[]) => Promise<void>} finish Throws if it fails.
+ * @property {(given: Given, tables: object) => Promise<void>} finish `tables` is their share of the request. Throws if it fails.
  */
 
 /**
@@ -65,12 +65,6 @@ export function wizardPage(
     location.hash = address;
   };
 
-  const groups = (overwritten = new Set()) =>
-    choice.groups((table) => ({
-      copy_data: given.copy,
-      enable: placement(given).enable ?? true,
-      overwrite: overwritten.has(table),
-    }));
   const inSets = () => sets().reduce((sum, it) => sum + it.tables, 0);
   /** Thousands of tables take minutes. */
   const progress = () => {
@@ -81,10 +75,16 @@ export function wizardPage(
 
   const isReady = () => choice.tables !== null && (choice.ticked.size > 0 || !needsTables);
   const send = async () => {
-    if (isBusy || preview.isPending) return;
+    if (isBusy || !preview.isClear) return;
     [isBusy, problem, inSetsBefore] = [true, null, inSets()];
     try {
-      await finish(given, groups(preview.overwritten()));
+      const groups = choice.groups({
+        copy_data: given.copy,
+        enable: placement(given).enable ?? true,
+      });
+      // The API takes no empty list.
+      const lists = Object.entries({ groups, overwrite_only: preview.overwritten() });
+      await finish(given, Object.fromEntries(lists.filter(([, list]) => list.length > 0)));
       draft.discard();
       // Back must not lead into a wizard that is done.
       if (live.page === page) location.replace(home);
@@ -106,7 +106,8 @@ export function wizardPage(
     return [picker(choice, given.filter), h("div", { class: "row end actions" }, cancel(), next)];
   };
   const confirming = () => {
-    if (!isBusy) preview.follow({ set: placement(given).set, groups: groups() });
+    const groups = choice.groups({ copy_data: given.copy });
+    if (!isBusy) preview.follow({ set: placement(given).set, groups });
     return form(
       send,
       summary(choice),
@@ -123,7 +124,7 @@ export function wizardPage(
           "Loads run on the server. You may close this page while they do.",
         ),
         button("Back", () => go(path), { isOff: isBusy }),
-        submit(isBusy ? "Working…" : "Finish", isBusy || preview.isPending),
+        submit(isBusy ? "Working…" : "Finish", isBusy || !preview.isClear),
       ),
     );
   };

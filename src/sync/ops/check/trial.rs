@@ -42,7 +42,7 @@ pub async fn run(
 
 async fn add(ddl: Ddl<'_>, definition: &Arc<Definition>, omissions: &mut Omissions) -> Result<()> {
     structure::provide_types(ddl, definition, definition, Moment::Adding).await?;
-    let (oid, _) = structure::provide(ddl, definition, false).await?;
+    let (oid, _) = structure::provide(ddl, definition, |_| false).await?;
     let mut kept = Definition::clone(definition);
     citus::provide(ddl, oid, &mut kept, None).await?;
     let definition = &Arc::new(kept);

@@ -36,8 +36,9 @@ pub async fn provide(
         && ddl.session.query_opt(&has_rows, &[]).await?.is_some()
     {
         let message = format!("the history table {name} has rows already");
+        let effect = if history.condensed { "replace them" } else { "go on after them" };
         let hint =
-            "Add the table WITH (overwrite = true) to go on after them, or choose another name.";
+            format!("Add the table WITH (overwrite = true) to {effect}, or choose another name.");
         return Err(SyncError::refused(SqlState::DUPLICATE_TABLE, message, hint));
     }
     let (oid, converting) = reshape(ddl, definition, definition, history).await?;
