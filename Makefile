@@ -23,6 +23,7 @@ test: openssl postgres peers
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
 test-citus: openssl
+	@tests/drivers/install.sh
 	cargo test --locked --test citus -- $(ONLY)
 
 chaos: openssl postgres

@@ -4,7 +4,7 @@ use super::listings;
 use super::overview::Query;
 use super::report::{Column, Front};
 use crate::pg::{TableName, TablePattern};
-use crate::sync::{Addition, SetOptions, TableOptions};
+use crate::sync::{Addition, SetOptions};
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Command {
@@ -31,23 +31,19 @@ pub enum Command {
     SyncSequences,
     /// Of the node that is asked.
     ReloadConfig,
-    AddTables {
-        patterns: Vec<TablePattern>,
-        set: Option<String>,
-        options: Box<TableOptions>,
-        if_not_exists: bool,
-    },
-    /// Only the API can put several groups of tables, or a set and its tables, in one command.
-    Add(Addition),
+    /// Only the API can give several groups of tables, or a set to create with them.
+    AddTables(Addition),
     /// What that would do.
     Preview(Addition),
     EndBlocker(i32),
     Enable(Vec<TablePattern>),
     Disable(Vec<TablePattern>),
     Reload(Vec<TablePattern>),
-    Verify(Vec<TablePattern>),
-    /// Of the API: goes on after a table whose comparison fails.
-    VerifyEach(Vec<TablePattern>),
+    Verify {
+        patterns: Vec<TablePattern>,
+        /// After a table whose comparison fails.
+        keeps_going: bool,
+    },
     Remove {
         patterns: Vec<TablePattern>,
         drop_target: bool,
@@ -63,29 +59,15 @@ pub enum Command {
     ShowPools,
     ShowServers,
     ShowProblems,
-    ShowSchemaHistory(TablePattern),
+    ShowSchemaHistory {
+        pattern: TablePattern,
+        with_parts: bool,
+    },
     ShowHelp,
     // Only the API has the rest, for the dashboard.
     ShowSourceParts,
     ShowSourceColumns(TableName),
-    /// Without the table's partitions and inheritance children.
-    ShowOwnSchemaHistory(TablePattern),
     ShowOverview(Query),
-}
-
-impl From<Addition> for Command {
-    /// One of the console's commands if that will do, since a leader of an earlier release knows those.
-    fn from(mut addition: Addition) -> Self {
-        let (set, if_not_exists) = (addition.set.clone(), addition.if_not_exists);
-        match (set, addition.new_set.clone(), addition.groups.len()) {
-            (Some(name), Some(options), 0) => Self::CreateSet { name, options, if_not_exists },
-            (set, None, 1) if addition.overwritable.is_empty() => {
-                let (patterns, options) = addition.groups.remove(0);
-                Self::AddTables { patterns, set, options: Box::new(options), if_not_exists }
-            }
-            _ => Self::Add(addition),
-        }
-    }
 }
 
 impl Command {
@@ -100,12 +82,12 @@ impl Command {
             Self::PostEvent(_) => "POST EVENT",
             Self::SyncSequences => "SYNC SEQUENCES",
             Self::ReloadConfig => "RELOAD CONFIG",
-            Self::AddTables { .. } | Self::Add(_) => "ADD TABLE",
+            Self::AddTables(_) => "ADD TABLE",
             Self::EndBlocker(_) => "END BLOCKER",
             Self::Enable(_) => "ENABLE TABLE",
             Self::Disable(_) => "DISABLE TABLE",
             Self::Reload(_) => "RELOAD TABLE",
-            Self::Verify(_) | Self::VerifyEach(_) => "VERIFY TABLE",
+            Self::Verify { .. } => "VERIFY TABLE",
             Self::Remove { .. } => "REMOVE TABLE",
             Self::ShowStatus
             | Self::ShowSets
@@ -117,9 +99,8 @@ impl Command {
             | Self::ShowPools
             | Self::ShowServers
             | Self::ShowProblems
-            | Self::ShowSchemaHistory(_)
+            | Self::ShowSchemaHistory { .. }
             | Self::ShowSourceColumns(_)
-            | Self::ShowOwnSchemaHistory(_)
             | Self::ShowOverview(_)
             | Self::Preview(_)
             | Self::ShowHelp => "SHOW",
@@ -140,7 +121,7 @@ impl Command {
     pub fn columns(&self, front: Front) -> Vec<Column> {
         match self {
             Self::ReloadConfig => listings::CHANGES.columns(front),
-            Self::Verify(_) | Self::VerifyEach(_) => listings::VERIFICATIONS.columns(front),
+            Self::Verify { .. } => listings::VERIFICATIONS.columns(front),
             Self::ShowStatus => listings::STATUS.columns(front),
             Self::ShowSets => listings::SETS.columns(front),
             Self::ShowTables => listings::TABLES.columns(front),
@@ -153,9 +134,7 @@ impl Command {
             Self::ShowProblems => listings::PROBLEMS.columns(front),
             Self::ShowSourceColumns(_) => listings::SOURCE_COLUMNS.columns(front),
             Self::Preview(_) => listings::NEWCOMERS.columns(front),
-            Self::ShowSchemaHistory(_) | Self::ShowOwnSchemaHistory(_) => {
-                listings::SCHEMA_HISTORY.columns(front)
-            }
+            Self::ShowSchemaHistory { .. } => listings::SCHEMA_HISTORY.columns(front),
             Self::ShowHelp => listings::HELP.columns(front),
             _ => Vec::new(),
         }

@@ -3,8 +3,8 @@
 use super::report::Reply;
 use super::{Command, listings, overview};
 use crate::pg::Diagnostic;
+use crate::sync::Engine;
 use crate::sync::ops::{self, add, sets, source_tables, status, tables, verify};
-use crate::sync::{Addition, Engine};
 
 /// Not for a command that [is about this node](Command::is_about_this_node).
 pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic> {
@@ -23,12 +23,7 @@ pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic>
         }
         Command::SyncSequences => done(ops::sequences::sync(shared).await?),
         Command::EndBlocker(pid) => done(ops::blockers::end(shared, pid).await?),
-        Command::AddTables { patterns, set, options, if_not_exists } => {
-            let groups = vec![(patterns, *options)];
-            let addition = Addition { set, groups, if_not_exists, ..Addition::default() };
-            add::tables(shared, &addition).await?.into()
-        }
-        Command::Add(addition) => add::tables(shared, &addition).await?.into(),
+        Command::AddTables(addition) => add::tables(shared, &addition).await?.into(),
         Command::Preview(addition) => {
             let (newcomers, warnings) = add::preview(shared, &addition).await?;
             listings::NEWCOMERS.reply(newcomers).with_warnings(warnings)
@@ -39,11 +34,8 @@ pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic>
         Command::Remove { patterns, drop_target } => {
             tables::remove(shared, &patterns, drop_target).await?.into()
         }
-        Command::Verify(patterns) => {
-            listings::VERIFICATIONS.reply(verify::verify(shared, &patterns, false).await?)
-        }
-        Command::VerifyEach(patterns) => {
-            listings::VERIFICATIONS.reply(verify::verify(shared, &patterns, true).await?)
+        Command::Verify { patterns, keeps_going } => {
+            listings::VERIFICATIONS.reply(verify::verify(shared, &patterns, keeps_going).await?)
         }
         Command::ShowStatus => listings::STATUS.reply([status::instance(shared)]),
         Command::ShowSets => listings::SETS.reply(status::report(shared).sets),
@@ -64,11 +56,9 @@ pub async fn run(engine: &Engine, command: Command) -> Result<Reply, Diagnostic>
         }
         Command::ShowObjects => listings::OBJECTS.reply(ops::objects::list(shared)),
         Command::ShowProblems => listings::PROBLEMS.reply(engine.problems()),
-        Command::ShowSchemaHistory(pattern) => {
-            listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern, true).await?)
-        }
-        Command::ShowOwnSchemaHistory(pattern) => {
-            listings::SCHEMA_HISTORY.reply(tables::schema_versions(shared, &pattern, false).await?)
+        Command::ShowSchemaHistory { pattern, with_parts } => {
+            let versions = tables::schema_versions(shared, &pattern, with_parts).await?;
+            listings::SCHEMA_HISTORY.reply(versions)
         }
         Command::ShowWaiters
         | Command::ShowPools

@@ -35,7 +35,7 @@ pub fn take_set_options(given: &mut Options) -> Result<SetOptions, Diagnostic> {
     })
 }
 
-pub fn table_options(given: &mut Options) -> Result<Box<TableOptions>, Diagnostic> {
+pub fn table_options(given: &mut Options) -> Result<TableOptions, Diagnostic> {
     let default = TableOptions::default();
     let options = TableOptions {
         key: given.text("key")?.as_deref().map(parse_column_list).transpose()?,
@@ -64,7 +64,7 @@ pub fn table_options(given: &mut Options) -> Result<Box<TableOptions>, Diagnosti
             "Leave out target, or mirror = false.",
         ));
     }
-    Ok(Box::new(options))
+    Ok(options)
 }
 
 fn columns(given: &mut Options) -> Result<Columns, Diagnostic> {

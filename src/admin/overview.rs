@@ -86,7 +86,7 @@ fn all<T>(layout: &Layout<T>, items: impl IntoIterator<Item = T>) -> Json {
 }
 
 fn page<T>(layout: &Layout<T>, items: impl IntoIterator<Item = T>, wanted: &Selection) -> Json {
-    let (columns, (rows, total)) =
-        (layout.columns(Front::Api), wanted.apply(layout.reply(items).rows));
+    let (items, total) = wanted.apply(Vec::from_iter(items), |it, place| layout.value(it, place));
+    let (columns, rows) = (layout.columns(Front::Api), layout.reply(items).rows.into_iter());
     json!({ "rows": Vec::from_iter(rows.map(|values| Row(&columns, values))), "total": total })
 }

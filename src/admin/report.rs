@@ -16,7 +16,6 @@ pub struct Reply {
     /// Laid out as [`super::Command::columns`] says for the API.
     pub rows: Vec<Vec<Value>>,
     /// What the API answers beside the rows.
-    #[serde(default)]
     pub facts: Facts,
 }
 
@@ -54,7 +53,7 @@ pub enum Kind {
     Float,
 }
 
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Value {
     Null,
     Text(String),
@@ -124,6 +123,11 @@ impl<T> Layout<T> {
             Cell::Seconds(_) => Kind::Float,
         };
         self.cells(front).map(|(name, cell)| (*name, kind(cell))).collect()
+    }
+
+    /// Of the column at `place`.
+    pub fn value(&self, item: &T, place: usize) -> Value {
+        self.cells(Front::Api).nth(place).map_or(Value::Null, |(_, cell)| cell.of(item))
     }
 
     pub fn reply(&self, items: impl IntoIterator<Item = T>) -> Reply {

@@ -42,18 +42,21 @@ impl Selection {
         })
     }
 
-    /// The page, and how many rows match in all.
-    pub fn apply(&self, mut rows: Vec<Vec<Value>>) -> (impl Iterator<Item = Vec<Value>>, usize) {
-        rows.retain(|row| self.matches(row));
+    /// The page, and how many rows match in all. `value` is asked only for the columns that decide.
+    pub fn apply<T>(
+        &self,
+        mut rows: Vec<T>,
+        value: impl Fn(&T, usize) -> Value,
+    ) -> (Vec<T>, usize) {
+        rows.retain(|row| self.matches(|place| value(row, place)));
         let total = rows.len();
-        (rows.into_iter().skip(self.offset).take(self.limit), total)
+        (rows.into_iter().skip(self.offset).take(self.limit).collect(), total)
     }
 
-    fn matches(&self, row: &[Value]) -> bool {
-        let text =
-            |place: usize| if let Value::Text(text) = &row[place] { text.as_str() } else { "" };
+    fn matches(&self, value: impl Fn(usize) -> Value) -> bool {
+        let text = |place| if let Value::Text(text) = value(place) { text } else { String::new() };
         self.search.as_ref().is_none_or(|search| text(0).to_lowercase().contains(search))
-            && self.equal.iter().all(|(place, value)| text(*place) == value)
+            && self.equal.iter().all(|(place, value)| text(*place) == *value)
     }
 }
 

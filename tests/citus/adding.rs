@@ -156,3 +156,9 @@ async fn a_table_that_citus_makes_anew_for_a_user_is_followed_as_it_is_then() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_dashboard_offers_the_distribution() {
+    let lab = Lab::start(&format!("{ORDERS}; CREATE TABLE regions (id int PRIMARY KEY)")).await;
+    crate::support::browse("distribution", &lab.pair, &lab.freshgate, &[]).await;
+}

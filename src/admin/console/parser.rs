@@ -5,6 +5,7 @@ use crate::admin::Command;
 use crate::admin::engine_options::{pid, set_options, table_options};
 use crate::admin::options::Options;
 use crate::pg::{Diagnostic, TablePattern};
+use crate::sync::Addition;
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -84,7 +85,7 @@ fn command(words: &mut Words) -> Result<Command, Diagnostic> {
     } else if words.eat("RELOAD") {
         reload(words)?
     } else if words.eat("VERIFY") {
-        Command::Verify(tables(words)?)
+        Command::Verify { patterns: tables(words)?, keeps_going: false }
     } else if words.eat("REMOVE") {
         let patterns = tables(words)?;
         let mut options = with_options(words)?;
@@ -104,7 +105,7 @@ fn show(words: &mut Words) -> Result<Command, Diagnostic> {
     }
     if words.eat("SCHEMA") {
         words.expect("HISTORY")?;
-        return Ok(Command::ShowSchemaHistory(words.pattern()?));
+        return Ok(Command::ShowSchemaHistory { pattern: words.pattern()?, with_parts: true });
     }
     let listings = [
         ("STATUS", Command::ShowStatus),
@@ -161,8 +162,8 @@ fn add_tables(words: &mut Words) -> Result<Command, Diagnostic> {
     let if_not_exists = words.eat("IF NOT EXISTS");
     let patterns = patterns(words)?;
     let set = words.eat("TO").then(|| set_name(words)).transpose()?;
-    let options = table_options(&mut with_options(words)?)?;
-    Ok(Command::AddTables { patterns, set, options, if_not_exists })
+    let groups = vec![(patterns, table_options(&mut with_options(words)?)?)];
+    Ok(Command::AddTables(Addition { set, groups, if_not_exists, ..Addition::default() }))
 }
 
 /// `[WITH (…)]`
@@ -207,9 +208,11 @@ mod tests {
     fn add_table_takes_patterns_a_set_and_options() {
         let text = r#"add /* all */ Table IF NOT EXISTS *.*, "A;b".x_2*, Sales . Orders TO "Hot"
             with (KEY = 'a, "B''c"', enable = OFF, overwrite, target = 's."T"'); -- done"#;
-        let Command::AddTables { patterns, set, options, if_not_exists: true } = only(text) else {
+        let Command::AddTables(Addition { set, mut groups, if_not_exists: true, .. }) = only(text)
+        else {
             panic!("wrong command");
         };
+        let (patterns, options) = groups.remove(0);
         let patterns: Vec<_> = patterns.iter().map(ToString::to_string).collect();
         assert_eq!(patterns, ["*.*", r#""A;b".x_2*"#, "sales.orders"]);
         assert_eq!(set.as_deref(), Some("Hot"));

@@ -91,8 +91,8 @@ impl Session {
                 ("ROLLBACK", Reply { warnings: vec![warning], ..Reply::default() })
             }
         };
-        // The API has more columns, and so may a leader of another release, or fewer.
-        reply.rows.iter_mut().for_each(|row| row.resize_with(fields.len(), || Value::Null));
+        // The rest is the API's.
+        reply.rows.iter_mut().for_each(|row| row.truncate(fields.len()));
         let bytes = reply.bytes();
         for warning in reply.warnings {
             let notice = error_info("WARNING", warning).into();

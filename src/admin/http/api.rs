@@ -79,9 +79,7 @@ impl Operator {
     async fn execute(self, command: Command) -> Result<Reply, Diagnostic> {
         let changes = command.changes();
         // These read tables, and VERIFY shows keys.
-        if changes
-            || matches!(command, Command::Verify(_) | Command::VerifyEach(_) | Command::Preview(_))
-        {
+        if changes || matches!(command, Command::Verify { .. } | Command::Preview(_)) {
             self.admin.rights.check(&self.role).await?;
         }
         if !changes {
@@ -178,8 +176,8 @@ async fn run(
         // Its counters and histograms are current. A scrape would go over the tables again for the rest.
         facts.insert("metrics".into(), http.metrics.render().into());
     }
-    let (page, total) = selection.apply(rows);
-    let rows = page.map(|values| Row(&columns, values)).collect();
+    let (page, total) = selection.apply(rows, |row, place| row[place].clone());
+    let rows = page.into_iter().map(|values| Row(&columns, values)).collect();
     let warnings = warnings.into_iter().map(|warning| warning.message).collect();
     Success { rows, total, warnings, facts }.respond(memory, changes)
 }

@@ -31,12 +31,8 @@ pub const LISTINGS: &[(&str, Build)] = &[
         Ok(Command::ShowSourceColumns(one_table(&required(given, "table")?)?))
     }),
     ("schema-history", |given| {
-        let (table, only) = (required(given, "table")?.parse()?, flag(given, "only")?);
-        Ok(if only {
-            Command::ShowOwnSchemaHistory(table)
-        } else {
-            Command::ShowSchemaHistory(table)
-        })
+        let (pattern, with_parts) = (required(given, "table")?.parse()?, !flag(given, "only")?);
+        Ok(Command::ShowSchemaHistory { pattern, with_parts })
     }),
     ("overview", |given| Query::take_from(given).map(Command::ShowOverview)),
     ("help", |_| Ok(Command::ShowHelp)),
@@ -46,7 +42,7 @@ pub const LISTINGS: &[(&str, Build)] = &[
 pub const ACTIONS: &[(&str, Build)] = &[
     ("sync/start", |given| Ok(Command::StartSync { set: set(given)? })),
     ("sync/stop", |given| Ok(Command::StopSync { set: set(given)? })),
-    ("sets/create", |given| new_set(given).map(Command::from)),
+    ("sets/create", create_set),
     ("sets/alter", |given| {
         Ok(Command::AlterSet { name: name(given, "set")?, options: set_options(given)? })
     }),
@@ -55,23 +51,26 @@ pub const ACTIONS: &[(&str, Build)] = &[
     ("sequences/sync", |_| Ok(Command::SyncSequences)),
     ("config/reload", |_| Ok(Command::ReloadConfig)),
     ("blockers/end", |given| pid(&required(given, "pid")?).map(Command::EndBlocker)),
-    ("tables/add", |given| addition(given).map(Command::from)),
+    ("tables/add", |given| addition(given).map(Command::AddTables)),
     ("tables/preview", |given| addition(given).map(Command::Preview)),
     ("tables/enable", |given| tables(given).map(Command::Enable)),
     ("tables/disable", |given| tables(given).map(Command::Disable)),
     ("tables/reload", |given| tables(given).map(Command::Reload)),
     ("tables/verify", |given| {
-        let verify = if flag(given, "keep_going")? { Command::VerifyEach } else { Command::Verify };
-        tables(given).map(verify)
+        Ok(Command::Verify { patterns: tables(given)?, keeps_going: flag(given, "keep_going")? })
     }),
     ("tables/remove", |given| {
         Ok(Command::Remove { patterns: tables(given)?, drop_target: flag(given, "drop_target")? })
     }),
 ];
 
-fn new_set(given: &mut Options) -> Result<Addition, Diagnostic> {
-    let (set, new_set) = (Some(name(given, "set")?), Some(take_set_options(given)?));
-    Ok(Addition { set, new_set, ..tables_to_add(given)? })
+fn create_set(given: &mut Options) -> Result<Command, Diagnostic> {
+    let (name, options) = (name(given, "set")?, take_set_options(given)?);
+    let tables = tables_to_add(given)?;
+    Ok(match tables.groups.is_empty() {
+        true => Command::CreateSet { name, options, if_not_exists: tables.if_not_exists },
+        false => Command::AddTables(Addition { set: Some(name), new_set: Some(options), ..tables }),
+    })
 }
 
 fn addition(given: &mut Options) -> Result<Addition, Diagnostic> {
@@ -95,10 +94,10 @@ fn groups(given: &mut Options) -> Result<Vec<(Vec<TablePattern>, TableOptions)>,
             .with_hint("Put the tables that have the same options in one group."));
     }
     if given.has("tables") {
-        groups.push((tables(given)?, *table_options(given)?));
+        groups.push((tables(given)?, table_options(given)?));
     }
     for mut group in nested {
-        groups.push((tables(&mut group)?, *table_options(&mut group)?));
+        groups.push((tables(&mut group)?, table_options(&mut group)?));
     }
     Ok(groups)
 }

@@ -1,37 +1,12 @@
-//! The dashboard in headless Chromium. Each flow is a script in tests/browser.
-
-use std::path::Path;
-
-use tokio::process::Command;
-use tokio::sync::Mutex;
+//! The dashboard in a browser. Each flow is a script in tests/browser.
 
 use super::pair_with_roles;
 use crate::faults::roles::{SOURCE_GRANTS, TARGET_GRANTS};
-use crate::support::{Freshgate, Pair, Sql, eventually, run_command};
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
-/// A browser takes most of a small machine.
-static BROWSER: Mutex<()> = Mutex::const_new(());
-
-async fn run(script: &str, pair: &Pair, freshgate: &Freshgate) {
-    run_with(script, pair, freshgate, &[]).await;
-}
-
-async fn run_with(script: &str, pair: &Pair, freshgate: &Freshgate, env: &[(&str, String)]) {
-    let python = format!("{ROOT}/target/drivers/venv/bin/python");
-    assert!(Path::new(&python).exists(), "{python} is missing; run tests/drivers/install.sh");
-    let ports =
-        [pair.source.port(), pair.target.port(), freshgate.port(), freshgate.http_address().port()];
-    let mut command = Command::new(python);
-    command.args(["-B", &format!("{ROOT}/tests/browser/{script}.py")]).envs(env.to_vec());
-    let _one_at_a_time = BROWSER.lock().await;
-    run_command(command.args(ports.map(|port| port.to_string())), "").await.success();
-}
+use crate::support::{Sql, browse, eventually};
 
 async fn flow(script: &str) {
     let pair = pair_with_roles().await;
-    run(script, &pair, &pair.freshgate().start().await).await;
+    browse(script, &pair, &pair.freshgate().start().await, &[]).await;
 }
 
 #[tokio::test]
@@ -96,7 +71,8 @@ async fn the_wizards_have_all_options_and_need_no_superuser() {
     pair.source.psql(&format!("{shop} {SOURCE_GRANTS}")).await.success();
     pair.target.psql(TARGET_GRANTS).await.success();
     let [source, target] = [&pair.source, &pair.target].map(|it| it.url_for("sync", "app"));
-    run("options", &pair, &pair.freshgate().source(&source).target(&target).start().await).await;
+    browse("options", &pair, &pair.freshgate().source(&source).target(&target).start().await, &[])
+        .await;
 }
 
 #[tokio::test]
@@ -108,7 +84,7 @@ async fn routing_pools_and_objects_are_shown_where_they_are_used() {
     let freshgate = pair.freshgate().tables("orders, *total*, of_*").routed();
     let freshgate = freshgate.flag("--schema", "full").flag("--pool", "transaction").start().await;
     let port = [("ROUTED_PORT", freshgate.routed_port().to_string())];
-    run_with("reach", &pair, &freshgate, &port).await;
+    browse("reach", &pair, &freshgate, &port).await;
 }
 
 #[tokio::test]
@@ -137,5 +113,11 @@ async fn in_front_of_a_subscription_it_only_shows() {
     let target = pair.target.connect().await;
     let states = "SELECT srsubstate FROM pg_subscription_rel";
     eventually("the table is copied", async || target.value(states).await == "r").await;
-    run("following", &pair, &pair.freshgate().flag("--follow", "subscription").start().await).await;
+    browse(
+        "following",
+        &pair,
+        &pair.freshgate().flag("--follow", "subscription").start().await,
+        &[],
+    )
+    .await;
 }

@@ -14,6 +14,7 @@
 
 mod api;
 mod background;
+mod browser;
 mod cluster;
 mod couple;
 mod eventually;
@@ -24,6 +25,7 @@ mod sql;
 
 pub use api::Api;
 pub use background::Background;
+pub use browser::browse;
 pub use cluster::{Cluster, ClusterBuilder, Pair, Paused, programs};
 pub use couple::Couple;
 pub use eventually::{eventually, eventually_within, in_time};
