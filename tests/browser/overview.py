@@ -77,6 +77,13 @@ with browser() as page, ThreadPoolExecutor() as pool:
     expect(switch).to_have_text("On")
     assert value(waiting(30), COUNT) == 1
 
+    press(page, "Sync sequences")
+    confirm(page, "Sync")
+    expect(page.get_by_text("The sequences are where")).to_be_visible()
+    press(page, "Reload settings")
+    confirm(page, "Reload")
+    expect(page.get_by_text("No setting has changed")).to_be_visible()
+
     page.context.set_offline(True)
     expect(page.get_by_role("alert")).to_contain_text("out of date: Freshgate does not answer")
     expect(page.get_by_role("alert")).not_to_contain_text("TypeError")

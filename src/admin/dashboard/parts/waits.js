@@ -9,6 +9,8 @@ import { fixButton } from "./fixes.js";
 
 /** @import {Rows, Waiter} from "../answers.js" */
 
+/** A shorter wait is ordinary, and over before anybody could act. */
+const LASTING_SECONDS = 0.5;
 const OUTCOMES = [
   ["fresh", "Fresh", "good"],
   ["timeout", "Timeout", "bad"],
@@ -37,8 +39,9 @@ export function waiterList({ rows, total }) {
       ],
       [
         h("span", { class: "clamp" }, it.tables || "The source's position"),
-        why(it.cause, "warn"),
-        h("div", { class: "row fix" }, why(it.remedy), fixButton(it)),
+        why(it.cause, it.waited_seconds < LASTING_SECONDS ? "plain" : "warn"),
+        it.waited_seconds >= LASTING_SECONDS &&
+          h("div", { class: "row fix" }, why(it.remedy), fixButton(it)),
       ],
       [duration(it.waited_seconds), h("small", {}, `of ${duration(it.waitfordata)}`)],
     ],
