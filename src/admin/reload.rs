@@ -42,7 +42,7 @@ impl Admin {
     /// On the leader, does what a start with that list does. Elsewhere there is nothing to do.
     pub async fn add_listed_tables(&self, list: Arc<Vec<TablePattern>>) -> Result<(), Diagnostic> {
         let Role::Leader(engine) = self.role.borrow().clone() else { return Ok(()) };
-        ops::add::reconfigured(engine.shared(), list).await?;
+        ops::configured::replace(engine.shared(), list).await?;
         ops::objects::catch_up(engine.shared()).await;
         self.gate.until_broadcast().await;
         Ok(())

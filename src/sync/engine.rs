@@ -43,7 +43,7 @@ impl Engine {
         let has_run = shared.tables.instance().fingerprint.is_some();
         let configuring = async {
             try_set_up(&shared).await?;
-            match ops::add::configured(&shared).await {
+            match ops::configured::add(&shared).await {
                 // The supervisor tries once more, and logs why not. But if the source is to blame,
                 // another node may do better.
                 Err(SyncError::Refused(_)) if is_takeover => {

@@ -118,7 +118,7 @@ impl Supervisor {
             guard::provide_function(&shared.open_writer("check").await?.0, shared.pair.writes)
                 .await?;
             // We are serving by now, and the other tables should not pay for a mistake in the list.
-            match ops::add::configured(shared).await {
+            match ops::configured::add(shared).await {
                 Err(SyncError::Refused(why)) => {
                     shared.require_source().await?;
                     tracing::error!(cause = ?why.to_string(), "--tables was not added")

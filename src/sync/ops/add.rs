@@ -1,85 +1,25 @@
-//! ADD TABLE and `--tables`: from patterns to the tables that are to be admitted.
+//! ADD TABLE: from patterns to the tables that are to be admitted.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio_postgres::error::SqlState;
 
 use super::{sets, tables};
 use crate::control::{DEFAULT_SET, SetRecord};
-use crate::pg::{Diagnostic, Lsn, NameIndex, Session, TableName, TablePattern, as_typed};
+use crate::pg::{Diagnostic, NameIndex, Session, TableName, TablePattern, as_typed};
 use crate::sync::lifecycle::survey::{self, Newcomer};
 use crate::sync::lifecycle::{Admission, Occasion, Request, Roots, Tree};
 use crate::sync::model::{Addition, Done, Result, SyncError, Table, TableOptions};
-use crate::sync::objects;
 use crate::sync::shared::Shared;
-use crate::sync::source::{candidates, exclusion, requirements};
-use crate::sync::tables::Arrivals;
-use crate::sync::workers::discovery;
+use crate::sync::source::candidates;
 
 /// What to do about a table that is in a set already.
 #[derive(Clone, Copy, PartialEq)]
-enum Known {
+pub(super) enum Known {
     Skip,
     Warn,
     Refuse,
-}
-
-/// Adds what `--tables` lists and no set has.
-pub async fn configured(shared: &Shared) -> Result<()> {
-    let _one_at_a_time = shared.commands.lock().await;
-    listed(shared).await
-}
-
-/// Does the same for a new list. If that is refused, the old one stays. After any other failure,
-/// discovery adds the tables when it can.
-pub async fn reconfigured(shared: &Shared, list: Arc<Vec<TablePattern>>) -> Result<()> {
-    let _one_at_a_time = shared.commands.lock().await;
-    let earlier = shared.pair.tables.replace(list);
-    let removed = shared.tables.arrivals(|it| std::mem::take(&mut it.removed));
-    match listed(shared).await {
-        Err(refusal @ SyncError::Refused(_)) => {
-            shared.pair.tables.replace(earlier);
-            shared.tables.arrivals(|it| it.removed.extend(removed));
-            // The old list's new tables have gone unnoticed meanwhile. They are looked for now, while
-            // the passwords that came with the list are still in force, and else by discovery.
-            shared.tables.arrivals(Arrivals::doubt_list);
-            discovery::announce_new_list(shared).await.ok();
-            return Err(refusal);
-        }
-        Err(error) => {
-            shared.tables.arrivals(Arrivals::doubt_list);
-            tracing::warn!(cause = ?error.to_string(), "the new tables are not added yet")
-        }
-        Ok(()) => {}
-    }
-    Ok(())
-}
-
-async fn listed(shared: &Shared) -> Result<()> {
-    let list = shared.pair.tables.get();
-    let source = &shared.connect_source("command").await?;
-    requirements::require(source, &shared.source_name()).await?;
-    // Generated columns and indexes may call the source's functions.
-    objects::catch_up(shared).await?;
-    discovery::look(shared, source, true).await?;
-    let (set, options) = (DEFAULT_SET, &TableOptions::default());
-    let mut admission = Admission::new(Request::new(shared, source, set, options, Occasion::Start));
-    let patterns = shared.pair.patterns();
-    let mut roots =
-        matching(shared, source, &patterns, Known::Skip, &mut admission.warnings).await?;
-    let excluded = exclusion::among(source, &shared.pair, roots.keys().copied().collect()).await?;
-    roots.retain(|oid, _| !excluded.contains(oid));
-    admission.warnings.iter().for_each(|warning| tracing::warn!(?warning, "skipped"));
-    admission.add(roots).await?;
-    let postponed = admission.list_skipped().into_iter();
-    let postponed = postponed.map(|(oid, why)| (oid, Vec::from_iter(why.map(|(name, _)| name))));
-    shared.tables.arrivals(|it| {
-        it.announce(postponed.collect(), Lsn::ZERO);
-        it.settle_list(list);
-    });
-    Ok(())
 }
 
 /// A set that is to be created exists afterwards only if this succeeds.
@@ -118,11 +58,10 @@ pub async fn tables(shared: &Shared, addition: &Addition) -> Result<Done> {
 /// The tables that [`tables`] would add, and its warnings. It may still refuse one: for a key that
 /// is not unique, or for what only the target can tell.
 pub async fn preview(shared: &Shared, addition: &Addition) -> Result<(Vec<Newcomer>, Vec<String>)> {
-    let (set, new_set) = destination(shared, addition)?;
+    let (set, _) = destination(shared, addition)?;
     let (source, options) = (&shared.connect_source("command").await?, &TableOptions::default());
     let request = Request::new(shared, source, set, options, Occasion::Preview);
-    let (mut admission, trees) =
-        plan(Request { new_set: new_set.as_ref(), ..request }, addition).await?;
+    let (mut admission, trees) = plan(request, addition).await?;
     for definition in trees.iter().flat_map(|tree| &tree.definitions) {
         let history = definition.history.iter().map(|history| &history.name);
         let mut names = history.chain([&definition.target]);
@@ -193,7 +132,7 @@ fn check_none_is_whole(shared: &Shared, patterns: &[TablePattern]) -> Result<()>
 }
 
 /// The new tables that the patterns match.
-async fn matching(
+pub(super) async fn matching(
     shared: &Shared,
     source: &Session,
     patterns: &[TablePattern],

@@ -3,6 +3,7 @@
 pub mod add;
 pub mod blockers;
 pub mod check;
+pub mod configured;
 pub mod events;
 pub mod gauges;
 pub mod objects;

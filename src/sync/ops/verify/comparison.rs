@@ -1,4 +1,4 @@
-//! VERIFY TABLE: compares source and target row by row, while writes go on and nothing is stopped.
+//! Compares one table on the source and the target, row by row.
 //!
 //! One scan of each side, in key order, yields the *suspects*: keys whose rows differ, mostly
 //! because they were changing. Each suspect is then read on the source, on the target once that is
@@ -19,10 +19,9 @@ use futures_util::TryStreamExt;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::tables;
-use crate::freshness::{Reader, Scope, TableId, TableState, Wait};
-use crate::pg::{Diagnostic, Session, TableName, TablePattern, quote_ident};
-use crate::sync::model::{Column, Definition, Kind, Result};
+use crate::freshness::{Reader, Scope, TableId, Wait};
+use crate::pg::{Diagnostic, Session, quote_ident};
+use crate::sync::model::{Column, Definition, Result};
 use crate::sync::shared::Shared;
 use crate::sync::target::citus;
 
@@ -35,22 +34,6 @@ const PERIOD: Duration = Duration::from_secs(120);
 /// OIDs from here up are users' types, whose operators our `search_path` does not find.
 const FIRST_USER_OID: u32 = 16384;
 
-/// How one table compared.
-#[derive(Clone, Debug)]
-pub struct Verification {
-    pub table: TableName,
-    /// The source's rows that were compared, or why none were.
-    pub rows: Result<u64, Omission>,
-    /// By key, such as `(north,7)`. The scan stops once it has found about [`BATCH_KEYS`].
-    pub differences: Vec<(String, Difference)>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Omission {
-    Skipped(String),
-    Failed(Diagnostic),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Difference {
     /// Only the source has the row.
@@ -62,59 +45,7 @@ pub enum Difference {
     Unsettled,
 }
 
-/// Tables without rows of their own, the partitioned ones, are left out. With `keeps_going`, a table
-/// whose comparison fails is listed as such, and is no error.
-pub async fn verify(
-    shared: &Shared,
-    patterns: &[TablePattern],
-    keeps_going: bool,
-) -> Result<Vec<Verification>> {
-    let ids = tables::select(shared, patterns, |_| true)?;
-    let mut checkers = Sides::open(shared).await?;
-    let mut verifications = Vec::new();
-    for id in ids {
-        let table =
-            shared.tables.get(id).map(|table| (Arc::clone(&table.definition), table.state()));
-        let Some((definition, state)) = table.filter(|(d, _)| d.shape.kind == Kind::Table) else {
-            continue;
-        };
-        let table = definition.shape.name.clone();
-        let omission = match state {
-            TableState::Active if definition.has_mirror() => {
-                let comparison = Comparison { shared, id, definition, checkers: &checkers };
-                match comparison.scan().await.map_err(|it| comparison.definition.censor(it)) {
-                    Ok(verification) => {
-                        verifications.push(verification);
-                        continue;
-                    }
-                    // After a lost connection or an interruption, the others would fare no better.
-                    Err(error)
-                        if !keeps_going
-                            || error.needs_restart()
-                            || shared.interruption().is_some() =>
-                    {
-                        // The message stays as it is, since scripts know those of a wait.
-                        let detail = format!("The table {table} was not compared.");
-                        return Err(Diagnostic::from(error).with_more_detail(detail).into());
-                    }
-                    Err(error) => {
-                        // It may have left a transaction aborted.
-                        checkers = Sides::open(shared).await?;
-                        Omission::Failed(error.into())
-                    }
-                }
-            }
-            TableState::Active => Omission::Skipped("it is kept only as a history".into()),
-            TableState::Error => Omission::Skipped("it is in Error".into()),
-            state => Omission::Skipped(format!("it is {state}")),
-        };
-        verifications.push(Verification { table, rows: Err(omission), differences: Vec::new() });
-    }
-    verifications.sort_by(|a, b| a.table.cmp(&b.table));
-    Ok(verifications)
-}
-
-struct Sides {
+pub struct Sides {
     source: Session,
     target: Session,
     /// Stands for the target's session among the waiting reads.
@@ -122,7 +53,7 @@ struct Sides {
 }
 
 impl Sides {
-    async fn open(shared: &Shared) -> Result<Self> {
+    pub async fn open(shared: &Shared) -> Result<Self> {
         let (source, target) =
             tokio::try_join!(shared.connect_source("verify"), shared.connect_target("verify"))?;
         for session in [&source, &target] {
@@ -159,18 +90,19 @@ struct Sighting {
     versions: Vec<String>,
 }
 
-struct Comparison<'a> {
-    shared: &'a Shared,
-    id: TableId,
-    definition: Arc<Definition>,
-    checkers: &'a Sides,
+pub struct Comparison<'a> {
+    pub shared: &'a Shared,
+    pub id: TableId,
+    pub definition: Arc<Definition>,
+    pub checkers: &'a Sides,
 }
 
 impl Comparison<'_> {
+    /// Returns the number of the source's rows, and the keys that differ.
+    ///
     /// Has connections of its own, so that stopping early leaves no scan for the next table to wait out.
-    async fn scan(&self) -> Result<Verification> {
+    pub async fn scan(&self) -> Result<(u64, Vec<(String, Difference)>)> {
         let sides = Sides::open(self.shared).await?;
-        let shape = &self.definition.shape;
         self.until_fresh().await?;
         if self.definition.distribution.is_some() {
             citus::begin_reading(&sides.target).await?;
@@ -210,7 +142,7 @@ impl Comparison<'_> {
         differences.extend(self.settle(suspects).await?);
         // A changed row that straddles two batches is found in both.
         differences.dedup();
-        Ok(Verification { table: shape.name.clone(), rows: Ok(rows), differences })
+        Ok((rows, differences))
     }
 
     async fn settle(&self, mut suspects: Suspects) -> Result<Vec<(String, Difference)>> {
