@@ -86,7 +86,7 @@ impl Servers {
                 hint,
             ));
         }
-        if let Some(refusal) = lagging_workers(&session).await? {
+        if let Some(refusal) = lagging_workers(session).await? {
             return Err(FeedError::Refused(refusal.into()));
         }
         let sender = facts
