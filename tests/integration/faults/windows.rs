@@ -18,7 +18,8 @@ async fn a_kill_between_two_steps_loses_nothing_and_loads_nothing_twice() {
         rig.kill().await;
         let before = rig.target.value(stored).await;
         rig.freshgate.set_env("FAILPOINTS", &format!("{failpoint}=pause"));
-        rig.start_again().await;
+        // No client logs in once it has paused, since that thread may be the one that a login needs.
+        rig.freshgate.start_again().await;
         if failpoint == "apply-after-commit" {
             rig.source.run(&format!("INSERT INTO a VALUES ({id})")).await;
             until_value(&rig.target, "SELECT max(id) FROM a", &id.to_string()).await;
@@ -26,7 +27,7 @@ async fn a_kill_between_two_steps_loses_nothing_and_loads_nothing_twice() {
             rig.source.run(&format!("INSERT INTO a VALUES ({id})")).await;
             until_value(&rig.target, &format!("SELECT ({stored}) > '{before}'"), "t").await;
         } else {
-            rig.console.run("RELOAD TABLE a").await;
+            rig.freshgate.console().await.run("RELOAD TABLE a").await;
             until_value(&rig.target, load, "Active").await;
         }
         rig.source.run(&format!("INSERT INTO a VALUES (100 + {id})")).await;

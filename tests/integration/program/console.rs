@@ -107,6 +107,7 @@ async fn the_manual_names_every_command_and_column() {
         assert!(manual.contains(&row[0]), "docs/console.md lacks {}", row[0]);
         let optional = |part: &str| part.rsplit(']').next().unwrap().to_owned();
         let command = row[0].split('[').map(optional).collect::<String>().replace('…', "start");
+        let command = command.replace("pid", "1");
         for column in console.prepare(&command).await.unwrap().columns() {
             assert!(manual.contains(&format!("`{}`", column.name())), "{command}: {column:?}");
         }
