@@ -5,6 +5,7 @@ use crate::config::Config;
 use crate::freshness::Feed;
 use crate::pg::Diagnostic;
 use crate::replica::{Kind, Watch};
+use crate::sync::Survival;
 use crate::sync::ops::{check, uninstall};
 
 pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), Failure> {
@@ -45,10 +46,10 @@ pub async fn run(Config { pair, topology, tuning, .. }: &Config) -> Result<(), F
     if let Some(workers) = findings.workers {
         say(format!("The target is the coordinator of a Citus cluster. Its workers: {workers}."));
     }
-    match findings.survives_failover {
-        Some(true) => say("A failover of the source would be survived."),
-        Some(false) => say("A failover of the source may not be survived: see the warnings."),
-        None => {}
+    match findings.failover {
+        Survival::Survived => say("A failover of the source would be survived."),
+        Survival::AtRisk => say("A failover of the source may not be survived: see the warnings."),
+        Survival::NoStandby | Survival::Unknown => {}
     }
     let but = match (findings.differences, findings.left_out) {
         (0, 0) => "",

@@ -25,7 +25,7 @@ mod workers;
 
 pub use crate::control::ApplyOrder;
 pub use engine::Engine;
-pub use findings::Watcher;
+pub use findings::{Survival, Watcher};
 pub use lifecycle::survey::Newcomer;
 pub use model::{
     Addition, Column, Columns, Distribution, Done, Fitness, Health, History, ObjectStatus, Pair,

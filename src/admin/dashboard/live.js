@@ -14,6 +14,7 @@ import { parseMetrics, waitQuantile } from "./lib/metrics.js";
  * @property {(overview: Overview) => unknown} [receive] Not called if its query has changed since.
  */
 /** @typedef {Watcher & {title: string, view: () => Content, turnTo?: (query: URLSearchParams) => void}} Page With `turnTo`, it outlasts a change of its address's query. */
+/** @typedef {Watcher & {title: string, body: () => Content, action?: () => Content, isWide?: boolean}} Dialog */
 
 const POLL_MS = 1000;
 /** After a slow answer we pause this many times as long, so that a busy server is left in peace. */
@@ -25,7 +26,7 @@ export const live = {
   session: null,
   /** @type {Page | null} */
   page: null,
-  /** @type {Watcher | null} */
+  /** @type {Dialog | null} */
   dialog: null,
   /** @type {Overview | null} */
   overview: null,

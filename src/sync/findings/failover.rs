@@ -32,11 +32,11 @@ const SERVER: &str = "
 /// How a failover of the source would end.
 #[derive(Default)]
 pub struct Outlook {
-    pub has_standbys: bool,
+    has_standbys: bool,
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Copy, Default, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Survival {
     #[default]

@@ -83,11 +83,10 @@ impl Fitness {
 
     /// Of a table by itself.
     fn of_rows(table: &Table) -> Self {
+        if let Some(lack) = table.lack() {
+            return Self::new(Health::PartlyInError, lack);
+        }
         match table.waiting_for() {
-            _ if table.is_loaded() && !table.definition.skipped_children.is_empty() => Self::new(
-                Health::PartlyInError,
-                "a partition or inheritance child of it could not be added",
-            ),
             Some(cause) if table.is_blocked() => Self::new(Health::Blocked, cause),
             _ => table.state().into(),
         }

@@ -174,6 +174,12 @@ impl Table {
         matches!(self.life, Life::Loaded { .. })
     }
 
+    /// What to say of a loaded table that lacks a child.
+    pub fn lack(&self) -> Option<&'static str> {
+        (self.is_loaded() && !self.definition.skipped_children.is_empty())
+            .then_some("a partition or inheritance child of it could not be added")
+    }
+
     pub fn is_catching_up(&self) -> bool {
         matches!(self.life, Life::Loaded { stage, .. } if stage != Stage::Current)
     }

@@ -13,15 +13,12 @@ pub fn of(
     early_cycles: bool,
 ) -> [(TableId, Option<TableEntry>); 2] {
     let entry = entry(registry, id, early_cycles);
-    let is_lacking = registry
-        .tables
-        .get(&id)
-        .is_some_and(|table| table.is_loaded() && !table.definition.skipped_children.is_empty());
-    let missing = entry.as_ref().filter(|_| is_lacking).map(|entry| TableEntry {
+    let lack = registry.tables.get(&id).and_then(Table::lack);
+    let missing = entry.as_ref().zip(lack).map(|(entry, lack)| TableEntry {
         state: TableState::Error,
         is_dropped: true,
         missing_from: Some(id),
-        cause: Some("a partition or inheritance child of it could not be added".into()),
+        cause: Some(lack.into()),
         ..entry.clone()
     });
     [(TableId(-id.0), missing), (id, entry)]

@@ -34,16 +34,17 @@ async fn every_command_of_the_console_has_a_path() {
     api.post("sequences/sync", "").await.json();
 
     let console = freshgate.console().await;
-    for (path, command) in [
-        ("status", "STATUS"),
-        ("sets", "SETS"),
-        ("tables", "TABLES"),
-        ("source-tables?like=t", "SOURCE TABLES LIKE 't'"),
-        ("waiters", "WAITERS"),
-        ("pools", "POOLS"),
-        ("problems", "PROBLEMS"),
-        ("schema-history?table=t", "SCHEMA HISTORY t"),
-        ("help", "HELP"),
+    // With the number of fields that a row has beyond the console's columns.
+    for (path, command, more) in [
+        ("status", "STATUS", 0),
+        ("sets", "SETS", 2),
+        ("tables", "TABLES", 4),
+        ("source-tables?like=t", "SOURCE TABLES LIKE 't'", 2),
+        ("waiters", "WAITERS", 2),
+        ("pools", "POOLS", 0),
+        ("problems", "PROBLEMS", 2),
+        ("schema-history?table=t", "SCHEMA HISTORY t", 0),
+        ("help", "HELP", 0),
     ] {
         let listed = api.get(path).await.json();
         let shown = console.records(&format!("SHOW {command}")).await;
@@ -51,6 +52,7 @@ async fn every_command_of_the_console_has_a_path() {
         for (place, row) in shown.iter().enumerate() {
             assert_eq!(listed["rows"][place][row.columns()[0].name()], row.get(0).unwrap());
             let keys = listed["rows"][place].as_object().unwrap();
+            assert_eq!(keys.len(), row.len() + more, "{path}");
             assert!(row.columns().iter().all(|column| keys.contains_key(column.name())), "{path}");
         }
     }

@@ -41,16 +41,20 @@ async fn a_session_ends_at_logout_and_changes_nothing_once_its_role_has_lost_the
     assert_eq!(api.with("--request", "DELETE").get("session").await.status, 204);
     api.get("status").await.assert_refused(401, "the session has ended");
 
-    let (tables, regain) = (json!({ "tables": "*.*" }), "ALTER ROLE operator LOGIN");
-    for (loss, path) in [
-        ("ALTER ROLE operator NOLOGIN", "tables/disable"),
-        ("ALTER ROLE operator NOLOGIN", "tables/preview"),
-        ("REVOKE freshgate_admin FROM operator", "tables/verify"),
-    ] {
-        pair.target.psql(regain).await.success();
-        let api = log_in().await;
-        pair.target.psql(loss).await.success();
-        api.post(path, &tables).await.assert_refused(403, "no administrator");
+    let tables = json!({ "tables": "*.*" }).to_string();
+    let regain = "ALTER ROLE operator LOGIN; GRANT freshgate_admin TO operator";
+    for loss in ["ALTER ROLE operator NOLOGIN", "REVOKE freshgate_admin FROM operator"] {
+        for (path, body) in [
+            ("sync/start", ""),
+            ("tables/disable", &tables),
+            ("tables/preview", &tables),
+            ("tables/verify", &tables),
+        ] {
+            pair.target.psql(regain).await.success();
+            let api = log_in().await;
+            pair.target.psql(loss).await.success();
+            api.post(path, body).await.assert_refused(403, "no administrator");
+        }
     }
 }
 

@@ -6,15 +6,12 @@ import { live } from "../live.js";
 import { alert, button } from "./controls.js";
 
 /** @import {Content} from "../lib/dom.js" */
-/** @typedef {import("../live.js").Watcher & {title: string, body: () => Content, action?: () => Content, isWide?: boolean}} Dialog */
-
-/** @type {Dialog | null} */
-let current = null;
+/** @import {Dialog} from "../live.js" */
 
 /** @param {Dialog} dialog */
 export function openDialog(dialog) {
   closeDialog();
-  live.dialog = current = dialog;
+  live.dialog = dialog;
   draw();
   document.querySelector("dialog")?.showModal();
 }
@@ -50,7 +47,7 @@ export function openForm({ title, body, verb, save, isWide }) {
     [isOff, problem] = [true, null];
     try {
       await save();
-      if (current === dialog) closeDialog();
+      if (live.dialog === dialog) closeDialog();
     } catch (error) {
       problem = diagnose(error);
     }
@@ -66,9 +63,10 @@ export function openForm({ title, body, verb, save, isWide }) {
 }
 
 export function dialogView() {
+  const current = live.dialog;
   const onclose = () => {
     // The event comes late, and another dialog may have opened since.
-    if (!document.querySelector("dialog")?.open) live.dialog = current = null;
+    if (!document.querySelector("dialog")?.open) live.dialog = null;
   };
   return h(
     "dialog",

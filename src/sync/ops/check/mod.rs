@@ -41,7 +41,7 @@ pub async fn check(pair: &Pair, settings: &Settings) -> Report {
     let (mut failover, slot) = (Failover::default(), has_run.then_some(&*name));
     match failover.look((source, &pair.source), slot, settings, false).await {
         Ok(outlook) => {
-            report.survives_failover = outlook.has_standbys.then_some(outlook.problems.is_empty());
+            report.failover = outlook.survival();
             report.warn_of(outlook.problems);
         }
         Err(error) => report.warn_of_failure("the source's standbys could not be examined", error),

@@ -1,6 +1,7 @@
 //! What `freshgate check` has found so far.
 
 use crate::pg::Diagnostic;
+use crate::sync::findings::Survival;
 use crate::sync::model::{Problem, Result, SyncError};
 
 /// What the check found, each with its fix as the hint.
@@ -15,8 +16,8 @@ pub struct Report {
     pub differences: usize,
     /// Those that are of tables, indexes and checks which the target does not get.
     pub left_out: usize,
-    /// Whether a failover of the source would be survived, if the source has a standby.
-    pub survives_failover: Option<bool>,
+    /// Whether a failover of the source would be survived.
+    pub failover: Survival,
     /// How many the target has, if it is a Citus cluster.
     pub workers: Option<usize>,
 }
