@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::{self, ObjectRow};
 use crate::pg::Session;
 use crate::sync::inventory::{Address, Catalog, Grant, Object};
-use crate::sync::model::{ObjectKey, Result};
+use crate::sync::model::{ObjectKey, Result, SyncError};
 
 /// This is stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,14 +94,21 @@ impl Ledger {
     }
 
     /// Finds each record's object in a new listing of the target, and forgets those that are gone.
-    pub fn locate(&mut self, present: &Catalog) {
+    pub fn locate(&mut self, present: &Catalog) -> Result<()> {
         let by_address =
             HashMap::from_iter(present.objects.iter().map(|(key, it)| (it.address, key)));
         for (key, mut record) in std::mem::take(&mut self.records) {
             let is_fresh = self.fresh.remove(&key);
-            let by_name =
-                is_fresh || record.home != self.home || record.address == Address::default();
-            let key = if by_name { Some(&key) } else { by_address.get(&record.address).copied() };
+            let has_address = record.home == self.home && record.address != Address::default();
+            let at_address = by_address.get(&record.address).copied().filter(|_| has_address);
+            // Our statement has then made or changed a namesake, and this one would be left behind.
+            if is_fresh && at_address.is_some_and(|now| *now != key) {
+                return Err(SyncError::later(format!(
+                    "{} was renamed as it was replaced",
+                    key.described()
+                )));
+            }
+            let key = if is_fresh || !has_address { Some(&key) } else { at_address };
             let Some((key, actual)) = key.and_then(|key| present.objects.get_key_value(key)) else {
                 continue;
             };
@@ -112,6 +119,7 @@ impl Ledger {
             }
             self.records.insert(key.clone(), record);
         }
+        Ok(())
     }
 
     /// Stores what has changed, in the session's transaction.

@@ -62,7 +62,7 @@ pub async fn run(
     let lagging =
         new_grants::find_lagging(shared, (source, &listed), &tables, table_rights).await?;
     let names = source_names(&listed, &tables);
-    locate(&mut present, &names, &mut ledger);
+    locate(&mut present, &names, &mut ledger)?;
     let wanted = Wanted::select(listed, (pair, &tables), (target, &present, &ledger)).await?;
     ledger.save(target).await?;
     let maker =
@@ -103,7 +103,7 @@ pub async fn run(
         if std::mem::take(&mut progress.maker.has_acted) {
             has_changed = true;
             let mut present = target_lister.read(target).await?;
-            locate(&mut present, &names, &mut progress.ledger);
+            locate(&mut present, &names, &mut progress.ledger)?;
             progress.ledger.save(target).await?;
             scene = Scene::new(stage, present);
         }
@@ -139,14 +139,18 @@ fn source_names(source: &Catalog, tables: &Tables) -> HashMap<u32, ObjectKey> {
 }
 
 /// Files the target's tables under the source's `names`, leaves out its other tables, and finds our records' objects.
-fn locate(present: &mut Catalog, names: &HashMap<u32, ObjectKey>, ledger: &mut Ledger) {
+fn locate(
+    present: &mut Catalog,
+    names: &HashMap<u32, ObjectKey>,
+    ledger: &mut Ledger,
+) -> Result<()> {
     let all = std::mem::take(&mut present.objects).into_iter();
     let filed = all.filter_map(|(key, object)| match key.kind {
         ObjectKind::Table => Some((names.get(&object.oid())?.clone(), object)),
         _ => Some((key, object)),
     });
     present.objects = filed.collect();
-    ledger.locate(present);
+    ledger.locate(present)
 }
 
 /// A user may have made some since the last pass.

@@ -48,9 +48,7 @@ impl Ddl<'_> {
             // We may have a table's lock by now, and a reader of its view may be waiting for it. So
             // the caller has to give that up, and use `clear_way` in its next transaction.
             let once = Ddl { attempts: Some(1), ..*self };
-            if let Some(after) = once.run_cleared(way, widely, statement).await.transpose() {
-                outcome = after;
-            }
+            outcome = once.run_cleared(way, widely, statement).await;
         }
         outcome
     }
@@ -65,21 +63,17 @@ impl Ddl<'_> {
         }
     }
 
-    /// Clears the way and runs `statement`. `None`, with nothing run, if there is nothing to clear.
-    async fn run_cleared(
-        &self,
-        way: &Way,
-        widely: bool,
-        statement: &str,
-    ) -> Result<Option<()>, Error> {
+    /// Clears the way and runs `statement`. It runs even if there is nothing to clear, since what
+    /// was in its way may just have gone.
+    async fn run_cleared(&self, way: &Way, widely: bool, statement: &str) -> Result<(), Error> {
         let mut clearing = way.clearing(self.session, widely).await?;
-        if clearing.is_empty() {
-            return Ok(None);
+        if clearing.is_empty() && statement.is_empty() {
+            return Ok(());
         }
         let mut may_repeat = true;
         loop {
             let both = format!("{}; {statement}", clearing.join("; "));
-            let Err(error) = self.run_alone(&both).await else { return Ok(Some(())) };
+            let Err(error) = self.run_alone(&both).await else { return Ok(()) };
             // Whoever had the locks that we waited for may have renamed or dropped what is named there.
             match way.clearing(self.session, widely).await {
                 Ok(now) if now != clearing => clearing = now,

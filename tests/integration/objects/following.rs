@@ -150,6 +150,44 @@ async fn a_view_that_is_renamed_while_a_load_waits_to_drop_it_fails_no_table() {
 }
 
 #[tokio::test]
+async fn a_view_that_is_renamed_while_it_is_being_replaced_stays_ours() {
+    let rig = start("CREATE TABLE t (id int PRIMARY KEY); CREATE VIEW v AS TABLE t").await;
+    until_settled(&rig).await;
+    let renamer = rig.pair.target.connect().await;
+    renamer.run("BEGIN; ALTER VIEW v RENAME TO w").await;
+    rig.source.run("CREATE OR REPLACE VIEW v AS SELECT id FROM t WHERE id > 0").await;
+    // The rename commits from within the server, so that it is in time for the lock's timeout.
+    renamer.run(&format!("{}; COMMIT", until_waiting_in("CREATE OR REPLACE VIEW"))).await;
+    rig.assert_same("v").await;
+    assert_eq!(rig.target.value("SELECT to_regclass('w') IS NULL").await, "t");
+}
+
+#[tokio::test]
+async fn a_view_that_goes_just_after_it_was_in_the_way_stops_no_change() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, s varchar(5)); CREATE VIEW v AS TABLE t";
+    let rig = start(&format!("{setup}; INSERT INTO t VALUES (1, 'a')")).await;
+    until_settled(&rig).await;
+    let (dropper, loaded) = (rig.pair.target.connect().await, rig.loaded_rows().await);
+    dropper.run("BEGIN; LOCK freshgate.sync_objects; DROP VIEW v").await;
+    rig.source.run("DROP VIEW v; ALTER TABLE t ALTER s TYPE varchar(9)").await;
+    dropper.run(&format!("{}; COMMIT", until_waiting_in("^-- The statements that drop"))).await;
+    rig.source.run("INSERT INTO t VALUES (2, 'abcdefghi')").await;
+    rig.assert_same("t").await;
+    assert_eq!(rig.loaded_rows().await, loaded);
+}
+
+/// SQL that returns once a statement that matches `pattern` waits for a lock, and fails after 30 s.
+fn until_waiting_in(pattern: &str) -> String {
+    format!(
+        "DO $$ BEGIN FOR _ IN 1..6000 LOOP
+            PERFORM pg_sleep(0.005), pg_stat_clear_snapshot();
+            PERFORM FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ '{pattern}';
+            IF found THEN RETURN; END IF;
+        END LOOP; RAISE 'nothing waits'; END $$"
+    )
+}
+
+#[tokio::test]
 async fn an_instance_turns_it_on_without_a_reload_and_gets_its_missing_indexes() {
     let without_column = SHOP.replace(", label text GENERATED ALWAYS AS (tag(card)) STORED", "");
     let mut rig = Rig::start_with(&without_column, |it| it.config("tableless_delay = false")).await;
