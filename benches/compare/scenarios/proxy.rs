@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::at_distance;
 use crate::datasets::{self, Dataset};
-use crate::pgbench::Pgbench;
+use crate::pgbench::{Pgbench, side_by_side};
 use crate::plan::Plan;
 use crate::process::{MEGABYTE, cpu_percent};
 use crate::replica::{Replica, digest};
@@ -95,9 +95,10 @@ pub async fn pooled_reads(plan: &Plan) -> Vec<Row> {
         Routes::to(Replica::pooled(plan, &dataset).await, POOLING_PGBOUNCER, &dataset).await;
     for protocols in [["simple"; 2], ["extended"; 2], ["prepared", "extended"]] {
         let mut rates: [Samples; 2] = Default::default();
-        for turn in plan.turns(2) {
-            let pgbench = point_reads(routes.ports()[turn], clients, protocols[turn]);
-            rates[turn].push(pgbench.run(plan.duration(2 * SECONDS)).await.per_second);
+        for _ in 0..plan.rounds {
+            let both = [0, 1].map(|at| point_reads(routes.ports()[at], clients, protocols[at]));
+            let round = side_by_side(both, plan.duration(2 * SECONDS)).await;
+            rates.iter_mut().zip(round).for_each(|(rates, rate)| rates.push(rate));
         }
         let [ours, bouncer] = rates;
         let work = format!("Point reads, {clients} clients on 20 connections, {}", protocols[0]);
