@@ -82,8 +82,11 @@ pub fn run() -> ExitCode {
     let invocation = Invocation::parse();
     #[cfg(feature = "test-support")]
     let _failpoints = fail::FailScenario::setup();
-    let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
-    let outcome = runtime.and_then(|runtime| {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .on_thread_park(crate::proxy::before_sleep)
+        .build();
+    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
         // The demo's threads have to end, since they clean up after themselves.
         let is_serving = matches!(invocation, Invocation::Serve(_));
         let outcome = runtime.block_on(dispatch(invocation));

@@ -5,6 +5,7 @@
 //! | `listener`, `login`, `tls` | From a new socket to a logged-in backend |
 //! | `session` | Every decision about the protocol, without sockets |
 //! | `relay`, `socket`, `pipe` | Moving the bytes |
+//! | `doorbell`, `giving_way`, `prefetch`, `spares`, `spin` | Doing that in less time |
 //! | `waits` | Waiting, for the reads of a message that the session holds |
 //! | `pool` | Sharing connections between clients, with `--pool transaction` |
 //! | `route` | Running reads on replicas, with `--route` or `--replica` |
@@ -12,16 +13,19 @@
 
 mod cancel;
 mod doorbell;
+mod giving_way;
 mod inquiry;
 mod listener;
 mod login;
 mod pipe;
 mod pool;
+mod prefetch;
 mod relay;
 mod route;
 mod session;
 mod settings;
 mod socket;
+mod spares;
 mod spin;
 mod terms;
 mod tls;
@@ -33,6 +37,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::giving_way::before_sleep;
 pub use self::login::Passwords;
 pub use self::pool::{PoolStatus, Pools};
 pub use self::route::{Basis, Replica, Router, ServerStatus, Servers};

@@ -5,14 +5,19 @@
 
 use bytes::BytesMut;
 
+use super::spares::Spares;
 use crate::pg::frame::{HEADER_BYTES, Header, InvalidLength};
 
-/// The size of a buffer at rest.
+/// The size of a buffer for short messages.
 const SMALL_BYTES: usize = 4 * 1024;
 /// The size of a buffer under a stream, and how far reading may run ahead of writing.
 pub const LARGE_BYTES: usize = 64 * 1024;
 /// A larger buffer has held one message, and goes with it.
 const OVERSIZE_BYTES: usize = 8 * LARGE_BYTES;
+
+thread_local! {
+    static SPARES: Spares<BytesMut> = const { Spares::new() };
+}
 
 #[derive(Default)]
 pub struct Pipe {
@@ -36,6 +41,11 @@ pub struct Pipe {
 }
 
 impl Pipe {
+    /// Whether anything has come that [`Self::header`] has yet to see to.
+    pub fn has_input(&self) -> bool {
+        self.cursor < self.input.len()
+    }
+
     /// The header of the next message, once all of the last one has come.
     pub fn header(&mut self) -> Result<Option<Header>, InvalidLength> {
         self.streaming |= self.input.len() >= SMALL_BYTES;
@@ -116,33 +126,47 @@ impl Pipe {
     /// Where to put whole messages of our own.
     pub fn inject(&mut self) -> &mut BytesMut {
         self.commit();
-        if self.remainder > 0 && self.passing { &mut self.deferred } else { &mut self.output }
+        if self.remainder > 0 && self.passing {
+            return &mut self.deferred;
+        }
+        provide(&mut self.output)
     }
 
     /// Moves what is to be passed on to the output.
+    #[inline]
     fn commit(&mut self) {
-        let passed = self.cursor - self.start;
-        if passed == 0 {
-            return;
+        if self.cursor > self.start {
+            self.move_passed();
         }
+    }
+
+    fn move_passed(&mut self) {
+        let passed = self.cursor - self.start;
         if self.output.is_empty() && self.undecided().len() <= passed {
             std::mem::swap(&mut self.input, &mut self.output);
-            self.input.extend_from_slice(&self.output[self.cursor..]);
+            if self.cursor < self.output.len() {
+                provide(&mut self.input).extend_from_slice(&self.output[self.cursor..]);
+            }
             self.output.truncate(self.cursor);
             (self.written, self.cursor) = (self.start, 0);
         } else {
-            self.output.extend_from_slice(&self.input[self.start..self.cursor]);
+            provide(&mut self.output).extend_from_slice(&self.input[self.start..self.cursor]);
         }
         self.start = self.cursor;
     }
 
-    /// Where to append what is read, unless the reader must pause.
-    pub fn room(&mut self) -> Option<&mut BytesMut> {
+    /// Whether the reader must pause.
+    pub fn is_full(&mut self) -> bool {
         self.commit();
-        let undecided = self.undecided().len();
-        if self.output.len() >= LARGE_BYTES || undecided >= self.needed.max(LARGE_BYTES) {
+        self.output.len() >= LARGE_BYTES || self.undecided().len() >= self.needed.max(LARGE_BYTES)
+    }
+
+    /// Where to append what is read, unless it is full.
+    pub fn room(&mut self) -> Option<&mut BytesMut> {
+        if self.is_full() {
             return None;
         }
+        let undecided = self.undecided().len();
         if self.start > 0 && self.input.capacity() > OVERSIZE_BYTES && self.needed <= LARGE_BYTES {
             self.make_room_for(0);
         } else if self.start > 0 {
@@ -151,13 +175,16 @@ impl Pipe {
             (self.start, self.cursor) = (0, 0);
         }
         let size = if self.streaming { LARGE_BYTES } else { SMALL_BYTES };
-        self.input.reserve(size.checked_sub(undecided).filter(|n| *n > 0).unwrap_or(LARGE_BYTES));
+        let lacking = size.checked_sub(undecided).filter(|n| *n > 0).unwrap_or(LARGE_BYTES);
+        provide(&mut self.input).reserve(lacking);
         Some(&mut self.input)
     }
 
     /// Adds bytes that were not read from the socket, whether or not there is room.
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.input.extend_from_slice(bytes);
+        if !bytes.is_empty() {
+            provide(&mut self.input).extend_from_slice(bytes);
+        }
     }
 
     /// Whether no message is half passed on or half dropped.
@@ -187,16 +214,41 @@ impl Pipe {
         !self.streaming && self.output.is_empty()
     }
 
-    /// Gives back large buffers that are empty.
-    pub fn shrink(&mut self) {
-        self.streaming = false;
-        if self.start == self.input.len() && self.input.capacity() > SMALL_BYTES {
-            (self.input, self.start, self.cursor) = (BytesMut::new(), 0, 0);
+    /// Gives back the buffers that are empty. Large ones stay for the rest of a stream, until the
+    /// connection `is_at_rest`.
+    pub fn shrink(&mut self, is_at_rest: bool) {
+        self.streaming &= !is_at_rest;
+        if self.start == self.input.len() && release(&mut self.input, is_at_rest) {
+            (self.start, self.cursor) = (0, 0);
         }
-        if self.output.is_empty() && self.output.capacity() > SMALL_BYTES {
-            self.output = BytesMut::new();
+        if self.output.is_empty() {
+            release(&mut self.output, is_at_rest);
         }
     }
+}
+
+/// Gives `buffer` memory, if it has none.
+#[inline]
+fn provide(buffer: &mut BytesMut) -> &mut BytesMut {
+    if buffer.capacity() == 0 {
+        *buffer = SPARES.with(Spares::take).unwrap_or_else(|| BytesMut::with_capacity(SMALL_BYTES));
+    }
+    buffer
+}
+
+/// True if `buffer` has gone, with what it held.
+#[inline]
+fn release(buffer: &mut BytesMut, even_if_large: bool) -> bool {
+    match buffer.capacity() {
+        0 => return false,
+        SMALL_BYTES => {
+            buffer.clear();
+            SPARES.with(|spares| spares.give_back(std::mem::take(buffer)));
+        }
+        _ if even_if_large => *buffer = BytesMut::new(),
+        _ => return false,
+    }
+    true
 }
 
 #[cfg(test)]
@@ -225,7 +277,7 @@ mod tests {
             let count = pipe.outgoing().len().min(write_bytes);
             out.extend_from_slice(&pipe.outgoing()[..count]);
             pipe.wrote(count);
-            pipe.shrink();
+            pipe.shrink(read % 2 == 0);
         }
         Ok(out)
     }

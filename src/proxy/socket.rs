@@ -17,6 +17,8 @@ pub struct Socket {
     /// Nothing more will come from it.
     pub has_ended: bool,
     pub record: spin::Record,
+    /// A read has found nothing, so the task will be woken for more. Clear it when the task is.
+    pub is_drained: bool,
     is_shut_down: bool,
     /// TLS may keep back bytes that it has accepted.
     needs_flush: bool,
@@ -24,8 +26,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: Stream) -> Self {
-        let record = spin::Record::default();
-        Self { stream, has_ended: false, record, is_shut_down: false, needs_flush: false }
+        let (has_ended, record, is_drained, is_shut_down, needs_flush) = Default::default();
+        Self { stream, has_ended, record, is_drained, is_shut_down, needs_flush }
     }
 
     /// Whether it is open, and all that it has accepted has gone.
@@ -34,10 +36,16 @@ impl Socket {
     }
 
     /// True if bytes or the end have come.
+    #[inline]
     pub fn read(&mut self, pipe: &mut Pipe, context: &mut Context) -> bool {
-        let Some(room) = pipe.room().filter(|_| !self.has_ended) else { return false };
+        !self.is_drained && !self.has_ended && self.read_into(pipe, context)
+    }
+
+    fn read_into(&mut self, pipe: &mut Pipe, context: &mut Context) -> bool {
+        let Some(room) = pipe.room() else { return false };
         let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), context, room);
         self.has_ended = matches!(read, Poll::Ready(Ok(0) | Err(_)));
+        self.is_drained = read.is_pending();
         read.is_ready()
     }
 
@@ -54,7 +62,15 @@ impl Socket {
     }
 
     /// True if bytes have gone.
+    #[inline]
     pub fn write(&mut self, pipe: &mut Pipe, context: &mut Context) -> io::Result<bool> {
+        if pipe.outgoing().is_empty() && !self.needs_flush {
+            return Ok(false);
+        }
+        self.write_from(pipe, context)
+    }
+
+    fn write_from(&mut self, pipe: &mut Pipe, context: &mut Context) -> io::Result<bool> {
         let mut has_moved = false;
         let mut write_all = || {
             while !pipe.outgoing().is_empty() {

@@ -94,6 +94,11 @@ impl Effects {
         effects
     }
 
+    /// False if [`Self::of`] finds none in a SELECT with this text, for want of the words.
+    pub(super) fn may_be_in_select(text: &[u8]) -> bool {
+        mentions(text, b"set") || mentions(text, b"pg_prepared_statement")
+    }
+
     /// Those of a function's body, in any language.
     pub fn of_body(text: &[u8]) -> Self {
         let mut effects = Self::default();
@@ -130,8 +135,10 @@ impl Effects {
     pub fn merge(&mut self, other: &Self) {
         self.sets |= other.sets;
         self.sets_locally |= other.sets_locally;
-        other.names.iter().for_each(|name| self.add_name(name.clone()));
-        self.named_by.extend(&other.named_by);
+        if other.has_names() {
+            other.names.iter().for_each(|name| self.add_name(name.clone()));
+            self.named_by.extend(&other.named_by);
+        }
         self.hides_names |= other.hides_names;
         self.holds |= other.holds;
         self.draws |= other.draws;
@@ -141,8 +148,17 @@ impl Effects {
     }
 
     /// Roughly the bytes that it takes on the heap.
+    #[inline]
     pub fn size(&self) -> usize {
+        if !self.has_names() {
+            return 0;
+        }
         self.names.iter().map(|name| 64 + name.len()).sum::<usize>() + size_of_val(&*self.named_by)
+    }
+
+    /// Nearly none have.
+    fn has_names(&self) -> bool {
+        !self.names.is_empty() || !self.named_by.is_empty()
     }
 
     fn add_name(&mut self, name: String) {

@@ -8,6 +8,16 @@ use memchr::{memchr, memchr2, memmem};
 
 use super::Syntax;
 
+/// For each byte, whether it is an ASCII letter, a digit or an underscore.
+const IN_WORDS: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0_u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_';
+        byte += 1;
+    }
+    table
+};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenKind {
     /// A keyword or an unquoted name.
@@ -78,7 +88,12 @@ impl<'a> Iterator for Lexer<'a> {
     #[inline]
     fn next(&mut self) -> Option<Token<'a>> {
         let start = self.run_end(self.at, is_space);
-        let (kind, end) = self.token_at(start, *self.text.get(start)?);
+        let first = *self.text.get(start)?;
+        let is_word = first.is_ascii_alphabetic() && IN_WORDS[usize::from(self.byte(start + 1))];
+        let (kind, end) = match is_word {
+            true => (TokenKind::Word, Some(self.word_end(start + 2, true))),
+            false => self.token_at(start, first),
+        };
         let (kind, end) = end.map_or((TokenKind::Unterminated, self.text.len()), |end| (kind, end));
         self.at = end;
         Some(Token { kind, start, text: &self.text[start..end] })
@@ -95,7 +110,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// The kind and the end of the token at `at`. It has no end if it is unterminated.
-    #[inline]
+    #[inline(never)]
     fn token_at(&self, at: usize, first: u8) -> (TokenKind, Option<usize>) {
         use TokenKind::*;
         match (first, self.byte(at + 1)) {
@@ -143,8 +158,8 @@ impl<'a> Lexer<'a> {
     #[inline]
     fn word_end(&self, mut at: usize, with_dollars: bool) -> usize {
         loop {
+            at = self.run_end(at, |byte| IN_WORDS[usize::from(byte)]);
             match self.byte(at) {
-                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' => at += 1,
                 b'$' if with_dollars => at += 1,
                 byte @ 0x80.. => at += self.syntax.encoding.step(byte),
                 _ => return at.min(self.text.len()),
@@ -276,5 +291,6 @@ fn starts_word(byte: u8) -> bool {
 }
 
 fn is_operator(byte: u8) -> bool {
-    b"=<>*+-/%|&~!@#^?`".contains(&byte)
+    matches!(byte, b'!' | b'#' | b'%' | b'&' | b'*' | b'+' | b'-' | b'/' | b'<'..=b'@')
+        || matches!(byte, b'^' | b'`' | b'|' | b'~')
 }

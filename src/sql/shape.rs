@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::cursor::{Cursor, spelling};
-use super::lexer::{Token, TokenKind};
-use super::{Encoding, Syntax};
+use super::lexer::{Lexer, Token, TokenKind};
+use super::{Effects, Encoding, Syntax};
 
 /// How many different rows of one VALUES list are remembered, to drop their repetitions.
 const MAX_DISTINCT_ROWS: usize = 64;
@@ -29,6 +29,7 @@ pub enum Unreadable {
 pub struct Shape {
     text: Result<Vec<u8>, Unreadable>,
     encoding: Encoding,
+    hides_names: bool,
 }
 
 impl Shape {
@@ -43,7 +44,16 @@ impl Shape {
             Writer::with_room_for(statement).write(Cursor::new(statement, 0, syntax), syntax)
         };
         let is_ascii = text.as_ref().map_or(true, |text| text.is_ascii());
-        Self { text, encoding: if is_ascii { Encoding::default() } else { syntax.encoding } }
+        let encoding = if is_ascii { Encoding::default() } else { syntax.encoding };
+        Self { hides_names: text.as_deref().map_or(true, runs_literals), text, encoding }
+    }
+
+    /// The shape of a whole `text` that begins with SELECT, unless its literals or comments may have a
+    /// say in what it is or does. Texts with one such shape are then alike in all but being a health check.
+    pub fn of_plain_select(text: &[u8], syntax: Syntax) -> Option<Self> {
+        let is_select = Lexer::new(text, syntax).next().is_some_and(|first| first.is("select"));
+        let shape = (is_select && !Effects::may_be_in_select(text)).then(|| Self::of(text, syntax));
+        shape.filter(|shape| !shape.hides_names())
     }
 
     pub fn text(&self) -> Result<&[u8], Unreadable> {
@@ -53,11 +63,7 @@ impl Shape {
     /// Whether the statement may have names that its shape lacks. The body of a DO is a literal,
     /// and so is what `query_to_xml` and the like read.
     pub fn hides_names(&self) -> bool {
-        let Ok(text) = self.text() else { return true };
-        let has_at = |at: usize, part: &[u8]| {
-            text.get(at..at + part.len()).is_some_and(|found| found.eq_ignore_ascii_case(part))
-        };
-        has_at(0, b"do ") || memchr::memchr_iter(b'_', text).any(|at| has_at(at, b"_to_xml"))
+        self.hides_names
     }
 
     /// The bytes that a copy takes on the heap.
@@ -74,6 +80,13 @@ impl Shape {
     pub fn encoding(&self) -> Encoding {
         self.encoding
     }
+}
+
+fn runs_literals(shape: &[u8]) -> bool {
+    let has_at = |at: usize, part: &[u8]| {
+        shape.get(at..at + part.len()).is_some_and(|found| found.eq_ignore_ascii_case(part))
+    };
+    has_at(0, b"do ") || memchr::memchr_iter(b'_', shape).any(|at| has_at(at, b"_to_xml"))
 }
 
 struct Writer {

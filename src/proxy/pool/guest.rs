@@ -48,7 +48,7 @@ impl<'a> Guest<'a> {
     /// A connection in the state of `imprint`.
     pub async fn borrow(&self, mut turn: Turn, imprint: &mut Imprint) -> Result<Loan, Trouble> {
         let is_ready = match &mut turn {
-            Ok((_, Grant::Idle(idle))) => self.member.is_ready(idle, imprint),
+            Ok((_, Grant::Idle(idle))) => self.member.pools.is_ready(idle, imprint),
             _ => false,
         };
         let mut loan = match turn {

@@ -64,10 +64,15 @@ impl Pool {
         Ticket { pool: Some(Arc::clone(self)), place, verdict }
     }
 
-    fn give_back(&self, number: u64, connection: Option<Connection>) {
+    /// True if a client stood in line.
+    fn give_back(&self, number: u64, connection: Option<Connection>) -> bool {
         let connection = connection.map(|it| (it.state.imprint.clone(), it));
-        let surplus = self.books().ledger.give_back(number, connection);
+        let mut books = self.books();
+        let was_awaited = books.ledger.has_line();
+        let surplus = books.ledger.give_back(number, connection);
+        drop(books);
         dismiss(surplus);
+        was_awaited
     }
 }
 
@@ -108,8 +113,8 @@ impl Drop for Ticket {
         let (Some(pool), Place { number, .. }) = (&self.pool, self.place) else { return };
         pool.books().ledger.leave(number);
         match self.verdict.try_recv() {
-            Ok(Ok(Grant::Idle(connection))) => pool.give_back(number, Some(connection)),
-            Ok(Ok(Grant::Open(connection))) => pool.give_back(number, connection),
+            Ok(Ok(Grant::Idle(connection))) => _ = pool.give_back(number, Some(connection)),
+            Ok(Ok(Grant::Open(connection))) => _ = pool.give_back(number, connection),
             _ => {}
         }
     }
@@ -123,14 +128,15 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// The `connection` must be outside a transaction, and its imprint must be true.
-    pub fn give_back(mut self, connection: Connection) {
-        self.pool.take().inspect(|pool| pool.give_back(self.place.number, Some(connection)));
+    /// The `connection` must be outside a transaction, and its imprint must be true. True if a client
+    /// stood in line.
+    pub fn give_back(mut self, connection: Connection) -> bool {
+        self.pool.take().is_some_and(|pool| pool.give_back(self.place.number, Some(connection)))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.take().inspect(|pool| pool.give_back(self.place.number, None));
+        self.pool.take().inspect(|pool| _ = pool.give_back(self.place.number, None));
     }
 }

@@ -4,7 +4,7 @@
 //! one may be opened for them. Clients are served in order, but for this: a connection that the first
 //! cannot use goes to a later one, a limited number of times, before it is replaced for the first.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -56,6 +56,7 @@ struct Lent {
 }
 
 struct Waiter<C> {
+    number: u64,
     imprint: Imprint,
     since: Instant,
     passed_over: usize,
@@ -80,7 +81,8 @@ pub struct Ledger<C> {
     /// From the oldest to the newest.
     idle: Vec<Idle<C>>,
     lent: Vec<Lent>,
-    line: BTreeMap<u64, Waiter<C>>,
+    /// In the order of their numbers.
+    line: VecDeque<Waiter<C>>,
     last_number: u64,
 }
 
@@ -105,21 +107,29 @@ impl<C> Ledger<C> {
     ) -> oneshot::Receiver<Verdict<C>> {
         let (verdict, delivered) = oneshot::channel();
         if self.line.is_empty()
-            && let Some(grant) = self.grant(number, imprint)
+            && let Some(grant) = self.grant(imprint)
         {
-            verdict.send(Ok(grant)).ok();
+            self.lend(number, imprint.clone(), grant, verdict);
         } else if self.line.len() >= self.limits.line && number == self.last_number {
             verdict.send(Err(Refusal::LineIsFull)).ok();
         } else {
-            let waiter = Waiter { imprint: imprint.clone(), since, passed_over: 0, verdict };
-            self.line.insert(number, waiter);
+            let (imprint, passed_over) = (imprint.clone(), 0);
+            let ahead = self.line.iter().rposition(|waiter| waiter.number < number);
+            let place = ahead.map_or(0, |ahead| ahead + 1);
+            self.line.insert(place, Waiter { number, imprint, since, passed_over, verdict });
             self.serve();
         }
         delivered
     }
 
     pub fn leave(&mut self, number: u64) {
-        self.line.remove(&number);
+        if let Ok(place) = self.line.binary_search_by_key(&number, |waiter| waiter.number) {
+            self.line.remove(place);
+        }
+    }
+
+    pub fn has_line(&self) -> bool {
+        !self.line.is_empty()
     }
 
     /// Ends a lease. Returns the connection if the pool has too many.
@@ -214,16 +224,19 @@ impl<C> Ledger<C> {
             }
             () => (now > waiter.since + patience).then_some(Refusal::Timeout),
         };
-        let refused = self.line.iter().filter_map(|(number, it)| Some((*number, refusal(it)?)));
-        for (number, refusal) in Vec::from_iter(refused) {
-            self.line.remove(&number).map(|waiter| waiter.verdict.send(Err(refusal)));
+        let refusals = Vec::from_iter(self.line.iter().map(refusal));
+        for (waiter, refusal) in std::mem::take(&mut self.line).into_iter().zip(refusals) {
+            match refusal {
+                Some(refusal) => _ = waiter.verdict.send(Err(refusal)),
+                None => self.line.push_back(waiter),
+            }
         }
         closed
     }
 
     pub fn counts(&self) -> Counts {
         let pinned = self.lent.iter().filter(|lent| lent.is_pinned).count();
-        let longest_wait = self.line.values().next().map(|waiter| waiter.since.elapsed());
+        let longest_wait = self.line.front().map(|waiter| waiter.since.elapsed());
         Counts {
             in_use: self.lent.len() - pinned,
             idle: self.idle.len(),
@@ -238,42 +251,51 @@ impl<C> Ledger<C> {
     }
 
     fn serve(&mut self) {
-        while let Some(number) = self.next_in_line()
-            && let Some(waiter) = self.line.remove(&number)
+        while let Some(place) = self.next_in_line()
+            && let Some(Waiter { number, imprint, verdict, .. }) = self.line.remove(place)
         {
-            let grant = self.grant(number, &waiter.imprint).expect("it was chosen for that");
-            waiter.verdict.send(Ok(grant)).ok();
+            let grant = self.grant(&imprint).expect("it was chosen for that");
+            self.lend(number, imprint, grant, verdict);
         }
     }
 
-    fn next_in_line(&mut self) -> Option<u64> {
-        let (&first, waiter) = self.line.first_key_value()?;
+    /// The place in line of the client to serve next.
+    fn next_in_line(&mut self) -> Option<usize> {
         if self.has_vacancy() {
-            return Some(first);
+            return self.has_line().then_some(0);
         }
         let reach = match self.can_open() {
             _ if self.idle.is_empty() => return None,
-            true if waiter.passed_over >= 2 * self.limits.size => 1,
+            true if self.line.front()?.passed_over >= 2 * self.limits.size => 1,
             true => LOOK_AHEAD,
             false => usize::MAX,
         };
         let fitting =
-            self.line.iter().take(reach).find(|(_, it)| self.best_idle(&it.imprint).is_some());
-        let chosen = fitting.map(|(number, _)| *number).or(self.can_open().then_some(first))?;
-        self.line.get_mut(&first)?.passed_over += 1;
+            self.line.iter().take(reach).position(|it| self.best_idle(&it.imprint).is_some());
+        let chosen = fitting.or(self.can_open().then_some(0))?;
+        self.line.front_mut()?.passed_over += 1;
         Some(chosen)
     }
 
-    fn grant(&mut self, number: u64, imprint: &Imprint) -> Option<Grant<C>> {
-        let grant = match self.best_idle(imprint) {
+    fn grant(&mut self, imprint: &Imprint) -> Option<Grant<C>> {
+        Some(match self.best_idle(imprint) {
             Some((Handover::Eviction, _)) | None if self.has_vacancy() => Grant::Open(None),
             Some((_, index)) => Grant::Idle(self.idle.remove(index).connection),
             None if self.can_open() => Grant::Open(Some(self.shed()?)),
             None => return None,
-        };
+        })
+    }
+
+    fn lend(
+        &mut self,
+        number: u64,
+        imprint: Imprint,
+        grant: Grant<C>,
+        verdict: oneshot::Sender<Verdict<C>>,
+    ) {
         let is_open = matches!(grant, Grant::Idle(_));
-        self.lent.push(Lent { number, imprint: imprint.clone(), is_open, is_pinned: false });
-        Some(grant)
+        self.lent.push(Lent { number, imprint, is_open, is_pinned: false });
+        verdict.send(Ok(grant)).ok();
     }
 
     /// Of equals, the newest, so that those which are not needed grow old. But the oldest is evicted.

@@ -58,12 +58,6 @@ pub async fn enlist(
 }
 
 impl Member<'_> {
-    /// Whether a client with `imprint` can go on with `connection` as it is.
-    pub fn is_ready(&self, connection: &mut Connection, imprint: &Imprint) -> bool {
-        connection.state.imprint.handover_to(imprint).is_some_and(|it| it <= Handover::Plain)
-            && self.pools.is_sound(connection, true)
-    }
-
     /// A connection in the state of `imprint`, after `resumption` has begun a transaction on it.
     pub async fn borrow(
         &self,

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
+use super::imprint::{Handover, Imprint};
 use super::lease::{Pool, dismiss};
 use super::ledger::{Counts, Limits};
 use crate::live::Live;
@@ -124,6 +125,12 @@ impl Pools {
         let pool = by_role.entry(role).or_insert_with(|| Arc::new(Pool::new(self.limits())));
         pool.books().ledger.clients += 1;
         Arc::clone(pool)
+    }
+
+    /// Whether a client with `imprint` can go on with `connection` as it is.
+    pub(super) fn is_ready(&self, connection: &mut Connection, imprint: &Imprint) -> bool {
+        connection.state.imprint.handover_to(imprint).is_some_and(|it| it <= Handover::Plain)
+            && self.is_sound(connection, true)
     }
 
     /// One on another server than ours is of use only if no other can be had.

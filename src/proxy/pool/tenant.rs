@@ -15,13 +15,15 @@ use tokio::time::{Sleep, sleep};
 use super::connection::{Connection, State, outlast};
 use super::imprint::Imprint;
 use super::inventory::Findings;
-use super::lease::{Lease, Ticket};
+use super::lease::{Lease, Pool, Ticket};
 use super::ledger::Grant;
 use super::member::{Loan, Member};
+use super::pools::Pools;
 use super::stocktaking::{recall, search, take_stock};
 use super::trouble::{Trouble, lost};
 use crate::catalog::Catalog;
 use crate::pg::{Diagnostic, Peer};
+use crate::proxy::prefetch::prefetch;
 use crate::proxy::session::{Activity, Pooled, Session};
 use crate::proxy::socket::Socket;
 use crate::proxy::spin;
@@ -39,6 +41,9 @@ const UNKNOWN_NAMES: &str = "settings of unknown names";
 
 pub struct Tenant<'a> {
     member: Arc<Member<'a>>,
+    /// The member's, which each transaction needs.
+    pools: &'a Pools,
+    pool: Arc<Pool>,
     catalog: &'a Catalog,
     imprint: Imprint,
     /// The mark that no other client has.
@@ -49,6 +54,8 @@ pub struct Tenant<'a> {
     draws: u32,
     /// Whether its read has been waiting for a while.
     pub is_waiting: bool,
+    /// Whether its connection has gone to a client that stood in line, since this was cleared.
+    pub has_handed_over: bool,
     record: spin::Record,
 }
 
@@ -80,6 +87,8 @@ enum Claim {
 impl<'a> Tenant<'a> {
     pub fn new(member: Member<'a>, catalog: &'a Catalog, imprint: Imprint, id: i32) -> Self {
         Self {
+            pools: member.pools,
+            pool: Arc::clone(&member.pool),
             member: Arc::new(member),
             catalog,
             imprint,
@@ -88,12 +97,36 @@ impl<'a> Tenant<'a> {
             claim: Claim::None,
             draws: 0,
             is_waiting: false,
+            has_handed_over: false,
             record: spin::Record::default(),
         }
     }
 
     /// Takes one step, if one is due. An error ends the session.
+    #[inline]
     pub fn step(
+        &mut self,
+        session: &mut Session,
+        backend: &mut Option<Socket>,
+        context: &mut Context,
+    ) -> Result<bool, Box<Diagnostic>> {
+        match self.stage {
+            Stage::Without if !pooled(session).is_wanted => Ok(false),
+            Stage::With(..) => {
+                let is_quiet =
+                    backend.as_ref().is_some_and(Socket::is_quiet) && session.can_detach();
+                Ok(is_quiet
+                    && match session.is_in_transaction() {
+                        true => self.shelve(session, backend),
+                        false => self.settle(session, backend, context),
+                    })
+            }
+            _ => self.fetch(session, backend, context),
+        }
+    }
+
+    /// The steps that it takes while the relay has no connection.
+    fn fetch(
         &mut self,
         session: &mut Session,
         backend: &mut Option<Socket>,
@@ -102,16 +135,16 @@ impl<'a> Tenant<'a> {
         let is_wanted = pooled(session).is_wanted;
         match &mut self.stage {
             Stage::Without if is_wanted => {
-                self.stage = Stage::InLine(self.member.pool.stand_in_line(&self.imprint, None));
-                return self.step(session, backend, context);
+                self.stage = Stage::InLine(self.pool.stand_in_line(&self.imprint, None));
+                return self.fetch(session, backend, context);
             }
-            Stage::Without => return Ok(false),
+            Stage::Without | Stage::With(..) => return Ok(false),
             Stage::InLine(_) | Stage::Borrowing(_) if !is_wanted => self.stage = Stage::Without,
             Stage::InLine(ticket) => {
                 let Poll::Ready(mut turn) = ticket.poll_unpin(context) else { return Ok(false) };
                 let resumption = pooled(session).resumption();
                 let is_ready = match &mut turn {
-                    Ok((_, Grant::Idle(idle))) => self.member.is_ready(idle, &self.imprint),
+                    Ok((_, Grant::Idle(idle))) => self.pools.is_ready(idle, &self.imprint),
                     _ => false,
                 };
                 match turn {
@@ -140,15 +173,6 @@ impl<'a> Tenant<'a> {
                     }
                 }
             }
-            Stage::With(..) => {
-                let is_quiet =
-                    backend.as_ref().is_some_and(Socket::is_quiet) && session.can_detach();
-                return Ok(is_quiet
-                    && match session.is_in_transaction() {
-                        true => self.shelve(session, backend),
-                        false => self.settle(session, backend, context),
-                    });
-            }
             Stage::Away(errand) => {
                 let Poll::Ready(outcome) = errand.poll_unpin(context) else { return Ok(false) };
                 self.stage = Stage::Without;
@@ -167,6 +191,12 @@ impl<'a> Tenant<'a> {
             }
         }
         Ok(true)
+    }
+
+    pub fn prefetch(&self) {
+        if let Stage::With(_, state) = &self.stage {
+            prefetch(&**state);
+        }
     }
 
     /// No other client gets this connection, since a cancel request may still be on its way to it.
@@ -239,7 +269,7 @@ impl<'a> Tenant<'a> {
         let state = &mut loan.connection.state;
         let values = findings.values;
         // A used temporary schema only keeps `temp_buffers` from being set.
-        let is_worn = findings.has_temporary_schema && self.member.pool.books().ledger.has_proof;
+        let is_worn = findings.has_temporary_schema && self.pool.books().ledger.has_proof;
         let marks = [
             is_worn.then_some(TEMPORARY_SCHEMA),
             effects.hides_names.then_some(UNKNOWN_NAMES),
@@ -255,7 +285,7 @@ impl<'a> Tenant<'a> {
         }
         self.draws += u32::from(effects.draws);
         let lingers = (effects.draws || effects.recalls) && {
-            let mut books = self.member.pool.books();
+            let mut books = self.pool.books();
             books.recalls |= effects.recalls;
             books.recalls && effects.draws && self.draws <= MAX_DRAWS
         };
@@ -305,11 +335,7 @@ impl<'a> Tenant<'a> {
 
     fn set_claim(&mut self, claim: Claim, lease: &Lease) {
         if !matches!((&self.claim, &claim), (Claim::None, Claim::None)) {
-            self.member
-                .pool
-                .books()
-                .ledger
-                .set_pinned(lease.place.number, !matches!(claim, Claim::None));
+            self.pool.books().ledger.set_pinned(lease.place.number, !matches!(claim, Claim::None));
         }
         self.claim = claim;
     }
@@ -329,7 +355,7 @@ impl<'a> Tenant<'a> {
         let Connection { peer, mut state } = connection;
         let present = std::mem::take(&mut state.present);
         session.attach(
-            (state.server, state.key.clone()),
+            (state.server, std::mem::take(&mut state.key)),
             (present, &mut state.parameters),
             &peer.input,
         );
@@ -343,13 +369,13 @@ impl<'a> Tenant<'a> {
         let (Stage::With(lease, mut state), Some(socket)) = (stage, backend.take()) else {
             unreachable!("only a connection that is attached is detached");
         };
-        (state.present, state.parameters) = pooled(session).detach();
+        (state.key, state.present) = session.detach(&mut state.parameters);
         self.record = socket.record;
         Loan { lease, connection: Connection { peer: Peer::new(socket.stream), state } }
     }
 
     fn give_back(&mut self, Loan { lease, connection }: Loan, session: &mut Session) {
-        lease.give_back(connection);
+        self.has_handed_over = lease.give_back(connection);
         pooled(session).let_go();
     }
 }

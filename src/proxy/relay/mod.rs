@@ -21,8 +21,10 @@ pub use self::opening::Lodging;
 use super::Proxy;
 use super::cancel::Registration;
 use super::doorbell::Doorbell;
+use super::giving_way::give_way;
 use super::inquiry::Inquiry;
 use super::pool::Tenant;
+use super::prefetch::prefetch;
 use super::session::Session;
 use super::socket::Socket;
 use crate::freshness::Reader;
@@ -75,8 +77,10 @@ pub struct Relay<'a> {
     client: Socket,
     /// In a pool, it comes and goes.
     backend: Option<Socket>,
-    tenant: Option<Box<Tenant<'a>>>,
+    tenant: Option<Tenant<'a>>,
     registration: Registration<'a>,
+    /// The one that the client has been told.
+    pid: i32,
     /// While a cancel request is on its way to the target, no request is sent after it.
     cancelling: Option<BoxFuture<'a, bool>>,
     inquiry: Inquiry<'a>,
@@ -91,6 +95,8 @@ pub struct Relay<'a> {
     grace: Option<Pin<Box<Sleep>>>,
     /// Whether we have written since we last slept.
     expects_answer: bool,
+    /// Whether the client's replies wait until the tasks that are ready have run.
+    gives_way: bool,
     span: Span,
 }
 
@@ -103,6 +109,7 @@ impl<'a> Relay<'a> {
         poll_fn(|context| {
             self.pump(context)?;
             if let Some(value) = event(&mut self.session) {
+                self.update_reader();
                 return Poll::Ready(Ok(value));
             }
             // One side's short message is out, and it is the other's turn.
@@ -111,8 +118,7 @@ impl<'a> Relay<'a> {
                 let is_at_rest = self.session.is_at_rest();
                 let next = if is_at_rest { Some(&mut self.client) } else { self.backend.as_mut() };
                 if let Some(next) = next {
-                    let client = pid_in(&self.registration.key);
-                    self.proxy.spinner.watch(client, &next.stream, &mut next.record);
+                    self.proxy.spinner.watch(self.pid, &next.stream, &mut next.record);
                 }
             }
             Poll::Pending
@@ -162,7 +168,8 @@ impl<'a> Relay<'a> {
                 }
             }
             self.pump(context)?;
-            if self.session.up.room().is_none() {
+            self.update_reader();
+            if self.session.up.is_full() {
                 let looks = next_look.get_or_insert_with(|| interval(LOOK_FOR_END));
                 while looks.poll_tick(context).is_ready() {
                     self.client.look_for_end();
@@ -178,8 +185,22 @@ impl<'a> Relay<'a> {
         outcome
     }
 
+    /// The gate asks for a reader's backend only while it waits.
+    fn update_reader(&self) {
+        self.reader.set_pid(self.backend.is_some().then(|| pid_in(self.session.backend().key())));
+    }
+
+    fn prefetch(&self) {
+        prefetch(self);
+        self.session.prefetch();
+        self.tenant.iter().for_each(Tenant::prefetch);
+    }
+
     /// Does all that can be done without blocking.
     fn pump(&mut self, context: &mut Context) -> Result<(), End> {
+        self.prefetch();
+        (self.client.is_drained, self.gives_way) = (false, false);
+        self.backend.iter_mut().for_each(|backend| backend.is_drained = false);
         while self.exchange(context)? {}
         if let Some(bell) = self.doorbell.answer(context) {
             let rare = &mut Context::from_waker(&bell);
@@ -218,9 +239,7 @@ impl<'a> Relay<'a> {
             }
             _ => {}
         }
-        if self.session.is_at_rest() {
-            self.session.shrink();
-        }
+        self.session.shrink();
         self.session.report_memory();
         if self.is_stopping
             && self.session.is_at_rest()
@@ -245,7 +264,10 @@ impl<'a> Relay<'a> {
             Some(backend) => backend.write(&mut self.session.up, context).unwrap_or(false),
             None => self.session.stand_in(),
         };
-        has_written |= self.client.write(&mut self.session.down, context).or(Err(End::Closed))?;
+        if !self.gives_way {
+            let written = self.client.write(&mut self.session.down, context);
+            has_written |= written.or(Err(End::Closed))?;
+        }
         self.expects_answer |= has_written;
         Ok(has_moved || has_written)
     }
@@ -261,6 +283,9 @@ impl<'a> Relay<'a> {
         }
         // The connection goes back before the next message, so that others get their turn.
         let has_moved = self.tend(context)?;
+        if !self.session.up.has_input() {
+            return Ok(has_moved);
+        }
         self.session.report_memory();
         let advanced = if self.session.up.undecided().len() < HEAVY_BYTES {
             self.session.advance_requests()
@@ -271,13 +296,17 @@ impl<'a> Relay<'a> {
         Ok(self.tend(context)? || has_moved)
     }
 
+    #[inline]
     fn tend(&mut self, context: &mut Context) -> Result<bool, End> {
         let Some(tenant) = &mut self.tenant else { return Ok(false) };
         let has_moved = tenant.step(&mut self.session, &mut self.backend, context);
         if !has_moved.map_err(End::Fatal)? {
             return Ok(false);
         }
-        self.reader.set_pid(self.backend.is_some().then(|| pid_in(self.session.backend().key())));
+        if std::mem::take(&mut tenant.has_handed_over) {
+            self.gives_way = true;
+            give_way(context);
+        }
         self.session.advance_replies().map_err(End::Fatal).map(|()| true)
     }
 }

@@ -53,8 +53,8 @@ impl<'a> Relay<'a> {
                     greeting.iter().find(|it| it.tag == b'K').map_or(8, |it| it.body.len());
                 let mut key = Vec::from(proxy.cancels.make_up_pid());
                 key.resize(length, 0);
-                tenant = Some(Box::new(Tenant::new(member, &proxy.catalog, imprint, pid_in(&key))));
-                pooled = Some(Box::new(Pooled::new(renaming)));
+                tenant = Some(Tenant::new(member, &proxy.catalog, imprint, pid_in(&key)));
+                pooled = Some(Pooled::new(renaming));
                 (key.into(), greeting, server, registers)
             }
         };
@@ -91,6 +91,7 @@ impl<'a> Relay<'a> {
             client: Socket::new(client.stream),
             backend,
             tenant,
+            pid: pid_in(&registration.key),
             registration,
             cancelling: None,
             inquiry: Inquiry::default(),
@@ -101,6 +102,7 @@ impl<'a> Relay<'a> {
             lasting: Box::pin(sleep(LASTING_WAIT)),
             grace: None,
             expects_answer: false,
+            gives_way: false,
             span,
         }
     }

@@ -41,7 +41,7 @@ pub async fn serve<'a>(
     loop {
         let held = |session: &mut Session| {
             // A read that only waits for its client is no load on the source.
-            if session.routed().failback.is_some() && session.down.room().is_none() {
+            if session.routed().failback.is_some() && session.down.is_full() {
                 session.routed().failback = None;
             }
             let departure = session.take_departure().map(Either::Left);

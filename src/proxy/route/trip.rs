@@ -216,7 +216,8 @@ impl Drop for Trip<'_> {
             if peer.output.is_empty() && peer.output.capacity() > READ_BYTES {
                 peer.output = BytesMut::new();
             }
-            return lease.give_back(connection);
+            lease.give_back(connection);
+            return;
         }
         let server = self.server.clone();
         tokio::spawn(async move {

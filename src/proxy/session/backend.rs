@@ -62,6 +62,11 @@ impl Backend {
         (self.server, self.key) = (server, key);
     }
 
+    /// Its key goes back to the pool with the connection.
+    pub fn leave(&mut self) -> Bytes {
+        std::mem::take(&mut self.key)
+    }
+
     pub fn server(&self) -> ServerRun {
         self.server
     }
@@ -223,9 +228,5 @@ impl Backend {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         self.portals.bytes() + self.owed.bytes()
-    }
-
-    pub fn shrink(&mut self) {
-        self.owed.shrink();
     }
 }

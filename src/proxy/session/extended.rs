@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 
+use super::familiar;
 use super::named::Name;
 use super::owed::{Definition, Owed, Reply};
 use super::plan::Candidate;
@@ -29,8 +30,15 @@ pub fn parse(request: &mut Request) -> Option<()> {
     let Some(parse) = Parse::read(request.body()) else { return request.fail(malformed()) };
     let name = Name::new(parse.name);
     let sql = request.sql(parse.text, is_doubtful);
-    let (statement, rewritten) = match prepare::prepare(parse, sql) {
-        Ok((statement, rewritten)) => (Arc::new(statement), rewritten),
+    // An unnamed statement that is bound at once is hardly ever bound again.
+    let is_kept = !name.is_empty() || Lookahead::scan(request.up.undecided(), &name).bind.is_none();
+    // A definition that is kept, or routed, takes in what is true for its client alone, so is not shared.
+    let prepared = match !is_kept && request.routed.is_none() && request.is_unwaiting() {
+        true => familiar::parsed(request.body(), parse, sql),
+        false => prepare::prepare(parse, sql),
+    };
+    let (statement, rewritten) = match prepared {
+        Ok(both) => both,
         Err(error) => return request.fail(error),
     };
     // It is copied once more on its way out.
@@ -39,10 +47,7 @@ pub fn parse(request: &mut Request) -> Option<()> {
     request.foresee(|it| Demand::of_statement(name, Need::Name, &statement, it.client));
     let first_snapshot = wait(request, &name, &statement, None)?;
     request.equip()?;
-    // An unnamed statement that is bound at once is hardly ever bound again.
-    let is_kept =
-        || !name.is_empty() || Lookahead::scan(request.up.undecided(), &name).bind.is_none();
-    let definition = statement.definition.clone().filter(|_| is_kept());
+    let definition = statement.definition.as_ref().filter(|_| is_kept).cloned();
     request.forward(rewritten, Owed { first_snapshot, ..Reply::Parse(name, statement).into() })?;
     if let Some(definition) = definition {
         frame::put(request.up.inject(), b'D', &[b"S", name.as_bytes(), b"\0"]);

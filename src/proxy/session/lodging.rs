@@ -24,6 +24,13 @@ impl Session {
         self.down.feed(unread);
     }
 
+    /// Returns what belongs to the connection. The session is paused until the next [`Self::attach`],
+    /// or until its pool lets go of the connection.
+    pub fn detach(&mut self, parameters: &mut Parameters) -> (Bytes, Present) {
+        let present = self.pooled.as_mut().map(|pooled| pooled.detach(&self.client, parameters));
+        (self.backend.leave(), present.unwrap_or_default())
+    }
+
     /// Whether the message that is held has got the connection that it wants, once that is known.
     pub fn take_connection(&mut self) -> Option<Result<(), Diagnostic>> {
         let pooled = self.pooled.as_mut()?;
@@ -74,7 +81,8 @@ impl Session {
     /// Answers what has been sent while there is no connection. True if there was anything.
     pub fn stand_in(&mut self) -> bool {
         let Self { up, down, client, pooled, .. } = self;
-        pooled.as_mut().is_some_and(|pooled| pooled.stand_in(up, down, client))
+        !up.outgoing().is_empty()
+            && pooled.as_mut().is_some_and(|pooled| pooled.stand_in(up, down, client))
     }
 }
 

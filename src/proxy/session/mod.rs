@@ -17,6 +17,7 @@ mod backend;
 mod client;
 mod definition;
 mod extended;
+mod familiar;
 mod hold;
 mod interruption;
 mod lodging;
@@ -56,6 +57,7 @@ pub use self::routed::{Departure, Homecoming, Routed, Script, Tally, Why};
 use self::state::State;
 pub use self::statement::{Reads, Statement};
 use super::pipe::Pipe;
+use super::prefetch::prefetch;
 use crate::limits::Account;
 use crate::pg::Diagnostic;
 use crate::pg::frame::Header;
@@ -68,7 +70,7 @@ pub struct Session {
     pub down: Pipe,
     pub hold: Hold,
     /// With `--pool transaction`.
-    pub pooled: Option<Box<Pooled>>,
+    pub pooled: Option<Pooled>,
     /// On the routed port, and with `--replica`.
     pub routed: Option<Box<Routed>>,
     client: Client,
@@ -97,14 +99,25 @@ impl Session {
         &self.backend
     }
 
+    /// Fetches what it has on the heap and is about to need.
+    pub fn prefetch(&self) {
+        prefetch(self.up.undecided());
+        self.backend.owed().prefetch();
+        self.pooled.iter().for_each(|pooled| prefetch(pooled.activity.statements.as_slice()));
+    }
+
     pub fn state(&self) -> &State {
         self.client.state()
     }
 
     /// Decides on all of the backend's messages that have come.
+    #[inline]
     pub fn advance_replies(&mut self) -> Result<(), Box<Diagnostic>> {
+        if !self.down.has_input() {
+            return Ok(());
+        }
         let Self { up, down, hold, client, backend, interruption, pooled, routed, .. } = self;
-        let (pooled, routed) = (pooled.as_deref_mut(), routed.as_deref_mut());
+        let (pooled, routed) = (pooled.as_mut(), routed.as_deref_mut());
         Replies { up, down, hold, client, backend, interruption, pooled, routed }
             .advance()
             .map_err(violation)
@@ -136,7 +149,7 @@ impl Session {
 
     fn decide(&mut self, header: Header) -> Result<(), Box<Diagnostic>> {
         let Self { up, down, hold, client, backend, memory, pooled, routed, .. } = self;
-        let (size, mut pooled) = (header.frame_bytes(), pooled.as_deref_mut());
+        let (size, mut pooled) = (header.frame_bytes(), pooled.as_mut());
         let step = match header.tag {
             tag if pooled.as_ref().is_some_and(|pooled| tag == b'X' || pooled.has_left) => {
                 pooled.into_iter().for_each(|pooled| pooled.has_left = true);
@@ -236,7 +249,7 @@ impl Session {
         if !self.backend.owed().is_empty() {
             return self.pooled.as_ref().is_none_or(|pooled| pooled.is_attached());
         }
-        match self.pooled.as_deref_mut().filter(|_| !self.hold.is_holding()) {
+        match self.pooled.as_mut().filter(|_| !self.hold.is_holding()) {
             Some(pooled) if pooled.is_paused() || pooled.is_preparing() => {
                 if !self.up.undecided().is_empty() {
                     pooled.fail(cancelled());
@@ -269,14 +282,14 @@ impl Session {
     /// Tells the budget what is held now.
     pub fn report_memory(&mut self) {
         let Self { up, down, client, backend, memory, pooled, .. } = self;
-        memory.report(Holdings { up, down, client, backend, pooled: pooled.as_deref() });
+        memory.report(Holdings { up, down, client, backend, pooled: pooled.as_ref() });
     }
 
-    /// Gives back the memory that a burst took.
+    /// Gives back the buffers that it can do without.
     pub fn shrink(&mut self) {
-        self.up.shrink();
-        self.down.shrink();
-        self.backend.shrink();
+        let is_at_rest = self.is_at_rest();
+        self.up.shrink(is_at_rest);
+        self.down.shrink(is_at_rest);
     }
 }
 

@@ -8,12 +8,18 @@ use super::named::Name;
 use super::state::FirstSnapshot;
 use super::statement::{Assignment, Command, Statement};
 use crate::pg::Diagnostic;
+use crate::proxy::prefetch::prefetch;
+use crate::proxy::spares::Spares;
 use crate::sql::{Kind, Transaction};
 
 /// A client that is this many replies ahead of the backend is not read from.
 const MAX_REPLIES: usize = 4096;
-/// The queue's size at rest.
-const RESTING_REPLIES: usize = 8;
+/// The queue's usual size.
+const FEW_REPLIES: usize = 8;
+
+thread_local! {
+    static SPARES: Spares<VecDeque<Owed>> = const { Spares::new() };
+}
 
 /// One reply, and what becomes true with it.
 pub struct Owed {
@@ -122,6 +128,10 @@ impl Queue {
         self.deciding += usize::from(owed.decides_waits());
         self.parses += usize::from(matches!(owed.reply, Reply::Parse(..)));
         self.defined_bytes += owed.defined_bytes();
+        if self.replies.capacity() == 0 {
+            let spare = SPARES.with(Spares::take);
+            self.replies = spare.unwrap_or_else(|| VecDeque::with_capacity(FEW_REPLIES));
+        }
         self.replies.push_back(owed);
     }
 
@@ -131,10 +141,23 @@ impl Queue {
         self.deciding -= usize::from(owed.decides_waits());
         self.parses -= usize::from(matches!(owed.reply, Reply::Parse(..)));
         self.defined_bytes -= owed.defined_bytes();
-        if self.replies.is_empty() && self.replies.capacity() > MAX_REPLIES {
-            self.shrink();
+        if self.replies.is_empty() {
+            self.release();
         }
         Some(owed)
+    }
+
+    fn release(&mut self) {
+        let mut replies = std::mem::take(&mut self.replies);
+        if replies.capacity() == FEW_REPLIES {
+            // It then fills from its first place again.
+            replies.clear();
+            SPARES.with(|spares| spares.give_back(replies));
+        }
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(self.replies.as_slices().0);
     }
 
     pub fn front(&self) -> Option<&Owed> {
@@ -183,9 +206,5 @@ impl Queue {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         self.replies.capacity() * size_of::<Owed>() + self.defined_bytes
-    }
-
-    pub fn shrink(&mut self) {
-        self.replies.shrink_to(RESTING_REPLIES);
     }
 }

@@ -1,5 +1,7 @@
 //! The register in the extended protocol, and looking ahead from one message to the next.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -14,7 +16,9 @@ use crate::proxy::wire::{Bind, Parse};
 use crate::sql::{Kind, Period, RegisterValue};
 
 /// The statement of a Parse, and the message to send instead if it involves the register.
-pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut>), Diagnostic> {
+pub type Outgoing = (Arc<Statement>, Option<BytesMut>);
+
+pub fn prepare(parse: Parse, sql: SqlText) -> Result<Outgoing, Diagnostic> {
     let mut found = sql.statements();
     let (leading, main) = match (found.next(), found.next(), found.next()) {
         (Some(only), None, _) => (None, only),
@@ -24,8 +28,10 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
         // It is empty, or the backend will refuse it for having several statements.
         _ => {
             let command = Command::plain(Kind::Utility, !parse.types.is_empty());
-            let definition = sql.define(sql.text, || Origin::Parse(parse.types.clone()));
-            return Ok((Statement { definition, ..Statement::new(command, Reads::Nothing) }, None));
+            let definition =
+                sql.define(sql.statements(), sql.text, || Origin::Parse(parse.types.clone()));
+            let statement = Statement { definition, ..Statement::new(command, Reads::Nothing) };
+            return Ok((statement.into(), None));
         }
     };
     if let Some(error) = leading.iter().chain([&main]).find_map(stand_in::invalid_value) {
@@ -47,17 +53,18 @@ pub fn prepare(parse: Parse, sql: SqlText) -> Result<(Statement, Option<BytesMut
     // Binding a value takes a snapshot, whatever the statement.
     statement.command.traits.takes_snapshot |= stand_in.is_none() && !types.is_empty();
     if leading.is_none() && stand_in.is_none() {
-        statement.definition = sql.define(sql.text, || Origin::Parse(types.clone()));
-        return Ok((statement, None));
+        statement.definition = sql.define([&main], sql.text, || Origin::Parse(types.clone()));
+        return Ok((statement.into(), None));
     }
     let blank = leading.map(|set| (set.range, ""));
-    let text = sql.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range, text))));
+    let text =
+        sql.rewrite(blank.into_iter().chain(stand_in.map(|text| (main.range.clone(), text))));
     let sent_types = if stand_in.is_some() { Vec::new() } else { types.clone() };
-    statement.definition = sql.define(&text, || Origin::Parse(sent_types.clone()));
+    statement.definition = sql.define([&main], &text, || Origin::Parse(sent_types.clone()));
     let mut message = BytesMut::new();
     Parse { name: parse.name, text: &text, types: sent_types }.put(&mut message);
     statement.parameter_types = types;
-    Ok((statement, Some(message)))
+    Ok((statement.into(), Some(message)))
 }
 
 /// The statement's leading SET, and the statement itself if it is a SET, with their values.

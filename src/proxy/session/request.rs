@@ -111,11 +111,15 @@ impl Request<'_> {
         }
     }
 
+    /// Whether the register is 0, as far as replies have confirmed, and the message has not been held.
+    pub fn is_unwaiting(&self) -> bool {
+        !self.hold.is_released() && !self.client.state().register.may_be_on()
+    }
+
     /// In a pool, a text that cannot wait stands in line before it is read, so that it is read once.
     pub fn connect_unless_it_waits(&mut self) -> Option<()> {
         if self.pooled.as_ref().is_none_or(|pooled| pooled.is_attached())
-            || self.hold.is_released()
-            || self.client.state().register.may_be_on()
+            || !self.is_unwaiting()
             || sql::mentions(self.body(), b"waitfordata")
         {
             return Some(());
@@ -230,7 +234,7 @@ impl Request<'_> {
         let mut message = BytesMut::new();
         stand_in::put_refusal(is_unnamed, &mut message);
         let reply = match is_unnamed {
-            true => Reply::Parse(Name::new(b""), Statement::unknown().into()),
+            true => Reply::Parse(Name::EMPTY, Statement::unknown().into()),
             false => Reply::Bind,
         };
         let (first_snapshot, refusal) = (outcome.first_snapshot(0, false), outcome.take_refusal(0));

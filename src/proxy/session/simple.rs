@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
 
 use super::client::Client;
+use super::familiar;
 use super::hold::Outcome;
 use super::named::Name;
 use super::owed::{Owed, Reply};
@@ -34,6 +35,14 @@ pub fn query(request: &mut Request) -> Option<()> {
     let may_wait = request.may_wait()?;
     let is_doubtful = request.doubts_text()?;
     request.connect_unless_it_waits()?;
+    // A pool needs the shape of every statement, so it may as well begin with that.
+    if request.pooled.is_some()
+        && !may_wait
+        && let Some(statement) = familiar::select(text_of(request, is_doubtful))
+    {
+        request.foresee(|_| Demand::of_select(&statement));
+        return send_alone(request, statement.command.clone());
+    }
     let foresee = |request: &mut Request, found: &[sql::Statement]| {
         request.foresee(|it| Demand::of_query(text_of(it, is_doubtful), found, it.client));
     };
@@ -47,12 +56,10 @@ pub fn query(request: &mut Request) -> Option<()> {
         && !concerns_register(only)
         && !matches!(only.kind, Kind::Prepare { .. })
     {
-        let first_snapshot = only.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
-        let reply = Reply::Statement { command: Command::of(only, sql), quiet: false };
+        let command = Command::of(only, sql);
         drop(statements);
         foresee(request, std::slice::from_ref(only));
-        request.equip()?;
-        return send(request, None, [Owed { first_snapshot, ..reply.into() }]);
+        return send_alone(request, command);
     }
 
     let few = statements.by_ref().take(FEW_STATEMENTS);
@@ -189,6 +196,14 @@ fn with_stand_ins(
         frame::put(rewritten.insert(BytesMut::new()), b'Q', &[&text, b"\0"]);
     }
     (rewritten, replies)
+}
+
+/// Passes on a Query of one statement that does not wait.
+fn send_alone(request: &mut Request, command: Command) -> Option<()> {
+    request.equip()?;
+    let first_snapshot = command.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
+    let reply = Reply::Statement { command, quiet: false };
+    send(request, None, [Owed { first_snapshot, ..reply.into() }])
 }
 
 fn send(

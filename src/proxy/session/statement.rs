@@ -1,5 +1,6 @@
 //! What a session remembers of statements.
 
+use std::borrow::Borrow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -36,7 +37,8 @@ impl Command {
                 // Only a query is valid here, which also keeps PREPAREs from nesting.
                 let query = sql.statements().next().filter(|found| found.kind == Kind::Data);
                 let body = query.map_or_else(Statement::unknown, |q| Statement::of(&q, sql));
-                Some(Arc::new(Statement { definition: sql.define(whole, || origin), ..body }))
+                let definition = sql.define(sql.statements(), whole, || origin);
+                Some(Arc::new(Statement { definition, ..body }))
             }
             _ => None,
         };
@@ -233,12 +235,17 @@ impl SqlText<'_> {
         sql::statements(self.text, self.syntax)
     }
 
-    /// The definition of this text, which the backend gets as `sent`.
-    pub fn define(&self, sent: &[u8], origin: impl FnOnce() -> Origin) -> Option<Arc<Definition>> {
+    /// The definition of this text, which has the statements `found` and which the backend gets as `sent`.
+    pub fn define(
+        &self,
+        found: impl IntoIterator<Item = impl Borrow<sql::Statement>>,
+        sent: &[u8],
+        origin: impl FnOnce() -> Origin,
+    ) -> Option<Arc<Definition>> {
         self.keeps_definitions.then(|| {
             let mut effects = Effects::default();
-            for found in self.statements().take(2) {
-                effects.merge(&Effects::of(&found, self.text, self.syntax));
+            for found in found.into_iter().take(2) {
+                effects.merge(&Effects::of(found.borrow(), self.text, self.syntax));
             }
             Arc::new(Definition::new(sent, origin(), self.syntax, effects))
         })

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::sql::lexer::Lexer;
-use crate::sql::{Encoding, Reads, Shape, Syntax, TokenKind, statements};
+use crate::sql::{Effects, Encoding, Reads, Shape, Syntax, TokenKind, statements};
 
 #[rustfmt::skip]
 const DELIMITERS: [&str; 26] = [
@@ -28,6 +28,19 @@ fn config() -> ProptestConfig {
 fn word() -> impl Strategy<Value = String> {
     proptest::sample::select(WORDS.split(' ').collect::<Vec<_>>())
         .prop_map(|word| format!("{word} "))
+}
+
+fn literal() -> impl Strategy<Value = &'static str> {
+    const LITERALS: [&str; 7] = [
+        "'x'",
+        "'x' /* waitfordata=5 */",
+        "'pg_prepared_statements'",
+        "f('x')",
+        "f('SET app.tenant = 1')",
+        "set_config('app.tenant', 'x', false)",
+        "set_config('work_mem', 'x', false)",
+    ];
+    proptest::sample::select(&LITERALS[..])
 }
 
 fn list_piece() -> impl Strategy<Value = &'static str> {
@@ -57,6 +70,27 @@ fn syntax() -> impl Strategy<Value = Syntax> {
 
 proptest! {
     #![proptest_config(config())]
+
+    #[test]
+    fn plain_selects_of_one_shape_are_alike(
+        pieces in proptest::collection::vec((word(), any::<bool>(), literal(), literal()), 0..8),
+    ) {
+        let (mut one, mut other) = (String::new(), String::new());
+        for (word, has_literal, own, others) in [("select ".into(), true, "1", "2")].iter().chain(&pieces) {
+            let (own, others) = if *has_literal { (*own, *others) } else { ("", "") };
+            one += &format!("{word}{own} ");
+            other += &format!("{word}{others} ");
+        }
+        let syntax = Syntax::default();
+        let facts = |text: &str| Vec::from_iter(statements(text.as_bytes(), syntax).map(|mut found| {
+            found.traits.is_health_check = false;
+            (Effects::of(&found, text.as_bytes(), syntax), found.kind, found.traits, found.hints)
+        }));
+        let shape = |text: &str| Shape::of_plain_select(text.as_bytes(), syntax);
+        if shape(&one).is_some() && shape(&one) == shape(&other) {
+            prop_assert_eq!(facts(&one), facts(&other));
+        }
+    }
 
     #[test]
     fn tokens_cover_all_but_the_spaces(text in garbage(), syntax in syntax()) {

@@ -47,14 +47,15 @@ impl Activity {
         self.statements.push(Arc::clone(statement));
     }
 
-    pub fn merge(&mut self, later: Self) {
+    pub fn take_in(&mut self, later: &mut Self) {
         self.effects.merge(&later.effects);
         if self.statements.is_empty() {
-            (self.statements, self.statement_bytes) = (later.statements, later.statement_bytes);
+            std::mem::swap(&mut self.statements, &mut later.statements);
+            self.statement_bytes = later.statement_bytes;
         } else {
             later.statements.iter().for_each(|statement| self.add(statement));
         }
-        self.prologue.append(later.prologue);
+        self.prologue.append(&later.prologue);
     }
 
     /// The memory that it holds.
@@ -88,7 +89,7 @@ impl Prologue {
         }
         let begins = matches!(kind, Kind::Transaction(Begin { .. }));
         // The text may end in a comment.
-        self.append(Self { text: [text, b"\n;"].concat(), begins, is_over: false });
+        self.append(&Self { text: [text, b"\n;"].concat(), begins, is_over: false });
     }
 
     pub fn end(&mut self) {
@@ -105,12 +106,12 @@ impl Prologue {
         self.begins && !self.is_over
     }
 
-    fn append(&mut self, later: Self) {
+    fn append(&mut self, later: &Self) {
         if self.is_over || later.is_over || self.text.len() + later.text.len() > MAX_PROLOGUE_BYTES
         {
             return self.end();
         }
         self.begins |= self.text.is_empty() && later.begins;
-        self.text.extend(later.text);
+        self.text.extend_from_slice(&later.text);
     }
 }

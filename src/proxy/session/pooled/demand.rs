@@ -45,6 +45,14 @@ impl Demand {
         demand
     }
 
+    /// For a Query that is one SELECT, and whose text shows no effects.
+    pub fn of_select(statement: &Arc<Statement>) -> Self {
+        let mut demand = Self::default();
+        demand.activity.add(statement);
+        demand.end_prologue();
+        demand
+    }
+
     /// For a Parse, a Describe or a Bind of the statement called `name`.
     pub fn of_statement(name: Name, need: Need, statement: &Statement, client: &Client) -> Self {
         let subject = (need == Need::Statement || !name.is_empty()).then_some((name, need));
@@ -91,13 +99,14 @@ impl Demand {
         self.activity.prologue.end();
     }
 
-    /// With the prepared statements that its SQL runs.
-    pub fn into_activity(mut self, client: &Client) -> Activity {
-        let needs = std::mem::take(&mut self.named).into_iter();
-        for (name, _) in needs.filter(|(_, need)| *need == Need::Execution) {
-            client.prepared(&name).inspect(|body| self.bind(body, |_| None));
+    /// Adds what it may leave to `activity`, with the prepared statements that its SQL runs.
+    pub fn hand_in(&mut self, activity: &mut Activity, client: &Client) {
+        while let Some((name, need)) = self.named.pop_first() {
+            if let Some(body) = client.prepared(&name).filter(|_| need == Need::Execution) {
+                self.bind(body, |_| None);
+            }
         }
-        self.activity
+        activity.take_in(&mut self.activity);
     }
 
     fn run<'a>(

@@ -105,7 +105,7 @@ impl Pooled {
         parameters: &mut Parameters,
         down: &mut Pipe,
     ) {
-        down.feed(&parameters.changes_from(&mut self.told));
+        parameters.tell(&mut self.told, down);
         if std::mem::take(&mut self.understudy).has_aborted {
             self.activity.prologue.end();
         }
@@ -113,10 +113,15 @@ impl Pooled {
             (Link::Attached, present, false, 0);
     }
 
-    /// The session is paused until the next [`Self::attach`] or [`Self::let_go`].
-    pub fn detach(&mut self) -> (Present, Parameters) {
+    pub(super) fn detach(&mut self, client: &Client, parameters: &mut Parameters) -> Present {
         self.link = Link::Away;
-        (std::mem::take(&mut self.present), self.told.clone())
+        parameters.become_like(&self.told);
+        // This client's Query, or a Parse that failed, may have ended another's unnamed statement.
+        let own = client.prepared(&Name::EMPTY).and_then(|own| own.definition.as_ref());
+        if !own.is_some_and(|own| self.present.has(&Name::EMPTY, own)) {
+            self.present.forget_unnamed();
+        }
+        std::mem::take(&mut self.present)
     }
 
     pub fn let_go(&mut self) {
@@ -188,8 +193,9 @@ impl Pooled {
             }
             None => {}
         }
-        if let Some(demand) = self.demand.take_if(|_| self.preparing.is_none()) {
-            self.activity.merge(demand.into_activity(client));
+        if let Some(demand) = self.demand.as_mut().filter(|_| self.preparing.is_none()) {
+            demand.hand_in(&mut self.activity, client);
+            self.demand = None;
         }
         Ok(self.preparing.is_none().then_some(()))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 
 use crate::pg::frame::{self, Fields};
+use crate::proxy::pipe::Pipe;
 
 /// The bodies of the latest ParameterStatus messages.
 #[derive(Clone, Default)]
@@ -24,14 +25,20 @@ impl Parameters {
         }
     }
 
-    /// The messages that bring a client from `told` to these.
-    pub(super) fn changes_from(&mut self, told: &mut Self) -> BytesMut {
-        let mut reports = BytesMut::new();
+    pub(super) fn become_like(&mut self, other: &Self) {
+        if !Arc::ptr_eq(&self.0, &other.0) {
+            self.clone_from(other);
+        }
+    }
+
+    /// Feeds `down` the messages that bring a client from `told` to these.
+    pub(super) fn tell(&mut self, told: &mut Self, down: &mut Pipe) {
         if !share_if_equal(&mut self.0, &mut told.0) {
+            let mut reports = BytesMut::new();
             let changed = self.0.iter().filter(|body| !told.0.contains(body));
             changed.for_each(|body| frame::put(&mut reports, b'S', &[body]));
+            down.feed(&reports);
         }
-        reports
     }
 }
 

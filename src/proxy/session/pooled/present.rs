@@ -33,6 +33,8 @@ impl Present {
     /// None of them will serve another client.
     pub fn make_private(&mut self) {
         self.is_private = true;
+        // Clients that send one text may share its definition.
+        self.forget_unnamed();
     }
 
     /// Any Query ends it.

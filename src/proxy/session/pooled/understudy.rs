@@ -25,7 +25,7 @@ impl Understudy {
         let (mut replies, mut has_taken) = (BytesMut::new(), false);
         while let Ok(Some(header)) = Header::peek(up.outgoing())
             && header.frame_bytes() <= up.outgoing().len()
-            && down.room().is_some()
+            && !down.is_full()
         {
             self.reply_to(header.tag, in_block, &mut replies);
             up.wrote(header.frame_bytes());

@@ -180,7 +180,7 @@ impl Routed {
             b'B' => Bind::names(body).is_some_and(|(_, name)| name.is_empty()),
             tag => tag == b'D' && body.starts_with(b"S\0"),
         };
-        let (unnamed, position) = (Name::new(b""), Some(up.position()));
+        let (unnamed, position) = (Name::EMPTY, Some(up.position()));
         if !needs || !self.is_unnamed_away || self.equipped == position {
             return Some(());
         } else if let owed::Definition::Pending(_) = backend.owed().definition(&unnamed) {

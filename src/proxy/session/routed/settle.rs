@@ -76,8 +76,7 @@ impl Session {
             self.client.forget_unnamed();
         }
         if has_parsed {
-            self.client
-                .succeed(Reply::Parse(Name::new(b""), Arc::clone(&departure.reads[0])).into());
+            self.client.succeed(Reply::Parse(Name::EMPTY, Arc::clone(&departure.reads[0])).into());
         }
         departure.sets.iter().for_each(|set| self.client.assign(Some(*set)));
         let reply = Reply::Statement { command: departure.reads[0].command.clone(), quiet: false };
@@ -90,7 +89,7 @@ impl Session {
             self.backend.expect(Reply::Abort.into());
         }
         // The read has taken the place of the unnamed portal, which may have rows left.
-        let unnamed = Name::new(b"");
+        let unnamed = Name::EMPTY;
         let closes = in_block
             && !aborts
             && self.backend.portal(&unnamed).is_some_and(|it| it.statement.shape().is_some());

@@ -36,6 +36,39 @@ async fn clients_may_give_one_name_to_different_statements() {
 }
 
 #[tokio::test]
+async fn the_unnamed_statement_outlasts_whatever_ends_that_of_its_connection() {
+    let shop = Shop::pooled(1, "").await;
+    let (mut owner, mut other) = (shop.raw().await, shop.raw().await);
+    assert_eq!(owner.exchange(&[parse("", "SELECT 1"), sync()], "Z").await, "1 ZI");
+    for (messages, answer) in [
+        (vec![query("SELECT 2")], "T [2] SELECT 1 ZI"),
+        (vec![query("")], "I ZI"),
+        (vec![parse("", "no statement"), sync()], "42601 ZI"),
+        (vec![bind("", "", &[]), sync()], "26000 ZI"),
+        (vec![parse("", "SELECT 2"), close("S"), sync()], "1 3 ZI"),
+    ] {
+        assert_eq!(other.exchange(&messages, "Z").await, answer);
+        assert_eq!(bound(&mut owner, "").await, "2 [1] SELECT 1 ZI", "after {answer}");
+    }
+}
+
+#[tokio::test]
+async fn an_unnamed_statement_keeps_the_constants_of_its_own_client() {
+    let shop = Shop::pooled(1, "").await;
+    let (mut owner, mut other) = (shop.raw().await, shop.raw().await);
+    let read = run("SELECT extract(epoch FROM '1970-01-02'::timestamptz)::int");
+    let zone = run("SELECT set_config('timezone', 'Etc/GMT-1', true)");
+    let own = owner.exchange(&[read.clone(), sync()], "Z").await;
+    // Each thread shares what it has read, and either client may be on any.
+    for _ in 0..20 {
+        assert_eq!(owner.exchange(&[read.clone(), sync()], "Z").await, own);
+        let theirs = other.exchange(&[zone.clone(), read.clone(), sync()], "Z").await;
+        assert!(theirs.ends_with("[82800] SELECT 1 ZI"), "{theirs}");
+        assert_eq!(format!("1 {}", bound(&mut owner, "").await), own);
+    }
+}
+
+#[tokio::test]
 async fn a_statement_that_is_prepared_again_must_return_what_it_did() {
     let shop = Shop::pooled(1, "").await;
     shop.target.run("CREATE TABLE local AS SELECT 1 AS v").await;
