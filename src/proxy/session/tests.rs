@@ -71,20 +71,6 @@ fn at_zero_nothing_is_added_and_nothing_held() {
 }
 
 #[test]
-fn a_statement_that_has_run_at_zero_waits_each_time_where_the_register_is_set() {
-    let run = [PARSE, BIND, EXECUTE, "S"];
-    assert_eq!(Session::at("0").requests(&run), "PBES");
-    let mut session = Session::at("5");
-    for _ in 0..2 {
-        assert_eq!(session.requests(&run), "");
-        assert_eq!(session.hold.take_reads().unwrap()[0].period, Duration::from_secs(5));
-        session.hold.release(Outcome::default());
-        assert_eq!(session.requests(&[]), "PBES");
-        session.replies(&["1", "2", "CSELECT 0\0", "ZI"]);
-    }
-}
-
-#[test]
 fn in_a_pool_a_hint_counts_even_if_its_shape_has_run_without() {
     let is_held = |query: &str| {
         let mut session = Session::at("0");

@@ -168,11 +168,15 @@ async fn a_view_that_goes_just_after_it_was_in_the_way_stops_no_change() {
     let rig = start(&format!("{setup}; INSERT INTO t VALUES (1, 'a')")).await;
     until_settled(&rig).await;
     let (dropper, loaded) = (rig.pair.target.connect().await, rig.loaded_rows().await);
+    let reader = rig.pair.target.connect().await;
+    reader.run("BEGIN; TABLE t").await;
+    rig.source.run("DROP VIEW v; ALTER TABLE t ALTER s TYPE text; CREATE VIEW v AS TABLE t").await;
+    dropper.run(&until_waiting_in("ALTER TABLE")).await;
     dropper.run("BEGIN; LOCK freshgate.sync_objects; DROP VIEW v").await;
-    rig.source.run("DROP VIEW v; ALTER TABLE t ALTER s TYPE varchar(9)").await;
+    reader.run("COMMIT").await;
     dropper.run(&format!("{}; COMMIT", until_waiting_in("^-- The statements that drop"))).await;
     rig.source.run("INSERT INTO t VALUES (2, 'abcdefghi')").await;
-    rig.assert_same("t").await;
+    rig.assert_same("v").await;
     assert_eq!(rig.loaded_rows().await, loaded);
 }
 
@@ -183,7 +187,9 @@ fn until_waiting_in(pattern: &str) -> String {
             PERFORM pg_sleep(0.005), pg_stat_clear_snapshot();
             PERFORM FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ '{pattern}';
             IF found THEN RETURN; END IF;
-        END LOOP; RAISE 'nothing waits'; END $$"
+        END LOOP;
+        RAISE 'only these wait: %', ARRAY(SELECT query FROM pg_stat_activity WHERE wait_event_type = 'Lock');
+        END $$"
     )
 }
 

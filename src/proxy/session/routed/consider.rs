@@ -128,8 +128,7 @@ fn of_parse(request: &mut Request) -> Option<Option<Departure>> {
     let Some((statement, _)) = statement else { return Some(None) };
     request.may_wait()?;
     Some(
-        Some(of_run(request, statement)?)
-            .filter(|it| it.is_answered_by_ready || it.script.is_ok()),
+        Some(of_run(request, statement)?).filter(|it| it.is_answered_by_ready || it.script.is_ok()),
     )
 }
 
