@@ -156,33 +156,42 @@ impl Pipe {
     }
 
     /// Whether the reader must pause.
-    pub fn is_full(&mut self) -> bool {
-        self.commit();
-        self.output.len() >= LARGE_BYTES || self.undecided().len() >= self.needed.max(LARGE_BYTES)
+    pub fn is_full(&self) -> bool {
+        let unwritten = self.output.len() + self.cursor - self.start;
+        unwritten >= LARGE_BYTES || self.undecided().len() >= self.needed.max(LARGE_BYTES)
     }
 
     /// Where to append what is read, unless it is full.
     pub fn room(&mut self) -> Option<&mut BytesMut> {
+        self.commit();
         if self.is_full() {
             return None;
         }
+        self.drop_spent();
         let undecided = self.undecided().len();
-        if self.start > 0 && self.input.capacity() > OVERSIZE_BYTES && self.needed <= LARGE_BYTES {
-            self.make_room_for(0);
-        } else if self.start > 0 {
-            self.input.copy_within(self.start.., 0);
-            self.input.truncate(undecided);
-            (self.start, self.cursor) = (0, 0);
-        }
         let size = if self.streaming { LARGE_BYTES } else { SMALL_BYTES };
         let lacking = size.checked_sub(undecided).filter(|n| *n > 0).unwrap_or(LARGE_BYTES);
         provide(&mut self.input).reserve(lacking);
         Some(&mut self.input)
     }
 
+    /// Call it after [`Self::commit`], and before adding to the input.
+    fn drop_spent(&mut self) {
+        if self.start > 0 && self.input.capacity() > OVERSIZE_BYTES && self.needed <= LARGE_BYTES {
+            self.make_room_for(0);
+        } else if self.start > 0 {
+            let undecided = self.undecided().len();
+            self.input.copy_within(self.start.., 0);
+            self.input.truncate(undecided);
+            (self.start, self.cursor) = (0, 0);
+        }
+    }
+
     /// Adds bytes that were not read from the socket, whether or not there is room.
     pub fn feed(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
+            self.commit();
+            self.drop_spent();
             provide(&mut self.input).extend_from_slice(bytes);
         }
     }
@@ -311,6 +320,17 @@ mod tests {
             let whole = relay(&garbage, &[usize::MAX], usize::MAX);
             prop_assert_eq!(relay(&garbage, &reads, 7).is_ok(), whole.is_ok());
         }
+    }
+
+    #[test]
+    fn what_is_fed_and_dropped_takes_no_memory() {
+        let mut pipe = Pipe::default();
+        for _ in 0..1000 {
+            pipe.feed(&[0; 2 * SMALL_BYTES]);
+            pipe.discard(2 * SMALL_BYTES);
+            pipe.shrink(false);
+        }
+        assert!(pipe.bytes() < LARGE_BYTES, "{} bytes", pipe.bytes());
     }
 
     #[test]

@@ -193,7 +193,7 @@ impl Backend {
 
     pub fn fail(&mut self) {
         match self.owed.front().map(|owed| &owed.reply) {
-            Some(Reply::End | Reply::Sync) => {}
+            Some(Reply::End { .. } | Reply::Sync) => {}
             Some(Reply::Statement { .. }) => while self.pop_if(|o| !o.is_ready()).is_some() {},
             None => self.pipeline.is_skipping = self.pipeline.is_open,
             Some(_) => {

@@ -157,7 +157,11 @@ impl Client {
 
     /// The names of queries then count as unknown, and wait for all tables.
     fn forget_redefined(&mut self, command: &Command) {
-        if command.redefines {
+        let executed = match &command.kind {
+            Kind::Execute { name: Some(name) } => self.prepared.get(&Name::new(name)),
+            _ => None,
+        };
+        if command.redefines || executed.is_some_and(|body| body.command.may_rename()) {
             self.prepared.retain(|_, it| it.command.kind != Kind::Data || it.leading_set.is_some());
         }
     }

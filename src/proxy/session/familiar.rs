@@ -1,8 +1,10 @@
 //! Statements that this thread has read before, for any client.
 //!
 //! Applications send the same few again and again. Finding one here costs a fraction of reading it,
-//! and leaves the client nothing of its own to allocate and free. Only statements that do not wait are
-//! looked for, since a wait tells one Parse from the next by the statement's address.
+//! and leaves the client nothing of its own to allocate and free.
+//!
+//! Messages share a wait if their statements have one address. So nothing is looked for here while the
+//! register is above 0. A statement from here that waits later is like a named one that is bound again.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -56,7 +56,9 @@ pub enum Reply {
         quiet: bool,
     },
     /// The ReadyForQuery that ends a Query or a FunctionCall.
-    End,
+    End {
+        is_query: bool,
+    },
     /// The ReadyForQuery that answers a Sync.
     Sync,
 }
@@ -96,12 +98,12 @@ impl Owed {
             Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
             Reply::Statement { .. } => matches!(tag, b'C' | b'V'),
             Reply::Unnamed => matches!(tag, b'1' | b'3'),
-            Reply::End | Reply::Sync | Reply::Abort => false,
+            Reply::End { .. } | Reply::Sync | Reply::Abort => false,
         }
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(self.reply, Reply::End | Reply::Sync)
+        matches!(self.reply, Reply::End { .. } | Reply::Sync)
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Question {
     ends_with_ready: bool,
     /// How many CloseComplete are to come.
     closes: u8,
+    /// For [`Topic::Statement`]: the reply that shows that the name is taken, until it has come.
+    awaited: Option<u8>,
 }
 
 impl Question {
@@ -91,6 +93,7 @@ impl Question {
     ) -> Self {
         let (mut question, name) = (Self::new(Topic::Statement, !in_pipeline), name.as_bytes());
         let is_sql = definition.is_some_and(Definition::is_sql);
+        question.awaited = Some(if is_sql { b'C' } else { b'1' });
         if is_sql {
             frame::put(out, b'C', &[b"S", NAME, b"\0"]);
             question.closes += 1;
@@ -107,7 +110,7 @@ impl Question {
     }
 
     fn new(topic: Topic, ends_with_ready: bool) -> Self {
-        Self { topic, answer: Ok(Vec::new()), ends_with_ready, closes: CLOSES }
+        Self { topic, answer: Ok(Vec::new()), ends_with_ready, closes: CLOSES, awaited: None }
     }
 
     /// `middle` prepares a statement called `name`.
@@ -120,8 +123,14 @@ impl Question {
         frame::put(out, if self.ends_with_ready { b'S' } else { b'H' }, &[]);
     }
 
+    /// Whether the backend has the client's statement, whatever the answer.
+    pub fn has_prepared(&self) -> bool {
+        self.awaited.is_none()
+    }
+
     /// Takes one reply. True if it is the last.
     pub fn hear(&mut self, reply: &Frame, out: &mut BytesMut) -> bool {
+        self.awaited.take_if(|tag| *tag == reply.tag);
         match reply.tag {
             b'D' => self.answer = Ok(reply.first_value().unwrap_or_default().to_vec()),
             b'E' => {

@@ -90,8 +90,9 @@ impl Replies<'_> {
             b'G' => self.backend.begin_copy(),
             b'Z' => {
                 let status = self.down.body(header)?.first().copied().unwrap_or_default();
-                let ends_query =
-                    self.backend.owed().front().is_some_and(|it| !matches!(it.reply, Reply::Sync));
+                let ends_query = self.backend.owed().front().is_some_and(|it| {
+                    !matches!(it.reply, Reply::Sync | Reply::End { is_query: false })
+                });
                 if ends_query {
                     self.client.forget_unnamed();
                     self.routed.iter_mut().for_each(|routed| routed.is_unnamed_away = false);
@@ -121,6 +122,7 @@ impl Replies<'_> {
         self.routed.iter_mut().for_each(|routed| routed.hear(&reply));
         let Some((question, status)) = self.backend.hear(reply, self.up) else { return };
         status.into_iter().for_each(|status| self.client.ready(status));
+        let has_prepared = question.has_prepared();
         match (question.topic, question.answer) {
             (Topic::SearchPath, answer) => {
                 self.hold.search_path = Some(answer.map(|value| SearchPath::from_reply(&value)));
@@ -128,7 +130,7 @@ impl Replies<'_> {
             (Topic::Catalog(_), answer) => self.hold.catalog = Some(answer.map(drop)),
             (Topic::Statement, answer) => {
                 if let Some(pooled) = &mut self.pooled {
-                    pooled.prepared(answer);
+                    pooled.prepared(answer, has_prepared);
                 }
             }
             (Topic::Environment, answer) => {

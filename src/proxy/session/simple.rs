@@ -213,7 +213,8 @@ fn send(
 ) -> Option<()> {
     replies.into_iter().for_each(|owed| request.backend.expect(owed));
     request.hold.forget_wait(None);
-    request.forward(rewritten, Reply::End.into())
+    let is_query = request.header.tag == b'Q';
+    request.forward(rewritten, Reply::End { is_query }.into())
 }
 
 fn returns_rows(statement: &sql::Statement, client: &Client) -> bool {

@@ -74,6 +74,14 @@ impl Command {
         self.kind == Kind::Data && self.traits.changes_any_setting && !self.traits.changes_catalog
     }
 
+    /// Whether it may change what the name of a prepared statement stands for, if EXECUTE runs it.
+    /// Only a Parse can prepare such a statement.
+    pub fn may_rename(&self) -> bool {
+        use Kind::{Deallocate, DiscardAll, Execute, Prepare};
+        matches!(self.kind, Prepare { .. } | Deallocate { .. } | DiscardAll | Execute { .. })
+            || self.redefines
+    }
+
     pub fn ends_transaction(&self) -> bool {
         use Transaction::{Commit, Prepare, Rollback};
         matches!(self.kind, Kind::Transaction(Commit { .. } | Rollback { .. } | Prepare))

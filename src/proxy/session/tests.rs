@@ -84,6 +84,17 @@ fn in_a_pool_a_hint_counts_even_if_its_shape_has_run_without() {
 }
 
 #[test]
+fn a_name_that_execute_may_have_given_to_another_query_is_forgotten() {
+    let mut session = Session::at("0");
+    session.requests(&["Ps\0TABLE t\0\0\0", "Pd\0DEALLOCATE s\0\0\0", "S"]);
+    session.replies(&["1", "1", "ZI"]);
+    assert!(session.client.prepared(&named::Name::new(b"s")).is_some());
+    session.requests(&["QEXECUTE d\0"]);
+    session.replies(&["CDEALLOCATE\0", "ZI"]);
+    assert!(session.client.prepared(&named::Name::new(b"s")).is_none());
+}
+
+#[test]
 fn a_lone_statement_waits_once_and_without_a_question() {
     let mut session = Session::at("5");
     assert_eq!(session.requests(&[PARSE, BIND, "DP\0", EXECUTE, "S"]), "");

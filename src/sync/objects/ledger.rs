@@ -94,6 +94,7 @@ impl Ledger {
     }
 
     /// Finds each record's object in a new listing of the target, and forgets those that are gone.
+    /// After an error, the pass must be undone.
     pub fn locate(&mut self, present: &Catalog) -> Result<()> {
         let by_address =
             HashMap::from_iter(present.objects.iter().map(|(key, it)| (it.address, key)));
@@ -101,7 +102,7 @@ impl Ledger {
             let is_fresh = self.fresh.remove(&key);
             let has_address = record.home == self.home && record.address != Address::default();
             let at_address = by_address.get(&record.address).copied().filter(|_| has_address);
-            // Our statement has then made or changed a namesake, and this one would be left behind.
+            // If it has another name by now, our statement has met a namesake, or has made one.
             if is_fresh && at_address.is_some_and(|now| *now != key) {
                 return Err(SyncError::later(format!(
                     "{} was renamed as it was replaced",

@@ -104,6 +104,9 @@ impl Demand {
         while let Some((name, need)) = self.named.pop_first() {
             if let Some(body) = client.prepared(&name).filter(|_| need == Need::Execution) {
                 self.bind(body, |_| None);
+                if body.command.may_rename() {
+                    self.activity.effects.suspect(Doubt::Lasting);
+                }
             }
         }
         activity.take_in(&mut self.activity);

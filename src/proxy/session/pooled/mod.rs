@@ -230,14 +230,17 @@ impl Pooled {
     }
 
     /// Takes the backend's description of the statement that it has prepared again.
-    pub(super) fn prepared(&mut self, answer: Result<Vec<u8>, Diagnostic>) {
+    pub(super) fn prepared(&mut self, answer: Result<Vec<u8>, Diagnostic>, is_there: bool) {
         let Some((name, definition)) = self.preparing.take() else { return };
         let outcome = answer.and_then(|description| {
             let is_same = definition.as_ref().is_none_or(|it| it.returns(&description));
             is_same.then_some(()).ok_or_else(stale_plan)
         });
-        // After an error it may be there or not. It is closed before the name is used again.
-        self.present.insert(name, definition.as_ref().filter(|_| outcome.is_ok()));
+        match is_there {
+            // One that is unfit takes up its name, and is closed before that is used again.
+            true => self.present.insert(name, definition.as_ref().filter(|_| outcome.is_ok())),
+            false => self.present.remove(&name),
+        }
         if let Err(error) = outcome {
             self.activity.prologue.end();
             self.failure.get_or_insert(Box::new(error));

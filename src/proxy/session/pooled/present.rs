@@ -59,6 +59,13 @@ impl Present {
         }
     }
 
+    pub(super) fn remove(&mut self, name: &Name) {
+        match name.is_empty() {
+            true => self.forget_unnamed(),
+            false => _ = self.named.remove(name),
+        }
+    }
+
     /// Closes those that `client` does not have, and returns how many.
     pub(super) fn tidy(&mut self, client: &Client, out: &mut BytesMut) -> usize {
         let (before, is_private) = (self.named.len(), self.is_private);
@@ -85,7 +92,7 @@ impl Present {
         match (&owed.reply, owed.command().map(|command| (&command.kind, &command.body))) {
             (Reply::Parse(name, statement), _) => define(*name, statement),
             (_, Some((Kind::Prepare { name, .. }, Some(body)))) => define(Name::new(name), body),
-            (Reply::Close(Some(name)), _) => _ = self.named.remove(name),
+            (Reply::Close(Some(name)), _) => self.remove(name),
             (_, Some((Kind::Deallocate { name: Some(name) }, _))) => {
                 self.named.remove(&Name::new(name));
             }

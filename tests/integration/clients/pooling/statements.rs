@@ -103,3 +103,41 @@ async fn equal_statements_are_shared_only_under_equal_settings() {
     }
     assert_eq!(prepared_at[0], prepared_at[1]);
 }
+
+#[tokio::test]
+async fn a_function_call_leaves_the_unnamed_statement() {
+    let shop = Shop::pooled(1, "").await;
+    let mut client = shop.raw().await;
+    let oid: u32 = client.value("SELECT 'pi'::regproc::oid").await.parse().unwrap();
+    client.exchange(&[parse("", "SELECT 1"), sync()], "Z").await;
+    let call = message(b'F', &[&oid.to_be_bytes(), &[0; 6]]);
+    assert_eq!(client.exchange(&[call], "Z").await, "V ZI");
+    assert_eq!(bound(&mut client, "").await, "2 [1] SELECT 1 ZI");
+}
+
+#[tokio::test]
+async fn a_statement_that_fails_to_be_prepared_again_pins_nothing() {
+    let shop = Shop::pooled(1, "").await;
+    shop.target.run("CREATE TABLE local ()").await;
+    let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+    client.exchange(&[parse("s", "TABLE local"), sync()], "Z").await;
+    other.query("DROP TABLE local").await;
+    client.query("BEGIN; SAVEPOINT a").await;
+    assert_eq!(bound(&mut client, "s").await, "42P01 ZE");
+    client.query("ROLLBACK TO a; CREATE TABLE later (); COMMIT").await;
+    shop.until_pool("idle pinned", "1 0").await;
+}
+
+#[tokio::test]
+async fn what_execute_does_to_prepared_statements_reaches_no_other_client() {
+    for text in ["DEALLOCATE s", "PREPARE p AS SELECT 2"] {
+        let shop = Shop::pooled(1, "").await;
+        let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+        other.exchange(&[parse("s", "SELECT 1"), sync()], "Z").await;
+        client.exchange(&[parse("s", "SELECT 1"), parse("d", text), sync()], "Z").await;
+        assert!(client.query("EXECUTE d").await.ends_with("E ZI"));
+        drop(client);
+        assert_eq!(bound(&mut other, "s").await, "2 [1] SELECT 1 ZI");
+        assert_eq!(bound(&mut other, "p").await, "26000 ZI");
+    }
+}
