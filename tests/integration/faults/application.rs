@@ -6,7 +6,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use crate::engine::rig::Rig;
+use crate::engine::rig::{Rig, until_value};
 use crate::support::{Pair, Sql, connect, eventually};
 
 const ROUNDS: usize = 4;
@@ -140,4 +140,24 @@ async fn the_source_answers_an_application_as_it_does_without_us() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn a_table_that_is_being_published_can_be_made_unlogged() {
+    let setup = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)";
+    let rig = Rig::on(Pair::start().await, setup, |freshgate| freshgate.tables("a")).await;
+    rig.freshgate.wait_until_active().await;
+    let ours =
+        rig.source.value("SELECT pubname FROM pg_publication_tables WHERE tablename = 'a'").await;
+    let (publisher, application) =
+        (rig.pair.source.connect().await, rig.pair.source.connect().await);
+    publisher.run(&format!("BEGIN; ALTER PUBLICATION {ours} ADD TABLE b")).await;
+    let commit = async {
+        let waiting =
+            "SELECT count(*) FROM pg_locks WHERE relation = 'b'::regclass AND NOT granted";
+        until_value(&rig.source, waiting, "1").await;
+        publisher.run("COMMIT").await;
+    };
+    let (outcome, ()) = tokio::join!(answer(&application, "ALTER TABLE b SET UNLOGGED"), commit);
+    assert_eq!(outcome, Ok(vec!["0".into()]));
 }

@@ -118,10 +118,12 @@ BEGIN
     LOOP
         CONTINUE WHEN command[2] !~* 'unlogged|expression|null';
         named := {name}.resolve(command[1], path);
-        -- Freshgate may be making an index the table's identity just now, unseen until it commits.
-        IF command[2] ~* '\mdrop\s+(not\s+null|constraint\M.*not_null)' AND EXISTS (
-            SELECT FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attgenerated = 'v'
-            WHERE c.oid = named AND relkind IN ('r', 'p') AND pg_has_role(session_user, relowner, 'MEMBER'))
+        -- Freshgate may be publishing the table just now, or making an index its identity, unseen until it commits.
+        IF EXISTS (SELECT FROM pg_class c
+            WHERE c.oid = named AND relkind IN ('r', 'p') AND pg_has_role(session_user, relowner, 'MEMBER')
+              AND (command[2] ~* '\mset\s+unlogged\M'
+                OR command[2] ~* '\mset\s+expression\M|\mdrop\s+(not\s+null|constraint\M.*not_null)'
+                  AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')))
         THEN
             EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', named::regclass);
         END IF;
