@@ -190,10 +190,13 @@ impl<'a> Relay<'a> {
         self.reader.set_pid(self.backend.is_some().then(|| pid_in(self.session.backend().key())));
     }
 
+    /// Only in a pool, where a client stands in line between its turns while many others run.
     fn prefetch(&self) {
-        prefetch(self);
-        self.session.prefetch();
-        self.tenant.iter().for_each(Tenant::prefetch);
+        if let Some(tenant) = &self.tenant {
+            prefetch(self);
+            self.session.prefetch();
+            tenant.prefetch();
+        }
     }
 
     /// Does all that can be done without blocking.
