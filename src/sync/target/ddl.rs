@@ -73,7 +73,10 @@ impl Ddl<'_> {
         let mut may_repeat = true;
         loop {
             let both = format!("{}; {statement}", clearing.join("; "));
-            let Err(error) = self.run_alone(&both).await else { return Ok(()) };
+            let Err(error) = self.run_alone(&both).await else {
+                way.note_cleared();
+                return Ok(());
+            };
             // Whoever had the locks that we waited for may have renamed or dropped what is named there.
             match way.clearing(self.session, widely).await {
                 Ok(now) if now != clearing => clearing = now,

@@ -39,6 +39,11 @@ impl Way {
         Self { clears_policies: false, ..self }
     }
 
+    /// Says that something has gone from it, whether we dropped it or somebody else did.
+    pub(super) fn note_cleared(&self) {
+        self.was_cleared.store(true, Relaxed);
+    }
+
     /// Whether anything was cleared since this was last asked.
     pub fn was_cleared(&self) -> bool {
         self.was_cleared.swap(false, Relaxed)
@@ -70,7 +75,6 @@ impl Way {
         let rows = session
             .query(&statement, &[catalogs, oids, &widely, clears_policies, &TYPE_MARK])
             .await?;
-        self.was_cleared.fetch_or(!rows.is_empty(), Relaxed);
         Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 }
