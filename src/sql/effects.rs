@@ -69,6 +69,7 @@ impl Effects {
                     .for_each(|body| scan.code(&body, Level::RUN));
                 effects.uses_prepared = mentions(text, b"execute") || mentions(text, b"deallocate");
             }
+            Kind::Data if tokens.clone().eat("select") && !Self::may_be_in_select(text) => {}
             Kind::Data | Kind::Execute { .. } => {
                 // Only a function can run the strings of a query, and the catalog knows if one does.
                 if traits.changes_any_setting || mentions(text, b"set") {
@@ -94,7 +95,7 @@ impl Effects {
         effects
     }
 
-    /// False if [`Self::of`] finds none in a SELECT with this text, for want of the words.
+    /// Whether a SELECT has a word that can give it any. [`Self::of`] reads no other.
     pub(super) fn may_be_in_select(text: &[u8]) -> bool {
         mentions(text, b"set") || mentions(text, b"pg_prepared_statement")
     }

@@ -129,16 +129,13 @@ impl Client {
 
     fn complete(&mut self, command: Command) {
         self.state.complete(&command);
+        // A COMMIT that was prepared by Parse can be run by EXECUTE.
+        if let Some(end) = self.executed_by(&command).filter(|it| it.ends_transaction()).cloned() {
+            self.state.complete(&end);
+        }
         self.forget_redefined(&command);
         match (command.kind, command.body) {
             (Kind::Prepare { name, .. }, Some(body)) => self.prepare(Name::new(&name), body),
-            // A COMMIT that was prepared by Parse can be run by EXECUTE.
-            (Kind::Execute { name: Some(name) }, _) => {
-                let body = self.prepared.get(&Name::new(&name)).map(|body| &body.command);
-                if let Some(end) = body.filter(|body| body.ends_transaction()) {
-                    self.state.complete(end);
-                }
-            }
             (Kind::Deallocate { name: Some(name) }, _) => {
                 self.prepared.remove(&Name::new(&name));
             }
@@ -155,13 +152,15 @@ impl Client {
         self.prepared.insert(name, statement, bytes);
     }
 
+    /// What `command` runs, if it is an EXECUTE.
+    fn executed_by(&self, command: &Command) -> Option<&Command> {
+        let Kind::Execute { name: Some(name) } = &command.kind else { return None };
+        Some(&self.prepared.get(&Name::new(name))?.command)
+    }
+
     /// The names of queries then count as unknown, and wait for all tables.
     fn forget_redefined(&mut self, command: &Command) {
-        let executed = match &command.kind {
-            Kind::Execute { name: Some(name) } => self.prepared.get(&Name::new(name)),
-            _ => None,
-        };
-        if command.redefines || executed.is_some_and(|body| body.command.may_rename()) {
+        if command.redefines || self.executed_by(command).is_some_and(Command::may_rename) {
             self.prepared.retain(|_, it| it.command.kind != Kind::Data || it.leading_set.is_some());
         }
     }

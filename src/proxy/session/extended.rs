@@ -31,7 +31,8 @@ pub fn parse(request: &mut Request) -> Option<()> {
     let name = Name::new(parse.name);
     let sql = request.sql(parse.text, is_doubtful);
     // An unnamed statement that is bound at once is hardly ever bound again.
-    let is_kept = !name.is_empty() || Lookahead::scan(request.up.undecided(), &name).bind.is_none();
+    let is_kept = !name.is_empty()
+        || sql.keeps_definitions && Lookahead::scan(request.up.undecided(), &name).bind.is_none();
     // A definition that is kept, or routed, takes in what is true for its client alone, so is not shared.
     let is_shared = !is_kept && request.routed.is_none() && request.is_unwaiting();
     let prepared = match is_shared {
