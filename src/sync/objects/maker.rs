@@ -9,7 +9,7 @@ use super::{purity, roles};
 use crate::pg::{Session, TableName, quote_ident, quote_literal};
 use crate::sync::inventory::{Catalog, Object};
 use crate::sync::model::{ObjectKey, ObjectKind, Result, SyncError};
-use crate::sync::target::{CREATION_LOCK, Ddl, TYPE_MARK, Way, name_dependents};
+use crate::sync::target::{CREATION_LOCK, Ddl, TYPE_MARK, Way, check_gone, name_dependents};
 
 /// Once a lock has been refused, the pass waits only this long for each further one. It has locks
 /// of its own by then, and reads of all tables may be waiting for it.
@@ -33,6 +33,10 @@ pub async fn definition(session: &Session, object: &Object, part: &str) -> Resul
     let statement = session.prepare_once(include_str!("definition.sql")).await?;
     let found = session.query_one(&statement, &[&part, &object.oid()]).await?;
     found.get::<_, Option<_>>(0).ok_or_else(|| SyncError::later("it was dropped as it was read"))
+}
+
+fn dropping(actual: &Object) -> [String; 2] {
+    [format!("DROP {}", actual.key.sql()), check_gone([actual.address])]
 }
 
 impl Maker<'_> {
@@ -120,8 +124,7 @@ impl Maker<'_> {
                 outcome => return outcome,
             }
         }
-        statements.insert(0, format!("DROP {}", actual.key.sql()));
-        self.run_as_for(wanted, &statements, Some(actual)).await
+        self.run_as_for(wanted, &[&dropping(actual), &*statements].concat(), Some(actual)).await
     }
 
     /// Gives a new domain those of its checks that can be had, and that call only IMMUTABLE functions.
@@ -135,7 +138,7 @@ impl Maker<'_> {
             ObjectKind::Role | ObjectKind::Membership | ObjectKind::Setting => {
                 self.run(&[roles::removal(&actual.key, present)], None).await
             }
-            _ => self.run(&[format!("DROP {}", actual.key.sql())], Some(actual)).await,
+            _ => self.run(&dropping(actual), Some(actual)).await,
         }
     }
 

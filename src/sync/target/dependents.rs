@@ -7,13 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 
+use super::ddl::{RELATIONS, check_gone};
 use crate::pg::Session;
 
 /// Begins the comment on a type that we made. No other is ever set aside or dropped.
 pub const TYPE_MARK: &str = "Kept in step with the source by Freshgate";
-
-/// The OID of the catalog `pg_class`.
-const RELATIONS: u32 = 1259;
 
 /// The objects that some DDL is about, whose dependents may be cleared away for it.
 pub struct Way {
@@ -75,6 +73,8 @@ impl Way {
         let rows = session
             .query(&statement, &[catalogs, oids, &widely, clears_policies, &TYPE_MARK])
             .await?;
-        Ok(rows.iter().map(|row| row.get(0)).collect())
+        let dropped = rows.iter().map(|row| (row.get(1), row.get(2)));
+        let check = (!rows.is_empty()).then(|| check_gone(dropped));
+        Ok(rows.iter().map(|row| row.get(0)).chain(check).collect())
     }
 }

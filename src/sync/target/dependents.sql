@@ -1,7 +1,7 @@
 -- The statements that drop what --schema full has made and what depends on the given objects, the
--- outermost first. $1 and $2 are the objects' catalogs and OIDs. With $3, the types of tables count
--- too: their rows' and their columns'. With $4, policies may go. What is not ours is not listed, and so
--- makes one of these statements fail, or the caller's own.
+-- outermost first, each with the catalog and OID of what it drops. $1 and $2 are those of the given
+-- objects. With $3, the types of tables count too: their rows' and their columns'. With $4, policies may
+-- go. What is not ours is not listed, and so makes one of these statements fail, or the caller's own.
 WITH RECURSIVE given (classid, objid) AS (
     SELECT * FROM unnest($1::oid[], $2::oid[])
     UNION
@@ -29,7 +29,7 @@ WITH RECURSIVE given (classid, objid) AS (
         OR c.relnamespace = 'freshgate'::regnamespace AND c.relname LIKE 'sync\_rows\_%')
       AND ($3 OR depth > 0 OR d.classid <> 'pg_type'::regclass OR deptype <> 'i')
 )
-SELECT statement FROM (SELECT classid, objid, max(depth) AS depth FROM reached GROUP BY 1, 2 HAVING min(depth) > 0) found,
+SELECT statement, classid::oid, objid FROM (SELECT classid, objid, max(depth) AS depth FROM reached GROUP BY 1, 2 HAVING min(depth) > 0) found,
     LATERAL pg_identify_object(classid, objid, 0) it, LATERAL (
         SELECT format('DROP %s %s', upper(type), identity) FROM freshgate.sync_objects
         WHERE (catalog, target) = (classid, objid) AND type <> 'table'

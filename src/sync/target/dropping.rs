@@ -2,7 +2,8 @@
 
 use tokio_postgres::{Error, Row};
 
-use super::{Ddl, Way, name_dependents, structure};
+use super::ddl::RELATIONS;
+use super::{Ddl, Way, check_gone, name_dependents, structure};
 use crate::pg::{Session, TableName};
 use crate::sync::model::{Definition, Result, Table};
 
@@ -92,8 +93,9 @@ pub async fn drop_tables(ddl: Ddl<'_>, tables: &[Table]) -> Result<()> {
     let names = ddl.session.query_one(names, &[&oids(tables), &histories]).await?;
     let Some(names) = names.get::<_, Option<&str>>(0) else { return Ok(()) };
     let way = Way::of_tables(oids(tables)).sparing_policies();
+    let check = check_gone(tables.iter().map(|table| (RELATIONS, table.target_oid)));
     Ddl { way: Some(&way), ..ddl }
-        .run(&format!("DROP TABLE {names}"))
+        .run(&format!("DROP TABLE {names}; {check}"))
         .await
         .map_err(name_dependents)
 }

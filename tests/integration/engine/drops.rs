@@ -1,6 +1,6 @@
 //! Tables that the source drops, makes again and swaps, and those that cannot be added.
 
-use super::rig::{Rig, until_value};
+use super::rig::{Rig, until_value, until_waiting_in};
 use crate::support::{Pair, Sql, eventually};
 
 const LIVE: &str =
@@ -89,6 +89,18 @@ async fn what_the_user_has_built_on_a_table_outlasts_its_being_made_again_or_swa
     }
     let left = "SELECT to_regclass('mine') IS NOT NULL, to_regclass('staged') IS NULL";
     assert_eq!((rig.target.value(left).await, problems(&rig).await), ("t|t".into(), "".into()));
+}
+
+#[tokio::test]
+async fn a_users_table_that_takes_the_name_of_one_that_is_being_dropped_stays() {
+    let rig = Rig::start("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let user = rig.pair.target.connect().await;
+    user.run("BEGIN; ALTER TABLE t RENAME TO aside; CREATE TABLE t AS SELECT 'mine'").await;
+    let commit = format!("{}; COMMIT", until_waiting_in("DROP TABLE"));
+    let removal = rig.console.error("REMOVE TABLE t WITH (drop_target = true)");
+    let (error, ()) = tokio::join!(removal, user.run(&commit));
+    assert!(error.message().contains("aside was renamed as it was dropped"), "{error:?}");
+    assert_eq!(rig.target.value("TABLE t").await, "mine");
 }
 
 #[tokio::test]

@@ -134,3 +134,16 @@ pub async fn until_value(client: &Client, query: &str, expected: &str) {
     })
     .await;
 }
+
+/// SQL that returns once a statement that matches `pattern` waits for a lock, and fails after 30 s.
+pub fn until_waiting_in(pattern: &str) -> String {
+    format!(
+        "DO $$ BEGIN FOR _ IN 1..6000 LOOP
+            PERFORM pg_sleep(0.005), pg_stat_clear_snapshot();
+            PERFORM FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ '{pattern}';
+            IF found THEN RETURN; END IF;
+        END LOOP;
+        RAISE 'only these wait: %', ARRAY(SELECT query FROM pg_stat_activity WHERE wait_event_type = 'Lock');
+        END $$"
+    )
+}

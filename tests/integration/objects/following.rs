@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::SHOP;
 use super::oracle::{Oracle, answer, errors, full, reader, start, until_settled};
-use crate::engine::rig::{Rig, until_value};
+use crate::engine::rig::{Rig, until_value, until_waiting_in};
 use crate::support::{Sql, eventually};
 
 /// Each step, and the read that has to show it at once.
@@ -178,19 +178,6 @@ async fn a_view_that_goes_just_after_it_was_in_the_way_stops_no_change() {
     rig.source.run("INSERT INTO t VALUES (2, 'abcdefghi')").await;
     rig.assert_same("v").await;
     assert_eq!(rig.loaded_rows().await, loaded);
-}
-
-/// SQL that returns once a statement that matches `pattern` waits for a lock, and fails after 30 s.
-fn until_waiting_in(pattern: &str) -> String {
-    format!(
-        "DO $$ BEGIN FOR _ IN 1..6000 LOOP
-            PERFORM pg_sleep(0.005), pg_stat_clear_snapshot();
-            PERFORM FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ '{pattern}';
-            IF found THEN RETURN; END IF;
-        END LOOP;
-        RAISE 'only these wait: %', ARRAY(SELECT query FROM pg_stat_activity WHERE wait_event_type = 'Lock');
-        END $$"
-    )
 }
 
 #[tokio::test]

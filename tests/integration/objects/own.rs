@@ -1,7 +1,7 @@
 //! A user's own objects on the target.
 
-use super::oracle::{error_of, errors, full, start, until_no_errors};
-use crate::engine::rig::{Rig, until_value};
+use super::oracle::{error_of, errors, full, start, until_no_errors, until_settled};
+use crate::engine::rig::{Rig, until_value, until_waiting_in};
 use crate::support::{Pair, Sql};
 
 const ON_BOTH: &str = "CREATE VIEW alike AS SELECT 1 AS n";
@@ -54,6 +54,31 @@ async fn what_they_build_on_ours_is_never_dropped() {
     until_value(&rig.target, "SELECT to_regclass('u') IS NULL", "t").await;
     until_no_errors(&rig).await;
     rig.assert_same("v").await;
+}
+
+/// A user moves our view aside and takes its name, while `migration` has us waiting to drop it.
+async fn assert_a_namesake_outlives(migration: &str) {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)";
+    let rig = start(&format!("{setup}; CREATE VIEW v AS TABLE t")).await;
+    until_settled(&rig).await;
+    let user = rig.pair.target.connect().await;
+    user.run("BEGIN; ALTER VIEW v RENAME TO w; CREATE VIEW v AS SELECT 'mine'").await;
+    rig.source.run(migration).await;
+    user.run(&format!("{}; COMMIT", until_waiting_in("DROP VIEW"))).await;
+    until_value(&rig.target, "SELECT to_regclass('w') IS NULL", "t").await;
+    rig.assert_same("t").await;
+    assert_eq!(rig.target.value("TABLE v").await, "mine");
+}
+
+#[tokio::test]
+async fn a_view_that_takes_the_name_of_one_that_the_source_has_dropped_stays() {
+    assert_a_namesake_outlives("DROP VIEW v").await;
+}
+
+#[tokio::test]
+async fn a_view_that_takes_the_name_of_one_in_a_loads_way_stays() {
+    let rewrite = "ALTER TABLE t ALTER n TYPE int8 USING n + 1";
+    assert_a_namesake_outlives(&format!("DROP VIEW v; {rewrite}; CREATE VIEW v AS TABLE t")).await;
 }
 
 #[tokio::test]
