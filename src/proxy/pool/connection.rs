@@ -110,6 +110,15 @@ impl Connection {
         Ok((connection, facts.get(1).is_some_and(|has_trigger| has_trigger == "t")))
     }
 
+    /// Begins the `client`'s lease of this connection, which has been set up for it.
+    pub fn meet(&mut self, client: &mut Imprint, lease: u64) {
+        let State { imprint, present, .. } = &mut *self.state;
+        if imprint.turn != client.turn {
+            present.forget_unnamed();
+        }
+        client.meet(imprint, lease);
+    }
+
     /// `Err` if the connection is lost. Notifications are left to be read again.
     pub async fn run(&mut self, sql: &[u8]) -> Result<Answer, Diagnostic> {
         let (Self { peer, state }, mut answer) = (self, Answer::default());

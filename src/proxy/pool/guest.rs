@@ -55,7 +55,7 @@ impl<'a> Guest<'a> {
             Ok((lease, Grant::Idle(connection))) if is_ready => Loan { lease, connection },
             turn => Box::pin(self.member.borrow(turn, imprint.clone(), None)).await?,
         };
-        imprint.meet(&mut loan.connection.state.imprint, loan.lease.place.number);
+        loan.connection.meet(imprint, loan.lease.place.number);
         Ok(loan)
     }
 }

@@ -341,7 +341,7 @@ impl<'a> Tenant<'a> {
     }
 
     fn move_in(&mut self, mut loan: Loan, session: &mut Session, backend: &mut Option<Socket>) {
-        self.imprint.meet(&mut loan.connection.state.imprint, loan.lease.place.number);
+        loan.connection.meet(&mut self.imprint, loan.lease.place.number);
         self.draws = 0;
         self.attach(loan, session, backend);
     }

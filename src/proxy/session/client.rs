@@ -118,7 +118,9 @@ impl Client {
         self.state.just_set = false;
         let Some(owed) = owed else { return };
         self.has_unnamed &= !matches!(owed.reply, Reply::Parse(name, _) if name.is_empty());
-        owed.command().inspect(|command| self.forget_redefined(command));
+        if let Some(command) = owed.command().filter(|_| owed.refusal.is_none()) {
+            self.doubt_redefined(command);
+        }
         if !self.state.transaction.failed {
             self.state.take_snapshot(owed.first_snapshot.clone().map(FirstSnapshot::uncertain));
             // A procedure may have committed DDL before it failed.
@@ -133,7 +135,7 @@ impl Client {
         if let Some(end) = self.executed_by(&command).filter(|it| it.ends_transaction()).cloned() {
             self.state.complete(&end);
         }
-        self.forget_redefined(&command);
+        self.doubt_redefined(&command);
         match (command.kind, command.body) {
             (Kind::Prepare { name, .. }, Some(body)) => self.prepare(Name::new(&name), body),
             (Kind::Deallocate { name: Some(name) }, _) => {
@@ -158,10 +160,16 @@ impl Client {
         Some(&self.prepared.get(&Name::new(name))?.command)
     }
 
-    /// The names of queries then count as unknown, and wait for all tables.
-    fn forget_redefined(&mut self, command: &Command) {
-        if command.redefines || self.executed_by(command).is_some_and(Command::may_rename) {
-            self.prepared.retain(|_, it| it.command.kind != Kind::Data || it.leading_set.is_some());
+    /// After code that may have given any name to another query.
+    fn doubt_redefined(&mut self, command: &Command) {
+        if !command.redefines && !self.executed_by(command).is_some_and(Command::may_rename) {
+            return;
+        }
+        for name in Vec::from_iter(self.prepared.names().filter(|it| !it.is_empty()).copied()) {
+            match self.prepared.get(&name).and_then(Statement::in_doubt) {
+                Some(doubted) => self.prepare(name, doubted),
+                None => self.prepared.remove(&name),
+            }
         }
     }
 }

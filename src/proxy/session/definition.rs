@@ -3,6 +3,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use bytes::BytesMut;
 
@@ -25,6 +26,9 @@ pub struct Definition {
     origin: Origin,
     syntax: Syntax,
     pub effects: Effects,
+    /// Its first Parse came between this and [`Self::described_at`].
+    pub read_at: Instant,
+    described_at: OnceLock<Instant>,
     /// What the backend made of it the first time, if it was asked.
     parameters: OnceLock<Vec<u32>>,
     columns: OnceLock<Vec<u8>>,
@@ -34,8 +38,9 @@ pub struct Definition {
 
 impl Definition {
     pub fn new(text: &[u8], origin: Origin, syntax: Syntax, effects: Effects) -> Self {
-        let (parameters, columns, is_dated) = Default::default();
-        Self { text: text.into(), origin, syntax, effects, parameters, columns, is_dated }
+        let (described_at, parameters, columns, is_dated) = Default::default();
+        let (text, read_at) = (text.into(), Instant::now());
+        Self { text, origin, syntax, effects, read_at, described_at, parameters, columns, is_dated }
     }
 
     pub fn is_sql(&self) -> bool {
@@ -51,6 +56,10 @@ impl Definition {
     /// Whether all that the backend has made of it is known.
     pub fn is_described(&self) -> bool {
         self.columns.get().is_some()
+    }
+
+    pub fn described_at(&self) -> Option<Instant> {
+        self.described_at.get().copied()
     }
 
     pub fn reads_alike_in(&self, syntax: Syntax) -> bool {
@@ -83,6 +92,7 @@ impl Definition {
             self.parameters.get_or_init(|| std::iter::from_fn(|| fields.u32()).collect());
         } else {
             self.columns.get_or_init(|| row_type(body));
+            self.described_at.get_or_init(Instant::now);
         }
     }
 

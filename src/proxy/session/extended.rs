@@ -106,7 +106,8 @@ pub fn bind(request: &mut Request) -> Option<()> {
     let is_unchecked = period.is_zero()
         && !set.is_some_and(Assignment::is_of_period)
         && !matches!(statement.reads, Reads::Nothing);
-    request.backend.open_portal(portal, Portal { statement, assignment, binary, is_unchecked });
+    let unchecked_at = is_unchecked.then(|| request.up.position());
+    request.backend.open_portal(portal, Portal { statement, assignment, binary, unchecked_at });
     if set.is_some() {
         // Its next Bind may bring another value.
         request.hold.forget_wait(None);
@@ -145,9 +146,10 @@ pub fn execute(request: &mut Request) -> Option<()> {
         let command = Command::plain(Kind::Utility, false);
         return request.forward(None, Reply::Execute { command, binary: false }.into());
     };
-    if portal.is_unchecked {
-        let is_covered = request.hold.covers(&portal.statement, request.up.position(), true);
-        if !is_covered && request.may_wait()? {
+    if let Some(bound_at) = portal.unchecked_at {
+        // Its Bind has taken the snapshot, so a wait that came after that does nothing for it.
+        let covers = |position| request.hold.covers(&portal.statement, position, true);
+        if !(covers(bound_at) && covers(request.up.position())) && request.may_wait()? {
             let outcome = request.wait_for(&Candidate {
                 statements: std::slice::from_ref(&portal.statement),
                 is_bound_unchecked: true,
@@ -157,7 +159,7 @@ pub fn execute(request: &mut Request) -> Option<()> {
                 return request.refuse(outcome, None);
             }
         }
-        request.backend.portal(&name)?.is_unchecked = false;
+        request.backend.portal(&name)?.unchecked_at = None;
     }
     let mut command = portal.statement.command.clone();
     if let Some(Assignment { local, value }) = portal.assignment {
@@ -231,6 +233,6 @@ fn wait(
     if outcome.refusal.is_some() {
         return request.refuse(outcome, set);
     }
-    request.hold.share_wait(Arc::clone(statement), runs, outcome.waited);
+    request.hold.share_wait((Arc::clone(statement), request.up.position()), runs, outcome.waited);
     Some(outcome.first_snapshot(0, is_certain))
 }

@@ -4,6 +4,7 @@
 //! looked at again. A wait counts for a later message only if that is of the same statement and had
 //! arrived when the wait began: the wait's fence is then later than both.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,8 +77,8 @@ enum Phase {
 /// That of the last statement let through by the extended protocol.
 struct LastWait {
     statement: Arc<Statement>,
-    /// Its further messages that begin before this position need no wait of their own.
-    covers: u64,
+    /// Its messages that begin at these positions need no wait of their own.
+    covers: Range<u64>,
     /// Whether the wait was for running it, rather than for preparing or describing it only.
     has_run: bool,
     /// The part of its period that went on preparing it.
@@ -159,17 +160,24 @@ impl Hold {
     /// Whether a message of `statement` that begins at `position` shares the last wait.
     pub(super) fn covers(&self, statement: &Arc<Statement>, position: u64, to_run: bool) -> bool {
         let last = self.last_wait_of(statement);
-        last.is_some_and(|last| position < last.covers && (last.has_run || !to_run))
+        last.is_some_and(|last| last.covers.contains(&position) && (last.has_run || !to_run))
     }
 
-    pub(super) fn share_wait(&mut self, statement: Arc<Statement>, runs: bool, waited: Duration) {
+    /// The message of `statement` at `position` has `waited`.
+    pub(super) fn share_wait(
+        &mut self,
+        (statement, position): (Arc<Statement>, u64),
+        runs: bool,
+        waited: Duration,
+    ) {
         let spent = if runs { Duration::ZERO } else { waited + self.spent_on(&statement) };
-        self.last_wait = Some(LastWait { statement, covers: self.arrived, has_run: runs, spent });
+        let covers = position..self.arrived;
+        self.last_wait = Some(LastWait { statement, covers, has_run: runs, spent });
     }
 
     /// No later message shares the last wait. What it has taken of the period still counts.
     pub(super) fn stop_sharing(&mut self) {
-        self.last_wait.iter_mut().for_each(|last| last.covers = 0);
+        self.last_wait.iter_mut().for_each(|last| last.covers = 0..0);
     }
 
     /// Forgets the last wait, unless it was that of `except`.

@@ -27,7 +27,7 @@ impl Session {
     /// Returns what belongs to the connection. The session is paused until the next [`Self::attach`],
     /// or until its pool lets go of the connection.
     pub fn detach(&mut self, parameters: &mut Parameters) -> (Bytes, Present) {
-        let present = self.pooled.as_mut().map(|pooled| pooled.detach(&self.client, parameters));
+        let present = self.pooled.as_mut().map(|pooled| pooled.detach(parameters));
         (self.backend.leave(), present.unwrap_or_default())
     }
 

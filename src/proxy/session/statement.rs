@@ -58,7 +58,8 @@ impl Command {
         matches!(
             self.kind,
             Kind::SetRegister { .. } | Kind::ResetAll | Kind::DiscardAll | Kind::Prepare { .. }
-        ) || self.shows_route()
+        ) || self.redefines
+            || self.shows_route()
     }
 
     pub fn shows_route(&self) -> bool {
@@ -113,8 +114,8 @@ pub struct Portal {
     /// The value bound for a statement that sets the register.
     pub assignment: Option<Assignment>,
     pub binary: bool,
-    /// It was bound with the register at 0, and has not run yet.
-    pub is_unchecked: bool,
+    /// The position of its Bind, if the register was 0 then, and it has not run yet.
+    pub unchecked_at: Option<u64>,
 }
 
 /// How to learn which tables a statement reads.
@@ -188,6 +189,33 @@ impl Statement {
 
     pub fn unknown() -> Self {
         Self::new(Command::plain(Kind::Data, true), Reads::Unknown)
+    }
+
+    /// What stands for it once its name may have been given to any query: it then waits for all
+    /// tables, and may still do what it did. `None` if [`Self::unknown`] says all of that.
+    pub fn in_doubt(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let Command { kind, traits, .. } = &self.command;
+        // A ROLLBACK, or a SET of the register to 0, has to work while a table lags.
+        if matches!(kind, Kind::Transaction(_)) || self.has_stand_in() {
+            return Some(Arc::clone(self));
+        }
+        let (hint, leading_set) = (self.hint.filter(|it| !it.is_zero()), self.leading_set);
+        let is_plain = *kind == Kind::Data
+            && !(traits.changes_catalog || traits.changes_any_setting || traits.copies_in);
+        if is_plain && hint.is_none() && leading_set.is_none() {
+            return None;
+        }
+        let traits = Traits {
+            takes_snapshot: true,
+            returns_rows: false,
+            is_query: false,
+            is_show: false,
+            is_health_check: false,
+            ..*traits
+        };
+        let unknown = Self::new(Command { traits, ..self.command.clone() }, Reads::Unknown);
+        let parameter_types = self.parameter_types.clone();
+        Some(Arc::new(Self { hint, leading_set, parameter_types, ..unknown }))
     }
 
     /// The memory that it takes.

@@ -79,6 +79,25 @@ async fn a_name_is_judged_by_what_it_really_stands_for() {
 }
 
 #[tokio::test]
+async fn a_name_that_code_may_have_given_to_another_statement_waits_for_all_tables() {
+    for shop in [Shop::open().await, Shop::pooled(2, "").await] {
+        let mut client = shop.raw().await;
+        let hinted = format!("/* waitfordata=0.05 */ {COUNT}");
+        let parses = [parse("shown", "SHOW work_mem"), parse("hinted", hinted), sync()];
+        client.exchange(&parses, "Z").await;
+        let renaming = format!("DO $$ BEGIN DEALLOCATE shown; PREPARE shown AS {COUNT}; END $$");
+        assert_eq!(client.query(&renaming).await, "DO ZI");
+        shop.lag("t").await;
+
+        let running = |name: &str| [bind("", name, &[]), execute("", 0), sync()];
+        assert_eq!(client.exchange(&running("hinted"), "Z").await, "57W01 ZI");
+        client.query("SET CURRENT QUERY WAITFORDATA = 0.05").await;
+        assert_eq!(client.exchange(&running("shown"), "Z").await, "57W01 ZI");
+        assert_eq!(client.query("EXECUTE hinted").await, "57W01 ZI");
+    }
+}
+
+#[tokio::test]
 async fn each_run_of_a_statement_gets_a_fence_of_its_own() {
     let shop = Shop::open().await;
     let mut client = shop.waiting("30").await;

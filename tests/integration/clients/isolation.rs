@@ -112,4 +112,11 @@ async fn a_snapshot_from_before_the_register_was_set_is_refused() {
     client.query("ROLLBACK; RESET ALL").await;
     let portal = [parse("s", COUNT), bind("p", "s", &[]), run(set), execute("p", 0), sync()];
     assert_eq!(client.exchange(&portal, "Z").await, "1 2 1 2 SET 25001 ZI");
+
+    // The wait of a later portal of that statement does nothing for it.
+    client.query("RESET ALL").await;
+    let portals =
+        [bind("p", "s", &[]), run(set), bind("q", "s", &[]), execute("p", 0), execute("q", 0)];
+    let answer = client.exchange(&[portals.concat(), sync()], "Z").await;
+    assert_eq!(answer, "2 1 2 SET 2 25001 ZI");
 }

@@ -94,6 +94,23 @@ impl Demand {
         self.named.iter().chain(&self.subject)
     }
 
+    /// Whether its SQL may run a prepared statement.
+    pub fn executes(&self) -> bool {
+        self.named.iter().any(|(_, need)| *need == Need::Execution)
+    }
+
+    /// Adds what those statements need in turn.
+    pub fn follow_executions(&mut self, client: &Client) {
+        let may_rename = |(name, need): &(Name, Need)| {
+            *need == Need::Execution
+                && client.prepared(name).is_some_and(|it| it.command.may_rename())
+        };
+        if self.named.iter().any(may_rename) {
+            self.need_all(client);
+            self.activity.effects.suspect(Doubt::Lasting);
+        }
+    }
+
     /// It makes something that would not outlast a rollback.
     pub fn end_prologue(&mut self) {
         self.activity.prologue.end();
@@ -104,9 +121,6 @@ impl Demand {
         while let Some((name, need)) = self.named.pop_first() {
             if let Some(body) = client.prepared(&name).filter(|_| need == Need::Execution) {
                 self.bind(body, |_| None);
-                if body.command.may_rename() {
-                    self.activity.effects.suspect(Doubt::Lasting);
-                }
             }
         }
         activity.take_in(&mut self.activity);
@@ -133,16 +147,24 @@ impl Demand {
             }
             Kind::Execute { name: None } => self.activity.effects.suspect(Doubt::UnseenProgram),
             _ if effects.uses_prepared => {
-                let lists = sql::mentions(text, b"pg_prepared_statement");
-                for name in client.prepared_names().filter(|name| !name.is_empty()) {
-                    if sql::mentions(text, &name.as_bytes().to_ascii_lowercase()) {
-                        need(*name, Need::Execution);
-                    } else if lists {
-                        need(*name, Need::Statement);
-                    }
-                }
+                let is_named =
+                    |name: &&Name| sql::mentions(text, &name.as_bytes().to_ascii_lowercase());
+                names_of(client).filter(is_named).for_each(|name| need(*name, Need::Execution));
             }
             _ => {}
         }
+        let lists = effects.uses_prepared && sql::mentions(text, b"pg_prepared_statement");
+        if lists || statement.command.redefines {
+            self.need_all(client);
+        }
     }
+
+    /// For SQL that may list any of them, or after which only the backend knows what their names mean.
+    fn need_all(&mut self, client: &Client) {
+        self.named.extend(names_of(client).map(|name| (*name, Need::Statement)));
+    }
+}
+
+fn names_of(client: &Client) -> impl Iterator<Item = &Name> {
+    client.prepared_names().filter(|name| !name.is_empty())
 }

@@ -11,6 +11,7 @@ mod present;
 mod understudy;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
@@ -29,6 +30,7 @@ use crate::pg::Diagnostic;
 use crate::pg::frame;
 use crate::proxy::pipe::Pipe;
 use crate::proxy::wire::STALE_PLAN;
+use crate::sql::Kind;
 
 /// A client that never lets its replies catch up is made to, after this many Syncs and Queries. It is
 /// a prime, so that one of these pauses falls between two transactions.
@@ -57,10 +59,12 @@ pub struct Pooled {
     foreseen: Option<u64>,
     demand: Option<Demand>,
     present: Present,
+    /// Whether the statements of earlier clients have been closed, which is done once for each lease.
     is_tidy: bool,
     /// How many CloseComplete are to come for the statements of earlier clients.
     hidden_closes: usize,
-    preparing: Option<(Name, Option<Arc<Definition>>)>,
+    /// What is being prepared again, and since when.
+    preparing: Option<(Name, Option<(Arc<Definition>, Instant)>)>,
     told: Parameters,
     /// The report of `application_name` after a RESET, and the one that the client expects then.
     renaming: Option<[Box<[u8]>; 2]>,
@@ -109,23 +113,17 @@ impl Pooled {
         if std::mem::take(&mut self.understudy).has_aborted {
             self.activity.prologue.end();
         }
-        (self.link, self.present, self.is_tidy, self.overlapping) =
-            (Link::Attached, present, false, 0);
+        (self.link, self.present, self.overlapping) = (Link::Attached, present, 0);
     }
 
-    pub(super) fn detach(&mut self, client: &Client, parameters: &mut Parameters) -> Present {
+    pub(super) fn detach(&mut self, parameters: &mut Parameters) -> Present {
         self.link = Link::Away;
         parameters.become_like(&self.told);
-        // This client's Query, or a Parse that failed, may have ended another's unnamed statement.
-        let own = client.prepared(&Name::EMPTY).and_then(|own| own.definition.as_ref());
-        if !own.is_some_and(|own| self.present.has(&Name::EMPTY, own)) {
-            self.present.forget_unnamed();
-        }
         std::mem::take(&mut self.present)
     }
 
     pub fn let_go(&mut self) {
-        self.link = Link::Detached;
+        (self.link, self.is_tidy) = (Link::Detached, false);
     }
 
     pub(super) fn stand_in(&mut self, up: &mut Pipe, down: &mut Pipe, client: &Client) -> bool {
@@ -166,12 +164,14 @@ impl Pooled {
         if self.connect(backend, up).and_then(|()| self.tidy(client, backend, up)).is_none() {
             return Ok(None);
         }
-        let Some(demand) = &self.demand else { return Ok(Some(())) };
-        let lacking = |need: &(Name, Need)| Some((need.0, self.lacks(*need, client, backend)?));
-        let change = demand.needs().find_map(lacking);
-        // What SQL runs may be a statement whose Parse is still under way.
-        let executes = demand.needs().any(|(_, need)| *need == Need::Execution);
-        if (change.is_some() || executes) && backend.catch_up(up).is_none() {
+        let Some(demand) = &mut self.demand else { return Ok(Some(())) };
+        if demand.executes() {
+            // What SQL runs may be a statement whose Parse is still under way.
+            let Some(()) = backend.catch_up(up) else { return Ok(None) };
+            demand.follow_executions(client);
+        }
+        let change = self.next_change(client, backend);
+        if change.is_some() && backend.catch_up(up).is_none() {
             return Ok(None);
         }
         match change {
@@ -181,7 +181,7 @@ impl Pooled {
             }
             Some((name, Change::Define(own))) => {
                 backend.prepare(&name, Some(&own), up);
-                self.preparing = Some((name, Some(own)));
+                self.preparing = Some((name, Some((own, Instant::now()))));
             }
             Some((name, Change::Reserve)) => {
                 backend.prepare(&name, None, up);
@@ -210,6 +210,15 @@ impl Pooled {
     }
 
     /// What the connection must be told first. A reply that is owed may yet make it needless.
+    fn next_change(&self, client: &Client, backend: &Backend) -> Option<(Name, Change)> {
+        let lacking = |need: &(Name, Need)| Some((need.0, self.lacks(*need, client, backend)?));
+        // What an EXECUTE returns depends on the statement that it runs, so that has to be there.
+        let is_execute = |(name, _): &(Name, Change)| {
+            client.prepared(name).is_some_and(|it| matches!(it.command.kind, Kind::Execute { .. }))
+        };
+        self.demand.as_ref()?.needs().filter_map(lacking).min_by_key(is_execute)
+    }
+
     fn lacks(
         &self,
         (name, need): (Name, Need),
@@ -233,12 +242,15 @@ impl Pooled {
     pub(super) fn prepared(&mut self, answer: Result<Vec<u8>, Diagnostic>, is_there: bool) {
         let Some((name, definition)) = self.preparing.take() else { return };
         let outcome = answer.and_then(|description| {
-            let is_same = definition.as_ref().is_none_or(|it| it.returns(&description));
+            let is_same = definition.as_ref().is_none_or(|(it, _)| it.returns(&description));
             is_same.then_some(()).ok_or_else(stale_plan)
         });
         match is_there {
             // One that is unfit takes up its name, and is closed before that is used again.
-            true => self.present.insert(name, definition.as_ref().filter(|_| outcome.is_ok())),
+            true => {
+                let fit = definition.as_ref().filter(|_| outcome.is_ok());
+                self.present.insert(name, fit.map(|(definition, since)| (definition, *since)));
+            }
             false => self.present.remove(&name),
         }
         if let Err(error) = outcome {

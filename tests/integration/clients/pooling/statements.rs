@@ -105,6 +105,69 @@ async fn equal_statements_are_shared_only_under_equal_settings() {
 }
 
 #[tokio::test]
+async fn a_statement_is_never_one_that_another_client_has_prepared_earlier() {
+    let shop = Shop::pooled(2, "").await;
+    shop.target.run("CREATE SCHEMA postgres").await;
+    // Each thread shares what it has read, and either client may be on any.
+    for (round, name) in ["s", "", "", "", "", "", ""].into_iter().enumerate() {
+        let table = format!("local_{round}");
+        shop.target
+            .run(&format!("CREATE TABLE public.{table} AS SELECT 'hidden'::text AS v"))
+            .await;
+        let (mut late, mut early, mut third) =
+            (shop.raw().await, shop.raw().await, shop.raw().await);
+        let read =
+            [parse(name, format!("TABLE {table}")), bind("", name, &[]), execute("", 0), sync()];
+        for client in [&mut late, &mut early] {
+            client.exchange(&[parse("begin", "BEGIN"), parse("end", "END"), sync()], "Z").await;
+            bound(client, "begin").await;
+        }
+        assert_eq!(early.exchange(&read, "Z").await, "1 2 [hidden] SELECT 1 ZT");
+        let hiding = format!("CREATE TABLE postgres.{table} AS SELECT 'hiding'::text AS v");
+        shop.target.run(&hiding).await;
+        assert_eq!(late.exchange(&read, "Z").await, "1 2 [hiding] SELECT 1 ZT");
+
+        // That leaves only the early client's connection.
+        bound(&mut late, "end").await;
+        third.query("BEGIN; SELECT 1").await;
+        bound(&mut early, "end").await;
+        assert_eq!(bound(&mut late, name).await, "2 [hiding] SELECT 1 ZI", "round {round}");
+        third.query("END").await;
+    }
+}
+
+#[tokio::test]
+async fn sql_that_may_deallocate_finds_all_statements_and_leaves_the_others() {
+    let shop = Shop::pooled(1, "").await;
+    for (sql, answer, first) in [
+        ("DO $$ BEGIN RAISE DEBUG 'deallocate'; END $$", "DO ZI", "2 [1] SELECT 1 ZI"),
+        ("DO $$ BEGIN EXECUTE 'DEALLOCATE fir' || 'st'; END $$", "DO ZI", "26000 ZI"),
+        ("EXECUTE dropping", "DEALLOCATE ZI", "26000 ZI"),
+        ("EXECUTE calling", "T [1] SELECT 1 ZI", "2 [1] SELECT 1 ZI"),
+    ] {
+        let mut client = shop.raw().await;
+        let queries = [parse("first", "SELECT 1"), parse("second", "SELECT 2")];
+        let others = [parse("dropping", "DEALLOCATE first"), parse("calling", "EXECUTE first")];
+        client.exchange(&[queries.concat(), others.concat(), sync()], "Z").await;
+        shop.raw().await.query("SELECT 'this closes them'").await;
+        assert_eq!(client.query(sql).await, answer);
+        assert_eq!(bound(&mut client, "first").await, first, "after {sql}");
+        assert_eq!(bound(&mut client, "second").await, "2 [2] SELECT 1 ZI", "after {sql}");
+    }
+}
+
+#[tokio::test]
+async fn sql_that_may_deallocate_loses_no_statement_if_it_is_refused() {
+    let shop = Shop::pooled(1, "").await;
+    let mut client = shop.waiting("0.05").await;
+    client.exchange(&[parse("s", "SELECT 1"), sync()], "Z").await;
+    shop.lag("t").await;
+    assert_eq!(client.query("DO $$ BEGIN DEALLOCATE s; END $$").await, "57W01 ZI");
+    shop.raw().await.query("SELECT 'this closes it'").await;
+    assert_eq!(bound(&mut client, "s").await, "2 [1] SELECT 1 ZI");
+}
+
+#[tokio::test]
 async fn a_function_call_leaves_the_unnamed_statement() {
     let shop = Shop::pooled(1, "").await;
     let mut client = shop.raw().await;
