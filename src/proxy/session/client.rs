@@ -51,6 +51,11 @@ impl Client {
         self.prepared.get(name).filter(|_| self.has_unnamed || !name.is_empty())
     }
 
+    /// What `command` runs, if it is an EXECUTE.
+    pub fn executed_by(&self, command: &Command) -> Option<&Arc<Statement>> {
+        self.prepared.get(&command.executes()?)
+    }
+
     pub fn forget_unnamed(&mut self) {
         self.has_unnamed = false;
     }
@@ -132,8 +137,10 @@ impl Client {
     fn complete(&mut self, command: Command) {
         self.state.complete(&command);
         // A COMMIT that was prepared by Parse can be run by EXECUTE.
-        if let Some(end) = self.executed_by(&command).filter(|it| it.ends_transaction()).cloned() {
-            self.state.complete(&end);
+        if let Some(end) =
+            self.executed_by(&command).filter(|it| it.command.ends_transaction()).cloned()
+        {
+            self.state.complete(&end.command);
         }
         self.doubt_redefined(&command);
         match (command.kind, command.body) {
@@ -154,15 +161,11 @@ impl Client {
         self.prepared.insert(name, statement, bytes);
     }
 
-    /// What `command` runs, if it is an EXECUTE.
-    fn executed_by(&self, command: &Command) -> Option<&Command> {
-        let Kind::Execute { name: Some(name) } = &command.kind else { return None };
-        Some(&self.prepared.get(&Name::new(name))?.command)
-    }
-
     /// After code that may have given any name to another query.
     fn doubt_redefined(&mut self, command: &Command) {
-        if !command.redefines && !self.executed_by(command).is_some_and(Command::may_rename) {
+        if !command.redefines
+            && !self.executed_by(command).is_some_and(|it| it.command.may_rename())
+        {
             return;
         }
         for name in Vec::from_iter(self.prepared.names().filter(|it| !it.is_empty()).copied()) {

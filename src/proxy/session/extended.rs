@@ -107,7 +107,10 @@ pub fn bind(request: &mut Request) -> Option<()> {
         && !set.is_some_and(Assignment::is_of_period)
         && !matches!(statement.reads, Reads::Nothing);
     let unchecked_at = is_unchecked.then(|| request.up.position());
-    request.backend.open_portal(portal, Portal { statement, assignment, binary, unchecked_at });
+    let body = request.client.executed_by(&statement.command).map(Arc::downgrade);
+    request
+        .backend
+        .open_portal(portal, Portal { statement, assignment, binary, unchecked_at, body });
     if set.is_some() {
         // Its next Bind may bring another value.
         request.hold.forget_wait(None);
@@ -146,29 +149,51 @@ pub fn execute(request: &mut Request) -> Option<()> {
         let command = Command::plain(Kind::Utility, false);
         return request.forward(None, Reply::Execute { command, binary: false }.into());
     };
-    if let Some(bound_at) = portal.unchecked_at {
-        // Its Bind has taken the snapshot, so a wait that came after that does nothing for it.
-        let covers = |position| request.hold.covers(&portal.statement, position, true);
-        if !(covers(bound_at) && covers(request.up.position())) && request.may_wait()? {
-            let outcome = request.wait_for(&Candidate {
-                statements: std::slice::from_ref(&portal.statement),
-                is_bound_unchecked: true,
-                ..Candidate::default()
-            })?;
-            if outcome.refusal.is_some() {
-                return request.refuse(outcome, None);
-            }
-        }
-        request.backend.portal(&name)?.unchecked_at = None;
+    if portal.unchecked_at.is_some() || portal.body.is_some() {
+        wait_again(request, &portal)?;
+        let body = request.client.executed_by(&portal.statement.command).map(Arc::downgrade);
+        let kept = request.backend.portal(&name)?;
+        (kept.unchecked_at, kept.body) = (None, body);
     }
     let mut command = portal.statement.command.clone();
     if let Some(Assignment { local, value }) = portal.assignment {
         command.kind = Kind::SetRegister { local, value: Ok(value) };
     }
     request.hold.forget_wait(Some(&portal.statement));
-    let first_snapshot = command.traits.takes_snapshot.then_some(FirstSnapshot::UNCHECKED);
+    let is_certain = portal.statement.surely_takes_snapshot();
+    let first_snapshot =
+        command.traits.takes_snapshot.then_some(FirstSnapshot { waited_for: None, is_certain });
     let reply = Reply::Execute { command, binary: portal.binary };
     request.forward(None, Owed { first_snapshot, ..reply.into() })
+}
+
+/// Holds or refuses the Execute of a portal that its Bind has not waited for: the register was 0 then, or
+/// it is an EXECUTE whose name has come to stand for another statement.
+fn wait_again(request: &mut Request, portal: &Portal) -> Option<()> {
+    let Portal { statement, unchecked_at, body, .. } = portal;
+    // The Bind has taken the snapshot, so a wait that came after it does nothing for the portal.
+    let covers = |position| request.hold.covers(statement, position, true);
+    let is_unchecked =
+        unchecked_at.is_some_and(|at| !(covers(at) && covers(request.up.position())));
+    if !is_unchecked && body.is_none() || !request.may_wait()? && statement.hint.is_none() {
+        return Some(());
+    }
+    if let (false, Some(body)) = (is_unchecked, body) {
+        request.backend.catch_up(request.up)?;
+        if request
+            .client
+            .executed_by(&statement.command)
+            .is_some_and(|now| Arc::as_ptr(now) == body.as_ptr())
+        {
+            return Some(());
+        }
+    }
+    let outcome = request.wait_for(&Candidate {
+        statements: std::slice::from_ref(statement),
+        is_bound_unchecked: is_unchecked,
+        ..Candidate::default()
+    })?;
+    if outcome.refusal.is_some() { request.refuse(outcome, None) } else { Some(()) }
 }
 
 pub fn close(request: &mut Request) -> Option<()> {

@@ -2,10 +2,10 @@
 
 use std::borrow::Borrow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::definition::{Definition, Origin};
-use super::named::Named;
+use super::named::{Name, Named};
 use super::stand_in;
 use crate::catalog::TraceStart;
 use crate::sql::{
@@ -75,6 +75,12 @@ impl Command {
         self.kind == Kind::Data && self.traits.changes_any_setting && !self.traits.changes_catalog
     }
 
+    /// The prepared statement that it runs, if it is an EXECUTE.
+    pub fn executes(&self) -> Option<Name> {
+        let Kind::Execute { name } = &self.kind else { return None };
+        name.as_deref().map(Name::new)
+    }
+
     /// Whether it may change what the name of a prepared statement stands for, if EXECUTE runs it.
     /// Only a Parse can prepare such a statement.
     pub fn may_rename(&self) -> bool {
@@ -116,6 +122,8 @@ pub struct Portal {
     pub binary: bool,
     /// The position of its Bind, if the register was 0 then, and it has not run yet.
     pub unchecked_at: Option<u64>,
+    /// For an EXECUTE, what its name stood for when it last waited.
+    pub body: Option<Weak<Statement>>,
 }
 
 /// How to learn which tables a statement reads.
@@ -194,15 +202,19 @@ impl Statement {
     /// What stands for it once its name may have been given to any query: it then waits for all
     /// tables, and may still do what it did. `None` if [`Self::unknown`] says all of that.
     pub fn in_doubt(self: &Arc<Self>) -> Option<Arc<Self>> {
-        let Command { kind, traits, .. } = &self.command;
-        // A ROLLBACK, or a SET of the register to 0, has to work while a table lags.
-        if matches!(kind, Kind::Transaction(_)) || self.has_stand_in() {
+        let Command { kind, traits, body, .. } = &self.command;
+        // A ROLLBACK, or a reset of the register, has to work while a table lags.
+        if matches!(kind, Kind::Transaction(_) | Kind::ResetAll | Kind::DiscardAll)
+            || self.has_stand_in()
+        {
             return Some(Arc::clone(self));
         }
         let (hint, leading_set) = (self.hint.filter(|it| !it.is_zero()), self.leading_set);
+        // Its own may have been stricter than the register's.
+        let max_staleness = self.max_staleness.map(|_| Staleness::default());
         let is_plain = *kind == Kind::Data
             && !(traits.changes_catalog || traits.changes_any_setting || traits.copies_in);
-        if is_plain && hint.is_none() && leading_set.is_none() {
+        if is_plain && hint.is_none() && max_staleness.is_none() && leading_set.is_none() {
             return None;
         }
         let traits = Traits {
@@ -213,9 +225,10 @@ impl Statement {
             is_health_check: false,
             ..*traits
         };
-        let unknown = Self::new(Command { traits, ..self.command.clone() }, Reads::Unknown);
+        let body = body.as_ref().map(|_| Arc::new(Self::unknown()));
+        let unknown = Self::new(Command { traits, body, ..self.command.clone() }, Reads::Unknown);
         let parameter_types = self.parameter_types.clone();
-        Some(Arc::new(Self { hint, leading_set, parameter_types, ..unknown }))
+        Some(Arc::new(Self { hint, max_staleness, leading_set, parameter_types, ..unknown }))
     }
 
     /// The memory that it takes.
@@ -248,6 +261,11 @@ impl Statement {
 
     pub fn has_stand_in(&self) -> bool {
         stand_in::of(&self.command.kind).is_some()
+    }
+
+    /// Whether running it is sure to take the snapshot. One in doubt may still be the SET that it was.
+    pub fn surely_takes_snapshot(&self) -> bool {
+        self.command.kind == Kind::Data || !matches!(self.reads, Reads::Unknown)
     }
 
     /// Whether Parse, Describe or Bind is sure to take the snapshot, rather than Execute.

@@ -98,6 +98,50 @@ async fn a_name_that_code_may_have_given_to_another_statement_waits_for_all_tabl
 }
 
 #[tokio::test]
+async fn a_name_in_doubt_is_not_trusted_to_have_taken_the_snapshot_or_to_prepare_what_it_did() {
+    let shop = Shop::open().await;
+    let mut client = shop.waiting("30").await;
+    let running = |name: &str| [bind("", name, &[]), execute("", 0), sync()];
+    let parses = [
+        parse("setting", "SET LOCAL work_mem = '9MB'"),
+        parse("strict", format!("/* max_staleness=0 */ {COUNT}")),
+        parse("p", "PREPARE s AS TABLE other"),
+    ];
+    client.exchange(&[parses.concat(), sync()], "Z").await;
+    let renaming = format!("DEALLOCATE p; PREPARE p AS SELECT 1; PREPARE s AS {COUNT};");
+    assert_eq!(client.query(&format!("DO $$ BEGIN {renaming} END $$")).await, "DO ZI");
+    client.exchange(&running("p"), "Z").await;
+
+    client.query("BEGIN ISOLATION LEVEL REPEATABLE READ").await;
+    assert_eq!(client.exchange(&running("setting"), "Z").await, "2 SET ZT");
+    shop.lag("t").await;
+    client.query("SET CURRENT QUERY WAITFORDATA = 0.05").await;
+    assert_eq!(client.query(COUNT).await, "57W01 ZE");
+    client.query("ROLLBACK").await;
+    assert_eq!(client.exchange(&running("s"), "Z").await, "57W01 ZI");
+    client.query("SET freshgate.max_staleness = 600").await;
+    assert_eq!(client.exchange(&running("strict"), "Z").await, "57W01 ZI");
+}
+
+#[tokio::test]
+async fn a_portal_of_an_execute_waits_for_what_the_name_stands_for_when_it_runs() {
+    let shop = Shop::open().await;
+    let mut client = shop.waiting("30").await;
+    for (count, redefinition, answer) in [
+        (2, query(format!("DEALLOCATE s; PREPARE s AS {COUNT}")), "DEALLOCATE PREPARE ZT"),
+        (3, [close("Ss"), parse("s", format!("/* waitfordata=0 */ {COUNT}"))].concat(), "3 1"),
+    ] {
+        client.query("BEGIN; DEALLOCATE ALL; PREPARE s AS SELECT count(*) FROM other").await;
+        client.exchange(&[parse("", "EXECUTE s"), bind("p", "", &[]), sync()], "Z").await;
+        shop.lag("t").await;
+        client.send(&[redefinition, execute("p", 0), query("COMMIT")]).await;
+        shop.catch_up_for_waiter().await;
+        let answer = format!("{answer} [{count}] SELECT 1 COMMIT ZI");
+        assert_eq!(client.until("DZ").await, answer);
+    }
+}
+
+#[tokio::test]
 async fn each_run_of_a_statement_gets_a_fence_of_its_own() {
     let shop = Shop::open().await;
     let mut client = shop.waiting("30").await;

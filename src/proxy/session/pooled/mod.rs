@@ -63,8 +63,7 @@ pub struct Pooled {
     is_tidy: bool,
     /// How many CloseComplete are to come for the statements of earlier clients.
     hidden_closes: usize,
-    /// What is being prepared again, and since when.
-    preparing: Option<(Name, Option<(Arc<Definition>, Instant)>)>,
+    preparing: Option<Preparation>,
     told: Parameters,
     /// The report of `application_name` after a RESET, and the one that the client expects then.
     renaming: Option<[Box<[u8]>; 2]>,
@@ -179,14 +178,8 @@ impl Pooled {
                 let why = "client_encoding or standard_conforming_strings has changed since.";
                 return Err(stale_plan().with_detail(why));
             }
-            Some((name, Change::Define(own))) => {
-                backend.prepare(&name, Some(&own), up);
-                self.preparing = Some((name, Some((own, Instant::now()))));
-            }
-            Some((name, Change::Reserve)) => {
-                backend.prepare(&name, None, up);
-                self.preparing = Some((name, None));
-            }
+            Some((name, Change::Define(own))) => self.prepare(name, Some(own), backend, up),
+            Some((name, Change::Reserve)) => self.prepare(name, None, backend, up),
             Some((_, Change::Forget)) => {
                 frame::put(up.inject(), b'C', &[b"S\0"]);
                 self.hidden_closes += 1;
@@ -238,18 +231,29 @@ impl Pooled {
         }
     }
 
+    fn prepare(
+        &mut self,
+        name: Name,
+        definition: Option<Arc<Definition>>,
+        backend: &mut Backend,
+        up: &mut Pipe,
+    ) {
+        backend.prepare(&name, definition.as_deref(), up);
+        self.preparing = Some(Preparation { name, definition, since: Instant::now() });
+    }
+
     /// Takes the backend's description of the statement that it has prepared again.
     pub(super) fn prepared(&mut self, answer: Result<Vec<u8>, Diagnostic>, is_there: bool) {
-        let Some((name, definition)) = self.preparing.take() else { return };
+        let Some(Preparation { name, definition, since }) = self.preparing.take() else { return };
         let outcome = answer.and_then(|description| {
-            let is_same = definition.as_ref().is_none_or(|(it, _)| it.returns(&description));
+            let is_same = definition.as_ref().is_none_or(|it| it.returns(&description));
             is_same.then_some(()).ok_or_else(stale_plan)
         });
         match is_there {
             // One that is unfit takes up its name, and is closed before that is used again.
             true => {
                 let fit = definition.as_ref().filter(|_| outcome.is_ok());
-                self.present.insert(name, fit.map(|(definition, since)| (definition, *since)));
+                self.present.insert(name, fit.zip(Some(since)));
             }
             false => self.present.remove(&name),
         }
@@ -301,6 +305,13 @@ impl Pooled {
 
 fn stale_plan() -> Diagnostic {
     Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, STALE_PLAN)
+}
+
+/// A statement that is being prepared again. Without a definition, only its name is being taken.
+struct Preparation {
+    name: Name,
+    definition: Option<Arc<Definition>>,
+    since: Instant,
 }
 
 /// What a connection lacks for one name.

@@ -168,6 +168,18 @@ async fn sql_that_may_deallocate_loses_no_statement_if_it_is_refused() {
 }
 
 #[tokio::test]
+async fn a_portal_of_an_execute_leaves_what_the_name_stands_for_when_it_runs() {
+    let shop = Shop::pooled(1, "").await;
+    let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+    client.query("BEGIN; PREPARE s AS SELECT ''").await;
+    client.exchange(&[parse("", "EXECUTE s"), bind("p", "", &[]), sync()], "Z").await;
+    client.query("DEALLOCATE s; PREPARE s AS SELECT set_config('work_mem', '77MB', false)").await;
+    client.exchange(&[execute("p", 0), query("COMMIT")], "Z").await;
+    assert_eq!(other.value("SHOW work_mem").await, "4MB");
+    assert_eq!(client.value("SHOW work_mem").await, "77MB");
+}
+
+#[tokio::test]
 async fn a_function_call_leaves_the_unnamed_statement() {
     let shop = Shop::pooled(1, "").await;
     let mut client = shop.raw().await;
