@@ -85,7 +85,14 @@ pub fn classify(
 
     let session_kind = if first.is("select") { None } else { session(&mut cursor, &mut traits) };
     let kind = match session_kind {
-        Some(Kind::Prepare { name, body }) => Kind::Prepare { name, body: body.start..text.len() },
+        Some(Kind::Prepare { name, body }) => {
+            let inner = register::hints(text, body.start..text.len(), syntax);
+            hints = hints.and_then(|outer| Ok(outer.or(inner?)));
+            if survey.sets_config {
+                hints = register::refuse_set_config(cursor).map_or(hints, Err);
+            }
+            Kind::Prepare { name, body: body.start..text.len() }
+        }
         Some(kind) => kind,
         None => {
             let mut cursor = Cursor::new(text, code, syntax);

@@ -97,6 +97,15 @@ impl Registers {
         Ok(())
     }
 
+    /// These, and of `others` those that these leave out.
+    pub fn or(self, others: Self) -> Self {
+        Self {
+            waitfordata: self.waitfordata.or(others.waitfordata),
+            max_staleness: self.max_staleness.or(others.max_staleness),
+            acceleration: self.acceleration.or(others.acceleration),
+        }
+    }
+
     pub fn has(self, setting: OwnSetting) -> bool {
         match setting {
             OwnSetting::Waitfordata => self.waitfordata.is_some(),

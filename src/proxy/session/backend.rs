@@ -4,6 +4,9 @@
 //! The invariant: `owed` has one entry for each reply that the backend will send, in order. So after
 //! an error it drops just what PostgreSQL skips: the rest of a Query, or all up to the next Sync.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use postgres_protocol::message::frontend;
 
@@ -23,15 +26,13 @@ pub struct Backend {
     server: ServerRun,
     /// The body of its BackendKeyData: the PID, then the secret.
     key: Bytes,
-    /// Each with the number of its pipeline: it lasts no longer than the transaction then open.
-    portals: Named<(Portal, u64)>,
+    /// As far as replies have confirmed them.
+    portals: Named<Arc<Portal>>,
     owed: Queue,
     /// Whether the next request is left undecided until nothing is owed.
     is_catching_up: bool,
     question: Option<Question>,
     pipeline: Pipeline,
-    /// How many ReadyForQuery have come.
-    readies: u64,
     /// How many `COPY FROM STDIN` have been sent whose data the client has yet to end.
     open_copies: usize,
     /// Whether it is reading the first one's data.
@@ -48,8 +49,6 @@ struct Pipeline {
     is_skipping: bool,
     /// The backend's `statement_timeout` is ticking, as it does from a Parse to the Execute.
     is_timed: bool,
-    /// How many ReadyForQuery come before this pipeline's.
-    number: u64,
 }
 
 impl Backend {
@@ -114,17 +113,8 @@ impl Backend {
         (self.open_copies == 0 || self.copy_has_begun).then_some(self.open_copies > 0)
     }
 
-    pub fn portal(&mut self, name: &Name) -> Option<&mut Portal> {
-        self.portals.get_mut(name).map(|(portal, _)| portal)
-    }
-
-    pub fn open_portal(&mut self, name: Name, portal: Portal) {
-        let bytes = portal.statement.bytes();
-        self.portals.insert(name, (portal, self.pipeline.number), bytes);
-    }
-
-    pub fn close_portal(&mut self, name: &Name) {
-        self.portals.remove(name);
+    pub fn portal(&self, name: &Name) -> Option<&Arc<Portal>> {
+        self.portals.get(name)
     }
 
     /// Takes note of a message that has been sent, or of one statement of a Query.
@@ -135,7 +125,7 @@ impl Backend {
         }
         self.pipeline.is_open = true;
         if owed.is_ready() {
-            self.pipeline = Pipeline { number: self.pipeline.number + 1, ..Pipeline::default() };
+            self.pipeline = Pipeline::default();
         }
         self.owed.push(owed);
     }
@@ -184,6 +174,15 @@ impl Backend {
     pub fn succeed(&mut self, tag: u8) -> Option<Owed> {
         let owed = self.pop_if(|owed| owed.is_completed_by(tag))?;
         self.pipeline.is_timed = self.pipeline.is_open && tag != b'C';
+        match &owed.reply {
+            Reply::Bind(name, portal) => {
+                self.portals.insert(*name, Arc::clone(portal), portal.statement.bytes());
+            }
+            Reply::Execute { portal: Some(portal), .. } => portal.has_run.store(true, Relaxed),
+            Reply::ClosePortal(name) => self.portals.remove(name),
+            Reply::Portal => self.portals.remove(&Name::EMPTY),
+            _ => {}
+        }
         // COPY from a file or a program never reads the client's data.
         if owed.command().is_some_and(|command| command.traits.copies_in) {
             self.open_copies = self.open_copies.min(self.owed.copies_in());
@@ -213,14 +212,13 @@ impl Backend {
         while self.pop_if(|owed| matches!(owed.reply, Reply::Statement { .. })).is_some() {}
         self.pop_if(Owed::is_ready);
         if status == b'I' {
-            self.portals.retain(|_, (_, pipeline)| *pipeline >= self.readies);
+            self.portals.retain(|_, _| false);
         }
         self.syntax_is_doubtful &= !self.owed.is_empty();
     }
 
     fn pop_if(&mut self, test: impl FnOnce(&Owed) -> bool) -> Option<Owed> {
         let owed = self.owed.pop_if(test)?;
-        self.readies += u64::from(owed.is_ready());
         self.is_catching_up &= !self.owed.is_empty();
         Some(owed)
     }

@@ -105,8 +105,8 @@ impl Client {
         self.assign(set);
         match reply {
             Reply::Parse(name, statement) => self.prepare(name, statement),
-            Reply::Bind => self.state.transaction.has_bound = true,
-            Reply::Close(Some(name)) => self.prepared.remove(&name),
+            Reply::Bind(..) => self.state.transaction.has_bound = true,
+            Reply::CloseStatement(name) => self.prepared.remove(&name),
             Reply::Execute { command, .. } => {
                 if self.state.may_have_committed(&command) {
                     self.state.doubt();
@@ -136,11 +136,10 @@ impl Client {
 
     fn complete(&mut self, command: Command) {
         self.state.complete(&command);
-        // A COMMIT that was prepared by Parse can be run by EXECUTE.
-        if let Some(end) =
-            self.executed_by(&command).filter(|it| it.command.ends_transaction()).cloned()
-        {
-            self.state.complete(&end.command);
+        // EXECUTE can also run a COMMIT or DDL, if a Parse has prepared that.
+        let counts = |it: &Command| it.ends_transaction() || it.traits.changes_catalog;
+        if let Some(body) = self.executed_by(&command).filter(|it| counts(&it.command)).cloned() {
+            self.state.complete(&body.command);
         }
         self.doubt_redefined(&command);
         match (command.kind, command.body) {

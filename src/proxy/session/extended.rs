@@ -2,6 +2,7 @@
 //! any may take the snapshot; those that had arrived by then share that wait.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
 use tokio_postgres::error::SqlState;
@@ -18,7 +19,7 @@ use super::statement::{Assignment, Command, Portal, Reads, Statement};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields};
 use crate::proxy::wire::{Bind, Parse};
-use crate::sql::{self, Kind};
+use crate::sql::{self, Kind, Period};
 
 /// A Bind is passed on as it comes, once its two names are here.
 pub const MAX_NAMES_BYTES: usize = 16 * 1024;
@@ -49,6 +50,7 @@ pub fn parse(request: &mut Request) -> Option<()> {
     request.foresee(|it| Demand::of_statement(name, Need::Name, &statement, it.client));
     let first_snapshot = wait(request, &name, &statement, None)?;
     request.equip()?;
+    request.hold.forget_execute_of(&name);
     let definition = statement.definition.as_ref().filter(|_| is_kept).cloned();
     request.forward(rewritten, Owed { first_snapshot, ..Reply::Parse(name, statement).into() })?;
     if let Some(definition) = definition {
@@ -100,22 +102,23 @@ pub fn bind(request: &mut Request) -> Option<()> {
             .bind(&statement, |number| *Bind::read(request.body())?.values.get(index(number)?)?);
         demand
     });
+    let hint = hint_of(request, &statement)?;
     let first_snapshot = wait(request, &name, &statement, set)?;
     request.equip()?;
-    let period = statement.hint.unwrap_or(request.client.state().register.value());
+    let period = hint.unwrap_or(request.client.state().register.value());
     let is_unchecked = period.is_zero()
         && !set.is_some_and(Assignment::is_of_period)
         && !matches!(statement.reads, Reads::Nothing);
     let unchecked_at = is_unchecked.then(|| request.up.position());
-    let body = request.client.executed_by(&statement.command).map(Arc::downgrade);
-    request
-        .backend
-        .open_portal(portal, Portal { statement, assignment, binary, unchecked_at, body });
     if set.is_some() {
         // Its next Bind may bring another value.
-        request.hold.forget_wait(None);
+        request.hold.stop_sharing();
     }
-    request.forward(rewritten, Owed { first_snapshot, set, ..Reply::Bind.into() })
+    let bound = Portal { statement, assignment, binary, unchecked_at, has_run: false.into() };
+    request.forward(
+        rewritten,
+        Owed { first_snapshot, set, ..Reply::Bind(portal, bound.into()).into() },
+    )
 }
 
 pub fn describe(request: &mut Request) -> Option<()> {
@@ -123,7 +126,7 @@ pub fn describe(request: &mut Request) -> Option<()> {
     let Some((is_statement, name)) = subject(request) else { return request.fail(malformed()) };
     let stood_in_for = |it: &Arc<Statement>| it.has_stand_in().then(|| Arc::clone(it));
     if !is_statement {
-        let statement = request.backend.portal(&name).and_then(|it| stood_in_for(&it.statement));
+        let statement = portal_named(request, &name)?.and_then(|it| stood_in_for(&it.statement));
         request.foresee(|_| Demand::default());
         request.equip()?;
         return request.forward(None, Reply::Describe(statement).into());
@@ -140,20 +143,22 @@ pub fn describe(request: &mut Request) -> Option<()> {
 pub fn execute(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let name = Name::new(Fields(request.body()).text().unwrap_or_default());
-    let portal = request.backend.portal(&name).cloned();
+    let portal = portal_named(request, &name)?;
     let statement = portal.as_ref().map(|portal| &*portal.statement);
-    request.foresee(|request| Demand::of_execution(statement, request.client));
+    let is_first = portal.as_ref().is_some_and(|portal| !portal.has_run.load(Relaxed));
+    request.foresee(|request| Demand::of_execution(statement, is_first, request.client));
     request.equip()?;
     let Some(portal) = portal else {
         // A cursor, which has waited when it was declared.
         let command = Command::plain(Kind::Utility, false);
-        return request.forward(None, Reply::Execute { command, binary: false }.into());
+        return request.forward(None, Reply::Execute { command, portal: None }.into());
     };
-    if portal.unchecked_at.is_some() || portal.body.is_some() {
-        wait_again(request, &portal)?;
-        let body = request.client.executed_by(&portal.statement.command).map(Arc::downgrade);
-        let kept = request.backend.portal(&name)?;
-        (kept.unchecked_at, kept.body) = (None, body);
+    if is_first {
+        let body = executed_by(request, &portal.statement)?;
+        if let Some(error) = body.as_ref().and_then(|body| body.refusal_of_execute()) {
+            return request.fail(error);
+        }
+        wait_again(request, &portal, portal.statement.hints_with(body.as_ref()).waitfordata)?;
     }
     let mut command = portal.statement.command.clone();
     if let Some(Assignment { local, value }) = portal.assignment {
@@ -163,30 +168,23 @@ pub fn execute(request: &mut Request) -> Option<()> {
     let is_certain = portal.statement.surely_takes_snapshot();
     let first_snapshot =
         command.traits.takes_snapshot.then_some(FirstSnapshot { waited_for: None, is_certain });
-    let reply = Reply::Execute { command, binary: portal.binary };
+    let reply = Reply::Execute { command, portal: Some(portal) };
     request.forward(None, Owed { first_snapshot, ..reply.into() })
 }
 
-/// Holds or refuses the Execute of a portal that its Bind has not waited for: the register was 0 then, or
-/// it is an EXECUTE whose name has come to stand for another statement.
-fn wait_again(request: &mut Request, portal: &Portal) -> Option<()> {
-    let Portal { statement, unchecked_at, body, .. } = portal;
+/// Holds or refuses the first Execute of a portal, unless the wait of its Bind still serves.
+fn wait_again(request: &mut Request, portal: &Portal, hint: Option<Period>) -> Option<()> {
+    let Portal { statement, unchecked_at, .. } = portal;
     // The Bind has taken the snapshot, so a wait that came after it does nothing for the portal.
     let covers = |position| request.hold.covers(statement, position, true);
     let is_unchecked =
         unchecked_at.is_some_and(|at| !(covers(at) && covers(request.up.position())));
-    if !is_unchecked && body.is_none() || !request.may_wait()? && statement.hint.is_none() {
+    // EXECUTE, COPY and their like look up their names only now. Another statement may have changed them.
+    let is_overtaken = !statement.takes_snapshot_early()
+        && !matches!(statement.reads, Reads::Nothing)
+        && !request.hold.was_last_for(statement);
+    if !(is_unchecked || is_overtaken) || !request.may_wait()? && hint.is_none() {
         return Some(());
-    }
-    if let (false, Some(body)) = (is_unchecked, body) {
-        request.backend.catch_up(request.up)?;
-        if request
-            .client
-            .executed_by(&statement.command)
-            .is_some_and(|now| Arc::as_ptr(now) == body.as_ptr())
-        {
-            return Some(());
-        }
     }
     let outcome = request.wait_for(&Candidate {
         statements: std::slice::from_ref(statement),
@@ -198,12 +196,9 @@ fn wait_again(request: &mut Request, portal: &Portal) -> Option<()> {
 
 pub fn close(request: &mut Request) -> Option<()> {
     request.buffer()?;
-    let subject = subject(request);
-    if let Some((false, portal)) = &subject {
-        request.backend.close_portal(portal);
-    }
-    let statement = subject.and_then(|(is_statement, name)| is_statement.then_some(name));
-    request.forward(None, Reply::Close(statement).into())
+    let Some((is_statement, name)) = subject(request) else { return request.fail(malformed()) };
+    let reply = if is_statement { Reply::CloseStatement(name) } else { Reply::ClosePortal(name) };
+    request.forward(None, reply.into())
 }
 
 /// Whether a Describe or a Close is of a statement rather than of a portal, and its name.
@@ -225,6 +220,26 @@ pub fn statement_named(request: &mut Request, name: &Name) -> Option<Arc<Stateme
     Some(request.client.prepared(name).cloned().unwrap_or_else(|| Arc::new(Statement::unknown())))
 }
 
+fn portal_named(request: &mut Request, name: &Name) -> Option<Option<Arc<Portal>>> {
+    match request.backend.owed().portal(name) {
+        Definition::Pending(portal) => return Some(Some(Arc::clone(portal))),
+        Definition::Undecided => request.backend.catch_up(request.up)?,
+        Definition::Unchanged => {}
+    }
+    Some(request.backend.portal(name).cloned())
+}
+
+/// What `statement` would run now, if it is an EXECUTE.
+fn executed_by(request: &mut Request, statement: &Statement) -> Option<Option<Arc<Statement>>> {
+    let Some(name) = statement.command.executes() else { return Some(None) };
+    statement_named(request, &name).map(Some)
+}
+
+/// The period that a comment gives the statement, or what it executes.
+fn hint_of(request: &mut Request, statement: &Statement) -> Option<Option<Period>> {
+    Some(statement.hints_with(executed_by(request, statement)?.as_ref()).waitfordata)
+}
+
 /// Gives `None` until the statement's wait is over, and if it has been refused. After that, it gives
 /// the snapshot that the message may take. `bound_set` is its leading SET, if this is the Bind.
 fn wait(
@@ -237,7 +252,7 @@ fn wait(
         return Some(None);
     }
     let (is_bind, is_certain) = (request.header.tag == b'B', statement.takes_snapshot_early());
-    let brings_period = statement.hint.is_some() || statement.leading_set.is_some();
+    let brings_period = hint_of(request, statement)?.is_some() || statement.leading_set.is_some();
     if request.hold.covers(statement, request.up.position(), is_bind)
         || !(request.may_wait()? || brings_period)
     {

@@ -64,7 +64,10 @@ pub fn parsed(body: &[u8], parse: Parse, sql: SqlText) -> Result<Outgoing, Diagn
             return Ok((Arc::clone(statement), None));
         }
         let (statement, rewritten) = prepare(parse, sql)?;
-        if rewritten.is_none() && statement.hint.is_none() && statement.command.body.is_none() {
+        if rewritten.is_none()
+            && statement.hints.waitfordata.is_none()
+            && statement.command.body.is_none()
+        {
             parsed.insert(body.into(), (reading, Arc::clone(&statement)));
         }
         Ok((statement, rewritten))

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use tokio_postgres::error::SqlState;
 
+use super::named::Name;
 use super::plan::Read;
 use super::state::FirstSnapshot;
 use super::statement::Statement;
@@ -163,6 +164,11 @@ impl Hold {
         last.is_some_and(|last| last.covers.contains(&position) && (last.has_run || !to_run))
     }
 
+    /// Whether the last wait was for running `statement`, and no other statement has come since.
+    pub(super) fn was_last_for(&self, statement: &Arc<Statement>) -> bool {
+        self.last_wait_of(statement).is_some_and(|last| last.has_run)
+    }
+
     /// The message of `statement` at `position` has `waited`.
     pub(super) fn share_wait(
         &mut self,
@@ -183,6 +189,11 @@ impl Hold {
     /// Forgets the last wait, unless it was that of `except`.
     pub(super) fn forget_wait(&mut self, except: Option<&Arc<Statement>>) {
         self.last_wait.take_if(|last| except.is_none_or(|it| !Arc::ptr_eq(&last.statement, it)));
+    }
+
+    /// Forgets the last wait, if it was that of an EXECUTE of `name`.
+    pub(super) fn forget_execute_of(&mut self, name: &Name) {
+        self.last_wait.take_if(|last| last.statement.command.executes() == Some(*name));
     }
 
     fn spent_on(&self, statement: &Arc<Statement>) -> Duration {

@@ -50,12 +50,6 @@ impl<T> Named<T> {
         entry.map(|(value, _)| value)
     }
 
-    pub fn get_mut(&mut self, name: &Name) -> Option<&mut T> {
-        let entry =
-            if name.is_empty() { self.unnamed.as_mut() } else { self.entries.get_mut(name) };
-        entry.map(|(value, _)| value)
-    }
-
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         self.entries.keys().chain(self.unnamed.as_ref().map(|_| &Name::EMPTY))
     }

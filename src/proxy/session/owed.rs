@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::definition;
 use super::named::Name;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Statement};
+use super::statement::{Assignment, Command, Portal, Statement};
 use crate::pg::Diagnostic;
 use crate::proxy::prefetch::prefetch;
 use crate::proxy::spares::Spares;
@@ -33,7 +33,9 @@ pub struct Owed {
 
 pub enum Reply {
     Parse(Name, Arc<Statement>),
-    Bind,
+    Bind(Name, Arc<Portal>),
+    /// The error of the stand-in for a message that we refuse.
+    Refusal,
     /// With the statement, if the backend describes a stand-in for it.
     Describe(Option<Arc<Statement>>),
     /// To our own Describe after a Parse, if the session keeps definitions.
@@ -44,11 +46,12 @@ pub enum Reply {
     Portal,
     /// The error that aborts the transaction here, after a read of it has failed elsewhere.
     Abort,
-    /// With the name, if that of a prepared statement.
-    Close(Option<Name>),
+    CloseStatement(Name),
+    ClosePortal(Name),
+    /// Without a portal, it is of a cursor.
     Execute {
         command: Command,
-        binary: bool,
+        portal: Option<Arc<Portal>>,
     },
     /// One statement of a Query. A quiet one's CommandComplete is not passed on.
     Statement {
@@ -81,10 +84,11 @@ impl Owed {
         self.set.is_some() || self.command().is_some_and(Command::decides_waits)
     }
 
-    /// The memory of the statement that it defines.
+    /// The memory of the statement that it defines, or keeps in a portal.
     fn defined_bytes(&self) -> usize {
         match &self.reply {
             Reply::Parse(_, statement) => statement.bytes(),
+            Reply::Bind(name, portal) if !name.is_empty() => portal.statement.bytes(),
             _ => self.command().map_or(0, Command::prepared_bytes),
         }
     }
@@ -92,13 +96,13 @@ impl Owed {
     pub fn is_completed_by(&self, tag: u8) -> bool {
         match self.reply {
             Reply::Parse(..) => tag == b'1',
-            Reply::Bind => tag == b'2',
-            Reply::Close(_) | Reply::Portal => tag == b'3',
+            Reply::Bind(..) => tag == b'2',
+            Reply::CloseStatement(_) | Reply::ClosePortal(_) | Reply::Portal => tag == b'3',
             Reply::Describe(_) | Reply::Signature(_) => matches!(tag, b'T' | b'n'),
             Reply::Execute { .. } => matches!(tag, b'C' | b'I' | b's'),
             Reply::Statement { .. } => matches!(tag, b'C' | b'V'),
             Reply::Unnamed => matches!(tag, b'1' | b'3'),
-            Reply::End { .. } | Reply::Sync | Reply::Abort => false,
+            Reply::End { .. } | Reply::Sync | Reply::Abort | Reply::Refusal => false,
         }
     }
 
@@ -116,12 +120,12 @@ pub struct Queue {
 }
 
 /// What a name will stand for when the next message reaches the backend.
-pub enum Definition<'a> {
+pub enum Definition<'a, T> {
     /// What it stands for now.
     Unchanged,
     /// This, or else that message is skipped.
-    Pending(&'a Arc<Statement>),
-    /// That depends on whether a Parse succeeds.
+    Pending(&'a Arc<T>),
+    /// That depends on replies that have yet to come.
     Undecided,
 }
 
@@ -189,17 +193,44 @@ impl Queue {
         self.replies.iter().filter_map(Owed::command).filter(|c| c.traits.copies_in).count()
     }
 
-    pub fn definition(&self, name: &Name) -> Definition<'_> {
-        let mut is_past_ready = false;
-        for owed in self.replies.iter().rev().take_while(|_| self.parses > 0) {
-            match &owed.reply {
-                Reply::Parse(parsed, _) if parsed == name && is_past_ready => {
-                    return Definition::Undecided;
-                }
-                Reply::Parse(parsed, statement) if parsed == name => {
-                    return Definition::Pending(statement);
-                }
-                _ => is_past_ready |= owed.is_ready(),
+    pub fn has_parses(&self) -> bool {
+        self.parses > 0
+    }
+
+    pub fn definition(&self, name: &Name) -> Definition<'_, Statement> {
+        if !self.has_parses() {
+            return Definition::Unchanged;
+        }
+        let may_rename =
+            |owed: &Owed| !name.is_empty() && owed.command().is_some_and(Command::may_rename);
+        self.latest(may_rename, |reply| match reply {
+            Reply::Parse(parsed, statement) if parsed == name => Some(statement),
+            _ => None,
+        })
+    }
+
+    pub fn portal(&self, name: &Name) -> Definition<'_, Portal> {
+        self.latest(
+            |_| false,
+            |reply| match reply {
+                Reply::Bind(bound, portal) if bound == name => Some(portal),
+                _ => None,
+            },
+        )
+    }
+
+    /// What the latest reply `defines`. That is undecided if one after it ends the pipeline or `may_undo` it.
+    fn latest<T>(
+        &self,
+        may_undo: impl Fn(&Owed) -> bool,
+        defines: impl Fn(&Reply) -> Option<&Arc<T>>,
+    ) -> Definition<'_, T> {
+        let mut is_undecided = false;
+        for owed in self.replies.iter().rev() {
+            match defines(&owed.reply) {
+                Some(_) if is_undecided => return Definition::Undecided,
+                Some(defined) => return Definition::Pending(defined),
+                None => is_undecided |= owed.is_ready() || may_undo(owed),
             }
         }
         Definition::Unchanged

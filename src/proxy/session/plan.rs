@@ -15,7 +15,7 @@ use super::named::Name;
 use super::state::{FirstSnapshot, State};
 use super::statement::{Assignment, Command, Prepared, Reads, Statement};
 use crate::catalog::Reason;
-use crate::sql::{Isolation, Kind, RegisterValue, Transaction as Control};
+use crate::sql::{Isolation, Kind, RegisterValue, Registers, Transaction as Control};
 
 /// A message that may have to wait.
 #[derive(Default)]
@@ -160,11 +160,14 @@ impl Walk<'_> {
     ) -> Result<Option<Read>, AskIsolation> {
         let State { register, max_staleness, transaction, just_set, .. } = &self.state;
         let traits = statement.command.traits;
-        let period = statement.hint.unwrap_or(register.value());
+        let executed = self.executed_by(statement);
+        let Registers { waitfordata: hint, max_staleness: bound, .. } =
+            statement.hints_with(executed);
+        let period = hint.unwrap_or(register.value());
         if period.is_zero() || !traits.takes_snapshot {
             return Ok(None);
         }
-        let is_ping = traits.is_health_check && !just_set && statement.hint.is_none();
+        let is_ping = traits.is_health_check && !just_set && hint.is_none();
         let reads = !is_ping && !matches!(statement.reads, Reads::Nothing);
         let is_first = transaction.first_snapshot.as_ref().is_none_or(|first| !first.is_certain);
         let level = transaction.isolation;
@@ -187,12 +190,14 @@ impl Walk<'_> {
             true if waits_for_snapshot && is_final => PathAccess::AfterSnapshotWait,
             _ => PathAccess::Never,
         };
-        let was_asked_for = statement.hint.or(register.explicit()).is_some();
-        let (body, opaque) = self.body_of(statement);
+        let was_asked_for = hint.or(register.explicit()).is_some();
+        let body = executed.filter(|body| body.command.kind == Kind::Data).cloned();
+        let is_unknown = body.is_none() && matches!(statement.command.kind, Kind::Execute { .. });
+        let opaque = is_unknown.then_some(Reason::UnknownStatement);
         Ok(Some(Read {
             index,
             period: period.duration(),
-            staleness: statement.max_staleness.unwrap_or(max_staleness.value()).duration(),
+            staleness: bound.unwrap_or(max_staleness.value()).duration(),
             statement: Arc::clone(statement),
             is_prepared: self.circumstances.is_prepared || body.is_some(),
             may_pause: self.may_pause,
@@ -206,13 +211,9 @@ impl Walk<'_> {
         }))
     }
 
-    fn body_of(&self, statement: &Statement) -> (Option<Arc<Statement>>, Option<Reason>) {
-        let Kind::Execute { name } = &statement.command.kind else { return (None, None) };
-        let body = name.as_deref().map(Name::new).and_then(|name| {
-            let body = self.prepared_here.get(&name).or_else(|| self.client.prepared(&name));
-            body.filter(|body| body.command.kind == Kind::Data)
-        });
-        (body.cloned(), body.is_none().then_some(Reason::UnknownStatement))
+    fn executed_by(&self, statement: &Statement) -> Option<&Arc<Statement>> {
+        let name = statement.command.executes()?;
+        self.prepared_here.get(&name).or_else(|| self.client.prepared(&name))
     }
 
     fn step(&mut self, command: &Command, is_analysed: bool) {

@@ -196,7 +196,7 @@ impl Replies<'_> {
                 readback.put_description(down.inject(), binary);
             }
             (b'D', reply, Some(readback)) => {
-                let binary = matches!(reply, Reply::Execute { binary: true, .. });
+                let binary = matches!(reply, Reply::Execute { portal: Some(it), .. } if it.binary);
                 let (state, routed) = (self.client.state(), self.routed.as_ref());
                 let route = routed.map_or(Routed::NOT_ROUTED, |routed| routed.last_route());
                 readback.put_row(

@@ -121,6 +121,7 @@ impl Request<'_> {
         if self.pooled.as_ref().is_none_or(|pooled| pooled.is_attached())
             || !self.is_unwaiting()
             || sql::mentions(self.body(), b"waitfordata")
+            || sql::mentions(self.body(), b"execute")
         {
             return Some(());
         }
@@ -170,6 +171,14 @@ impl Request<'_> {
             self.hold.is_released()
                 || self.client.state().register.may_be_on() && !self.is_on_source(),
         )
+    }
+
+    /// Gives `None` until it is known what an EXECUTE in this Query would run.
+    pub fn learn_executed(&mut self) -> Option<()> {
+        if self.backend.owed().has_parses() && sql::mentions(self.body(), b"execute") {
+            self.backend.catch_up(self.up)?;
+        }
+        Some(())
     }
 
     /// There, all is current.
@@ -235,7 +244,7 @@ impl Request<'_> {
         stand_in::put_refusal(is_unnamed, &mut message);
         let reply = match is_unnamed {
             true => Reply::Parse(Name::EMPTY, Statement::unknown().into()),
-            false => Reply::Bind,
+            false => Reply::Refusal,
         };
         let (first_snapshot, refusal) = (outcome.first_snapshot(0, false), outcome.take_refusal(0));
         self.hold.forget_wait(None);

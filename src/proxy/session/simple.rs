@@ -16,7 +16,7 @@ use super::pooled::Demand;
 use super::request::Request;
 use super::stand_in;
 use super::state::FirstSnapshot;
-use super::statement::{Assignment, Command, Reads, SqlText, Statement};
+use super::statement::{Assignment, Command, Reads, SqlText, Statement, is_about_register};
 use crate::pg::Diagnostic;
 use crate::pg::frame::{self, Fields, HEADER_BYTES};
 use crate::sql::{self, Kind, RegisterValue, Registers};
@@ -33,6 +33,7 @@ const WAIT_BYTES: usize = 768;
 pub fn query(request: &mut Request) -> Option<()> {
     request.buffer()?;
     let may_wait = request.may_wait()?;
+    request.learn_executed()?;
     let is_doubtful = request.doubts_text()?;
     request.connect_unless_it_waits()?;
     // A pool needs the shape of every statement, so it may as well begin with that.
@@ -53,7 +54,7 @@ pub fn query(request: &mut Request) -> Option<()> {
     // The usual case, without an allocation.
     if let (Some(only), None) = (&first, &second)
         && !(may_wait && only.traits.takes_snapshot)
-        && !concerns_register(only)
+        && !concerns_register(only, request.client)
         && !matches!(only.kind, Kind::Prepare { .. })
     {
         let command = Command::of(only, sql);
@@ -65,8 +66,8 @@ pub fn query(request: &mut Request) -> Option<()> {
     let few = statements.by_ref().take(FEW_STATEMENTS);
     let mut found: Vec<_> = first.into_iter().chain(second).chain(few).collect();
     let cost = match statements.next() {
-        None => Cost::of(found.iter()),
-        Some(_) => Cost::of(sql.statements().take(MAX_STATEMENTS + 1)),
+        None => Cost::of(found.iter(), request.client),
+        Some(_) => Cost::of(sql.statements().take(MAX_STATEMENTS + 1), request.client),
     };
     drop(statements);
     let is_listed = cost.statements == found.len();
@@ -77,11 +78,13 @@ pub fn query(request: &mut Request) -> Option<()> {
     foresee(request, &found);
     let sql = text_of(request, is_doubtful);
     let invalid = found.iter().enumerate().find_map(|(index, statement)| {
-        Some((index, Box::new(stand_in::invalid_value(statement).or(unbound(statement))?)))
+        let unfit = || executed_by(statement, request.client)?.refusal_of_execute();
+        let error = stand_in::invalid_value(statement).or(unbound(statement)).or_else(unfit)?;
+        Some((index, Box::new(error)))
     });
     let reached = &found[..invalid.as_ref().map_or(found.len(), |(index, _)| *index)];
     let mut outcome = Outcome::default();
-    if (may_wait || reached.iter().any(concerns_register))
+    if (may_wait || reached.iter().any(|it| concerns_register(it, request.client)))
         && reached.iter().any(|statement| statement.traits.takes_snapshot)
     {
         let unplanned = if request.hold.is_released() { &[] } else { reached };
@@ -104,7 +107,7 @@ pub fn function_call(request: &mut Request) -> Option<()> {
     let oid = Fields(request.body()).u32().unwrap_or_default();
     let statement = || Arc::new(Statement::new(command.clone(), Reads::Function(oid)));
     request.foresee(|request| {
-        let mut demand = Demand::of_execution(None, request.client);
+        let mut demand = Demand::of_execution(None, true, request.client);
         demand.bind(&statement(), |_| None);
         demand
     });
@@ -132,14 +135,14 @@ struct Cost {
 }
 
 impl Cost {
-    fn of(statements: impl Iterator<Item = impl Borrow<sql::Statement>>) -> Self {
+    fn of(statements: impl Iterator<Item = impl Borrow<sql::Statement>>, client: &Client) -> Self {
         let mut cost = Self::default();
         for statement in statements {
             let statement = statement.borrow();
             let bytes = Statement::bytes_for(statement.range.len());
             cost.statements += 1;
             cost.planned_bytes += bytes + WAIT_BYTES;
-            cost.concerns_register |= concerns_register(statement);
+            cost.concerns_register |= concerns_register(statement, client);
             if matches!(statement.kind, Kind::Prepare { .. }) {
                 cost.prepared_bytes += bytes;
             }
@@ -217,21 +220,23 @@ fn send(
     request.forward(rewritten, Reply::End { is_query }.into())
 }
 
-fn returns_rows(statement: &sql::Statement, client: &Client) -> bool {
-    let traits = statement.traits;
-    match &statement.kind {
-        Kind::Execute { name: Some(name) } if !traits.returns_rows && !traits.changes_catalog => {
-            client.prepared(&Name::new(name)).is_some_and(|body| body.command.traits.returns_rows)
-        }
-        _ => traits.returns_rows,
-    }
+/// What `statement` runs, if it is an EXECUTE of something that an earlier message has prepared.
+fn executed_by<'a>(statement: &sql::Statement, client: &'a Client) -> Option<&'a Arc<Statement>> {
+    let Kind::Execute { name: Some(name) } = &statement.kind else { return None };
+    client.prepared(&Name::new(name))
 }
 
-fn concerns_register(statement: &sql::Statement) -> bool {
-    // A reset may bring back an initial value above 0.
+fn returns_rows(statement: &sql::Statement, client: &Client) -> bool {
+    let body = executed_by(statement, client).filter(|_| !statement.traits.changes_catalog);
+    statement.traits.returns_rows || body.is_some_and(|body| body.command.traits.returns_rows)
+}
+
+fn concerns_register(statement: &sql::Statement, client: &Client) -> bool {
+    let brings_period = |body: &Arc<Statement>| body.hints.waitfordata.is_some();
     statement.hints != Ok(Registers::default())
-        || stand_in::of(&statement.kind).is_some()
-        || matches!(statement.kind, Kind::ResetAll | Kind::DiscardAll)
+        || is_about_register(&statement.kind)
+        || executed_by(statement, client)
+            .is_some_and(|body| brings_period(body) || body.refusal_of_execute().is_some())
 }
 
 /// A Query has no parameters.

@@ -2,15 +2,19 @@
 
 use std::borrow::Borrow;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use tokio_postgres::error::SqlState;
 
 use super::definition::{Definition, Origin};
 use super::named::{Name, Named};
 use super::stand_in;
 use crate::catalog::TraceStart;
+use crate::pg::Diagnostic;
 use crate::sql::{
-    self, Acceleration, Code, Effects, Kind, Period, RegisterValue, Shape, Staleness, Syntax,
-    Traits, Transaction,
+    self, Code, Effects, Kind, RegisterValue, Registers, Shape, Staleness, Syntax, Traits,
+    Transaction,
 };
 
 /// The protocol's Parse and SQL's PREPARE share one set of names.
@@ -102,9 +106,7 @@ pub struct Statement {
     pub reads: Reads,
     /// Its text, if `reads` leaves out some of the names in it.
     pub code: Option<Code>,
-    pub hint: Option<Period>,
-    pub max_staleness: Option<Staleness>,
-    pub acceleration: Option<Acceleration>,
+    pub hints: Registers,
     /// A SET of the register that came before it in the same Parse.
     pub leading_set: Option<Assignment>,
     /// The parameters' types, if the register is involved.
@@ -114,16 +116,15 @@ pub struct Statement {
 }
 
 /// A statement that has been bound.
-#[derive(Clone)]
 pub struct Portal {
     pub statement: Arc<Statement>,
     /// The value bound for a statement that sets the register.
     pub assignment: Option<Assignment>,
     pub binary: bool,
-    /// The position of its Bind, if the register was 0 then, and it has not run yet.
+    /// The position of its Bind, if the register was 0 then.
     pub unchecked_at: Option<u64>,
-    /// For an EXECUTE, what its name stood for when it last waited.
-    pub body: Option<Weak<Statement>>,
+    /// Whether an Execute of it has succeeded. Later ones only fetch rows.
+    pub has_run: AtomicBool,
 }
 
 /// How to learn which tables a statement reads.
@@ -172,13 +173,7 @@ impl Statement {
             _ => None,
         };
         let hints = found.hints.as_ref().copied().unwrap_or_default();
-        Self {
-            code,
-            hint: hints.waitfordata,
-            max_staleness: hints.max_staleness,
-            acceleration: hints.acceleration,
-            ..Self::new(Command::of(found, sql), reads)
-        }
+        Self { code, hints, ..Self::new(Command::of(found, sql), reads) }
     }
 
     pub fn new(command: Command, reads: Reads) -> Self {
@@ -186,9 +181,7 @@ impl Statement {
             command,
             reads,
             code: None,
-            hint: None,
-            max_staleness: None,
-            acceleration: None,
+            hints: Registers::default(),
             leading_set: None,
             parameter_types: Vec::new(),
             definition: None,
@@ -204,17 +197,19 @@ impl Statement {
     pub fn in_doubt(self: &Arc<Self>) -> Option<Arc<Self>> {
         let Command { kind, traits, body, .. } = &self.command;
         // A ROLLBACK, or a reset of the register, has to work while a table lags.
-        if matches!(kind, Kind::Transaction(_) | Kind::ResetAll | Kind::DiscardAll)
-            || self.has_stand_in()
-        {
+        if matches!(kind, Kind::Transaction(_)) || is_about_register(kind) {
             return Some(Arc::clone(self));
         }
-        let (hint, leading_set) = (self.hint.filter(|it| !it.is_zero()), self.leading_set);
-        // Its own may have been stricter than the register's.
-        let max_staleness = self.max_staleness.map(|_| Staleness::default());
+        let hints = Registers {
+            waitfordata: self.hints.waitfordata.filter(|it| !it.is_zero()),
+            // Its own may have been stricter than the register's.
+            max_staleness: self.hints.max_staleness.map(|_| Staleness::default()),
+            acceleration: None,
+        };
+        let leading_set = self.leading_set;
         let is_plain = *kind == Kind::Data
             && !(traits.changes_catalog || traits.changes_any_setting || traits.copies_in);
-        if is_plain && hint.is_none() && max_staleness.is_none() && leading_set.is_none() {
+        if is_plain && hints == Registers::default() && leading_set.is_none() {
             return None;
         }
         let traits = Traits {
@@ -228,7 +223,21 @@ impl Statement {
         let body = body.as_ref().map(|_| Arc::new(Self::unknown()));
         let unknown = Self::new(Command { traits, body, ..self.command.clone() }, Reads::Unknown);
         let parameter_types = self.parameter_types.clone();
-        Some(Arc::new(Self { hint, max_staleness, leading_set, parameter_types, ..unknown }))
+        Some(Arc::new(Self { hints, leading_set, parameter_types, ..unknown }))
+    }
+
+    /// Its comments' values. An EXECUTE adds those of the `body` that it runs.
+    pub fn hints_with(&self, body: Option<&Arc<Self>>) -> Registers {
+        body.map_or(self.hints, |body| self.hints.or(body.hints))
+    }
+
+    /// The error of an EXECUTE of it, if the backend has something else under its name.
+    pub fn refusal_of_execute(&self) -> Option<Diagnostic> {
+        (is_about_register(&self.command.kind) || self.leading_set.is_some()).then(|| {
+            let message = "EXECUTE cannot run a statement that sets, resets or shows a register";
+            Diagnostic::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+                .with_hint("Send its text, or run it through the driver that prepared it.")
+        })
     }
 
     /// The memory that it takes.
@@ -272,6 +281,11 @@ impl Statement {
     pub fn takes_snapshot_early(&self) -> bool {
         self.command.kind == Kind::Data && self.command.traits.returns_rows
     }
+}
+
+/// Whether it sets, resets or shows one. A reset may bring back an initial value above 0.
+pub fn is_about_register(kind: &Kind) -> bool {
+    stand_in::of(kind).is_some() || matches!(kind, Kind::ResetAll | Kind::DiscardAll)
 }
 
 /// The text of a Query or a Parse, and how to read it.

@@ -124,24 +124,6 @@ async fn a_name_in_doubt_is_not_trusted_to_have_taken_the_snapshot_or_to_prepare
 }
 
 #[tokio::test]
-async fn a_portal_of_an_execute_waits_for_what_the_name_stands_for_when_it_runs() {
-    let shop = Shop::open().await;
-    let mut client = shop.waiting("30").await;
-    for (count, redefinition, answer) in [
-        (2, query(format!("DEALLOCATE s; PREPARE s AS {COUNT}")), "DEALLOCATE PREPARE ZT"),
-        (3, [close("Ss"), parse("s", format!("/* waitfordata=0 */ {COUNT}"))].concat(), "3 1"),
-    ] {
-        client.query("BEGIN; DEALLOCATE ALL; PREPARE s AS SELECT count(*) FROM other").await;
-        client.exchange(&[parse("", "EXECUTE s"), bind("p", "", &[]), sync()], "Z").await;
-        shop.lag("t").await;
-        client.send(&[redefinition, execute("p", 0), query("COMMIT")]).await;
-        shop.catch_up_for_waiter().await;
-        let answer = format!("{answer} [{count}] SELECT 1 COMMIT ZI");
-        assert_eq!(client.until("DZ").await, answer);
-    }
-}
-
-#[tokio::test]
 async fn each_run_of_a_statement_gets_a_fence_of_its_own() {
     let shop = Shop::open().await;
     let mut client = shop.waiting("30").await;

@@ -9,6 +9,7 @@ mod limits;
 mod login;
 mod memory;
 mod pooling;
+mod portals;
 mod raw;
 mod redefinition;
 mod register;

@@ -66,15 +66,16 @@ impl Demand {
         demand
     }
 
-    /// For an Execute. What the statement does was noted at its Bind, but an EXECUTE looks up its name now.
-    pub fn of_execution(statement: Option<&Statement>, client: &Client) -> Self {
+    /// For an Execute. What the statement does was noted at its Bind, but an EXECUTE looks up its name
+    /// when it first runs.
+    pub fn of_execution(statement: Option<&Statement>, is_first: bool, client: &Client) -> Self {
         let mut demand = Self::default();
         let prologue = &mut demand.activity.prologue;
         match statement.and_then(|it| Some((&it.command, it.definition.as_ref()?))) {
             Some((command, definition)) => prologue.add(command, &definition.text, client.syntax()),
             None => prologue.end(),
         }
-        if let Some(name) = statement.and_then(|it| it.command.executes()) {
+        if let Some(name) = statement.filter(|_| is_first).and_then(|it| it.command.executes()) {
             demand.named.insert((name, Need::Execution));
         }
         demand

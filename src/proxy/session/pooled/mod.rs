@@ -276,7 +276,7 @@ impl Pooled {
 
     pub(super) fn succeed(&mut self, owed: &Owed) {
         self.present.succeed(owed);
-        self.activity.closes_portal |= matches!(owed.reply, Reply::Close(None));
+        self.activity.closes_portal |= matches!(owed.reply, Reply::ClosePortal(_));
     }
 
     pub(super) fn note_error(&mut self) {

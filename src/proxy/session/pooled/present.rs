@@ -103,7 +103,7 @@ impl Present {
         match (&owed.reply, owed.command().map(|command| (&command.kind, &command.body))) {
             (Reply::Parse(name, statement), _) => define(*name, statement),
             (_, Some((Kind::Prepare { name, .. }, Some(body)))) => define(Name::new(name), body),
-            (Reply::Close(Some(name)), _) => self.remove(name),
+            (Reply::CloseStatement(name), _) => self.remove(name),
             (_, Some((Kind::Deallocate { name: Some(name) }, _))) => {
                 self.named.remove(&Name::new(name));
             }

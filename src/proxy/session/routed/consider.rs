@@ -14,7 +14,7 @@ use crate::proxy::session::simple::{text_of, unbound};
 use crate::proxy::session::statement::{Assignment, Command, Reads, Statement};
 use crate::proxy::session::{prepare, stand_in};
 use crate::proxy::wire::{Bind, Parse};
-use crate::sql::{Acceleration, Isolation, Kind, Transaction};
+use crate::sql::{Acceleration, Isolation, Kind, Registers, Transaction};
 
 /// Of a Query with more statements, the rest are neither counted nor looked into.
 const MAX_STATEMENTS: usize = 64;
@@ -79,6 +79,7 @@ fn routed<'a>(request: &'a mut Request) -> &'a mut Routed {
 fn of_query(request: &mut Request) -> Option<Option<Departure>> {
     request.buffer()?;
     request.may_wait()?;
+    request.learn_executed()?;
     let is_doubtful = request.doubts_text()?;
     let sql = text_of(request, is_doubtful);
     let found = Vec::from_iter(sql.statements().take(MAX_STATEMENTS));
@@ -205,10 +206,11 @@ fn departure(
     let mut state = request.client.state().clone();
     sets.iter().for_each(|set| state.assign(*set));
     let reads = Vec::from_iter(statements.iter().filter(|it| why_no_read(it).is_none()).cloned());
-    let period = reads.first().and_then(|read| read.hint).unwrap_or(state.register.value());
-    let bounds = reads.iter().map(|read| read.max_staleness.unwrap_or(state.max_staleness.value()));
+    let hints = reads.iter().map(|it| it.hints_with(request.client.executed_by(&it.command)));
+    let Registers { waitfordata, acceleration, .. } = hints.clone().next().unwrap_or_default();
+    let period = waitfordata.unwrap_or(state.register.value());
+    let bounds = hints.map(|it| it.max_staleness.unwrap_or(state.max_staleness.value()));
     let max_staleness = bounds.min().unwrap_or_default();
-    let acceleration = reads.first().and_then(|read| read.acceleration);
     let acceleration = acceleration.unwrap_or(state.acceleration.value());
     let routed = routed(request);
     let is_off =

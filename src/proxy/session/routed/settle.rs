@@ -94,7 +94,6 @@ impl Session {
             && !aborts
             && self.backend.portal(&unnamed).is_some_and(|it| it.statement.shape().is_some());
         if closes {
-            self.backend.close_portal(&unnamed);
             frame::put(self.up.inject(), b'C', &[b"P\0"]);
             self.backend.expect(Reply::Portal.into());
         }

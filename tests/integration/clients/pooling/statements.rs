@@ -180,6 +180,17 @@ async fn a_portal_of_an_execute_leaves_what_the_name_stands_for_when_it_runs() {
 }
 
 #[tokio::test]
+async fn a_name_that_sql_gives_away_in_a_pipeline_leaves_what_it_has_come_to_stand_for() {
+    let shop = Shop::pooled(1, "").await;
+    let (mut client, mut other) = (shop.raw().await, shop.raw().await);
+    let renaming = run("PREPARE s AS SELECT set_config('work_mem', '77MB', false)");
+    let running = [bind("", "s", &[]), execute("", 0), sync()].concat();
+    client.exchange(&[parse("s", "SELECT ''"), close("Ss"), renaming, running], "Z").await;
+    assert_eq!(other.value("SHOW work_mem").await, "4MB");
+    assert_eq!(client.value("SHOW work_mem").await, "77MB");
+}
+
+#[tokio::test]
 async fn a_function_call_leaves_the_unnamed_statement() {
     let shop = Shop::pooled(1, "").await;
     let mut client = shop.raw().await;

@@ -94,6 +94,8 @@ async fn what_sql_has_prepared_keeps_its_types() {
         client.run("UPDATE items SET id = k; ALTER TABLE other ADD v int").await;
         assert_eq!(answer(&client, "EXECUTE one(2.4)").await, "größe 2 eligible");
         assert_eq!(client.error("EXECUTE whole").await.code().code(), "0A000");
+        client.run("PREPARE staying AS /* acceleration=none */ TABLE t").await;
+        assert_eq!(reason(&client, "EXECUTE staying").await, "off");
 
         client.run("PREPARE checked(own_tenant) AS SELECT $1 FROM t; SET app.tenant = 'a'").await;
         assert_eq!(client.error("EXECUTE checked('b')").await.code().code(), "23514");
