@@ -18,9 +18,6 @@ pub const COMMAND_ATTEMPTS: Option<u32> = Some(10);
 /// Keeps two lanes or loads from creating the same object at once. "fg-types" in ASCII.
 pub const CREATION_LOCK: &str = "SELECT pg_advisory_xact_lock(x'66672d7479706573'::int8)";
 
-/// The OID of the catalog `pg_class`.
-pub(super) const RELATIONS: u32 = 1259;
-
 /// A name for what [`Ddl::try_out`] creates. Two trials under one name would wait for each other.
 pub fn trial_name() -> String {
     format!("freshgate.sync_trial_{:x}", rand::random::<u64>())
@@ -162,20 +159,6 @@ pub fn renaming(what: &str, from: &TableName, to: &TableName) -> Vec<String> {
     let rename = format!("ALTER {what} {} RENAME TO {}", moved.sql(), quote_ident(&to.name));
     let steps = [(from.schema != to.schema, set_schema), (from.name != to.name, rename)];
     steps.into_iter().filter_map(|(needed, step)| needed.then_some(step)).collect()
-}
-
-/// A statement to follow a DROP of these objects, each given by its catalog and its OID. DROP goes by
-/// name, and while it waits for a lock, a user may give that name to an object of their own. Ours is
-/// then still there, and this fails with an error that leads to another attempt.
-pub fn check_gone(objects: impl IntoIterator<Item = (u32, u32)>) -> String {
-    let (catalogs, oids): (Vec<_>, Vec<_>) = objects.into_iter().unzip();
-    format!(
-        "DO $$ DECLARE remaining text := min(pg_describe_object(catalog, oid, 0))
-            FROM unnest(ARRAY{catalogs:?}::oid[], ARRAY{oids:?}::oid[]) dropped (catalog, oid);
-        BEGIN IF remaining IS NOT NULL THEN
-            RAISE serialization_failure USING MESSAGE = remaining || ' was renamed as it was dropped';
-        END IF; END $$"
-    )
 }
 
 /// PostgreSQL names the view that is in a change's way only in its DETAIL.

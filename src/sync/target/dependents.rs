@@ -7,11 +7,27 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 
-use super::ddl::{RELATIONS, check_gone};
 use crate::pg::Session;
 
 /// Begins the comment on a type that we made. No other is ever set aside or dropped.
 pub const TYPE_MARK: &str = "Kept in step with the source by Freshgate";
+
+/// The OID of the catalog `pg_class`.
+pub(super) const RELATIONS: u32 = 1259;
+
+/// A statement to follow a DROP of these objects, each given by its catalog and its OID. DROP goes by
+/// name, and while it waits for a lock, a user may give that name to an object of their own. Ours is
+/// then still there, and this fails with an error that leads to another attempt.
+pub fn check_gone(objects: impl IntoIterator<Item = (u32, u32)>) -> String {
+    let (catalogs, oids): (Vec<_>, Vec<_>) = objects.into_iter().unzip();
+    format!(
+        "DO $$ DECLARE remaining text := min(pg_describe_object(catalog, oid, 0))
+            FROM unnest(ARRAY{catalogs:?}::oid[], ARRAY{oids:?}::oid[]) dropped (catalog, oid);
+        BEGIN IF remaining IS NOT NULL THEN
+            RAISE serialization_failure USING MESSAGE = remaining || ' was renamed as it was dropped';
+        END IF; END $$"
+    )
+}
 
 /// The objects that some DDL is about, whose dependents may be cleared away for it.
 pub struct Way {

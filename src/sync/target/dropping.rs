@@ -2,7 +2,7 @@
 
 use tokio_postgres::{Error, Row};
 
-use super::ddl::RELATIONS;
+use super::dependents::RELATIONS;
 use super::{Ddl, Way, check_gone, name_dependents, structure};
 use crate::pg::{Session, TableName};
 use crate::sync::model::{Definition, Result, Table};

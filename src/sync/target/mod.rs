@@ -20,6 +20,6 @@ mod types;
 pub mod versions;
 pub mod write;
 
-pub use ddl::{COMMAND_ATTEMPTS, CREATION_LOCK, Ddl, check_gone, name_dependents, provide_schema};
-pub use dependents::{TYPE_MARK, Way};
+pub use ddl::{COMMAND_ATTEMPTS, CREATION_LOCK, Ddl, name_dependents, provide_schema};
+pub use dependents::{TYPE_MARK, Way, check_gone};
 pub use types::Moment;
