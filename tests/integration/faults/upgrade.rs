@@ -99,6 +99,8 @@ async fn otherwise_the_old_triggers_go_on_until_a_superuser_replaces_them() {
     change(&rig, 2).await;
     assert_follows_without_a_load(&rig).await;
     assert_mentions(&problems(&rig).await, OUTDATED);
+    // The engine's own DDL must not overlap the script.
+    until_value(&rig.source, IDENTITIES, "a:d audited:f keyless:d p1:d u:f").await;
 
     rig.console.run("STOP SYNC").await;
     change(&rig, 3).await;
