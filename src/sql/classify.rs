@@ -86,8 +86,12 @@ pub fn classify(
     let session_kind = if first.is("select") { None } else { session(&mut cursor, &mut traits) };
     let kind = match session_kind {
         Some(Kind::Prepare { name, body }) => {
-            let inner = register::hints(text, body.start..text.len(), syntax);
-            hints = hints.and_then(|outer| Ok(outer.or(inner?)));
+            // It may take the snapshot that its query will read, so it shares that one's period.
+            hints = hints.and_then(|outer| {
+                let inner = register::hints(text, body.start..text.len(), syntax)?.waitfordata;
+                let waitfordata = outer.waitfordata.or(inner.filter(|it| !it.is_zero()));
+                Ok(Registers { waitfordata, ..outer })
+            });
             if survey.sets_config {
                 hints = register::refuse_set_config(cursor).map_or(hints, Err);
             }

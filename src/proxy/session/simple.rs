@@ -1,6 +1,7 @@
 //! Query and FunctionCall: the messages that end with a ReadyForQuery of their own.
 
 use std::borrow::Borrow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::BytesMut;
@@ -77,11 +78,7 @@ pub fn query(request: &mut Request) -> Option<()> {
     }
     foresee(request, &found);
     let sql = text_of(request, is_doubtful);
-    let invalid = found.iter().enumerate().find_map(|(index, statement)| {
-        let unfit = || executed_by(statement, request.client)?.refusal_of_execute();
-        let error = stand_in::invalid_value(statement).or(unbound(statement)).or_else(unfit)?;
-        Some((index, Box::new(error)))
-    });
+    let invalid = first_invalid(&found, request.client);
     let reached = &found[..invalid.as_ref().map_or(found.len(), |(index, _)| *index)];
     let mut outcome = Outcome::default();
     if (may_wait || reached.iter().any(|it| concerns_register(it, request.client)))
@@ -218,6 +215,23 @@ fn send(
     request.hold.forget_wait(None);
     let is_query = request.header.tag == b'Q';
     request.forward(rewritten, Reply::End { is_query }.into())
+}
+
+/// The first statement that must not run, whatever a wait would find.
+fn first_invalid(found: &[sql::Statement], client: &Client) -> Option<(usize, Box<Diagnostic>)> {
+    let mut prepared_here = BTreeSet::new();
+    found.iter().enumerate().find_map(|(index, statement)| {
+        let unfit = match &statement.kind {
+            Kind::Prepare { name, .. } => {
+                prepared_here.insert(name);
+                None
+            }
+            Kind::Execute { name: Some(name) } if prepared_here.contains(name) => None,
+            _ => executed_by(statement, client).and_then(|body| body.refusal_of_execute()),
+        };
+        let error = stand_in::invalid_value(statement).or(unbound(statement)).or(unfit)?;
+        Some((index, Box::new(error)))
+    })
 }
 
 /// What `statement` runs, if it is an EXECUTE of something that an earlier message has prepared.

@@ -82,7 +82,7 @@ async fn a_name_is_judged_by_what_it_really_stands_for() {
 async fn a_name_that_code_may_have_given_to_another_statement_waits_for_all_tables() {
     for shop in [Shop::open().await, Shop::pooled(2, "").await] {
         let mut client = shop.raw().await;
-        let hinted = format!("/* waitfordata=0.05 */ {COUNT}");
+        let hinted = format!("/* waitfordata=1 */ {COUNT}");
         let parses = [parse("shown", "SHOW work_mem"), parse("hinted", hinted), sync()];
         client.exchange(&parses, "Z").await;
         let renaming = format!("DO $$ BEGIN DEALLOCATE shown; PREPARE shown AS {COUNT}; END $$");

@@ -18,14 +18,14 @@ async fn an_execute_obeys_the_comments_of_the_statement_that_it_runs() {
         let hinted = format!("/* waitfordata=0.05 */ {COUNT}");
         client.query(&format!("PREPARE by_sql AS {hinted}")).await;
         client.query(&format!("PREPARE strict AS /* max_staleness=0 */ {COUNT}")).await;
-        client.exchange(&[parse("parsed", &hinted), sync()], "Z").await;
+        client.exchange(&[parse("parsed", "/* waitfordata=2 */ TABLE t"), sync()], "Z").await;
         client.exchange(&[parse("e", "EXECUTE parsed"), sync()], "Z").await;
         shop.lag("t").await;
 
         for (text, replies) in [
             ("EXECUTE by_sql", "57W01 ZI"),
             ("EXECUTE parsed", "57W01 ZI"),
-            ("EXPLAIN ANALYZE EXECUTE parsed", "57W01 ZI"),
+            ("EXPLAIN ANALYZE EXECUTE by_sql", "57W01 ZI"),
             (&format!("PREPARE here AS {hinted}; EXECUTE here"), "PREPARE 57W01 ZI"),
             ("/* waitfordata=0 */ EXECUTE by_sql", "T [1] SELECT 1 ZI"),
             ("PREPARE odd AS /* waitfordata=soon */ SELECT 1", "22P02 ZI"),
@@ -41,8 +41,8 @@ async fn an_execute_obeys_the_comments_of_the_statement_that_it_runs() {
         client.query("SET freshgate.waitfordata = 30; SET freshgate.max_staleness = 600").await;
         assert_eq!(client.query(COUNT).await, "T [2] SELECT 1 ZI");
         shop.lag("t").await;
-        client.query(ON).await;
         assert_eq!(client.query(COUNT).await, "T [2] SELECT 1 ZI");
+        client.query(ON).await;
         assert_eq!(client.query("EXECUTE strict").await, "57W01 ZI");
     }
 }
@@ -51,12 +51,27 @@ async fn an_execute_obeys_the_comments_of_the_statement_that_it_runs() {
 async fn an_execute_of_a_statement_about_the_register_is_refused() {
     for shop in in_both_modes().await {
         let mut client = shop.raw().await;
-        for text in [ON, "SHOW freshgate.waitfordata", "RESET ALL", &format!("{ON}; {COUNT}")] {
+        let leading = "SET CURRENT QUERY WAITFORDATA = 30; TABLE t";
+        for text in [ON, "SHOW freshgate.waitfordata", "RESET ALL", leading] {
             let pipeline = [close("Ss"), parse("s", text), sync(), query("EXECUTE s")];
             assert_eq!(client.exchange(&pipeline, "ZZ").await, "3 1 ZI 0A000 ZI", "{text}");
             let replies = client.exchange(&[run("EXECUTE s"), sync()], "Z").await;
             assert_eq!(replies, "1 2 0A000 ZI", "{text}");
         }
+        let anew = client.query("DEALLOCATE s; PREPARE s AS SELECT 2; EXECUTE s").await;
+        assert_eq!(anew, "DEALLOCATE PREPARE T [2] SELECT 1 ZI");
+    }
+}
+
+#[tokio::test]
+async fn a_lenient_comment_in_a_prepare_does_not_spoil_the_transactions_snapshot() {
+    let shop = Shop::open().await;
+    let mut client = shop.waiting("30").await;
+    for comment in ["waitfordata=0", "max_staleness=600"] {
+        client.query("BEGIN ISOLATION LEVEL REPEATABLE READ").await;
+        client.query(&format!("PREPARE s AS /* {comment} */ {OTHER}")).await;
+        assert_eq!(client.query(COUNT).await, "T [1] SELECT 1 ZT", "{comment}");
+        client.query("DEALLOCATE s; COMMIT").await;
     }
 }
 
@@ -95,7 +110,7 @@ async fn runs_of_an_execute_share_no_wait_once_its_name_has_been_given_away() {
     for shop in in_both_modes().await {
         let mut client = shop.raw().await;
         client.query(&format!("PREPARE s AS {OTHER}")).await;
-        client.exchange(&[parse("e", "/* waitfordata=1 */ EXECUTE s"), sync()], "Z").await;
+        client.exchange(&[parse("e", "/* waitfordata=2 */ EXECUTE s"), sync()], "Z").await;
         shop.lag("t").await;
         let running = [bind("", "e", &[]), execute("", 0)].concat();
         let pipeline = [running.clone(), close("Ss"), parse("s", COUNT), running, sync()];
@@ -107,7 +122,7 @@ async fn runs_of_an_execute_share_no_wait_once_its_name_has_been_given_away() {
 async fn a_portal_that_looks_up_its_tables_as_it_runs_waits_for_those() {
     let shop = Shop::open().await;
     shop.target.run("CREATE SCHEMA mine; CREATE TABLE mine.t (id int)").await;
-    let mut client = shop.waiting("0.5").await;
+    let mut client = shop.waiting("2").await;
     client.query(&format!("SET search_path = mine; PREPARE s AS {COUNT}")).await;
     shop.lag("t").await;
     for text in ["EXECUTE s", "COPY t TO STDOUT"] {
@@ -123,12 +138,12 @@ async fn a_portal_that_looks_up_its_tables_as_it_runs_waits_for_those() {
 #[tokio::test]
 async fn a_portal_that_has_run_gives_its_other_rows_without_a_wait() {
     for shop in in_both_modes().await {
-        let mut client = shop.waiting("1").await;
+        let mut client = shop.waiting("30").await;
         client.query("BEGIN; PREPARE s AS SELECT n FROM other, generate_series(1, 2) n").await;
         let first = [parse("", "EXECUTE s"), bind("p", "", &[]), execute("p", 1), sync()];
         assert_eq!(client.exchange(&first, "Z").await, "1 2 [1] s ZT");
         shop.lag("t").await;
-        client.query("DEALLOCATE s").await;
+        client.query(&format!("DEALLOCATE s; {ON}")).await;
         assert_eq!(client.exchange(&[execute("p", 0), sync()], "Z").await, "[2] SELECT 1 ZT");
     }
 }

@@ -97,7 +97,8 @@ fn of_query(request: &mut Request) -> Option<Option<Departure>> {
                     let name = Name::new(name);
                     body = request.client.prepared(&name).cloned();
                     let definition = body.as_ref().and_then(|body| body.definition.clone());
-                    form_of(body.as_deref()).map(|()| script(definition.map(|it| (name, it))))
+                    let fit = body.as_deref().filter(|body| body.refusal_of_execute().is_none());
+                    form_of(fit).map(|()| script(definition.map(|it| (name, it))))
                 }
                 _ => form_of(Some(read)).map(|()| script(None)),
             }

@@ -96,6 +96,9 @@ async fn what_sql_has_prepared_keeps_its_types() {
         assert_eq!(client.error("EXECUTE whole").await.code().code(), "0A000");
         client.run("PREPARE staying AS /* acceleration=none */ TABLE t").await;
         assert_eq!(reason(&client, "EXECUTE staying").await, "off");
+        let (mut raw, setting) = (rig.raw().await, "SET CURRENT QUERY WAITFORDATA = 30; TABLE t");
+        raw.exchange(&[parse("setting", setting), sync()], "Z").await;
+        assert_eq!(raw.query("EXECUTE setting").await, "0A000 ZI");
 
         client.run("PREPARE checked(own_tenant) AS SELECT $1 FROM t; SET app.tenant = 'a'").await;
         assert_eq!(client.error("EXECUTE checked('b')").await.code().code(), "23514");
